@@ -9,12 +9,13 @@ import tf_keras
 
 from nq.answers.window_scores import softmax
 from nq.data.windows import Role
-from nq.modeling.heads.answer_types import BinaryType, FiveTypes, RankedTypes, TwoTypes
+from nq.errors import NqError
+from nq.modeling.heads.answer_types import BinaryType, FiveTypes, LocatedType, RankedTypes, TwoTypes
 from nq.modeling.heads.boundary import BoundaryHead
 from nq.modeling.heads.candidate import CandidateHead
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.opening_tag import OpeningTagHead
-from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, StartEnd
+from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEnd
 from nq.training.settings import Distilled
 
 WORD = Role.REAL | Role.WORD_START | Role.WORD_END
@@ -83,6 +84,22 @@ def test_two_types_and_one():
     assert softmax(TwoTypes().read(outputs)) == pytest.approx([0.2, 0, 0, 0.2, 0.6])
     assert softmax(BinaryType().read(outputs)) == pytest.approx([0.3, 0, 0, 0.7, 0])
     assert FiveTypes.PREDICTS_YES_NO and not TwoTypes.PREDICTS_YES_NO
+
+
+def test_an_answer_that_starts_in_a_neighbour_does_not_count_for_the_candidate():
+    head = CandidateHead(types=LocatedType())
+    layers = {
+        "qa_outputs": lambda hidden: tf.stack([LOGITS["start"] + 5, LOGITS["end"]], axis=-1),
+        "pooler": lambda vector: vector,
+        "type_outputs": lambda pooled: tf.math.log([[0.2, 0.8]]),
+    }
+    # [CLS], two words of the candidate with 0.6 of the starts, and a neighbour's word.
+    window = EMPTY | {"roles": tf.constant([[*ROLES[:3], Role.REAL]])}
+    logits = head.call(layers, HIDDEN, window)
+    assert softmax(logits["type"][0].numpy()) == pytest.approx([1 - 0.8 * 0.6, 0.8 * 0.6])
+    assert head.loss(logits, window).numpy() == pytest.approx([-log(1 - 0.8 * 0.6)])
+    with pytest.raises(NqError, match="LocatedType reads start logits"):
+        CandidateHead(types=LocatedType(), spans=NoSpans())
 
 
 def test_the_cross_head_has_one_softmax_over_the_possible_pairs():

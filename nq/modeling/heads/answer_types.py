@@ -8,13 +8,15 @@ import numpy as np
 from nq.answers.window_scores import IMPOSSIBLE, Outputs
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType
-from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense, cross_entropy
+from nq.data.windows import Role
+from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense, cross_entropy, has_role
 from nq.modeling.lazy import Layer, Tensor, tf
 
 
 class TypeClassifier(Part, abc.ABC):
     UNITS: ClassVar[int]
     PREDICTS_YES_NO: ClassVar[bool] = False
+    NEEDS_STARTS: ClassVar[bool] = False
 
     def make_layers(self, dense: MakeDense, width: int) -> dict[str, Layer]:
         # `pooler` is inherited from a checkpoint that has one.
@@ -22,6 +24,10 @@ class TypeClassifier(Part, abc.ABC):
 
     def call(self, layers: Layers, hidden: Tensor) -> Logits:
         return {"type": layers["type_outputs"](layers["pooler"](hidden[:, 0]))}
+
+    def revise(self, logits: Logits, features: Features) -> Logits:
+        """Its last word, with the span scorer's logits beside its own."""
+        return logits
 
     @abc.abstractmethod
     def loss(self, logits: Logits, features: Features) -> Tensor: ...
@@ -95,6 +101,28 @@ class BinaryType(TypeClassifier):
     def read(self, outputs: Outputs) -> np.ndarray:
         none, some = outputs["type"]
         return np.array([none, IMPOSSIBLE, IMPOSSIBLE, some, IMPOSSIBLE])
+
+
+@configurable
+class LocatedType(BinaryType):
+    """P(the window holds the answer) x P(it starts in the candidate, and not in a neighbour).
+
+    [CLS] is slow to learn on which side of a mark the answer lies. The start logits know.
+    """
+
+    NEEDS_STARTS = True
+
+    def revise(self, logits: Logits, features: Features) -> Logits:
+        starts = tf.nn.log_softmax(logits["start"])  # [batch, length]
+        # The neighbours' words have no such role, and [CLS] has every role.
+        is_own = has_role(features, Role.WORD_START) & (tf.range(tf.shape(starts)[1]) > 0)
+        inside, outside = (
+            tf.reduce_logsumexp(tf.where(mask, starts, IMPOSSIBLE), axis=-1)
+            for mask in (is_own, ~is_own)
+        )
+        absent, present = tf.unstack(logits["type"], axis=-1)
+        none = tf.reduce_logsumexp(tf.stack([absent, present + outside]), axis=0)
+        return logits | {"type": tf.stack([none, present + inside], axis=-1)}
 
 
 @configurable

@@ -9,9 +9,10 @@ from nq.data.example import AnswerType
 from nq.data.labels import Positions, Targets, WindowGold
 from nq.data.segment import Segmenter
 from nq.data.windows import Window
+from nq.errors import NqError
 from nq.modeling.heads.answer_types import TypeClassifier
 from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense
-from nq.modeling.heads.spans import SpanScorer, StartEnd
+from nq.modeling.heads.spans import NoSpans, SpanScorer, StartEnd
 from nq.modeling.lazy import Layer, Tensor
 
 
@@ -19,6 +20,12 @@ from nq.modeling.lazy import Layer, Tensor
 class Head(Part, abc.ABC):
     spans: SpanScorer = StartEnd()
     types: TypeClassifier | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.types and self.types.NEEDS_STARTS and isinstance(self.spans, NoSpans):
+            name = type(self.types).__name__
+            raise NqError(f"{name} reads start logits, which NoSpans does not give")
 
     @abc.abstractmethod
     def targets(self, gold: WindowGold) -> Targets:
@@ -32,7 +39,9 @@ class Head(Part, abc.ABC):
     def call(self, layers: Layers, hidden: Tensor, features: Features) -> Logits:
         """`hidden` is float32 [batch, length, width]. In training, `features` holds the targets."""
         logits = self.spans.call(layers, hidden, features)
-        return logits | (self.types.call(layers, hidden) if self.types else {})
+        if not self.types:
+            return logits
+        return self.types.revise(logits | self.types.call(layers, hidden), features)
 
     @abc.abstractmethod
     def loss(self, logits: Logits, features: Features) -> Tensor:
