@@ -13,8 +13,8 @@ from nq import cli
 from nq.errors import NqError
 
 WINNERS = (
-    *("second_place", "second_place_published", "baseline", "first_place", "third_place"),
-    *("fourth_place", "sixth_place", "seventh_place", "eighth_place", "ninth_place", "best"),
+    *("best", "second_place", "second_place_published", "baseline", "first_place", "third_place"),
+    *("fourth_place", "sixth_place", "seventh_place", "eighth_place", "ninth_place"),
 )
 COMMAND = cli.Command(__doc__)
 COMMAND.path("output_dir", "Gets a run for each recipe and seed, and the results.", required=True)
@@ -23,7 +23,7 @@ COMMAND.flag(
     "recipe",
     [],
     "A recipe's gin file, read before any --gin_file. The others are compared with the first."
-    " By default: each solution's recipe, the baseline and recipes/best.gin.",
+    " By default: recipes/best.gin, each solution's recipe and the baseline.",
 )
 COMMAND.paths("train", "Labelled pages to train on.", required=True)
 COMMAND.paths("dev", "Labelled pages, for fitting the thresholds.", required=True)
