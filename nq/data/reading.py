@@ -74,8 +74,9 @@ class _Outcome(NamedTuple):
 def raw_records(source: Source, description: str) -> Iterator[RawRecord]:
     """Each question's record. A SQuAD file is one record on disk, and many here."""
     sizes, counter = [files.size(path) for path in source.paths], itertools.count(1)
+    # Bytes come a buffer at a time, so only the mean rate, unsmoothed, gives a sound time left.
     with console.progress_bar(
-        description, total=sum(sizes), unit="B", unit_scale=True, miniters=0
+        description, total=sum(sizes), unit="B", unit_scale=True, miniters=0, smoothing=0
     ) as bar:
         for path, before in zip(source.paths, itertools.accumulate([0, *sizes]), strict=False):
 
