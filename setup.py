@@ -56,6 +56,7 @@ setup(
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
         "test": [
             "hypothesis",
+            "import-linter~=2.18",
             "ipykernel",
             "mypy~=2.5.0",
             "nbclient",

@@ -25,7 +25,7 @@ COMMAND.imports_flag()
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.data.saved_page import read_page
+    from nq.data.documents.saved_page import read_page
     from nq.pipeline.answerer import Answerer
 
     with contextlib.redirect_stdout(sys.stderr):  # Only the answers are results.

@@ -16,7 +16,8 @@ COMMAND.path("scratch_dir", "For its files, which it deletes. A remote TPU needs
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.system import _machine, console
+    from nq.devices import _machine
+    from nq.system import console
 
     console.say(_machine.describe())
     options.require_tpu |= options.tpu not in (None, "off")

@@ -6,7 +6,7 @@ python -m nq.check_submission --submission=submission.csv --input=simplified-nq-
 from collections.abc import Sequence
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 COMMAND = cli.Command(__doc__)
 COMMAND.path("submission", "The CSV.", required=True)
@@ -16,7 +16,7 @@ COMMAND.skipping_flag()
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.answers.submission import check_submission, summarise
+    from nq.answers.scoring.submission import check_submission, summarise
 
     problems = check_submission(options.submission, cli.source(options, "input"))
     for line in summarise(problems):

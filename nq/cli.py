@@ -7,8 +7,8 @@ from typing import Any
 
 from absl import app, flags, logging
 
-from nq.errors import NqError
 from nq.system import cloud
+from nq.system.errors import NqError
 
 
 class Command:
@@ -56,7 +56,7 @@ class Command:
             self.flag(flags.DEFINE_integer, "num_workers", None, about, lower_bound=1)
 
     def skipping_flag(self) -> None:
-        about = "List each bad record and go on, in place of stopping at the first."
+        about = "List each bad record and continue, instead of stopping at the first."
         self.flag(flags.DEFINE_bool, "skip_bad_records", False, about)
 
     def holdout_flag(self) -> None:
@@ -147,7 +147,7 @@ class Command:
 
 def source(options: flags.FlagValues, name: str) -> Any:
     """The Source that a flag names, or None."""
-    from nq.data.reading import Source
+    from nq.data.readers.reading import Source
 
     patterns = options[name].value
     settings = ("max_examples", "num_workers", "skip_bad_records")
@@ -157,13 +157,13 @@ def source(options: flags.FlagValues, name: str) -> Any:
 
 def device(options: flags.FlagValues) -> Any:
     """The Device that the flags ask for. Call it before anything imports TensorFlow."""
-    from nq.training.devices import connect
+    from nq.devices.connection import connect
 
     return connect(device_request(options))
 
 
 def device_request(options: flags.FlagValues) -> Any:
-    from nq.training.devices import DeviceRequest
+    from nq.devices.connection import DeviceRequest
 
     names = ("tpu", "require_tpu", "require_gpu", "tpu_zone", "gcp_project", "cpu_devices")
     return DeviceRequest(**{name: options[name].value for name in names})
@@ -187,7 +187,7 @@ def _help(flag: flags.Flag) -> str:
 
 
 def _is_file_system_error(error: Exception) -> bool:
-    """tf.io.gfile raises TensorFlow's own kinds."""
+    """tf.io.gfile raises TensorFlow's exceptions, not OSError."""
     tf = sys.modules.get("tensorflow")
     names = ("NotFound", "PermissionDenied", "Unauthenticated", "Unavailable", "ResourceExhausted")
     if not tf:

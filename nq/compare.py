@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 WINNERS = (
     *("best", "second_place", "second_place_published", "baseline", "first_place", "third_place"),
@@ -39,9 +39,9 @@ _NOT_PASSED_ON = {"output_dir", "recipe", "seeds", "report_only", "gin_file", "g
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.answers.gold import read_gold
-    from nq.comparing import plot, tables
-    from nq.comparing.entries import entries_for
+    from nq.answers.scoring.gold import read_gold
+    from nq.experiments.comparisons import plot, tables
+    from nq.experiments.comparisons.entries import entries_for
     from nq.system import cloud, console, files
 
     # The TPU is for the runs. This process needs TensorFlow for files alone.

@@ -19,8 +19,8 @@ COMMAND.reading_flags()
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.pipeline.making_records import create_records
-    from nq.stages import load_run
+    from nq.pipeline.run import load_run
+    from nq.pipeline.training.making_records import create_records
 
     recipe = load_run(options.gin_file, options.gin_param).training_stage(options.stage).recipe
     pages = cli.source(options, "input")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 METHODS = {
     "vote": "MajorityVote",
@@ -41,9 +41,9 @@ COMMAND.gin_flags()
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq.answers.blend import Blend
-    from nq.answers.gold import read_gold
+    from nq.answers.scoring.gold import read_gold
     from nq.pipeline import tuning
-    from nq.stages import load
+    from nq.recipes.loading import load
     from nq.system import files
 
     paths = files.expand(options.evidence or options.dev_evidence or ())

@@ -20,9 +20,9 @@ COMMAND.reading_flags(with_workers=False)
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.answers.evaluation import evaluate, tables
-    from nq.answers.gold import read_gold
-    from nq.answers.predictions import read_predictions
+    from nq.answers.scoring.evaluation import evaluate, tables
+    from nq.answers.scoring.gold import read_gold
+    from nq.answers.scoring.predictions import read_predictions
 
     predictions = read_predictions(options.predictions)
     other = read_predictions(options.compare_to) if options.compare_to else None

@@ -25,7 +25,7 @@ COMMAND.imports_flag()
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.pipeline.model_folder import open_model_folder
+    from nq.inference.model_folder import open_model_folder
     from nq.system import console, files
 
     folder = open_model_folder(

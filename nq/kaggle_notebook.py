@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from nq import notebook
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 _INPUTS = "/kaggle/input"
 _VERSION = "python-version.txt"  # written last
@@ -28,7 +28,7 @@ def restore_run(output_dir: str, inputs: str = _INPUTS) -> None:
     begun = _matches(f"{glob.escape(target.name)}/*/training/settings.json", inputs)
     earlier = _only(f"a run named {target.name}", sorted({str(Path(p).parents[2]) for p in begun}))
     if earlier and not target.exists():
-        print(f"Going on from {earlier}", flush=True)
+        print(f"Resuming from {earlier}", flush=True)
         partial = target.with_name(f".{target.name}.partial")
         _copy(Path(earlier), partial)
         partial.rename(target)
@@ -57,7 +57,7 @@ def build_wheels(repository: str, folder: str, python_version: str) -> None:
 def install_wheels(wheels: str, folder: str) -> None:
     """Makes a Python environment with no network, in which commands then run."""
     if not Path(wheels, _VERSION).exists():
-        raise NqError(f"{wheels}: is not a whole set of wheels; run the training notebook again")
+        raise NqError(f"{wheels}: is not a complete set of wheels; run the training notebook again")
     built, own = Path(wheels, _VERSION).read_text(), "{}.{}".format(*sys.version_info)
     if built != own:
         raise NqError(
@@ -85,7 +85,7 @@ def _only(what: str, paths: list[str]) -> str | None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Without its permissions, for inputs are read-only."""
+    """Without its permissions, since inputs are read-only."""
     if source.is_dir():
         os.makedirs(target, exist_ok=True)
         for child in source.iterdir():

@@ -20,8 +20,8 @@ COMMAND.imports_flag()
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     device = cli.device(options)
-    from nq.pipeline.mining import mine
-    from nq.pipeline.model_folder import open_model_folder
+    from nq.inference.model_folder import open_model_folder
+    from nq.pipeline.stages.mine import mine
 
     folder = open_model_folder(
         options.model_dir, options.gin_file, options.gin_param, options.allow_imports

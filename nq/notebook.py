@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from nq.errors import NqError, Terminated
+from nq.system.errors import NqError, Terminated
 
 _PYTHON = "NQ_PYTHON"
 # A notebook's host sets these for its own Python, and they would break another.
@@ -103,6 +103,6 @@ def _run(
         finally:
             timer.cancel()
     if child.returncode and is_late.is_set():
-        raise Terminated(f"{what} reached its time limit; run it again to go on")
+        raise Terminated(f"{what} reached its time limit; run it again to resume")
     if child.returncode:
         raise NqError(f"{what} failed with exit code {child.returncode}; the cause is above")

@@ -20,8 +20,8 @@ COMMAND.imports_flag()
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     device = cli.device(options)
-    from nq.pipeline.predicting import predict
-    from nq.pipeline.public_weights import open_model
+    from nq.inference.predicting import predict
+    from nq.pipeline.zero_shot import open_model
 
     source = cli.source(options, "input")
     folder = open_model(

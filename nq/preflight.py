@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 COMMAND = cli.Command(__doc__)
 COMMAND.flag(flags.DEFINE_string, "tpu_type", "v5e-8", "v2, v3, v4, v5e, v5p or v6e, and a size.")
@@ -23,16 +23,16 @@ COMMAND.gin_flags()
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.data.manifest import read_manifest
-    from nq.stages import load_run
+    from nq.data.records.manifest import read_manifest
+    from nq.devices.tpu_compiler import TpuType
+    from nq.pipeline.run import load_run
     from nq.system import cloud, console
-    from nq.training.tpu_compiler import TpuType
 
     tpu, run = TpuType.parse(options.tpu_type), load_run(options.gin_file, options.gin_param)
     cloud.forbid_metadata_server_off_tpu_hosts()
     cloud.leave_local_tpu_alone()
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # TensorFlow only writes the programs.
-    from nq.pipeline.preflight import NQ_TRAIN_PAGES, Preflight
+    from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Preflight
 
     windows = None
     if options.records_dir:
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _why_no_compiler() -> str | None:
-    from nq.training.tpu_compiler import compiler_python
+    from nq.devices.tpu_compiler import compiler_python
 
     try:
         compiler_python()

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 COMMAND = cli.Command(__doc__)
 COMMAND.paths("gold", "Labelled pages.", required=True)

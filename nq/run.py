@@ -43,8 +43,7 @@ def _main_with_stage_processes(arguments: Sequence[str]) -> None:
 
     def begin(device: Any) -> Any:
         runner, run = _plan(options, device)
-        runner.begin(run, options.stage)
-        return runner
+        return runner._begin(run, options.stage)
 
     if _stage_processes.is_child():
         _stage_processes.work(cli.device_request(options), begin, options.output_dir)
@@ -55,11 +54,12 @@ def _main_with_stage_processes(arguments: Sequence[str]) -> None:
 
 
 def _plan(options: flags.FlagValues, device: Any) -> tuple[Any, Any]:
-    from nq.pipeline.running import RunInputs, Runner
-    from nq.stages import load_run
+    from nq.pipeline.context import SOURCES, RunInputs
+    from nq.pipeline.run import load_run
+    from nq.pipeline.runner import Runner
 
     run = load_run(options.gin_file, options.gin_param)
-    sources = {name: cli.source(options, name) for name in ("train", "dev", "test", "squad")}
+    sources = {name: cli.source(options, name) for name in SOURCES}
     inputs = RunInputs(**sources, holdout=options.holdout, init_from=options.init_from)
     return Runner(inputs, options.output_dir, device, options.records_dir), run
 

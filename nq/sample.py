@@ -23,7 +23,8 @@ COMMAND.flag(
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.data import formats, synthetic
+    from nq.data import synthetic
+    from nq.data.readers import formats
     from nq.system import console, files
 
     counts = {"train": options.pages, "dev": options.pages // 20, "test": options.pages // 20}

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 COMMAND = cli.Command(__doc__)
 COMMAND.path("output_dir", "Gets the trials, their shared records and results.csv.", required=True)
@@ -38,11 +38,11 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("--shard_index must be below --num_shards")
     from nq.answers.decide import Decider
     from nq.config import describe, resolve
-    from nq.data._input_notes import as_known_to
-    from nq.stages import read_settings
-    from nq.sweeps import summary
-    from nq.sweeps.space import Sweep
-    from nq.sweeps.trials import Trials
+    from nq.data.readers._input_fingerprints import fingerprinted_for
+    from nq.experiments.sweeps import summary
+    from nq.experiments.sweeps.trials import Trials
+    from nq.recipes.loading import read_settings
+    from nq.recipes.search_space import Sweep
     from nq.system import cloud, console
 
     # The TPU is for the trials. This process needs TensorFlow for files alone.
@@ -53,7 +53,7 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("give a sweep, such as --gin_file=sweeps/empty_share.gin")
     trials = resolve.build(Sweep, bindings).trials()
     given = (cli.source(options, name) for name in ("train", "dev", "squad"))
-    sources = [as_known_to(source, options.output_dir) for source in given]
+    sources = [fingerprinted_for(source, options.output_dir) for source in given]
     inputs = describe.fingerprint(
         [source and source.fingerprint for source in sources], options.holdout
     )

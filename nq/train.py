@@ -1,4 +1,4 @@
-"""Trains a model on records. Run it again to go on from the last checkpoint.
+"""Trains a model on records. Run it again to resume from the last checkpoint.
 
 python -m nq.train --records_dir=runs/records --model_dir=runs/model --dev=nq-dev-all.jsonl.gz
 """
@@ -23,11 +23,11 @@ COMMAND.imports_flag()
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     device = cli.device(options)
+    from nq.inference.model_folder import open_model_folder
     from nq.pipeline.dev import Dev
-    from nq.pipeline.model_folder import open_model_folder
-    from nq.pipeline.training import train
-    from nq.pipeline.training_job import TrainingJob
-    from nq.stages import load_run
+    from nq.pipeline.run import load_run
+    from nq.pipeline.training.job import TrainingJob
+    from nq.pipeline.training.making_model import train
 
     recipe = load_run(options.gin_file, options.gin_param).training_stage(options.stage).recipe
     dev = Dev(cli.source(options, "dev")) if options.dev else None

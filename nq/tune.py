@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 COMMAND = cli.Command(__doc__)
 COMMAND.paths("gold", "The dev labels.", required=True)
@@ -33,10 +33,11 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("--save needs --model_dir, and --apply_to needs --output_dir")
     from nq.answers.decide import Decider
     from nq.answers.evidence import EvidenceFile
-    from nq.answers.gold import read_gold
     from nq.answers.outputs import EVIDENCE
-    from nq.pipeline import model_folder, tuning
-    from nq.stages import load
+    from nq.answers.scoring.gold import read_gold
+    from nq.inference import model_folder
+    from nq.pipeline import tuning
+    from nq.recipes.loading import load
 
     settings = (options.gin_file, options.gin_param)
     if options.model_dir:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from nq import cli
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 LABELS = ["none", "yes", "no", "short", "long"]
 
@@ -23,8 +23,8 @@ COMMAND.flag(flags.DEFINE_integer, "epoch", 1, "Which epoch's windows.", lower_b
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.data import viewer
-    from nq.data.manifest import read_manifest
+    from nq.data.records import viewer
+    from nq.data.records.manifest import read_manifest
 
     manifest = read_manifest(options.records_dir)
     pieces = viewer.read_pieces(options.records_dir, manifest)

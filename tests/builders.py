@@ -15,12 +15,13 @@ import numpy as np
 import safetensors.numpy
 
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence
-from nq.answers.scoring import Label, Place
+from nq.answers.scoring.metrics import AnswerSpan, Label
 from nq.config.resolve import SHIPPED
-from nq.data import formats, synthetic
+from nq.data import synthetic
 from nq.data.example import Annotation, Example, Span
-from nq.pipeline import model_folder
-from nq.stages import load_run
+from nq.data.readers import formats
+from nq.inference import model_folder
+from nq.pipeline.run import load_run
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = ("bert", "roberta", "albert")
@@ -57,6 +58,13 @@ def finish(process, code=0):
     return out, err
 
 
+def documented(file_name, folder):
+    """Writes an example file of docs/extending.md, and returns its path."""
+    text = (ROOT / "docs/extending.md").read_text().split(f"In `{file_name}`:")[1]
+    (folder / file_name).write_text(text.split("```")[1].partition("\n")[2])
+    return folder / file_name
+
+
 def live_variables():
     """Their handles, which a graph can hold even after the variables are gone."""
     import tensorflow as tf
@@ -72,10 +80,10 @@ def recipe_of(*gin_files, params=()):
 def untrained_folder(path, gin_files, params=()):
     """A model folder of the checkpoint, with a random head whose logits lie far apart."""
     from nq.modeling import weights
-    from nq.modeling.model import QuestionAnswerer
+    from nq.modeling.model import QAModel
 
     recipe = recipe_of(*gin_files, params=[*params, "Encoder.initializer_range=0.5"])
-    model = QuestionAnswerer(recipe.encoder, recipe.head, recipe.vocabulary().size)
+    model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size)
     weights.load_pretrained(model)
     info = model_folder.ModelInfo(weights_fingerprint="untrained")
     folder = model_folder.ModelFolder(str(path), info, recipe)
@@ -104,8 +112,8 @@ def page(text, question="what is it", long=None, shorts=(), yes_no="NONE", examp
 
 
 def label(long=None, shorts=(), yes_no="NONE"):
-    places = tuple(Place(Span(*short)) for short in shorts)
-    return Label(Place(Span(*long)) if long else None, places, yes_no)
+    places = tuple(AnswerSpan(Span(*short)) for short in shorts)
+    return Label(AnswerSpan(Span(*long)) if long else None, places, yes_no)
 
 
 def candidate(index, tag="<P>"):

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from nq.data import synthetic
+from nq.devices import connection
 from nq.system import cloud
-from nq.training import devices
 from tests import builders
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 cloud.forbid_metadata_server_off_tpu_hosts()
-devices.prefer_onednn()  # before any test imports TensorFlow, to round as the commands do
+connection.prefer_onednn()  # before any test imports TensorFlow, to round as the commands do
 
 
 @pytest.fixture(scope="session")

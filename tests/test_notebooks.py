@@ -18,7 +18,7 @@ import pytest
 import tenacity
 
 from nq import kaggle_notebook, notebook
-from nq.errors import NqError, Terminated
+from nq.system.errors import NqError, Terminated
 from tests.builders import ROOT
 
 # Where the competition, a dataset and a notebook's output are mounted

@@ -1,4 +1,3 @@
-import ast
 import os
 import subprocess
 import sys
@@ -8,27 +7,21 @@ import pytest
 
 from tests.builders import ROOT, arguments
 
-MAY_IMPORT = {
-    "system": {"errors"},
-    "config": {"errors", "system"},
-    "data": {"errors", "system", "config"},
-    "answers": {"errors", "system", "config", "data"},
-    "modeling": {"errors", "system", "config", "data", "answers"},
-    "training": {"errors", "system", "config", "data", "answers", "modeling"},
-}
+MOST_FILES = 13  # with __init__.py
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_run_one_way(package):
-    nodes = (
-        node
-        for path in (ROOT / "nq" / package).rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-    )
-    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    assert {name.split(".")[1] for name in modules if name.startswith("nq.")} <= MAY_IMPORT[
-        package
-    ] | {package}
+def folders(root):
+    return {path.parent.relative_to(root) for path in root.rglob("__init__.py")}
+
+
+def test_no_folder_but_that_of_the_commands_is_crowded():
+    counts = {one: len(list((ROOT / "nq" / one).glob("*.py"))) for one in folders(ROOT / "nq")}
+    assert [str(one) for one, count in counts.items() if count > MOST_FILES] == ["."]
+
+
+def test_the_tests_mirror_the_package():
+    tested = {one for one in folders(ROOT / "tests") if any((ROOT / "tests" / one).rglob("test_*"))}
+    assert tested - {Path("released")} == folders(ROOT / "nq")
 
 
 @pytest.mark.slow

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nq.answers import scoring
-from nq.answers.scoring import Prediction
-from nq.data import formats
+from nq.answers.scoring import metrics
+from nq.answers.scoring.metrics import Prediction
+from nq.data.documents.saved_page import from_html
 from nq.data.example import Span
-from nq.data.reading import Source, read_examples
-from nq.data.saved_page import from_html
-from nq.data.windows import Role
-from nq.errors import NqError
+from nq.data.readers import formats
+from nq.data.readers.reading import Source, read_examples
+from nq.data.windowing.windows import Role
+from nq.system.errors import NqError
 from tests.builders import FAMILIES, label, page, recipe_of
 
 seeded = settings(
@@ -98,7 +98,7 @@ def test_any_html_gives_candidates_that_open_and_close(parts):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_windows_cover_the_page_and_each_piece_knows_its_word(family, checkpoints, monkeypatch):
-    monkeypatch.setattr("nq.data.pieces._MAX_CACHED_WORDS", 40)
+    monkeypatch.setattr("nq.data.windowing.pieces._MAX_CACHED_WORDS", 40)
     recipe = recipe_of(str(checkpoints[family] / "tiny.gin"))
     vocabulary = recipe.vocabulary()
     windowing = recipe.windowing(vocabulary)
@@ -175,10 +175,10 @@ def test_the_best_threshold_is_the_best_of_all_by_plain_counting(questions):
         right = sum(has_gold(votes) and span in votes for votes, span in given)
         return 2 * right / max(1, len(given) + sum(has_gold(votes) for votes, _, _ in questions))
 
-    judged = scoring.judge(
+    judged = metrics.judge(
         [list(map(label, votes)) for votes, _, _ in questions],
         [Prediction(label(span), score) for _, span, score in questions],
     )
-    best = scoring.nq_eval_figures(judged)["long-best-threshold-f1"]
+    best = metrics.nq_eval_figures(judged)["long-best-threshold-f1"]
     assert best == pytest.approx(max(map(f1, range(4))))
     assert judged.at(2).f1_scores()["long-f1"] == pytest.approx(f1(2))

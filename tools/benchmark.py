@@ -15,7 +15,7 @@ from pathlib import Path
 from absl import app, flags, logging
 
 from benchmarks import commands, data, footprint, host, models, packing
-from nq.data.reading import Source, read_examples
+from nq.data.readers.reading import Source, read_examples
 
 BENCHMARKS: dict[str, Callable] = {
     "records": data.records,

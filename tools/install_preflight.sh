@@ -5,6 +5,6 @@ set -euo pipefail
 env=${NQ_PREFLIGHT_ENV:-$HOME/.cache/nq/preflight}
 
 "${PYTHON:-python3}" -m venv "$env"
-# Pinned, because nq/training/offline_compiler.py calls private functions of JAX.
+# Pinned, because nq/devices/offline_compiler.py calls private functions of JAX.
 "$env/bin/python" -m pip install --quiet 'jax[tpu]==0.10.2'
 echo "The TPU compiler is in $env"

@@ -44,7 +44,7 @@ from nq.system import cloud
 
 cloud.leave_local_tpu_alone()
 cloud.forbid_metadata_server_off_tpu_hosts()
-import nq.pipeline.training
+import nq.pipeline.training.making_model
 import tensorflow as tf
 import tensorflow_text
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from nq.answers.evidence import EvidenceFile
 from nq.data.example import Span
-from nq.data.reading import Source, read_examples
+from nq.data.readers.reading import Source, read_examples
 
 
 def text(words: Sequence[str], spans: Sequence[Span | None], yes_no: str = "NONE") -> str:

@@ -7,7 +7,7 @@ from nq.answers.combine import Combiner, WeightedMean
 from nq.answers.decide import Decider, split_into_folds
 from nq.answers.evidence import Answer, Evidence
 from nq.answers.rules import Labels
-from nq.answers.scoring import Judged, judge_answers
+from nq.answers.scoring.metrics import AnswerOutcomes, judge_answers
 from nq.config.parts import Part, configurable
 
 Members = Sequence[Sequence[Evidence]]  # for each question, each member's evidence
@@ -38,7 +38,7 @@ class Blend(Part):
                     best, best_score = fitted, score
         return best
 
-    def cross_validate(self, questions: Members, gold: Labels, folds: int) -> Judged:
+    def cross_validate(self, questions: Members, gold: Labels, folds: int) -> AnswerOutcomes:
         if not self.fit_weights:
             return self.decider.cross_validate(self.combine(questions), gold, folds)
         answers: dict[int, Answer] = {}

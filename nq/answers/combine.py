@@ -1,6 +1,6 @@
 """Several models' evidence about a question, combined into one.
 
-A member that did not read a candidate has no say on it, or on the spans in it. A member that read
+A member that did not read a candidate does not count for it, or for the spans in it. One that read
 it but did not list an answer gives it a probability of 0, and its own lowest listed score.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import IMPOSSIBLE, log_odds, sigmoid, softmax
 from nq.config.parts import NonNegative, Part, configurable
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 Listed = TypeVar("Listed", LongEvidence, ShortEvidence)
 _AVERAGED = ("logit", "start_logit", "end_logit", "null_start_logit", "null_end_logit")
@@ -27,7 +27,7 @@ _AVERAGED = ("logit", "start_logit", "end_logit", "null_start_logit", "null_end_
 class Opinion(Generic[Listed]):
     """One member's view of one answer."""
 
-    weight: float  # The weights of all who have a say sum to 1.
+    weight: float  # The weights of the members that count sum to 1.
     member: Evidence
     listed: Listed | None
     score: float
@@ -163,7 +163,7 @@ class SigmoidSum(Combiner):
 class MajorityVote(Combiner):
     """Each member votes for its own answer, under its own thresholds, or for a blank.
 
-    The score is an answer's share of the votes less the blanks' share. Members' margins break ties.
+    An answer's score is its share of the votes minus the blanks'. Members' margins break ties.
     """
 
     def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:

@@ -8,10 +8,10 @@ import numpy as np
 
 from nq.answers.evidence import Answer, Evidence
 from nq.answers.rules import Choice, Labels, Rule
-from nq.answers.scoring import Judged, Metric, judge_answers
+from nq.answers.scoring.metrics import AnswerOutcomes, Metric, judge_answers
 from nq.answers.thresholds import Thresholds
 from nq.config.parts import Part, configurable
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 Link = Literal["short_in_long", "long_around_short", "short_if_likely", "independent"]
 
@@ -20,7 +20,7 @@ Link = Literal["short_in_long", "long_around_short", "short_if_likely", "indepen
 class Decider(Part):
     # "short_in_long" takes the best span inside the best candidate; "long_around_short" the best
     # candidate around the best span. "short_if_likely" does the latter only when the span beats
-    # "no answer", so that a question with just a long answer is not led by a stray span.
+    # "no answer", so that a question with just a long answer is not decided by a stray span.
     link: Link = "short_in_long"
     rules: tuple[Rule, ...] = ()
     thresholds: Thresholds = Thresholds()
@@ -50,11 +50,13 @@ class Decider(Part):
         thresholds = self.thresholds.fit(choices, gold, self.metric)
         return dataclasses.replace(self, rules=tuple(rules), thresholds=thresholds)
 
-    def judge(self, evidence: Sequence[Evidence], gold: Labels) -> Judged:
+    def judge(self, evidence: Sequence[Evidence], gold: Labels) -> AnswerOutcomes:
         """The outcomes of the answers as given."""
         return judge_answers(gold, self.decide(evidence)).at(0)
 
-    def cross_validate(self, evidence: Sequence[Evidence], gold: Labels, folds: int) -> Judged:
+    def cross_validate(
+        self, evidence: Sequence[Evidence], gold: Labels, folds: int
+    ) -> AnswerOutcomes:
         """The outcomes when each fold is decided by a fit on the others."""
         answers: dict[int, Answer] = {}
         for held, rest in split_into_folds(len(evidence), folds):

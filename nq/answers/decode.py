@@ -21,8 +21,8 @@ from nq.answers.window_scores import (
 )
 from nq.config.parts import Count, NonNegative, Part, configurable
 from nq.data.example import Example, Span
-from nq.data.windows import Page, Window
-from nq.errors import NqError
+from nq.data.windowing.windows import TokenizedPage, Window
+from nq.system.errors import NqError
 
 _MAX_TEXT_WORDS = 40
 
@@ -55,7 +55,11 @@ class Decoder(Part, abc.ABC):
     ) -> list[Ratings]: ...
 
     def decode(
-        self, page: Page, windows: Sequence[Window], outputs: Sequence[Outputs], head: Interpreter
+        self,
+        page: TokenizedPage,
+        windows: Sequence[Window],
+        outputs: Sequence[Outputs],
+        head: Interpreter,
     ) -> Evidence:
         ratings = self._checked_ratings(windows, outputs, head)
         longs = self._longs(page.example, ratings)
@@ -68,7 +72,11 @@ class Decoder(Part, abc.ABC):
         )
 
     def candidate_scores(
-        self, page: Page, windows: Sequence[Window], outputs: Sequence[Outputs], head: Interpreter
+        self,
+        page: TokenizedPage,
+        windows: Sequence[Window],
+        outputs: Sequence[Outputs],
+        head: Interpreter,
     ) -> np.ndarray:
         """[candidates]: the best score of each, and -inf for one that was not read."""
         scores = np.full(len(page.example.candidates), -np.inf)
@@ -137,7 +145,7 @@ class Decoder(Part, abc.ABC):
 
 @configurable
 class BestWindow(Decoder):
-    """Each answer keeps its best score over the windows: its logit less that of [CLS]."""
+    """Each answer keeps its best score over the windows: its logit minus that of [CLS]."""
 
     rank_by: Literal["margin", "logit"] = "margin"  # "logit" ignores [CLS] until the threshold.
     # True counts an answer only in the window where its first piece has the most context.
@@ -189,7 +197,7 @@ class MeanOverWindows(BestWindow):
 class Votes(Decoder):
     """Each window gives its type probabilities to its best long answer and its best span.
 
-    An answer keeps its maximum over the windows. Runners-up trail by the gap in their logits.
+    An answer keeps its maximum over the windows. Other answers are lower by their logit gap.
     """
 
     # Above 0, the best span's share of all the window's spans, to this power, discounts P(short).
@@ -290,5 +298,5 @@ def _type_logits(scores: WindowScores) -> tuple | None:
 
 
 def _short_float(value: float | np.floating) -> float:
-    """Seven digits are all that a float32 has, and they halve the file."""
+    """Rounds to float32's seven digits, which halves the size of the evidence file."""
     return float(f"{value:.7g}")

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
-from nq.data.containers import read_records
 from nq.data.example import Span, YesNo, hull
-from nq.data.formats import parse_id
-from nq.errors import NqError
+from nq.data.readers.containers import read_records
+from nq.data.readers.formats import parse_id
 from nq.system import stored
+from nq.system.errors import NqError
 
 FORMAT_VERSION = 1
 TypeLogits = tuple[float, float, float, float, float]  # none, yes, no, short, long
@@ -71,7 +71,7 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True):
     read: tuple[Span, ...]  # ranges of the indices of the candidates that the model read
     longs: tuple[LongEvidence, ...]  # best first
     shorts: tuple[ShortEvidence, ...]
-    answer: Answer | None = None  # what the model's own decider made of it
+    answer: Answer | None = None  # chosen by the model's own decider
 
     def has_read(self, candidate: Candidate) -> bool:
         place = bisect.bisect_right(self.read, candidate.index, key=lambda indices: indices.start)
@@ -103,7 +103,7 @@ class EvidenceFile:
         found: dict[int, Evidence] = {}
         for one in self:
             if found.setdefault(parse_id(one.example_id), one) != one:
-                raise NqError(f"{self.path}: the id {one.example_id} stands twice")
+                raise NqError(f"{self.path}: the id {one.example_id} occurs twice")
         if not found:
             raise NqError(f"{self.path}: holds no evidence")
         return found

@@ -8,11 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from nq.answers.evidence import Answer, LongEvidence, ShortEvidence, TypeLogits
-from nq.answers.scoring import Judged, Label, judge_answers
+from nq.answers.scoring.metrics import AnswerOutcomes, Label, judge_answers
 from nq.answers.window_scores import IMPOSSIBLE, long_log_odds, short_log_odds
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType, Span, YesNo
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 Labels = Sequence[Sequence[Label]]  # the annotators' labels for each choice
 
@@ -47,7 +47,7 @@ class Choice:
         return dataclasses.replace(self, yes_no=yes_no, short_score=score)
 
 
-def judge_choices(choices: Sequence[Choice], gold: Labels) -> Judged:
+def judge_choices(choices: Sequence[Choice], gold: Labels) -> AnswerOutcomes:
     return judge_answers(gold, (c.answer(c.long_score, c.short_score) for c in choices))
 
 
@@ -155,7 +155,7 @@ class ListItemRule(Rule):
 
 @configurable
 class TopLevelRule(Rule):
-    """A nested long answer gives way to the table or list around it, as 95% of gold ones do."""
+    """Replaces a nested long answer by the table or list around it. 95% of gold ones are such."""
 
     def apply(self, choice: Choice) -> Choice:
         long, short = choice.long_evidence, choice.short_evidence
@@ -188,7 +188,7 @@ class Verifier(Rule):
         if not (self.long_weights and self.short_weights):
             return choice
         features = self._features(choice)
-        # Less one half, so that 0 stays a sensible threshold.
+        # Minus one half, so that 0 stays a sensible threshold.
         long, short = (float(features @ w) - 0.5 for w in (self.long_weights, self.short_weights))
         return dataclasses.replace(choice, long_score=long, short_score=short)
 

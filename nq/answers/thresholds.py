@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from nq.answers.rules import Choice, Labels, judge_choices
-from nq.answers.scoring import Metric, Outcomes
+from nq.answers.scoring.metrics import Metric, Outcomes
 from nq.answers.window_scores import IMPOSSIBLE, long_log_odds, short_log_odds
 from nq.config.parts import Part, configurable
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 KINDS = ("long", "short")
 VETOED = -1000.0  # added to the margin of an answer that a rule forbids
@@ -28,7 +28,7 @@ class _Problem:
     def of(
         cls, outcomes: Outcomes, given: np.ndarray, metric: Metric, rest: np.ndarray
     ) -> "_Problem":
-        """`given` answers stand whatever the threshold. `rest` is added to F1's two terms."""
+        """`given` answers pass at any threshold. `rest` is added to F1's two terms."""
         blank = outcomes.only(given).f1_terms(metric)
         return cls(blank.sum(axis=0) + rest, outcomes.f1_terms(metric) - blank)
 
@@ -37,7 +37,7 @@ class _Problem:
         return numerator / max(1, denominator)
 
     def best_threshold(self, scores: np.ndarray, allowed: np.ndarray) -> float | None:
-        """Midway between two scores, for the sake of unseen ones. None if no answer is right."""
+        """Midway between two scores, to generalise better. None if no answer is right."""
         if not self.gains[allowed, 0].any():
             return None
         order = np.flatnonzero(allowed)[np.argsort(-scores[allowed], kind="stable")]
@@ -57,7 +57,7 @@ class Thresholds(Part):
     short: float = 0.0
     # True reads each threshold as the share of the predicted file's questions that fall below it.
     quantiles: bool = False
-    # Two ways never to give a short answer without a long one: hold it back, or give both.
+    # Either of these keeps a short answer from being given without a long one.
     short_needs_long: bool = False
     short_brings_long: bool = False
 
@@ -77,7 +77,7 @@ class Thresholds(Part):
         scores = {kind: self._scores(choices, kind) for kind in KINDS}
         not_vetoed = np.array([not choice.is_short_vetoed for choice in choices])
         fitted = self
-        # Each kind is fitted in turn with the other held, for each can depend on the other.
+        # The two kinds can depend on each other, so they are fitted in turn.
         for kind, other in (KINDS, KINDS[::-1]) * (3 if metric == "kaggle" else 2):
             given = dict(
                 zip(KINDS, (margin >= 0 for margin in fitted.margins(choices)), strict=True)
@@ -157,7 +157,7 @@ class FourThresholds(Thresholds):
         if not pairs:
             return {}
         best = min(pairs, key=loss)
-        # F1 is a staircase, so the search needs no gradient and first steps wide enough to feel it.
+        # F1 is a step function, so the search uses no gradient and starts with wide steps.
         simplex = [best, *(best + np.diag([own[allowed].std(), types[allowed].std()]) / 4)]
         found = optimize.minimize(
             loss, best, method="Nelder-Mead", options={"initial_simplex": simplex}

@@ -1,4 +1,4 @@
-"""What a head makes of one window, in the one form that every decoder reads."""
+"""A head's scores for one window, in the form that every decoder reads."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nq.data.example import AnswerType
-from nq.data.windows import Window
+from nq.data.windowing.windows import Window
 
 Outputs = Mapping[str, np.ndarray]  # a model's outputs for one window
 IMPOSSIBLE = -1e4  # the logit of what a head cannot predict

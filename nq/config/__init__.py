@@ -1,1 +1,1 @@
-"""Settings: the gin-configurable parts, and the way from gin text to objects and back."""
+"""Settings: the gin-configurable parts, built from gin text and written back to it."""

@@ -12,7 +12,7 @@ Bindings = dict[str, str]
 
 
 def bindings(root: Part, phase: Phase = Phase.NONE, only: Collection[str] = ()) -> Bindings:
-    """The gin bindings that build `root` again, less those that matter only after `phase`.
+    """The gin bindings that build `root` again, without those that matter only after `phase`.
 
     `only` limits them to some of the root's settings.
     """
@@ -27,7 +27,7 @@ def bindings(root: Part, phase: Phase = Phase.NONE, only: Collection[str] = ()) 
             return f"[{', '.join(write(item, f'{place}_{i}') for i, item in enumerate(value))}]"
         if not isinstance(value, Part):
             return repr(value)
-        # A class that stands twice with different settings needs a scope each time.
+        # A class that occurs twice with different settings needs a scope each time.
         name = (f"{place}/" if len(variants[type(value)]) > 1 else "") + type(value).__name__
         for key, setting in value.settings(phase):
             result[f"{name}.{key}"] = write(setting, f"{place}_{key}")

@@ -13,7 +13,8 @@ import msgspec
 import numpy as np
 from typing_extensions import dataclass_transform
 
-from nq.errors import NqError
+from nq._compat.importer import released_module
+from nq.system.errors import NqError
 
 T = TypeVar("T")
 
@@ -82,7 +83,8 @@ def configurable(cls: type[T]) -> type[T]:
     """Makes a Part a dataclass that gin can build. Calling the class from Python ignores gin."""
     cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
     with gin.config.interactive_mode():  # A notebook cell may run twice.
-        gin.register(cls)
+        # Gin accepts @module.Name(), so a moved part keeps its released module there.
+        gin.register(cls, module=released_module(cls.__module__, cls.__name__))
     return cls
 
 
@@ -101,14 +103,20 @@ def _type_hints(cls: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
+def _is_part(hint: Any) -> bool:
+    return typing.get_origin(hint) is None and isinstance(hint, type) and issubclass(hint, Part)
+
+
 def _convert(value: Any, hint: Any) -> Any:
     """Checks a value against its annotation. Lists become tuples, so parts can be hashed."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType) and arguments[1:] == (type(None),):
         return None if value is None else _convert(value, arguments[0])
+    if origin in (typing.Union, types.UnionType) and _is_part(arguments[-1]):  # a name or a part
+        return _convert(value, arguments[-1 if isinstance(value, Part) else 0])
     if origin is tuple and arguments[-1] is ... and isinstance(value, list | tuple):
         return tuple(_convert(item, arguments[0]) for item in value)
-    if origin is None and isinstance(hint, type) and issubclass(hint, Part):
+    if _is_part(hint):
         if not isinstance(value, hint):
             raise msgspec.ValidationError(f"Expected a {hint.__name__}, written as @Name()")
         return value

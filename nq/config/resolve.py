@@ -18,9 +18,10 @@ from typing import Any, TypeVar
 import gin
 from gin import config_parser
 
+from nq._compat.importer import current_module, released_module
 from nq.config.parts import Part, parts_within
-from nq.errors import NqError
 from nq.system import console, files
+from nq.system.errors import NqError
 
 P = TypeVar("P", bound=Part)
 
@@ -58,7 +59,10 @@ class _Reference:
 
 class _KeepReferences(config_parser.ParserDelegate):
     def configurable_reference(self, scoped_name: str, evaluate: bool) -> _Reference:
-        return _Reference(f"@{scoped_name}{'()' if evaluate else ''}")
+        scope, slash, selector = scoped_name.rpartition("/")
+        module, dot, name = selector.rpartition(".")
+        registered = f"{scope}{slash}{released_module(module, name)}{dot}{name}"
+        return _Reference(f"@{registered}{'()' if evaluate else ''}")
 
     def macro(self, name: str) -> _Reference:
         return _Reference(f"%{name}")
@@ -145,7 +149,7 @@ def _parse(text: str, source: str, allow_imports: bool, within: list[str]) -> It
 
 
 def _import(module: str, allowed: bool, where: str) -> None:
-    if not allowed and module not in sys.modules:
+    if not allowed and current_module(module) not in sys.modules:
         raise NqError(f"{where}: would run the module {module}; if you trust it, --allow_imports")
     try:
         importlib.import_module(module)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nq.data.example import Candidates
-from nq.errors import NqError
+from nq.system.errors import NqError
 
 RECORD_BYTES = 128 << 20  # SQuAD's training file is one record of 42 MB.
 RECORD_VALUES = 8_000_000  # counted by their commas, before any is built

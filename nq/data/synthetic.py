@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nq.data.document import CANDIDATE_TAGS
 from nq.data.example import Annotation, Candidates, Example, Span, YesNo
+from nq.data.words import CANDIDATE_TAGS
 
 
 class _Fact(NamedTuple):

@@ -1,17 +1,23 @@
-"""A page's words, kept as one text. Making a string of each would cost more than parsing it."""
+"""What counts as a word and as a tag, and a page's words as one compact sequence."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import overload
 
 import numpy as np
 
+# As in NQ's pages: punctuation stands alone, but not inside numbers or before a clitic's letters.
+WORD = re.compile(r"\d+(?:[.,]\d+)+|(?<=\w)'s\b|\w+|\S")
+CANDIDATE_TAGS = ("P", "Table", "Tr", "Ul", "Ol", "Dl", "Li", "Dd", "Dt")
+TAG = re.compile(r"<(/?)([A-Za-z][A-Za-z0-9]*)([_ ][^<>]*)?>")
+
 KEY_BYTES = 16
-# By a length: a mask for so many bytes.
+# Row n masks the first n bytes of a key.
 _MASKS = (np.tri(KEY_BYTES + 1, KEY_BYTES, -1, np.uint8) * 0xFF).view(np.uint64)
 
 
 class Words(Sequence[str]):
-    """It reads like a list of strings, and a slice of it shares its text."""
+    """Reads like a list of strings, but is one text: making each string costs more than parsing."""
 
     def __init__(self, text: bytes, bounds: np.ndarray) -> None:
         self._text = text  # UTF-8, and then room for the last word's key
@@ -19,7 +25,7 @@ class Words(Sequence[str]):
 
     @classmethod
     def of(cls, text: str) -> "Words":
-        """U+0020 alone parts the words: they may hold other spaces, or be empty."""
+        """Only U+0020 separates words: they may hold other spaces, or be empty."""
         spaced = (b" %b " if text else b" %b") % text.encode()
         bounds = np.flatnonzero(np.frombuffer(spaced, np.uint8) == ord(" ")) + 1
         return cls(spaced + bytes(KEY_BYTES), bounds)

@@ -9,11 +9,11 @@ from nq.answers.decide import Decider
 from nq.answers.thresholds import VETOED, FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import AnswerType
-from nq.errors import NqError
 from nq.exporting.graph_evidence import Listed
 from nq.exporting.graph_heads import long_log_odds, short_log_odds
-from nq.exporting.graph_pieces import Page
+from nq.exporting.graph_pieces import GraphPage
 from nq.exporting.twins import twin_of
+from nq.system.errors import NqError
 
 _YES, _NO, _SHORT, _LONG = (int(AnswerType[name]) for name in ("YES", "NO", "SHORT", "LONG"))
 
@@ -41,7 +41,7 @@ class _Choice(NamedTuple):
         chosen = self._replace(kind=tf.where(kind == _SHORT, self.kind, kind))
         return chosen.with_scores(self.long.scores, score)
 
-    def with_long(self, page: Page, is_eligible: tf.Tensor, innermost: bool) -> "_Choice":
+    def with_long(self, page: GraphPage, is_eligible: tf.Tensor, innermost: bool) -> "_Choice":
         """Moves the long answer to an eligible candidate, if there is one."""
         starts, ends = (
             tf.concat([(new[is_eligible][::-1] if innermost else new[is_eligible]), [old]], 0)[0]
@@ -50,7 +50,9 @@ class _Choice(NamedTuple):
         return self._replace(long=self.long._replace(starts=starts, ends=ends))
 
 
-def decide(decider: Decider, page: Page, longs: Listed, shorts: Listed) -> dict[str, tf.Tensor]:
+def decide(
+    decider: Decider, page: GraphPage, longs: Listed, shorts: Listed
+) -> dict[str, tf.Tensor]:
     choice = _choose(decider.link, longs, shorts)
     for rule in decider.rules:
         choice = twin_of(rule, "apply", _RULES)(rule, choice, page)
@@ -97,12 +99,12 @@ def _choose(link: str, longs: Listed, shorts: Listed) -> _Choice:
     )
 
 
-def _type_rule(rule: rules.TypeRule, choice: _Choice, page: Page) -> _Choice:
+def _type_rule(rule: rules.TypeRule, choice: _Choice, page: GraphPage) -> _Choice:
     kinds = [_SHORT, _YES, _NO] + [_LONG] * rule.long_vetoes_short
     return choice.with_kind(tf.gather(kinds, tf.argmax(tf.gather(choice.types, kinds))))
 
 
-def _type_scores(rule: rules.TypeScores, choice: _Choice, page: Page) -> _Choice:
+def _type_scores(rule: rules.TypeScores, choice: _Choice, page: GraphPage) -> _Choice:
     has_long, types = choice.long.starts >= 0, choice.long.types
     return choice._replace(types=tf.where(has_long, types, choice.types)).with_scores(
         tf.where(has_long, long_log_odds(types), choice.long.scores),
@@ -110,7 +112,7 @@ def _type_scores(rule: rules.TypeScores, choice: _Choice, page: Page) -> _Choice
     )
 
 
-def _yes_no(rule: rules.YesNoThresholds, choice: _Choice, page: Page) -> _Choice:
+def _yes_no(rule: rules.YesNoThresholds, choice: _Choice, page: GraphPage) -> _Choice:
     yes, no, highest = choice.types[_YES], choice.types[_NO], tf.reduce_max(choice.types)
     says_yes = yes >= (highest if rule.yes is None else rule.yes)
     says_no = no >= (highest if rule.no is None else rule.no)
@@ -118,7 +120,7 @@ def _yes_no(rule: rules.YesNoThresholds, choice: _Choice, page: Page) -> _Choice
     return choice.with_kind(kind)
 
 
-def _list_item(rule: rules.ListItemRule, choice: _Choice, page: Page) -> _Choice:
+def _list_item(rule: rules.ListItemRule, choice: _Choice, page: GraphPage) -> _Choice:
     long, short = choice.long, choice.short
     is_item = tf.strings.regex_full_match(tf.gather(page.words, page.starts), "<Li.*")
     is_item &= page.contains(short.starts, short.ends) & ~page.top_level & (choice.kind == _SHORT)
@@ -126,7 +128,7 @@ def _list_item(rule: rules.ListItemRule, choice: _Choice, page: Page) -> _Choice
     return choice.with_long(page, is_item & is_inside, innermost=True)
 
 
-def _top_level(rule: rules.TopLevelRule, choice: _Choice, page: Page) -> _Choice:
+def _top_level(rule: rules.TopLevelRule, choice: _Choice, page: GraphPage) -> _Choice:
     long = choice.long
     around = page.contains(long.starts, long.ends)
     outer = around & ((page.starts < long.starts) | (long.ends < page.ends))
@@ -135,7 +137,7 @@ def _top_level(rule: rules.TopLevelRule, choice: _Choice, page: Page) -> _Choice
     return choice.with_long(page, outer & (is_parent | _holds(long, choice.short)), innermost=False)
 
 
-def _verifier(rule: rules.Verifier, choice: _Choice, page: Page) -> _Choice:
+def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice:
     if not (rule.long_weights and rule.short_weights):
         return choice
     types = tf.where(choice.types > IMPOSSIBLE / 2, choice.types, 0.0)

@@ -98,7 +98,7 @@ def _ranked(ranks: tf.Tensor) -> tf.Tensor:
 
 
 def _firsts(keys: tf.Tensor) -> tf.Tensor:
-    """The index at which each distinct key first stands."""
+    """The index at which each distinct key first occurs."""
     distinct, groups = tf.unique(keys)
     return tf.math.unsorted_segment_min(tf.range(tf.size(keys)), groups, tf.size(distinct))
 
@@ -140,9 +140,9 @@ def _most_context(windows: Windows) -> tf.Tensor:
     return tf.math.unsorted_segment_min(numbers, pieces, size)
 
 
-def _mean(decoder: BestWindow, head: Head, windows: Windows, outputs: Logits) -> _Ratings:
+def _mean(decoder: MeanOverWindows, head: Head, windows: Windows, outputs: Logits) -> _Ratings:
     pieces, averaged = tf.where(windows.is_text, windows.piece, -1), dict(outputs)
-    for name in outputs.keys() & MeanOverWindows.BY_POSITION:
+    for name in outputs.keys() & decoder.BY_POSITION:
         sums, counts = (
             tf.math.unsorted_segment_sum(values, pieces, tf.size(windows.pieces.ids))
             for values in (outputs[name], tf.ones_like(outputs[name]))

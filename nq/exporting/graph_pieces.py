@@ -1,20 +1,27 @@
-"""Markup and WordPiece inside a graph. It mirrors nq.data.markup and nq.data.windowing."""
+"""Markup and WordPiece inside a graph. It mirrors nq.data.windowing."""
 
 from typing import NamedTuple
 
 import tensorflow as tf
 import tensorflow_text
 
-from nq.data.document import CANDIDATE_TAGS
-from nq.data.markup import TAG, ContextMarkers, Marker, Markup, PlainText, SimplifiedTags, TagTokens
-from nq.data.tokenizers import Vocabulary, WordPiece
+from nq.data.windowing.markup import (
+    ContextMarkers,
+    Marker,
+    Markup,
+    PlainText,
+    SimplifiedTags,
+    TagTokens,
+)
+from nq.data.windowing.tokenizers import Vocabulary, WordPiece
+from nq.data.words import CANDIDATE_TAGS, TAG
 from nq.exporting.twins import twin_of
-from nq.recipe import Recipe
+from nq.recipes.recipe import Recipe
 
 _OTHER_TAG = "<Other>"  # stands for any tag that the markup does not name
 
 
-class Page(NamedTuple):
+class GraphPage(NamedTuple):
     words: tf.Tensor  # [words]
     starts: tf.Tensor  # [candidates], a parent before its children
     ends: tf.Tensor
@@ -72,7 +79,7 @@ class GraphTokenizer:
         tabled = (TagTokens, SimplifiedTags, PlainText, ContextMarkers)
         self._spell = twin_of(self._markup, "spell", {kind.spell: kind.spell for kind in tabled})
 
-    def prefix(self, question: tf.Tensor, page: Page) -> tuple[tf.Tensor, tf.Tensor]:
+    def prefix(self, question: tf.Tensor, page: GraphPage) -> tuple[tf.Tensor, tf.Tensor]:
         """[CLS], the question, [SEP] and perhaps the title; and the length without the title."""
         recipe, kind = self._recipe, self._recipe.encoder.tokenizer
         if isinstance(self._markup, PlainText):
@@ -90,7 +97,7 @@ class GraphTokenizer:
         ids = self._encode(title).flat_values[: recipe.max_title_length - tf.size(colon)]
         return tf.concat([first, ids, colon[: tf.size(title) * tf.size(colon)]], 0), tf.size(first)
 
-    def pieces(self, page: Page) -> Pieces:
+    def pieces(self, page: GraphPage) -> Pieces:
         twins = {
             Markup.mark: self._every_word,
             TagTokens.mark: self._numbered,
@@ -98,12 +105,12 @@ class GraphTokenizer:
         }
         return twin_of(self._markup, "mark", twins)(page)  # type: ignore[arg-type]
 
-    def _every_word(self, page: Page) -> Pieces:
+    def _every_word(self, page: GraphPage) -> Pieces:
         ids = self._encode(page.words)
         words = tf.cast(ids.value_rowids(), tf.int32)
         return Pieces(ids.flat_values, words, words < 0, tf.ones_like(page.starts, tf.bool))
 
-    def _numbered(self, page: Page) -> Pieces:
+    def _numbered(self, page: GraphPage) -> Pieces:
         pieces = self._every_word(page)
         for name in ("P", "Table") if self._markup.numbered else ():  # type: ignore[attr-defined]
             is_tag = tf.gather(page.words, pieces.words) == f"<{name}>"
@@ -113,7 +120,7 @@ class GraphTokenizer:
             pieces = pieces._replace(ids=tf.where(is_tag & (numbers < 11), numbered, pieces.ids))
         return pieces
 
-    def _contexts(self, page: Page) -> Pieces:
+    def _contexts(self, page: GraphPage) -> Pieces:
         markup, pieces = self._markup, self._every_word(page)
         assert isinstance(markup, ContextMarkers)
         rank = tf.cumsum(tf.cast(page.top_level, tf.int32))
@@ -143,9 +150,10 @@ class GraphTokenizer:
     def _encode(self, words: tf.Tensor) -> tf.RaggedTensor:
         """[words, pieces]. The markup's own `spell` fills a table of tags and special words."""
         distinct, places = tf.unique(words)
-        tags = {*filter(TAG.fullmatch, (*self._added, *PlainText.SPELLINGS)), _OTHER_TAG}
+        named = {*PlainText.SPELLINGS, *getattr(self._markup, "SPELLINGS", ())}
+        tags = {*filter(TAG.fullmatch, (*self._added, *named)), _OTHER_TAG}
         keys = [f"{tag[:-1]}{rest}>" for tag in sorted(tags) for rest in ("", "_", "_colspan")]
-        keys += ["``", "''", "--"]
+        keys += sorted({"--", *named} - tags)
 
         plain = tf.where(
             tf.strings.regex_full_match(distinct, ".*[_ ].*colspan.*"),

@@ -1,25 +1,25 @@
-"""A page's windows inside a graph. It mirrors nq.data.segment and nq.data.windows."""
+"""A page's windows inside a graph. It mirrors nq.data.windowing."""
 
 import functools
 
 import tensorflow as tf
 
-from nq.data.segment import CandidateWindows, SlidingWindows
-from nq.data.tokenizers import Vocabulary
-from nq.data.windows import Role
-from nq.exporting.graph_pieces import Page, Pieces, where
+from nq.data.windowing.segment import CandidateWindows, SlidingWindows
+from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.windowing.windows import Role
+from nq.exporting.graph_pieces import GraphPage, Pieces, where
 from nq.exporting.twins import twin_of
-from nq.recipe import Recipe
+from nq.recipes.recipe import Recipe
 
 
 class Windows:
-    """`start`, `end` and `offset` are as in nq.data.windows.Window, but [windows]."""
+    """`start`, `end` and `offset` are as in nq.data.windowing.windows.Window, but [windows]."""
 
     def __init__(
         self,
         recipe: Recipe,
         vocabulary: Vocabulary,
-        page: Page,
+        page: GraphPage,
         pieces: Pieces,
         prefix: tf.Tensor,
         first_segment: tf.Tensor,
@@ -53,7 +53,7 @@ class Windows:
     def input_ids(self) -> tf.Tensor:
         positions, start, end = tf.range(self.length), self.start[:, None], self.end[:, None]
         piece = self.piece
-        if self.marks:  # The context on each side stands one position further out.
+        if self.marks:  # The context on each side is one position further out.
             piece += tf.cast(piece < start, tf.int32) - tf.cast(piece >= end, tf.int32)
         ids = self.along(self.pieces.ids, piece)
         for mark, place in zip(self.marks, (start - 1, end), strict=False):

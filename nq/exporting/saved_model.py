@@ -1,17 +1,20 @@
 """A model folder as one TensorFlow graph, from a question and a page's words to the answer."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from nq.answers.window_scores import IMPOSSIBLE
-from nq.data.tokenizers import WordPiece
-from nq.errors import NqError, located
-from nq.exporting import graph_answer, graph_evidence
-from nq.exporting.graph_pieces import GraphTokenizer, Page, find_candidates
+from nq.data.windowing.tokenizers import Vocabulary, WordPiece
+from nq.exporting import graph_answer, graph_evidence, twins
+from nq.exporting.graph_pieces import GraphPage, GraphTokenizer, find_candidates
 from nq.exporting.graph_windows import Windows
+from nq.inference.model_folder import WEIGHTS, ModelFolder
 from nq.modeling import weights
 from nq.modeling.heads.logits import Logits
-from nq.modeling.model import QuestionAnswerer
-from nq.pipeline.model_folder import WEIGHTS, ModelFolder
+from nq.modeling.model import QAModel
+from nq.recipes.recipe import Recipe
+from nq.system.errors import NqError, located
 
 FORMAT_VERSION = 1
 _SHORTEST_ROW = 64  # room for any head's best starts
@@ -19,21 +22,34 @@ _SHORTEST_ROW = 64  # room for any head's best starts
 
 def export_saved_model(folder: ModelFolder, local_dir: str) -> None:
     recipe, vocabulary = folder.recipe, folder.vocabulary()
-    if type(vocabulary.tokenizer) is not WordPiece:
-        raise NqError(f"{folder.path}: a SavedModel needs WordPiece; try --format=safetensors")
-    # It may be served on any machine, so it is float32 whatever this one has.
-    model = QuestionAnswerer(recipe.encoder, recipe.head, vocabulary.size, recipe.partner)
-    weights.load(model, folder.file(WEIGHTS))
     with located(folder.path):
-        tokenizer = GraphTokenizer(recipe, vocabulary)
+        if type(vocabulary.tokenizer) is not WordPiece:
+            raise NqError(
+                f"a SavedModel needs WordPiece, not {type(vocabulary.tokenizer).__name__};"
+                " try --format=safetensors"
+            )
+        twins.check_served(recipe)
+    # It may be served on any machine, so it is float32 whatever this one has.
+    model = QAModel(recipe.encoder, recipe.head, vocabulary.size, recipe.partner)
+    weights.load(model, folder.file(WEIGHTS))
+    module = tf.Module()
+    module.weights = list(model.variables)
+    module.format_version = tf.Variable(FORMAT_VERSION, trainable=False)
+    with located(folder.path):
+        signatures = _signatures(recipe, vocabulary, model)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, local_dir, signatures, options)
 
+
+def _signatures(recipe: Recipe, vocabulary: Vocabulary, model: QAModel) -> dict[str, Callable]:
+    tokenizer = GraphTokenizer(recipe, vocabulary)
     specs = [tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.string)]
 
     @tf.function(input_signature=[*specs, tf.TensorSpec([None, 2], tf.int32)], autograph=False)
     def with_candidates(
         question: tf.Tensor, words: tf.Tensor, candidates: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        page = Page(words, candidates[:, 0], candidates[:, 1])
+        page = GraphPage(words, candidates[:, 0], candidates[:, 1])
         prefix = tokenizer.prefix(question, page)
         windows = Windows(recipe, vocabulary, page, tokenizer.pieces(page), *prefix)
         listed = graph_evidence.decode(recipe.decoder, recipe.head, windows, _run(model, windows))
@@ -43,19 +59,13 @@ def export_saved_model(folder: ModelFolder, local_dir: str) -> None:
     def from_words(question: tf.Tensor, words: tf.Tensor) -> dict[str, tf.Tensor]:
         return with_candidates(question, words, find_candidates(words))
 
-    module = tf.Module()
-    module.weights = list(model.variables)
-    module.format_version = tf.Variable(FORMAT_VERSION, trainable=False)
-    with located(folder.path):
-        signatures = {
-            "with_candidates": with_candidates.get_concrete_function(),
-            "serving_default": from_words.get_concrete_function(),
-        }
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, local_dir, signatures, options)
+    return {
+        "with_candidates": with_candidates.get_concrete_function(),
+        "serving_default": from_words.get_concrete_function(),
+    }
 
 
-def _run(model: QuestionAnswerer, windows: Windows) -> Logits:
+def _run(model: QAModel, windows: Windows) -> Logits:
     """One window at a time, each without its padding."""
     whole = tf.ones([1, windows.length], tf.int32)
     traced = tf.function(model, autograph=False).get_concrete_function(

@@ -1,9 +1,59 @@
-"""Pairs a part's NumPy method with the function that does the same inside a graph."""
+"""Which parts a SavedModel can serve.
 
-from collections.abc import Callable, Mapping
+A SavedModel holds no Python, so the graph_*.py files repeat each step from markup to decider in
+TensorFlow: its twin. The list is frozen, so that a new part need not be written twice. Add to it
+only when someone needs the part served, with a case in tests/exporting/test_twins.py.
+"""
 
-from nq.config.parts import Part
-from nq.errors import NqError
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+
+from nq.answers import decode, rules, thresholds
+from nq.answers.decide import Decider
+from nq.config.parts import Part, Phase, parts_within
+from nq.data.windowing import markup, segment
+from nq.modeling.heads import answer_types, boundary, candidate, joint, opening_tag, spans
+from nq.recipes.recipe import Recipe
+from nq.system.errors import NqError
+
+SERVED: tuple[type[Part], ...] = (
+    *(Recipe, markup.TagTokens, markup.SimplifiedTags, markup.PlainText, markup.ContextMarkers),
+    *(segment.SlidingWindows, segment.CandidateWindows),
+    *(opening_tag.OpeningTagHead, joint.JointHead, boundary.BoundaryHead, candidate.CandidateHead),
+    *(spans.StartEnd, spans.CrossSpans, spans.ConditionalEnd, spans.NoSpans),
+    *(answer_types.FiveTypes, answer_types.TwoTypes, answer_types.BinaryType),
+    *(decode.BestWindow, decode.MeanOverWindows, decode.Votes),
+    *(Decider, thresholds.Thresholds, thresholds.FourThresholds),
+    *(rules.TypeRule, rules.TypeScores, rules.YesNoThresholds, rules.ListItemRule),
+    *(rules.TopLevelRule, rules.Verifier),
+)
+# A subclass may override these and still be served.
+_OVERRIDABLE = {
+    # The graph calls or reads them.
+    *("make_layers", "call", "revise", "UNITS", "added_tokens", "strides"),
+    *("SPELLINGS", "BY_POSITION"),
+    # They have no part in prediction.
+    *("targets", "make_targets", "target_sizes", "loss", "type_loss", "log_likelihoods"),
+    *("fit", "judge", "cross_validate", "candidate_scores", "check", "check_segmenter"),
+    *("max_answer_pieces", "predicts_yes_no", "PREDICTS_YES_NO", "HAS_END_LOGITS"),
+    *("NEEDS_TYPES", "NEEDS_STARTS", "_abc_impl"),
+}
+
+
+def check_served(recipe: Recipe) -> None:
+    """Refuses a recipe whose SavedModel could answer otherwise than nq.predict."""
+    for part in serving_parts(recipe):
+        if reason := next(_differences(part), None):
+            raise NqError(
+                f"a SavedModel cannot serve {reason}; use nq.predict or nq.Answerer, or export"
+                " the encoder with --format=safetensors"
+            )
+
+
+def serving_parts(recipe: Recipe) -> list[Part]:
+    steps = (recipe.markup, recipe.segmenter, recipe.head, recipe.decoder, recipe.decider)
+    return [recipe, *parts_within(steps)]
 
 
 def twin_of(part: Part, method: str, twins: Mapping[Callable, Callable]) -> Callable:
@@ -11,3 +61,22 @@ def twin_of(part: Part, method: str, twins: Mapping[Callable, Callable]) -> Call
     if twin := twins.get(getattr(type(part), method)):
         return twin
     raise NqError(f"{type(part).__name__}.{method} is Python, which a SavedModel cannot hold")
+
+
+def _differences(part: Part) -> Iterator[str]:
+    """How the part departs from the nearest class that has a twin."""
+    kind = type(part)
+    served = next((base for base in kind.__mro__ if base in SERVED), None)
+    if not served:
+        yield kind.__name__
+        return
+    fields = {field.name: field for field in dataclasses.fields(served)}  # type: ignore[arg-type]
+    for name in sorted(set(dir(served)) - _OVERRIDABLE - set(fields)):
+        own, inherited = (inspect.getattr_static(one, name) for one in (kind, served))
+        if own is not inherited and not name.startswith("__"):
+            yield f"{kind.__name__}, which has its own {name}"
+    for name, field in fields.items():
+        # A setting that is newer than the twins. Those of training are in the layers themselves.
+        is_unknown = field.metadata.get("is_new") and getattr(part, name) != field.default
+        if is_unknown and field.metadata["phase"] in (Phase.RECORDS, Phase.PREDICTION):
+            yield f"{kind.__name__}.{name} = {getattr(part, name)!r}"

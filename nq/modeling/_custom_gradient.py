@@ -1,7 +1,7 @@
 """`tf.custom_gradient`, without its leak.
 
-TensorFlow lists each traced gradient for good, and the list then holds the graph, the weights and
-the optimizer's state. Here the graph owns the gradient, and the list only points to it.
+TensorFlow registers each traced gradient for ever, and so holds the graph, the weights and the
+optimizer's state. Here the graph owns the gradient, and the registry refers to it weakly.
 """
 
 import weakref

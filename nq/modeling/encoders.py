@@ -1,31 +1,27 @@
-"""What an encoder is: its dimensions, its weights and its tokenizer. Holds no TensorFlow."""
+"""What an encoder is: its family, dimensions, weights and tokenizer. It imports no TensorFlow."""
 
+import dataclasses
 import json
-import re
 from typing import Any, Literal
 
 import gin
 
 from nq.config.parts import BelowOne, Count, Part, Positive, Probability, configurable
-from nq.data.tokenizers import BytePairs, SentencePiece, Tokenizer, Vocabulary, WordPiece
-from nq.errors import NqError
+from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
+from nq.modeling.families.albert import Albert
+from nq.modeling.families.base import Family, find_family
+from nq.modeling.families.bert import Bert
+from nq.modeling.families.roberta import Roberta
 from nq.system import files, hub
+from nq.system.errors import NqError
 
 _LONGEST_HEADER = 100_000_000  # the limit of the safetensors format
-# Our settings by their names in a checkpoint's config.json.
-_CONFIG_NAMES = {
-    "family": "model_type",
-    "hidden_size": "hidden_size",
-    "num_layers": "num_hidden_layers",
-    "num_heads": "num_attention_heads",
-    "intermediate_size": "intermediate_size",
-    "embedding_size": "embedding_size",
-    "vocab_size": "vocab_size",
-    "max_positions": "max_position_embeddings",
-    "type_vocab_size": "type_vocab_size",
-    "activation": "hidden_act",
-    "norm_epsilon": "layer_norm_eps",
-}
+_DIMENSIONS = (
+    *("hidden_size", "num_layers", "num_heads", "intermediate_size", "embedding_size"),
+    *("vocab_size", "max_positions", "type_vocab_size", "activation", "norm_epsilon"),
+)
+# Released configs and fingerprints name these three by a string. Any other is written @Name().
+_NAMED_FAMILIES = {one.MODEL_TYPE: one for one in (Bert(), Roberta(), Albert())}
 
 
 @configurable
@@ -33,7 +29,7 @@ class Encoder(Part):
     weights: str  # a name on Hugging Face, or a folder laid out like one
     revision: str | None = None
     tokenizer: Tokenizer = WordPiece()
-    family: Literal["bert", "roberta", "albert"] = "bert"
+    family: Literal["bert", "roberta", "albert"] | Family = "bert"
     hidden_size: Count
     num_layers: Count
     num_heads: Count
@@ -48,28 +44,33 @@ class Encoder(Part):
     dropout: BelowOne = 0.1
     attention_dropout: BelowOne = 0.1
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model_family in _NAMED_FAMILIES.values():
+            object.__setattr__(self, "family", self.model_family.MODEL_TYPE)
+
     def check(self) -> None:
         if self.hidden_size % self.num_heads:
             raise NqError("Encoder.num_heads must divide Encoder.hidden_size")
 
     @property
+    def model_family(self) -> Family:
+        return _NAMED_FAMILIES[self.family] if isinstance(self.family, str) else self.family
+
+    @property
     def first_position(self) -> int:
-        return 2 if self.family == "roberta" else 0  # RoBERTa counts on from its padding id, 1.
+        return self.model_family.FIRST_POSITION
 
     @property
     def distinct_layers(self) -> int:
-        return 1 if self.family == "albert" else self.num_layers
+        return 1 if self.model_family.SHARES_LAYERS else self.num_layers
 
     @property
     def num_parameters(self) -> int:
-        """Nearly: the matrices alone."""
-        layer = self.hidden_size * (4 * self.hidden_size + 2 * self.intermediate_size)
-        embeddings = self.vocab_size * (self.embedding_size or self.hidden_size)
-        return self.distinct_layers * layer + embeddings
+        return self.model_family.num_parameters(self)
 
     def activations_a_layer(self, length: int) -> float:
-        """About how many values a layer keeps for one window's gradient."""
-        return length * (12 * self.hidden_size + 1.5 * self.num_heads * length)
+        return self.model_family.activations_per_layer(self, length)
 
     def file(self, name: str) -> str:
         return hub.pretrained_file(self.weights, name, self.revision)
@@ -87,44 +88,57 @@ class Encoder(Part):
         return Vocabulary(self.tokenizer, contents, added_tokens)
 
     def architecture(self) -> dict[str, Any]:
-        return {setting: getattr(self, setting) for setting in _CONFIG_NAMES}
+        return {setting: getattr(self, setting) for setting in ("family", *_DIMENSIONS)}
 
     def checkpoint_config(self) -> dict[str, Any]:
         """The architecture, as a config.json spells it."""
-        return {_CONFIG_NAMES[ours]: value for ours, value in self.architecture().items() if value}
+        return self.model_family.write_config(self)
 
     def check_against_checkpoint(self) -> None:
         """Shapes cannot reveal a wrong number of heads or a wrong activation; config.json can."""
-        for setting, value in _read_architecture(self.file("config.json")).items():
-            if value != getattr(self, setting):
+        config, family = _read_config(self.file("config.json")), self.model_family
+        pairs = [("Encoder.family", config.get("model_type", family.MODEL_TYPE), family.MODEL_TYPE)]
+        for part, given in ((self, family.read_config), (family, family.own_settings)):
+            owner = "Encoder" if part is self else type(part).__name__
+            pairs += [(f"{owner}.{k}", v, getattr(part, k)) for k, v in given(config).items()]
+        for setting, theirs, ours in pairs:
+            if json.dumps(theirs) != json.dumps(ours) and theirs != ours:  # A list is a tuple here.
                 raise NqError(
-                    f"{self.weights}: has {setting} {value}, but Encoder.{setting} is"
-                    f" {getattr(self, setting)}; encoders/from_checkpoint.gin reads any size"
+                    f"{self.weights}: has {setting.partition('.')[2]} {theirs}, but {setting} is"
+                    f" {ours}; encoders/from_checkpoint.gin reads any size"
                 )
 
     def check_files(self) -> None:
         """Downloads the checkpoint, and refuses one that is cut off or has other dimensions."""
         self.check_against_checkpoint()
-        shapes = [shape for path in self.weight_files() for shape in _read_shapes(path).items()]
-        wanted = [self.vocab_size, self.embedding_size or self.hidden_size]
-        if not any("word_embeddings" in name and shape == wanted for name, shape in shapes):
-            raise NqError(f"{self.weights}: has no word embeddings of shape {tuple(wanted)}")
-        last = rf"layers?\.{self.distinct_layers - 1}\."
-        if not any(re.search(last, name) for name, _ in shapes):
-            raise NqError(f"{self.weights}: lacks the weights of its last layer")
+        family = self.model_family
+        shapes = (shape for path in self.weight_files() for shape in _read_shapes(path).items())
+        family.check_shapes(self, {family.our_name(name): shape for name, shape in shapes})
 
 
 @gin.register
 def checkpoint_encoder(
     weights: str, revision: str | None = None, lower_case: bool = True
 ) -> Encoder:
-    """An Encoder with the dimensions that the checkpoint's own config.json gives."""
-    settings = _read_architecture(hub.pretrained_file(weights, "config.json", revision))
-    tokenizers = {"roberta": BytePairs(), "albert": SentencePiece(lower_case=lower_case)}
-    tokenizer = tokenizers.get(settings.get("family", ""), WordPiece(lower_case=lower_case))
-    # Through gin, so that a binding such as Encoder.dropout still applies.
-    build = gin.get_configurable(Encoder)
-    return build(weights=weights, revision=revision, tokenizer=tokenizer, **settings)
+    """An Encoder with the family and the dimensions that the checkpoint's config.json gives.
+
+    A binding such as `Encoder.family = @MyBert()` chooses a variant of that family.
+    """
+    path = hub.pretrained_file(weights, "config.json", revision)
+    config, family = _read_config(path), gin.get_bindings(Encoder).get("family", "bert")
+    # Parts are built through gin, so that a binding such as Encoder.dropout still applies.
+    if isinstance(family, Family):
+        family = dataclasses.replace(family, **family.own_settings(config))
+    else:
+        kind = find_family(config.get("model_type", family), path)
+        family = gin.get_configurable(kind)(**kind.own_settings(config))
+    return gin.get_configurable(Encoder)(
+        weights=weights,
+        revision=revision,
+        family=family,
+        tokenizer=family.tokenizer(lower_case),
+        **family.read_config(config),
+    )
 
 
 @configurable
@@ -146,7 +160,7 @@ class Partner(Part):
 
 
 def _read_shapes(path: str) -> dict[str, list[int]]:
-    """From a safetensors file's header alone, wherever the file lies."""
+    """From a safetensors file's header alone, local or remote."""
     with files.reading(path) as file:
         length = int.from_bytes(file.read(8), "little")
         try:
@@ -157,12 +171,14 @@ def _read_shapes(path: str) -> dict[str, list[int]]:
                 return {name: one["shape"] for name, one in header.items()}
         except (ValueError, AttributeError, LookupError, TypeError):
             pass
-    raise NqError(f"{path}: is not a whole safetensors file; copy or download it again")
+    raise NqError(f"{path}: is not a complete safetensors file; copy or download it again")
 
 
-def _read_architecture(path: str) -> dict[str, Any]:
+def _read_config(path: str) -> dict[str, Any]:
     try:
         config = json.loads(files.read_bytes(path))
     except ValueError as error:
         raise NqError(f"{path}: broken JSON: {error}") from None
-    return {ours: config[theirs] for ours, theirs in _CONFIG_NAMES.items() if theirs in config}
+    if not isinstance(config, dict):
+        raise NqError(f"{path}: is not a JSON object of settings")
+    return config

@@ -8,18 +8,20 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from nq.data.windows import Role
+from nq.data.windowing.windows import Role
 from nq.modeling import packing
 from nq.modeling.encoders import Encoder, Partner
+from nq.modeling.families.base import ENCODER_WEIGHTS
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits
 from nq.modeling.operations import is_compiled
 from nq.modeling.transformer import Transformer, Weight, dense_weights
+from nq.system.errors import NqError
 
-_SEEDS_AN_ENCODER = 1 << 12
+_SEEDS_PER_ENCODER = 1 << 12
 
 
-class QuestionAnswerer(tf_keras.Model):
+class QAModel(tf_keras.Model):
     """Its encoder weights start at zero: see `nq.modeling.weights` for loading them."""
 
     def __init__(
@@ -32,7 +34,7 @@ class QuestionAnswerer(tf_keras.Model):
         seed: int = 0,
         frozen: bool = False,
     ) -> None:
-        """A frozen model keeps its matrices in `precision`, and saves casting them each call."""
+        """A frozen model keeps its matrices in `precision`, so that no call has to cast them."""
         super().__init__(name="nq")
         self.spec, self.head, self.partner = encoder, head, partner
         seeds = itertools.count(seed * 1000 + 1)
@@ -49,15 +51,20 @@ class QuestionAnswerer(tf_keras.Model):
         with _global_policy(
             precision if frozen or precision == "float32" else f"mixed_{precision}"
         ):
-            self.encoder = Transformer(encoder, vocabulary_size, "encoder")
+            self.encoder = encoder.model_family.make_layers(encoder, vocabulary_size, "encoder")
             self.second_encoder = None
             width = encoder.hidden_size
             if partner and partner.join != "weights":
-                self.second_encoder = Transformer(partner.encoder, vocabulary_size, "partner")
-                width += partner.encoder.hidden_size * (partner.join == "concatenation")
+                second = partner.encoder
+                self.second_encoder = second.model_family.make_layers(
+                    second, vocabulary_size, "partner"
+                )
+                width += second.hidden_size * (partner.join == "concatenation")
             self.head_layers = head.make_layers(dense, width)
             ids = np.ones([1, 16], np.int32)
             self({"input_ids": ids, "roles": ids})
+        for layers in filter(None, (self.encoder, self.second_encoder)):
+            _check_named(layers)
 
     def call(
         self, features: Features, seed: tf.Tensor | None = None, packed_rows: int | None = None
@@ -77,7 +84,7 @@ class QuestionAnswerer(tf_keras.Model):
         inputs = (ids, segments, positions, may_attend)
         hidden = self.encoder(*inputs, seed)  # [batch, length, width]
         if self.partner and self.second_encoder:
-            second_seed = None if seed is None else seed + [0, _SEEDS_AN_ENCODER]
+            second_seed = None if seed is None else seed + [0, _SEEDS_PER_ENCODER]
             hidden = _join(self.partner, hidden, self.second_encoder(*inputs, second_seed))
         if packed_rows:
             hidden = packing.unpack(hidden, offsets)
@@ -95,6 +102,16 @@ class QuestionAnswerer(tf_keras.Model):
         yield from self.encoder.named_weights()
         for weight in self.second_encoder.named_weights() if self.second_encoder else ():
             yield weight._replace(name=f"partner.{weight.name}")
+
+
+def _check_named(encoder: Transformer) -> None:
+    """A weight without a proper name would be left out of checkpoints or exports, in silence."""
+    named = {id(w.variable) for w in encoder.named_weights() if w.name.startswith(ENCODER_WEIGHTS)}
+    if unnamed := [variable.name for variable in encoder.weights if id(variable) not in named]:
+        raise NqError(
+            f"{type(encoder).__name__}.named_weights must yield {unnamed[0]}, under a name that"
+            f" starts with {' or '.join(map(repr, ENCODER_WEIGHTS))}"
+        )
 
 
 def _join(partner: Partner, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

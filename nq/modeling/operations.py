@@ -1,4 +1,4 @@
-"""The arithmetic inside a transformer block, in the forms that XLA compiles best."""
+"""The arithmetic inside a transformer block. uncompiled.py has faster forms of three for a CPU."""
 
 import functools
 
@@ -40,7 +40,7 @@ def add_and_normalize(
 
 
 def normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """Layer norm, worked out in float32 and returned in the type that it was given."""
+    """Layer norm, computed in float32 and returned in the type that it was given."""
     exact = tf.cast(values, tf.float32)
     # Both moments in one pass, which XLA folds into the matrix product before it.
     mean = tf.reduce_mean(exact, -1, keepdims=True)
@@ -54,7 +54,7 @@ def dropout_factors(
 ) -> tf.Tensor | None:
     """[1, *shape]: 0 or 1 / (1 - rate), from the seed alone. None if nothing is dropped.
 
-    The windows of one pass share a mask. Each still meets ordinary dropout, so the expected
+    The windows of one pass share a mask. Each still gets ordinary dropout, so the expected
     gradient is the same, and only a fraction of the random numbers is drawn.
     """
     if seed is None or not rate:
@@ -68,19 +68,19 @@ def attend(
     query: tf.Tensor,  # [batch, length, heads, depth]
     key: tf.Tensor,
     value: tf.Tensor,
-    bias: tf.Tensor,  # added to the scores, [batch, heads, length, length]
+    bias: tf.Tensor,  # added to the scores; it broadcasts to [batch, heads, length, length]
     factors: tf.Tensor | None,  # dropout's
 ) -> tf.Tensor:
     def dropped(values: tf.Tensor) -> tf.Tensor:
         return values if factors is None else values * factors
 
     @custom_gradient
-    def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tuple:
+    def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor) -> tuple:
         probabilities = tf.nn.softmax(tf.einsum("bqhd,bkhd->bhqk", query, key) + bias)
         weights = dropped(probabilities)
         attended = tf.einsum("bhqk,bkhd->bqhd", weights, value)
 
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
             # Softmax's gradient needs a sum over each row of [length, length]. It equals this
             # sum over [depth], which saves a pass through the largest tensor of the step.
             products = tf.cast(upstream, tf.float32) * tf.cast(attended, tf.float32)
@@ -91,8 +91,16 @@ def attend(
                 tf.einsum("bhqk,bkhd->bqhd", by_score, key),
                 tf.einsum("bhqk,bqhd->bkhd", by_score, query),
                 tf.einsum("bhqk,bqhd->bkhd", weights, upstream),
+                _summed_to(bias, by_score),  # It is pruned if the bias is only a mask.
             )
 
         return attended, gradients
 
-    return attention(query * query.shape[-1] ** -0.5, key, value)
+    return attention(query * query.shape[-1] ** -0.5, key, value, tf.convert_to_tensor(bias))
+
+
+def _summed_to(like: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
+    """The gradient for a tensor that was broadcast."""
+    axes, _ = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(like), s1=tf.shape(gradient))
+    total = tf.reduce_sum(tf.cast(gradient, tf.float32), axes)
+    return tf.cast(tf.reshape(total, tf.shape(like)), like.dtype)

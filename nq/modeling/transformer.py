@@ -1,4 +1,4 @@
-"""BERT, RoBERTa and ALBERT, from Model Garden's layers."""
+"""BERT's layers: the embeddings, and a stack of blocks. Other families use or subclass them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from official.nlp.modeling import layers
 
 from nq.modeling import operations, uncompiled
 from nq.modeling.encoders import Encoder
-from nq.modeling.operations import dropout_factors
+from nq.modeling.operations import add_and_normalize, dropout_factors
 
 MASKED = -1e4  # added to a logit to rule it out; finite in float16
 
@@ -30,71 +30,70 @@ def dense_weights(name: str, dense: tf_keras.layers.Layer) -> Iterator[Weight]:
     yield Weight(f"{name}.bias", dense.bias, (units,))
 
 
-def _norm_weights(name: str, norm: tf_keras.layers.LayerNormalization) -> Iterator[Weight]:
+def norm_weights(name: str, norm: tf_keras.layers.LayerNormalization) -> Iterator[Weight]:
     yield Weight(f"{name}.LayerNorm.weight", norm.gamma, tuple(norm.gamma.shape))
     yield Weight(f"{name}.LayerNorm.bias", norm.beta, tuple(norm.beta.shape))
 
 
-class SeededBlock(layers.TransformerEncoderBlock):
-    """Model Garden's block, with dropout that depends on a seed alone.
+class Block(tf_keras.layers.Layer):
+    """Attention, add and norm, feed-forward, add and norm.
 
-    Keras keeps hidden random state, which a resumed run could not repeat.
+    Its dropout depends on a seed alone. That of Keras, and so of Model Garden's block, keeps a
+    hidden state that a resumed run could not repeat.
     """
 
     DROPOUT_SITES = 3
 
     def __init__(self, spec: Encoder, name: str) -> None:
-        super().__init__(
-            num_attention_heads=spec.num_heads,
-            inner_dim=spec.intermediate_size,
-            inner_activation=operations.ACTIVATIONS[spec.activation],
-            norm_epsilon=spec.norm_epsilon,
-            kernel_initializer="zeros",  # Every weight is loaded, and drawing them takes long.
-            name=name,
-            autocast=False,
-        )
+        super().__init__(name=name, autocast=False)
         self._spec = spec
-
-    def build(self, input_shape: tf.TensorShape) -> None:
-        super().build(input_shape)
-        example = tf.zeros([1, 1, input_shape[-1]], self.compute_dtype)
-        super().call(example)  # Its layers make their weights when first called.
+        width, inner = [spec.hidden_size], [spec.intermediate_size]
+        heads = [spec.num_heads, spec.hidden_size // spec.num_heads]
+        self.query = _dense(f"{name}/query", "abc,cde->abde", width, heads)
+        self.key = _dense(f"{name}/key", "abc,cde->abde", width, heads)
+        self.value = _dense(f"{name}/value", "abc,cde->abde", width, heads)
+        self.attention_output = _dense(f"{name}/attention_output", "abcd,cde->abe", heads, width)
+        self.attention_norm = _norm(f"{name}/attention_layer_norm", spec, spec.hidden_size)
+        self.intermediate = _dense(f"{name}/intermediate", "abc,cd->abd", width, inner)
+        self.output_dense = _dense(f"{name}/output", "abc,cd->abd", inner, width)
+        self.output_norm = _norm(f"{name}/output_layer_norm", spec, spec.hidden_size)
 
     def call(self, hidden: tf.Tensor, bias: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
-        attention, spec = self._attention_layer, self._spec
+        """`hidden` is [batch, length, width]. `bias` is added to the attention scores."""
+        spec, length = self._spec, tf.shape(hidden)[1]
         ops = operations if operations.is_compiled() else uncompiled
-        length, dtype = tf.shape(hidden)[1], self.compute_dtype  # hidden: [batch, length, width]
 
-        def dropout(site: int) -> tf.Tensor | None:
-            return dropout_factors([length, spec.hidden_size], spec.dropout, seed, site, dtype)
+        def dropout(site: int, rate: float, *shape: object) -> tf.Tensor | None:
+            return dropout_factors(list(shape), rate, seed, site, self.compute_dtype)
 
-        inputs = (attention._query_dense, attention._key_dense, attention._value_dense)
-        query, key, value = (ops.project(hidden, dense) for dense in inputs)
-        shape = [spec.num_heads, length, length]
-        factors = dropout_factors(shape, spec.attention_dropout, seed, 0, dtype)
-        update = ops.project(ops.attend(query, key, value, bias, factors), attention._output_dense)
-        hidden = ops.add_and_normalize(hidden, update, dropout(1), self._attention_layer_norm)
+        query, key, value = (ops.project(hidden, one) for one in (self.query, self.key, self.value))
+        kept = dropout(0, spec.attention_dropout, spec.num_heads, length, length)
+        update = ops.project(ops.attend(query, key, value, bias, kept), self.attention_output)
+        kept = dropout(1, spec.dropout, length, spec.hidden_size)
+        hidden = add_and_normalize(hidden, update, kept, self.attention_norm)
 
-        inner = ops.expand(hidden, self._intermediate_dense, spec.activation, seed is not None)
-        update = ops.project(inner, self._output_dense)
-        return ops.add_and_normalize(hidden, update, dropout(2), self._output_layer_norm)
+        inner = ops.expand(hidden, self.intermediate, spec.activation, training=seed is not None)
+        update = ops.project(inner, self.output_dense)
+        kept = dropout(2, spec.dropout, length, spec.hidden_size)
+        return add_and_normalize(hidden, update, kept, self.output_norm)
 
     def named_weights(self, name: str) -> Iterator[Weight]:
-        attention = self._attention_layer
-        yield from dense_weights(f"{name}.attention.self.query", attention._query_dense)
-        yield from dense_weights(f"{name}.attention.self.key", attention._key_dense)
-        yield from dense_weights(f"{name}.attention.self.value", attention._value_dense)
-        yield from dense_weights(f"{name}.attention.output.dense", attention._output_dense)
-        yield from _norm_weights(f"{name}.attention.output", self._attention_layer_norm)
-        yield from dense_weights(f"{name}.intermediate.dense", self._intermediate_dense)
-        yield from dense_weights(f"{name}.output.dense", self._output_dense)
-        yield from _norm_weights(f"{name}.output", self._output_layer_norm)
+        yield from dense_weights(f"{name}.attention.self.query", self.query)
+        yield from dense_weights(f"{name}.attention.self.key", self.key)
+        yield from dense_weights(f"{name}.attention.self.value", self.value)
+        yield from dense_weights(f"{name}.attention.output.dense", self.attention_output)
+        yield from norm_weights(f"{name}.attention.output", self.attention_norm)
+        yield from dense_weights(f"{name}.intermediate.dense", self.intermediate)
+        yield from dense_weights(f"{name}.output.dense", self.output_dense)
+        yield from norm_weights(f"{name}.output", self.output_norm)
 
 
 class Transformer(tf_keras.layers.Layer):
+    """A family's variant overrides `make_block`, `embed` or `attention_bias`."""
+
     def __init__(self, spec: Encoder, vocabulary_size: int, name: str) -> None:
         super().__init__(name=name)
-        self._spec = spec
+        self.spec, family = spec, spec.model_family
         width = spec.embedding_size or spec.hidden_size
 
         def table(name: str, rows: int, one_hot: bool = False) -> layers.OnDeviceEmbedding:
@@ -104,45 +103,81 @@ class Transformer(tf_keras.layers.Layer):
 
         self.words = table("word_embeddings", max(vocabulary_size, spec.vocab_size))
         self.positions = table("position_embeddings", spec.max_positions)
-        self.segments = table("token_type_embeddings", spec.type_vocab_size, one_hot=True)
-        self.norm = tf_keras.layers.LayerNormalization(
-            epsilon=spec.norm_epsilon, name="embedding_layer_norm", dtype="float32"
-        )
-        self.projection = None
-        if spec.family == "albert":
+        self.segments = self.projection = None
+        if family.HAS_SEGMENTS:
+            self.segments = table("token_type_embeddings", spec.type_vocab_size, one_hot=True)
+        self.norm = _norm("embedding_layer_norm", spec, width)
+        if family.PROJECTS_EMBEDDINGS:
             self.projection = tf_keras.layers.Dense(spec.hidden_size, dtype="float32")
-        self.blocks = [SeededBlock(spec, f"layer_{index}") for index in range(spec.distinct_layers)]
+        self.blocks = [self.make_block(f"layer_{index}") for index in range(spec.distinct_layers)]
+
+    def make_block(self, name: str) -> Block:
+        return Block(self.spec, name)
 
     def call(
         self,
         ids: tf.Tensor,  # [batch, length]
-        segments: tf.Tensor,
-        positions: tf.Tensor,
+        segments: tf.Tensor,  # 0 for the question, 1 for the page
+        positions: tf.Tensor,  # [batch or 1, length]; in a packed row, each window starts at 0
         may_attend: tf.Tensor,  # [batch, length or 1, length]
         seed: tf.Tensor | None = None,  # int32 [2]; None turns dropout off
     ) -> tf.Tensor:
-        spec = self._spec
-        positions += spec.first_position
-        segments = tf.minimum(segments, spec.type_vocab_size - 1)
-        hidden = self.norm(self.words(ids) + self.positions(positions) + self.segments(segments))
+        """Returns float32 [batch, length, width]."""
+        hidden = self.embed(ids, segments, positions)
         shape = [tf.shape(hidden)[1], hidden.shape[2]]
-        factors = dropout_factors(shape, spec.dropout, seed, 0, hidden.dtype)
-        hidden = hidden if factors is None else hidden * factors
+        kept = dropout_factors(shape, self.spec.dropout, seed, 0, hidden.dtype)
+        hidden = hidden if kept is None else hidden * kept
         if self.projection:
             hidden = self.projection(hidden)
+
         hidden = tf.cast(hidden, self.compute_dtype)
-        bias = tf.cast(tf.where(may_attend, 0.0, MASKED), self.compute_dtype)[:, None]
-        for depth in range(spec.num_layers):
-            block_seed = None if seed is None else seed + [0, 1 + depth * SeededBlock.DROPOUT_SITES]
+        bias = tf.cast(self.attention_bias(positions, may_attend), self.compute_dtype)
+        for depth in range(self.spec.num_layers):
+            block_seed = None if seed is None else seed + [0, 1 + depth * Block.DROPOUT_SITES]
             hidden = self.blocks[depth % len(self.blocks)](hidden, bias, block_seed)
         return tf.cast(hidden, tf.float32)
 
+    def embed(self, ids: tf.Tensor, segments: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        total = self.words(ids) + self.positions(positions + self.spec.first_position)
+        if self.segments:
+            total += self.segments(tf.minimum(segments, self.spec.type_vocab_size - 1))
+        return self.norm(total)
+
+    def attention_bias(self, positions: tf.Tensor, may_attend: tf.Tensor) -> tf.Tensor:
+        """Float32, and broadcast to [batch, heads, length, length]. All blocks share it."""
+        return tf.where(may_attend, 0.0, MASKED)[:, None]
+
     def named_weights(self) -> Iterator[Weight]:
-        for table in (self.words, self.positions, self.segments):
+        for table in filter(None, (self.words, self.positions, self.segments)):
             variable = table.embeddings
             yield Weight(f"embeddings.{table.name}.weight", variable, tuple(variable.shape))
-        yield from _norm_weights("embeddings", self.norm)
+        yield from norm_weights("embeddings", self.norm)
         if self.projection:
             yield from dense_weights("encoder.embedding_hidden_mapping_in", self.projection)
         for index, block in enumerate(self.blocks):
             yield from block.named_weights(f"encoder.layer.{index}")
+
+
+def _dense(
+    name: str, equation: str, inputs: list[int], outputs: list[int]
+) -> tf_keras.layers.Layer:
+    """[batch, length, *inputs] to [batch, length, *outputs]."""
+    layer = tf_keras.layers.EinsumDense(
+        equation,
+        [None, *outputs],
+        bias_axes=equation[-len(outputs) :],
+        kernel_initializer="zeros",  # Every weight is loaded, and drawing them takes long.
+    )
+    return _built(layer, name, inputs)
+
+
+def _norm(name: str, spec: Encoder, width: int) -> tf_keras.layers.Layer:
+    """The name must hold "layer_norm", by which weight decay knows to spare it."""
+    layer = tf_keras.layers.LayerNormalization(epsilon=spec.norm_epsilon, dtype="float32")
+    return _built(layer, name, [width])
+
+
+def _built(layer: tf_keras.layers.Layer, name: str, inputs: list[int]) -> tf_keras.layers.Layer:
+    with tf.name_scope(name):
+        layer.build([None, None, *inputs])
+    return layer

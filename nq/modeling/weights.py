@@ -1,38 +1,23 @@
 """Weights to and from safetensors, strictly. Our files use the names of Hugging Face's BERT."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 import ml_dtypes  # noqa: F401  (It lets NumPy read bfloat16.)
 import numpy as np
 import safetensors.numpy
 
-from nq.errors import NqError
 from nq.modeling.encoders import Encoder
-from nq.modeling.model import QuestionAnswerer
+from nq.modeling.families.base import WORD_EMBEDDINGS
+from nq.modeling.model import QAModel
 from nq.modeling.transformer import Weight
 from nq.system import files
 from nq.system._retries import retried
+from nq.system.errors import NqError
 
 Arrays = dict[str, np.ndarray]
 
-_WORDS = "embeddings.word_embeddings.weight"
-_RENAMES = (
-    (r"^(bert|roberta|albert)\.", ""),
-    (r"LayerNorm\.gamma$", "LayerNorm.weight"),
-    (r"LayerNorm\.beta$", "LayerNorm.bias"),
-    (r"^pooler\.dense\.", "pooler."),
-    # ALBERT
-    (r"albert_layer_groups\.0\.albert_layers\.0", "layer.0"),
-    (r"attention\.(query|key|value)\.", r"attention.self.\1."),
-    (r"attention\.(dense|LayerNorm)\.", r"attention.output.\1."),
-    (r"\.ffn\.", ".intermediate.dense."),
-    (r"\.ffn_output\.", ".output.dense."),
-    (r"\.full_layer_layer_norm\.", ".output.LayerNorm."),
-)
 
-
-def load_pretrained(model: QuestionAnswerer, seed: int = 0, needs_head: bool = False) -> None:
+def load_pretrained(model: QAModel, seed: int = 0, needs_head: bool = False) -> None:
     """Loads the encoders, and each head layer that the checkpoint has too, such as `qa_outputs`.
 
     With `needs_head`, it must have them all.
@@ -41,8 +26,8 @@ def load_pretrained(model: QuestionAnswerer, seed: int = 0, needs_head: bool = F
 
     def checkpoint(spec: Encoder) -> Arrays:
         spec.check_against_checkpoint()
-        shards = map(read, spec.weight_files())
-        return {_our_name(name): array for shard in shards for name, array in shard.items()}
+        shards, our_name = map(read, spec.weight_files()), spec.model_family.our_name
+        return {our_name(name): array for shard in shards for name, array in shard.items()}
 
     arrays = checkpoint(model.spec)
     if partner and partner.join == "weights":
@@ -52,10 +37,16 @@ def load_pretrained(model: QuestionAnswerer, seed: int = 0, needs_head: bool = F
     elif partner:
         arrays |= {f"partner.{name}": a for name, a in checkpoint(partner.encoder).items()}
 
-    encoder_weights = list(model.encoder_weights())
-    for weight in encoder_weights:
+    encoder_weights = []
+    for weight in model.encoder_weights():
         spec = partner.encoder if partner and weight.name.startswith("partner.") else model.spec
-        if weight.name.endswith(_WORDS) and len(arrays.get(weight.name, ())) == spec.vocab_size:
+        is_new = weight.name.removeprefix("partner.") in spec.model_family.NEW_WEIGHTS
+        if weight.name in arrays or not is_new:
+            encoder_weights.append(weight)
+        if (
+            weight.name.endswith(WORD_EMBEDDINGS)
+            and len(arrays.get(weight.name, ())) == spec.vocab_size
+        ):
             arrays[weight.name] = _with_added_rows(arrays[weight.name], weight, spec, seed)
     _assign(encoder_weights, arrays, model.spec.weights)
     if needs_head:
@@ -66,13 +57,13 @@ def load_pretrained(model: QuestionAnswerer, seed: int = 0, needs_head: bool = F
         _assign(inherited, arrays, model.spec.weights)
 
 
-def load(model: QuestionAnswerer, path: str) -> None:
+def load(model: QAModel, path: str) -> None:
     """Loads what `save` wrote."""
     _assign([*model.encoder_weights(), *model.head_weights()], read(path), path)
 
 
 def load_to_train_on(
-    model: QuestionAnswerer, path: str, old_ids: Mapping[str, int], new_ids: Mapping[str, int]
+    model: QAModel, path: str, old_ids: Mapping[str, int], new_ids: Mapping[str, int]
 ) -> list[str]:
     """Loads a model that may have had another head and other added tokens, given with their ids.
 
@@ -80,28 +71,32 @@ def load_to_train_on(
     """
     arrays, encoder_weights = read(path), list(model.encoder_weights())
     for weight in encoder_weights:
-        if weight.name.endswith(_WORDS) and weight.name in arrays:
+        if weight.name.endswith(WORD_EMBEDDINGS) and weight.name in arrays:
             old = arrays[weight.name]
             table = _with_added_rows(old[: weight.shape[0]], weight, model.spec, seed=0)
             for token in old_ids.keys() & new_ids.keys():
                 table[new_ids[token]] = old[old_ids[token]]
             arrays[weight.name] = table
     head = list(model.head_weights())
-    misfits = {
+    unusable = {
         _layer(w.name) for w in head if w.name not in arrays or arrays[w.name].shape != w.shape
     }
-    _assign([*encoder_weights, *(w for w in head if _layer(w.name) not in misfits)], arrays, path)
-    return sorted(misfits)
+    _assign([*encoder_weights, *(w for w in head if _layer(w.name) not in unusable)], arrays, path)
+    return sorted(unusable)
 
 
-def save(model: QuestionAnswerer, path: str) -> None:
+def save(model: QAModel, path: str) -> None:
     arrays = {}
     for weight in (*model.encoder_weights(), *model.head_weights()):
         array = weight.variable.numpy()
         if weight.is_transposed:
             array = np.ascontiguousarray(array.reshape(weight.shape[::-1]).T)
         arrays[weight.name] = array.reshape(weight.shape)
-    files.write_bytes(path, safetensors.numpy.save(arrays))
+    write(path, arrays)
+
+
+def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:
+    files.write_bytes(path, safetensors.numpy.save(dict(arrays)))
 
 
 @retried("read")
@@ -111,13 +106,7 @@ def read(path: str) -> Arrays:
             return safetensors.numpy.load(files.read_bytes(path))
         return safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
-        raise NqError(f"{path}: is not a whole safetensors file: {error}") from None
-
-
-def _our_name(name: str) -> str:
-    for pattern, replacement in _RENAMES:
-        name = re.sub(pattern, replacement, name)
-    return name
+        raise NqError(f"{path}: is not a complete safetensors file: {error}") from None
 
 
 def _layer(weight_name: str) -> str:

@@ -1,1 +1,1 @@
-"""The steps of a run, which join data, modeling, training and answers."""
+"""A run: its stages, and the runner that carries them out."""

@@ -18,21 +18,25 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from nq.data import formats, synthetic
-from nq.data.reading import Source
-from nq.data.segment import SlidingWindows
-from nq.errors import NqError
+from nq.data import synthetic
+from nq.data.readers import formats
+from nq.data.readers.reading import Source
+from nq.data.windowing.segment import SlidingWindows
+from nq.devices.connection import Device
+from nq.devices.hardware import Hardware
+from nq.inference.model_folder import ModelFolder
+from nq.inference.predictor import Predictor, load_model
 from nq.modeling.encoders import Encoder
-from nq.modeling.model import QuestionAnswerer
-from nq.pipeline.model_folder import ModelFolder
-from nq.pipeline.reader import Reader, load_model
-from nq.pipeline.running import RunInputs, Runner
-from nq.recipe import Recipe
-from nq.stages import Run, Train
+from nq.modeling.model import QAModel
+from nq.pipeline.context import RunInputs
+from nq.pipeline.run import Run
+from nq.pipeline.runner import Runner
+from nq.pipeline.stages.train import Train
+from nq.recipes.recipe import Recipe
 from nq.system import console, files
 from nq.system._placement import on_this_host
-from nq.training.devices import Device
-from nq.training.settings import Hardware, Training
+from nq.system.errors import NqError
+from nq.training.settings import Training
 
 _STEPS = 40
 _MOST_DIFFERENCE = 0.25  # in a score; bfloat16 on a CPU gives about 0.004
@@ -115,7 +119,7 @@ def _write_checkpoint(folder: Path, pages: Source) -> Recipe:
     )
     rng = np.random.default_rng(0)
     with on_this_host():
-        weights = QuestionAnswerer(encoder, recipe.head, len(pieces)).encoder_weights()
+        weights = QAModel(encoder, recipe.head, len(pieces)).encoder_weights()
     arrays = {
         one.name: rng.normal(one.name.endswith("Norm.weight"), 0.02, one.shape).astype(np.float32)
         for one in weights
@@ -138,8 +142,8 @@ def _losses(model: ModelFolder) -> list[float]:
 
 
 def _scores(folder: ModelFolder, pages: Source, device: Device) -> tuple[np.ndarray, list[str]]:
-    """Each question's best long score, and where the weights lie."""
+    """Each question's best long score, and the devices that hold the weights."""
     model = load_model(folder, device)
-    evidence = Reader(folder.recipe, folder.vocabulary(), model, device).evidence(pages)
+    evidence = Predictor(folder.recipe, folder.vocabulary(), model, device).evidence(pages)
     copies = device.strategy.experimental_local_results(model.encoder.words.embeddings)
     return np.array([one.longs[0].score for one in evidence]), [one.device for one in copies]

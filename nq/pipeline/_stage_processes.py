@@ -19,12 +19,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nq.errors import Fault, Terminated
 from nq.system import files
+from nq.system.errors import MachineError, Terminated
 
 if TYPE_CHECKING:
-    from nq.pipeline.running import Runner
-    from nq.training.devices import Device, DeviceRequest
+    from nq.devices.connection import Device, DeviceRequest
+    from nq.pipeline.runner import _Execution
 
 _HANDOVER = "NQ_STAGE_HANDOVER"
 _PR_SET_PDEATHSIG = 1
@@ -64,9 +64,9 @@ def supervise(arguments: Sequence[str], output_dir: str) -> None:
                 raise SystemExit(code)
             if code < 0 and -code not in (signal.SIGINT, signal.SIGTERM):
                 hint = ", perhaps for lack of memory" * (-code == signal.SIGKILL)
-                raise Fault(
+                raise MachineError(
                     f"the stage's process ended with {signal.Signals(-code).name}{hint};"
-                    " run the same command to go on"
+                    " run the same command to resume"
                 )
             if code < 0:
                 caught.append(-code)
@@ -74,18 +74,20 @@ def supervise(arguments: Sequence[str], output_dir: str) -> None:
                 return
     if caught[0] == signal.SIGINT:
         raise KeyboardInterrupt
-    raise Terminated("stopped by SIGTERM; run the same command to go on")
+    raise Terminated("stopped by SIGTERM; run the same command to resume")
 
 
-def work(request: "DeviceRequest", begin: Callable[["Device"], "Runner"], output_dir: str) -> None:
+def work(
+    request: "DeviceRequest", begin: Callable[["Device"], "_Execution"], output_dir: str
+) -> None:
     """A child's part: stages, until one has made a model."""
     import cloudpickle  # as the workers use, so any part that they take is taken here
 
-    from nq.training import _memory
-    from nq.training.devices import connect
+    from nq.devices import _memory
+    from nq.devices.connection import connect
 
     parent, _, name = os.environ.pop(_HANDOVER).partition(" ")
-    _follow(int(parent))
+    _end_with(int(parent))
     files.share_lock(output_dir)
     handover = Path(name)
     if handover.exists():
@@ -93,26 +95,28 @@ def work(request: "DeviceRequest", begin: Callable[["Device"], "Runner"], output
         handover.unlink()
         with contextlib.redirect_stdout(io.StringIO()):  # The first child has named the device.
             device = connect(pickle.load(rest))
-        runner = pickle.load(rest).on(device)  # only now, for a user's part may import TensorFlow
+        execution = pickle.load(rest)  # only now, since a user's part may import TensorFlow
+        execution.context.device = device
     else:
         device = connect(request)
-        runner = begin(device)
-    while runner.advance():
-        if _memory.models_made and runner.needs_device:
-            rest_of_run = (_insisting(request, device), runner)
+        execution = begin(device)
+    while execution.advance():
+        if _memory.models_made and execution.needs_device:
+            execution.context.device = None  # It cannot be pickled.
+            rest_of_run = (_same_kind(request, device), execution)
             handover.write_bytes(b"".join(map(cloudpickle.dumps, rest_of_run)))
             return
 
 
-def _insisting(request: "DeviceRequest", device: "Device") -> "DeviceRequest":
-    """A later stage neither falls back by itself, nor tries again what has failed."""
+def _same_kind(request: "DeviceRequest", device: "Device") -> "DeviceRequest":
+    """Later stages get the first one's kind of device: no fallback, and no second try at a TPU."""
     if device.kind == "TPU":
         return dataclasses.replace(request, require_tpu=True, require_gpu=False)
     return dataclasses.replace(request, tpu="off", require_gpu=device.kind == "GPU")
 
 
-def _follow(parent: int) -> None:
-    """Ends with the parent, and takes a Ctrl-C that reaches both for one."""
+def _end_with(parent: int) -> None:
+    """Dies with the parent. A Ctrl-C comes twice, once passed on by the parent, and counts once."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     if os.getppid() != parent:
         raise SystemExit(1)

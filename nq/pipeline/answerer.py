@@ -5,17 +5,19 @@ import os
 from collections.abc import Sequence
 
 from nq.answers.evidence import Answer, Evidence
-from nq.data.document import Document
+from nq.data.documents.document import Document
+from nq.data.documents.saved_page import read_page
 from nq.data.example import Example
-from nq.data.saved_page import read_page
-from nq.errors import NqError
-from nq.pipeline.collector import Collector, Shortlist
-from nq.pipeline.model_folder import ModelFolder
-from nq.pipeline.public_weights import open_model
-from nq.stages import Ensemble
-from nq.training.devices import Device, DeviceRequest, connect
+from nq.devices.connection import Device, DeviceRequest, connect
+from nq.inference.cascade import Collector, Shortlist
+from nq.inference.model_folder import ModelFolder
+from nq.pipeline.zero_shot import open_model
+from nq.recipes.ensemble import Ensemble
+from nq.system.errors import NqError
 
-Page = Document | str | os.PathLike  # a path to HTML or plain text, or what was read from one
+DocumentOrPath = (
+    Document | str | os.PathLike
+)  # a path to HTML or plain text, or what was read from one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,13 +76,13 @@ class Answerer:
             raise NqError(
                 f"{path}: its thresholds are quantiles of a file of questions, which one page lacks"
             )
-        self._readers: dict = {}
+        self._predictors: dict = {}
         self.evidence([])  # Loads every model now, so that no question waits for one.
 
-    def ask(self, question: str, page: Page) -> Reply:
+    def ask(self, question: str, page: DocumentOrPath) -> Reply:
         return self.ask_all([question], page)[0]
 
-    def ask_all(self, questions: Sequence[str], page: Page) -> list[Reply]:
+    def ask_all(self, questions: Sequence[str], page: DocumentOrPath) -> list[Reply]:
         document = page if isinstance(page, Document) else read_page(os.fspath(page))
         examples = [document.example(question, number) for number, question in enumerate(questions)]
         if not all(example.question for example in examples):
@@ -93,21 +95,21 @@ class Answerer:
 
     def evidence(self, examples: Sequence[Example]) -> list[Evidence]:
         """The examples need distinct ids."""
-        return _MemoryCollector(examples, self._device, self._readers).evidence(self._folder)
+        return _MemoryCollector(examples, self._device, self._predictors).evidence(self._folder)
 
 
 @dataclasses.dataclass(frozen=True)
 class _MemoryCollector(Collector):
     examples: Sequence[Example]
     device: Device
-    readers: dict
+    predictors: dict
 
     def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> list[Evidence]:
-        from nq.pipeline.reader import Reader
+        from nq.inference.predictor import Predictor
 
         if isinstance(folder.config, Ensemble):
             return list(self.combined(folder, shortlist))
         key = (folder.path, folder.config)
-        if key not in self.readers:
-            self.readers[key] = Reader.load(folder, self.device)
-        return list(self.readers[key].evidence(self.examples, shortlist=shortlist))
+        if key not in self.predictors:
+            self.predictors[key] = Predictor.load(folder, self.device)
+        return list(self.predictors[key].evidence(self.examples, shortlist=shortlist))

@@ -9,13 +9,13 @@ import msgspec
 
 from nq.answers import outputs
 from nq.answers.decide import Decider
-from nq.answers.evaluation import score_rows
 from nq.answers.evidence import Evidence
-from nq.answers.gold import read_gold
-from nq.answers.scoring import Gold, Label
-from nq.data._input_notes import as_known_to
-from nq.data.reading import Source, map_examples
-from nq.pipeline.model_folder import DEV, ModelFolder
+from nq.answers.scoring.evaluation import score_rows
+from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.metrics import Gold, Label
+from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.data.readers.reading import Source, map_examples
+from nq.inference.model_folder import DEV, ModelFolder
 from nq.system import console, files
 
 
@@ -32,8 +32,8 @@ class Dev:
         check_pages(self.source)
         return read_gold(self.source)
 
-    def as_known_to(self, folder: str, may_write: bool) -> "Dev":
-        source = as_known_to(self.source, folder, may_write=may_write)
+    def fingerprinted_for(self, folder: str, may_write: bool) -> "Dev":
+        source = fingerprinted_for(self.source, folder, may_write=may_write)
         return self if source is self.source else Dev(source)
 
     def labels(self, evidence: Sequence[Evidence]) -> list[Sequence[Label]]:
@@ -60,7 +60,7 @@ def check_pages(source: Source) -> None:
 
 
 class BestWeights:
-    """The training loop's judge: F1 on dev, with thresholds fitted at each step it is asked."""
+    """The training loop's DevEvaluator. It fits the thresholds again for each score."""
 
     def __init__(
         self,

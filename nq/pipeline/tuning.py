@@ -8,17 +8,17 @@ import msgspec
 from nq.answers import outputs
 from nq.answers.blend import Blend, Members
 from nq.answers.decide import Decider
-from nq.answers.evaluation import score_rows
 from nq.answers.evidence import Evidence, EvidenceFile
-from nq.answers.predictions import check_overlap
 from nq.answers.rules import Labels
-from nq.answers.scoring import Gold, judge_answers
+from nq.answers.scoring.evaluation import score_rows
+from nq.answers.scoring.metrics import Gold, judge_answers
+from nq.answers.scoring.predictions import check_overlap
 from nq.config import describe
 from nq.config.parts import Part
-from nq.errors import NqError
-from nq.pipeline import model_folder
-from nq.pipeline.model_folder import ModelFolder
+from nq.inference import model_folder
+from nq.inference.model_folder import ModelFolder
 from nq.system import console, files
+from nq.system.errors import NqError
 
 
 def read_members(paths: Sequence[str]) -> dict[int, list[Evidence]]:
@@ -75,7 +75,7 @@ def fit_blend(blend: Blend, paths: Sequence[str], gold: Gold, folds: int) -> Ble
     for number, path in enumerate(paths):
         answers = [answer for members in questions if (answer := members[number].answer)]
         if len(answers) == len(labels):
-            rows[f"{path}, as it answered"] = judge_answers(labels, answers).at(0)
+            rows[f"{path}, with its own thresholds"] = judge_answers(labels, answers).at(0)
     rows["ensemble, fitted on dev"] = fitted.decider.judge(fitted.combine(questions), labels)
     rows[f"ensemble, cross-validated, {folds} folds"] = blend.cross_validate(
         questions, labels, folds
@@ -96,5 +96,5 @@ def _show_fit(before: Part, after: Part) -> None:
     console.say(
         "\n# What was fitted, as gin:\n" + describe.gin_text(after, changed)
         if changed
-        else "\nNothing moved."
+        else "\nFitting changed no setting."
     )

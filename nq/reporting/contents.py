@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from nq.answers import evaluation, intervals, scoring
 from nq.answers.evidence import Answer, Evidence, EvidenceFile
-from nq.answers.gold import read_gold
-from nq.answers.predictions import check_overlap
-from nq.answers.scoring import Gold, Judged, Label, Outcomes
+from nq.answers.scoring import evaluation, intervals, metrics
+from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.metrics import AnswerOutcomes, Gold, Label, Outcomes
+from nq.answers.scoring.predictions import check_overlap
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import Example, Span
-from nq.data.markup import TAG
-from nq.data.reading import Source, has_pages, read_examples
-from nq.errors import NqError
+from nq.data.readers.reading import Source, has_pages, read_examples
+from nq.data.words import TAG
 from nq.reporting import passages
 from nq.reporting.verdicts import SUCCESSES, VERDICTS, verdict, was_gold_read, word_spans
 from nq.system import console
+from nq.system.errors import NqError
 
 _CURVE_POINTS = 200
 _PAGE_LENGTHS = (2_000, 5_000, 10_000, 20_000)
@@ -34,8 +34,8 @@ class _Run:
     path: str
     evidence: Mapping[int, Evidence]
     answers: Mapping[int, Answer]  # one for each gold id
-    judged: Judged  # whatever the scores, in the gold's order
-    given: Judged
+    judged: AnswerOutcomes  # whatever the scores, in the gold's order
+    given: AnswerOutcomes
 
     @classmethod
     def read(cls, path: str, gold: Gold) -> "_Run":
@@ -46,7 +46,7 @@ class _Run:
             if not (answer := evidence[example_id].answer):
                 raise NqError(f"{path}: the evidence for {example_id} holds no answer")
             answers[example_id] = answer
-        judged = scoring.judge_answers(gold.values(), answers.values())
+        judged = metrics.judge_answers(gold.values(), answers.values())
         return cls(path, evidence, answers, judged, judged.at(0))
 
 
@@ -84,7 +84,7 @@ def _summary(run: _Run) -> dict[str, Any]:
 
 
 def _curve(outcomes: Outcomes, given: Outcomes) -> dict[str, Any]:
-    _, precision, recall = scoring.curve(outcomes)
+    _, precision, recall = metrics.curve(outcomes)
     points = np.stack([recall, precision], axis=1)[recall > 0]
     kept = np.unique(np.linspace(0, len(points) - 1, min(len(points), _CURVE_POINTS)).astype(int))
     correct = int(given.correct.sum())
@@ -101,7 +101,7 @@ def _facet(key: str, title: str, questions: Sequence[dict], runs: Sequence[_Run]
     ]
 
     def f1(outcomes: Outcomes) -> float | None:
-        return scoring.f1(outcomes.f1_terms("nq_eval")) if outcomes.has_gold.any() else None
+        return metrics.f1(outcomes.f1_terms("nq_eval")) if outcomes.has_gold.any() else None
 
     groups = [
         [name, counts[name], *(f1(one[values == name]) for run in runs for one in run.given)]
@@ -113,8 +113,8 @@ def _facet(key: str, title: str, questions: Sequence[dict], runs: Sequence[_Run]
 def _question(
     key: int, row: int, labels: Sequence[Label], runs: Sequence[_Run], page: Example | None = None
 ) -> dict[str, Any]:
-    gold_longs = word_spans(label.long for label in labels) if scoring.has_long(labels) else []
-    with_short = [one for one in labels if one.has_short] if scoring.has_short(labels) else []
+    gold_longs = word_spans(label.long for label in labels) if metrics.has_long(labels) else []
+    with_short = [one for one in labels if one.has_short] if metrics.has_short(labels) else []
     asked = (run.evidence[key].question for run in runs if key in run.evidence)
     answers = [run.answers[key] for run in runs]
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from nq.data.document import shown_tag
+from nq.data.documents.document import shown_tag
 from nq.data.example import Span
 
 # A long answer can be a table of many thousand words, so only these are kept.
@@ -24,7 +24,7 @@ def passage(words: Sequence[str], span: Span, marks: Sequence[Sequence[Span]]) -
             around = (mark.start - _WORDS_AROUND_A_MARK, mark.end + _WORDS_AROUND_A_MARK)
             kept.update(range(max(span.start, around[0]), min(span.end, around[1])))
     shown: list[Stretch] = []
-    gap = ""  # what stands before the next word
+    gap = ""  # what goes before the next word
     for index in sorted(kept):
         if index > span.start and index - 1 not in kept:
             shown.append((" \u2026", 0))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nq.answers.evidence import Answer, Evidence
-from nq.answers.scoring import Label, Outcomes, Place
+from nq.answers.scoring.metrics import AnswerSpan, Label, Outcomes
 from nq.data.example import Candidates, Span
 
 # The long answer is judged first. Only where it is right does the short one name the error.
@@ -50,5 +50,5 @@ def was_gold_read(evidence: Evidence, labels: Sequence[Label], candidates: Candi
     return False
 
 
-def word_spans(places: Iterable[Place | None]) -> list[Span]:
+def word_spans(places: Iterable[AnswerSpan | None]) -> list[Span]:
     return list(dict.fromkeys(place.words for place in places if place and place.words))

@@ -1,1 +1,1 @@
-"""Files, downloads, worker processes and the terminal."""
+"""Files, downloads, worker processes, the terminal and errors."""

@@ -6,15 +6,15 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from nq.errors import Fault
 from nq.system import console
+from nq.system.errors import MachineError
 
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _WAITS: tuple[float, ...] = (1, 2, 4, 8, 15, 30)  # seconds
-# Waiting does not help with a wrong path, a missing right or a full disk.
-_LASTING = {
+# Waiting does not help with a wrong path, a missing permission or a full disk.
+_PERMANENT = {
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.ELOOP),
     *(errno.ENAMETOOLONG, errno.EINVAL, errno.EXDEV, errno.EPIPE),
     *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
@@ -28,7 +28,7 @@ _TRANSIENT = (
 
 def is_transient(error: BaseException) -> bool:
     if isinstance(error, OSError):
-        return error.errno not in _LASTING
+        return error.errno not in _PERMANENT
     tf = sys.modules.get("tensorflow")
     kinds = tuple(getattr(tf.errors, f"{name}Error") for name in _TRANSIENT) if tf else ()
     return isinstance(error, kinds)
@@ -41,9 +41,9 @@ def retry(
     when: Callable[[BaseException], bool] = is_transient,
     position: Callable[[], object] = lambda: None,
 ) -> R:
-    """Gives up with a Fault, which no outer `retry` takes up again. `verb` is read or written.
+    """Gives up with a MachineError, which no outer `retry` repeats. `verb` is read or written.
 
-    For long work that resumes, only the failures at one `position` count together.
+    For long work that resumes, the count of failures starts again whenever `position` moves.
     """
     import tenacity
 
@@ -61,7 +61,7 @@ def retry(
         console.notice(f"{problem(state)}; trying again in {state.upcoming_sleep:g} s")
 
     def give_up(state: Any) -> R:
-        raise Fault(f"{problem(state)}; saved work is kept, so run the same command again")
+        raise MachineError(f"{problem(state)}; saved work is kept, so run the same command again")
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(when),

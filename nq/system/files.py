@@ -1,4 +1,4 @@
-"""Paths, local or `scheme://`. Whatever is written here appears whole or not at all."""
+"""Paths, local or `scheme://`. Every write is atomic."""
 
 import contextlib
 import errno
@@ -14,9 +14,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from nq.errors import NqError
 from nq.system import _retries, cloud
 from nq.system._retries import retried
+from nq.system.errors import NqError
 
 PARTIAL = ".partial"
 _BLOCK = 1 << 20
@@ -69,7 +69,7 @@ def size(path: str) -> int:
 def names_in(folder: str) -> list[str]:
     if not exists(folder):
         return []
-    if is_remote(folder) and not is_folder(folder):  # gfile hides a failed look behind "no".
+    if is_remote(folder) and not is_folder(folder):  # gfile's isdir gives False when it fails.
         raise OSError(errno.EIO, "it is not listed as a folder")
     names = _gfile().listdir(folder) if is_remote(folder) else os.listdir(folder)
     # Object stores mark folders with a slash, and some list everything below.
@@ -194,7 +194,7 @@ def read_bytes(path: str) -> bytes:
 def staging(path: str) -> Iterator[str]:
     """Gives a local path to fill, which becomes `path` only if the block succeeds."""
     make_folder(os.path.dirname(path))
-    beside = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}{PARTIAL}")
+    beside = partial_path(*os.path.split(path))
     with tempfile.TemporaryDirectory() as scratch:
         local = os.path.join(scratch, "staged") if is_remote(path) else beside
         try:
@@ -271,11 +271,15 @@ def scratch_path(folder: str, name: str) -> str:
         key = hashlib.sha256(folder.encode()).hexdigest()[:16]
         folder = os.path.join(tempfile.gettempdir(), f"nq-{os.getuid()}-{key}")
     make_folder(folder)
+    return partial_path(folder, name)
+
+
+def partial_path(folder: str, name: str) -> str:
     return os.path.join(folder, f".{name}{PARTIAL}")
 
 
 def content_fingerprint(paths: Iterable[str]) -> str:
-    """Hashes files wherever they lie. Past 256 MiB, a file's size and 256 spaced blocks count."""
+    """Hashes local or remote files. Past 256 MiB, a file's size and 256 spaced blocks count."""
     digest = hashlib.sha256()
     for path in paths:
         length = size(path)

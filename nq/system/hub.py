@@ -6,8 +6,8 @@ import os
 
 import msgspec
 
-from nq.errors import Fault, NqError
 from nq.system import files
+from nq.system.errors import MachineError, NqError
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
@@ -32,7 +32,7 @@ def weight_files(source: str, revision: str | None = None) -> list[str]:
     """The paths of its safetensors: one file, or the shards that an index lists."""
     try:
         return [pretrained_file(source, _WEIGHTS, revision)]
-    except Fault:
+    except MachineError:
         raise
     except NqError as error:
         missing = error

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import msgspec
 
-from nq.errors import NqError
 from nq.system import files
+from nq.system.errors import NqError
 
 T = TypeVar("T")
 

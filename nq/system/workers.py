@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import loky
 
-from nq.errors import Fault
+from nq.system.errors import MachineError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,7 +36,7 @@ def map_in_processes(
             break
         started = time.perf_counter()
         result = function(task)
-        spent += time.perf_counter() - started if index else 0  # The first pays for imports.
+        spent += time.perf_counter() - started if index else 0  # The first includes imports.
         yield result
     else:
         return
@@ -44,8 +44,8 @@ def map_in_processes(
         yield from _in_order(pool, _call_worker_function, tasks, ahead=3 * num_workers)
 
 
-def call_apart(function: Callable[..., R], *arguments: object) -> R:
-    """Calls a function in a process of its own, which takes all its memory with it."""
+def call_in_subprocess(function: Callable[..., R], *arguments: object) -> R:
+    """Calls a function in a new process, so that all its memory is freed when it returns."""
     with _pool(function, 1) as pool:
         return pool.submit(_call_worker_function, *arguments).result()
 
@@ -95,7 +95,9 @@ def _pool(function: Callable, num_workers: int) -> Iterator[Executor]:
     try:
         yield pool
     except BrokenExecutor:
-        raise Fault("a worker died, perhaps for lack of memory; run the command again") from None
+        raise MachineError(
+            "a worker died, perhaps for lack of memory; run the command again"
+        ) from None
     finally:
         pool.shutdown(kill_workers=True)
 

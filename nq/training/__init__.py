@@ -1,1 +1,1 @@
-"""Devices, and the loop that trains a model on them."""
+"""The training step, the loop and checkpoints."""

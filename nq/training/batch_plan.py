@@ -11,7 +11,7 @@ _CPU_POSITIONS = 2048  # Larger passes only fall out of the cache.
 # No GPU has been measured, and its update runs outside XLA, with more copies of the gradients.
 _GPU_CAUTION = 2
 PACKED_FILL = 0.35  # about how full the training windows of NQ's candidates are
-WINDOWS_A_PACKED_ROW = 12  # at most, on average over a pass
+WINDOWS_PER_PACKED_ROW = 12  # at most, on average over a pass
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +38,10 @@ class BatchPlan:
         return min(usual, self.micro_batch) if self.packing else None
 
     @property
-    def windows_a_pass(self) -> int:
+    def windows_per_pass(self) -> int:
         if not self.packed_rows:
             return self.micro_batch
-        return min(self.batch_size, self.packed_rows * WINDOWS_A_PACKED_ROW // 2)
+        return min(self.batch_size, self.packed_rows * WINDOWS_PER_PACKED_ROW // 2)
 
     @property
     def passes(self) -> int:
@@ -83,8 +83,8 @@ def plan_batches(
     if memory is None:
         most = _CPU_POSITIONS // length
     else:
-        bytes_a_value = 4 if precision == "float32" else 2
-        most = _windows_that_fit(training, encoders, length, memory, teacher, bytes_a_value)
+        bytes_per_value = 4 if precision == "float32" else 2
+        most = _windows_that_fit(training, encoders, length, memory, teacher, bytes_per_value)
         most //= _GPU_CAUTION if is_gpu else 1
     share = math.ceil(training.batch_size / replicas)
     fewest = math.ceil(share / max(1, most))
@@ -99,12 +99,12 @@ def _windows_that_fit(
     length: int,
     memory: int,
     teacher: Sequence[Encoder],
-    bytes_a_value: int,
+    bytes_per_value: int,
 ) -> int:
     """A rule of thumb, set by the TPU compiler's figures. nq.preflight checks the result."""
     # Float32 weights, two Adam moments, a pass's gradients and their sum, and half-size weights.
-    bytes_a_parameter = 22 if training.trainable == "all" else 6
-    fixed = bytes_a_parameter * sum(encoder.num_parameters for encoder in encoders)
+    bytes_per_parameter = 22 if training.trainable == "all" else 6
+    fixed = bytes_per_parameter * sum(encoder.num_parameters for encoder in encoders)
     fixed += 6 * sum(encoder.num_parameters for encoder in teacher)
-    values_a_window = sum(one.num_layers * one.activations_a_layer(length) for one in encoders)
-    return int((0.85 * memory - fixed) // (bytes_a_value * values_a_window))
+    values_per_window = sum(one.num_layers * one.activations_a_layer(length) for one in encoders)
+    return int((0.85 * memory - fixed) // (bytes_per_value * values_per_window))

@@ -1,4 +1,4 @@
-"""Checkpoints that let a run go on exactly where it stopped."""
+"""Checkpoints that let a run resume exactly where it stopped."""
 
 import contextlib
 import errno
@@ -12,8 +12,8 @@ from collections.abc import Iterator
 import msgspec
 import tensorflow as tf
 
-from nq.errors import Fault, NqError
 from nq.system import _retries, console, files, stored
+from nq.system.errors import MachineError, NqError
 from nq.training.step import TrainStep
 
 FORMAT_VERSION = 1
@@ -52,29 +52,34 @@ class Checkpoints:
 
     def save(self, progress: Progress) -> None:
         """The older checkpoints go first, so that the disk never holds more than KEPT."""
-        whole = self._whole_steps()
-        if whole and whole[0] > progress.step:
-            raise Fault(f"{self._path(whole[0])}: was overlooked; run the same command again")
+        complete = self._complete_steps()
+        if complete and complete[0] > progress.step:
+            raise MachineError(
+                f"{self._path(complete[0])}: was not visible when training resumed;"
+                " run the same command again"
+            )
         folder = self._path(progress.step)
-        if progress.step in whole:  # The weights are the same, and a score is new.
+        if progress.step in complete:  # Only the score on dev is new.
             stored.write(os.path.join(folder, _MARKER), progress)
             return
-        self._keep_only(whole[: KEPT - 1])
+        self._keep_only(complete[: KEPT - 1])
         try:
             _retries.retry(lambda: self._write(folder), folder, "written")
         except tf.errors.OpError as error:
             files.remove(folder)
-            raise Fault(f"{folder}: cannot be written: {error.message.splitlines()[0]}") from None
+            raise MachineError(
+                f"{folder}: cannot be written: {error.message.splitlines()[0]}"
+            ) from None
         stored.write(os.path.join(folder, _MARKER), progress)
         self._damaged.discard(progress.step)
 
     def drop_older(self) -> None:
-        self._keep_only(self._whole_steps()[:1])
+        self._keep_only(self._complete_steps()[:1])
 
     def restore(self) -> Progress | None:
-        """Loads the newest whole checkpoint, if there is one.
+        """Loads the newest complete checkpoint, if there is one.
 
-        Only one that is shown to be damaged is passed over. One that cannot be read now is a Fault.
+        It skips only those shown to be damaged. A failed read raises MachineError.
         """
         for step in self._steps():
             folder = self._path(step)
@@ -82,14 +87,18 @@ class Checkpoints:
             progress = self._progress(step) if is_marked else None
             if progress and _retries.retry(functools.partial(self._load, folder), folder, "read"):
                 return progress
-            console.notice(f"the checkpoint at step {step} is torn, so it is passed over")
-            if is_marked:  # A marker that turns up later shows that it was whole after all.
+            instead = next((f"trying step {one}" for one in self._steps() if one < step), None)
+            console.notice(
+                f"the checkpoint at step {step} is incomplete or damaged;"
+                f" {instead or 'starting from step 0'}"
+            )
+            if is_marked:  # An unmarked one may be complete after all, on a slow mount.
                 self._damaged.add(step)
         return None
 
     def best_steps(self) -> set[int | None]:
         """The steps whose weights some checkpoint counts as its best."""
-        return {one.best_step for one in map(self._progress, self._whole_steps()) if one}
+        return {one.best_step for one in map(self._progress, self._complete_steps()) if one}
 
     def _write(self, folder: str) -> None:
         files.remove(folder)
@@ -107,7 +116,7 @@ class Checkpoints:
             stored.decode(content, Progress, sys.maxsize, path)
         except NqError:
             return None
-        return stored.decode(content, Progress, FORMAT_VERSION, path)  # A newer one is no damage.
+        return stored.decode(content, Progress, FORMAT_VERSION, path)  # It raises if it is newer.
 
     def _load(self, folder: str) -> bool:
         """False if it is damaged."""
@@ -116,8 +125,8 @@ class Checkpoints:
 
     def _load_from(self, folder: str, prefix: str) -> bool:
         if damage := self._damage(prefix):
-            # TensorFlow calls some failed reads a loss of data. Real damage can be read to the
-            # end as plain bytes, and then shows again in the same way.
+            # TensorFlow reports some failed reads as data loss. The damage is real only if the
+            # files can be read as plain bytes, and a second check gives the same error.
             for name in files.names_in(folder):
                 with files.reading(os.path.join(folder, name)) as file:
                     while file.read(1 << 24):
@@ -128,7 +137,7 @@ class Checkpoints:
                 raise OSError(errno.EIO, again)
         try:
             status = self._checkpoint.read(prefix, self._options)
-        except _DAMAGE as error:  # It was whole a moment ago.
+        except _DAMAGE as error:  # It has just been verified, so the store is at fault.
             raise OSError(errno.EIO, _retries.cause_of(error)) from None
         status.expect_partial()  # It may hold a loss scale that this device does not need.
         return True
@@ -152,7 +161,7 @@ class Checkpoints:
             files.remove(os.path.join(self._path(step), _MARKER))  # first, in case of a kill
             files.remove(self._path(step))
 
-    def _whole_steps(self) -> list[int]:
+    def _complete_steps(self) -> list[int]:
         return [one for one in self._steps() if one not in self._damaged and self._is_marked(one)]
 
     @staticmethod

@@ -38,7 +38,7 @@ def training_batches(
         slots = tf.range(count)
         if plan.packed_rows:
             lengths = tf.math.count_nonzero(batch["roles"], axis=1, dtype=tf.int32)
-            shape = (plan.packed_rows, plan.windows_a_pass, plan.passes * plan.replicas)
+            shape = (plan.packed_rows, plan.windows_per_pass, plan.passes * plan.replicas)
             slots, offsets = packing.arrange(lengths, sizes["roles"], *shape)
             batch[packing.OFFSET] = offsets[:, None]
         return {name: share(batch[name], slots, one) for name, one in specs.items()}
@@ -62,7 +62,7 @@ def training_batches(
 
 
 def batch_spec(sizes: Mapping[str, int], plan: BatchPlan) -> dict[str, tf.TensorSpec]:
-    shape = [plan.passes, plan.windows_a_pass]
+    shape = [plan.passes, plan.windows_per_pass]
     sizes = {**sizes, packing.OFFSET: 1} if plan.packed_rows else sizes
     spec = {name: tf.TensorSpec([*shape, size], tf.int32) for name, size in sizes.items()}
     return spec | {WEIGHT: tf.TensorSpec([*shape, 1], tf.float32)}

@@ -14,10 +14,10 @@ from typing import Protocol
 
 import tensorflow as tf
 
-from nq.errors import DoesNotFit, NqError, Terminated
+from nq.devices.connection import Device
 from nq.system import _retries, console, files
+from nq.system.errors import DoesNotFit, NqError, Terminated
 from nq.training.checkpoints import Checkpoints, Progress
-from nq.training.devices import Device
 from nq.training.inputs import training_batches
 from nq.training.reporter import Reporter
 from nq.training.settings import Training
@@ -29,7 +29,7 @@ class RecordsUnreadable(OSError):
     """The store failed while a step was reading from it."""
 
 
-class Judge(Protocol):
+class DevEvaluator(Protocol):
     """Scores the model on dev, and keeps the weights that it is told to."""
 
     def score(self) -> float: ...
@@ -51,8 +51,8 @@ class TrainingLoop:
     epoch_windows: Sequence[int]
     checkpoint_folder: str
     tensorboard_folder: str
-    judge: Judge | None = None
-    has_best: Callable[[int], bool] = bool  # whether the judge still holds a step's weights
+    judge: DevEvaluator | None = None  # None without dev
+    has_best: Callable[[int], bool] = bool  # whether the evaluator still holds a step's weights
 
     def run(self, initialize: Callable[[], object]) -> Progress:
         """Trains from the last checkpoint, or else from the weights that `initialize` loads."""
@@ -62,7 +62,7 @@ class TrainingLoop:
             console.say(f"Resuming from step {progress.step}")
             self._keep_if_best(progress)  # A kill may have come just before it.
             if progress.best_step and not self.has_best(progress.best_step):
-                # They made way for a later best, whose checkpoint is torn. That will come again.
+                # They were deleted for a later best step, which training will reach again.
                 progress.best_step = progress.best_score = None
         else:
             initialize()
@@ -85,7 +85,7 @@ class TrainingLoop:
                     self._save(checkpoints, progress)
                     saved = progress.step
                 if must_end:
-                    raise Terminated("stopped by SIGTERM; run the same command to go on")
+                    raise Terminated("stopped by SIGTERM; run the same command to resume")
                 if is_over:
                     self.device.on_chief(checkpoints.drop_older)  # room for the model folder
                     return progress
@@ -145,11 +145,11 @@ class TrainingLoop:
         ends = map(self.training.steps_for, itertools.accumulate(self.epoch_windows))
         return {min(end, self.total_steps) for end in ends}
 
-    def _evaluate(self, judge: Judge, progress: Progress) -> float:
+    def _evaluate(self, judge: DevEvaluator, progress: Progress) -> float:
         score = judge.score()
         progress.last_evaluated = progress.step
         progress.evaluations_since_best += 1
-        # On a tie the later weights win, for they have seen more.
+        # On a tie the later weights win, since they have seen more data.
         if progress.best_score is None or score >= progress.best_score:
             if score != progress.best_score:
                 progress.evaluations_since_best = 0

@@ -1,7 +1,6 @@
-"""How a model is trained, and how it uses its device. Holds no TensorFlow."""
+"""How a model is trained. Importing this does not import TensorFlow."""
 
 import abc
-import dataclasses
 import math
 from typing import ClassVar, Literal
 
@@ -70,24 +69,9 @@ class Training(Part):
     objective: Objective = Supervised()
     trainable: Literal["all", "heads"] = "all"
     eval_every: Count | None = None  # steps between scores on dev; None: each epoch
-    patience: Count | None = None  # Stop after so many scores on dev without a new best.
+    patience: Count | None = None  # Stop after this many scores on dev without a new best.
     checkpoint_every: Count = affects_no_result(1000)
 
     def steps_for(self, windows: int) -> int:
         steps = math.ceil(windows / self.batch_size)
         return min(steps, self.max_steps or steps)
-
-
-@configurable
-class Hardware(Part):
-    """Each None is chosen by the device."""
-
-    precision: Literal["float32", "bfloat16", "float16"] | None = None
-    xla: bool | None = None  # A TPU always compiles.
-    steps_per_call: Count | None = None
-    predict_batch_size: Count | None = None  # for each device
-    packing: bool | None = None  # Short windows share a row of the encoder. No device asks for it.
-
-    def over(self, defaults: "Hardware") -> "Hardware":
-        chosen = {name: value for name, value in self.settings() if value is not None}
-        return dataclasses.replace(defaults, **chosen)

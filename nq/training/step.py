@@ -5,27 +5,28 @@ from collections.abc import Mapping
 import tensorflow as tf
 import tf_keras
 
+from nq.devices.hardware import Hardware
 from nq.modeling._custom_gradient import without_leak
-from nq.modeling.model import QuestionAnswerer
+from nq.modeling.model import QAModel
 from nq.training.batch_plan import BatchPlan
 from nq.training.inputs import WEIGHT
 from nq.training.optimizer import make_optimizer
-from nq.training.settings import Hardware, Training
+from nq.training.settings import Training
 
 Batch = Mapping[str, tf.Tensor]
-_SEEDS_A_PASS = 1 << 13  # more than a model has dropout sites
+_SEEDS_PER_PASS = 1 << 13  # more than a model has dropout sites
 
 
 class TrainStep:
     def __init__(
         self,
-        model: QuestionAnswerer,
+        model: QAModel,
         training: Training,
         hardware: Hardware,
         plan: BatchPlan,
         total_steps: int,
         seed: int,
-        teacher: QuestionAnswerer | None = None,
+        teacher: QAModel | None = None,
     ) -> None:
         self.model, self.plan = model, plan
         self._training, self._seed, self._teacher = training, seed, teacher
@@ -61,7 +62,7 @@ class TrainStep:
         self, batch: Batch, step: tf.Tensor, first_pass: tf.Tensor, scale: tf.Tensor
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         def one_pass(index: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-            seed = tf.stack([step, (first_pass + index) * _SEEDS_A_PASS])
+            seed = tf.stack([step, (first_pass + index) * _SEEDS_PER_PASS])
             return self._pass({name: values[index] for name, values in batch.items()}, seed, scale)
 
         if self.plan.passes == 1:

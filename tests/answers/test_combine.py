@@ -8,7 +8,7 @@ from nq.answers.decide import Decider
 from nq.answers.evidence import Answer
 from nq.answers.window_scores import sigmoid
 from nq.data.example import Span
-from nq.errors import NqError
+from nq.system.errors import NqError
 from tests.builders import evidence, label, long_evidence, short_evidence
 
 FIRST = evidence([long_evidence(0, 4, 0.8), long_evidence(1, -2, 0.1)])

@@ -9,7 +9,7 @@ from nq.answers.evidence import Candidate
 from nq.answers.rules import ListItemRule, TypeRule, TypeScores, Verifier, YesNoThresholds
 from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.data.example import Span
-from nq.errors import NqError
+from nq.system.errors import NqError
 from tests.builders import candidate, evidence, label, long_evidence, short_evidence
 
 RIGHT = [label((0, 10), [(2, 4)])]

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from nq.answers.decode import BestWindow, MeanOverWindows, Votes
-from nq.data.windows import Window
-from nq.errors import NqError
+from nq.data.windowing.windows import Window
 from nq.modeling.heads.answer_types import FiveTypes
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import StartEnd
+from nq.system.errors import NqError
 from tests.builders import page, recipe_of
 
 #       0    1    2     3   4   5    6   7   8    9    10  11   12

@@ -7,8 +7,8 @@ import pytest
 
 from nq.data import synthetic
 from nq.data.example import AnswerType, hull
-from nq.data.labels import PageGold, WindowGold
-from nq.data.reading import Source, read_examples
+from nq.data.readers.reading import Source, read_examples
+from nq.data.records.labels import PageGold, WindowGold
 from nq.modeling.heads.boundary import BoundaryHead
 from nq.modeling.heads.joint import JointHead
 from tests.builders import FAMILIES, page, recipe_of

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from nq.answers.evidence import EvidenceFile
-from nq.data import formats, limits
+from nq.data import limits
+from nq.data.readers import formats
 from tests.builders import ROOT, command, page, write_pages
 
 CLEAN = json.loads(formats.to_kaggle_json(page("<P> a b </P>", long=0)))

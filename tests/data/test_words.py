@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nq.data import pieces
-from nq.data.pieces import PieceCache
+from nq.data.windowing import pieces
+from nq.data.windowing.pieces import PieceCache
 from nq.data.words import Words
 from tests.builders import recipe_of
 

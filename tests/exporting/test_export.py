@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from nq.answers.evidence import EvidenceFile
 from nq.data import synthetic
-from nq.data.reading import Source, read_examples
-from nq.errors import NqError
+from nq.data.readers.reading import Source, read_examples
 from nq.pipeline.answerer import Answerer
+from nq.system.errors import NqError
 from tests.builders import command, page, untrained_folder, weights_of
 
 ODD_PAGES = [

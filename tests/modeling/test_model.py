@@ -7,9 +7,9 @@ import safetensors.numpy
 import tensorflow as tf
 from official.nlp.modeling import layers
 
-from nq.errors import NqError
 from nq.modeling import weights
-from nq.modeling.model import QuestionAnswerer
+from nq.modeling.model import QAModel
+from nq.system.errors import NqError
 from tests.builders import FAMILIES, recipe_of, write_checkpoint
 
 IDS = np.random.default_rng(0).integers(50, 100, (2, 12), dtype=np.int32)
@@ -18,7 +18,7 @@ FEATURES = {"input_ids": IDS, "roles": np.ones_like(IDS)}
 
 def load(folder, *params):
     recipe = recipe_of(str(folder / "tiny.gin"), params=params)
-    model = QuestionAnswerer(recipe.encoder, recipe.head, recipe.vocabulary().size, recipe.partner)
+    model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size, recipe.partner)
     weights.load_pretrained(model)
     return model
 
@@ -46,9 +46,7 @@ def test_every_weight_is_loaded_and_survives_saving(family, checkpoints, tmp_pat
     assert len(named) == len(model.trainable_variables)
     assert all(np.any(weight.variable.numpy()) for weight in model.encoder_weights())
     weights.save(model, str(tmp_path / "weights"))
-    again = QuestionAnswerer(
-        model.spec, model.head, model.encoder.words.embeddings.shape[0], seed=9
-    )
+    again = QAModel(model.spec, model.head, model.encoder.words.embeddings.shape[0], seed=9)
     weights.load(again, str(tmp_path / "weights"))
     np.testing.assert_equal(again(FEATURES)["long"].numpy(), model(FEATURES)["long"].numpy())
 
@@ -62,14 +60,14 @@ def test_qa_outputs_inherits_the_squad_head(checkpoints):
 
 def test_the_block_computes_what_model_gardens_does(checkpoints):
     block = load(checkpoints["bert"]).encoder.blocks[0]
-    inputs, mask = (
-        tf.random.stateless_normal([2, 5, 16], [1, 2]),
-        np.float32([[1] * 5, [1, 1, 1, 0, 0]]),
-    )
-    expected = layers.TransformerEncoderBlock.call(
-        block, [inputs, np.tile(mask[:, None], [1, 5, 1])]
-    )
-    np.testing.assert_allclose(block(inputs, (mask[:, None, None] - 1) * 1e4), expected, atol=1e-5)
+    inputs = tf.random.stateless_normal([2, 5, 16], [1, 2])
+    mask = np.float32([[1] * 5, [1, 1, 1, 0, 0]])
+    theirs = layers.TransformerEncoderBlock(2, 32, tf.nn.gelu, norm_epsilon=1e-12)
+    given = [inputs, np.tile(mask[:, None], [1, 5, 1])]
+    theirs(given)
+    theirs.set_weights(block.get_weights())  # The same order and shapes, which checkpoints store.
+    ours = block(inputs, (mask[:, None, None] - 1) * 1e4)
+    np.testing.assert_allclose(ours, theirs(given), atol=1e-5)
 
 
 def test_padding_changes_nothing_and_dropout_follows_its_seed(checkpoints):

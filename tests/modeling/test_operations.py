@@ -34,25 +34,25 @@ def assert_alike(fast, plain, inputs, weights=()):
 
 @both_forms
 @pytest.mark.parametrize("rate", [0.0, 0.3])
-def test_attention(ops, rate):
-    bias = tf.constant([[0, 0, 0, 0, 0], [0, 0, 0, -1e4, -1e4]])[:, None, None]
+@pytest.mark.parametrize("bias_shape", [(2, 1, 1, 5), (1, 3, 5, 5), (2, 3, 5, 5), (5, 5)])
+def test_attention_and_the_gradient_of_its_bias(ops, rate, bias_shape):
     factors = operations.dropout_factors([3, 5, 5], rate, SEED, 0, tf.float32)
 
-    def plain(query, key, value):
+    def plain(query, key, value, bias):
         weights = tf.nn.softmax(tf.einsum("bqhd,bkhd->bhqk", query, key) / 2 + bias)
         return tf.einsum("bhqk,bkhd->bqhd", weights * (1 if factors is None else factors), value)
 
     inputs = [normal(2, 5, 3, 4, seed=seed) for seed in range(3)]
-    assert_alike(lambda *inputs: ops.attend(*inputs, bias, factors), plain, inputs)
+    inputs.append(normal(*bias_shape, seed=3) + tf.constant([0, 0, 0, -1e4, -1e4]))
+    assert_alike(lambda *inputs: ops.attend(*inputs, factors), plain, inputs)
 
 
-@both_forms
 @pytest.mark.parametrize("rate", [0.0, 0.3])
-def test_add_and_normalize(ops, rate):
+def test_add_and_normalize(rate):
     norm = with_random_weights(tf_keras.layers.LayerNormalization(epsilon=1e-12), [2, 5, 16])
     factors = operations.dropout_factors([5, 16], rate, SEED, 0, tf.float32)
     assert_alike(
-        lambda hidden, update: ops.add_and_normalize(hidden, update, factors, norm),
+        lambda hidden, update: operations.add_and_normalize(hidden, update, factors, norm),
         lambda hidden, update: norm(hidden + update * (1 if factors is None else factors)),
         [3 * normal(2, 5, 16) + 1, normal(2, 5, 16, seed=1)],
         norm.weights,
@@ -70,6 +70,15 @@ def test_expand(ops, activation, training):
         lambda values: operations.ACTIVATIONS[activation](dense(values)),
         [normal(2, 5, 6)],
         dense.weights,
+    )
+
+
+@pytest.mark.parametrize("activation", operations.ACTIVATIONS)
+def test_the_activation_that_a_cpu_compiles(activation):
+    assert_alike(
+        uncompiled._compiled_activation(activation),
+        lambda product, bias: operations.ACTIVATIONS[activation](product + bias),
+        [normal(10, 6), normal(6, seed=1)],
     )
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nq.data.reading import Source, read_examples
-from nq.data.windows import Role
+from nq.data.readers.reading import Source, read_examples
+from nq.data.windowing.windows import Role
 from nq.modeling import weights
-from nq.modeling.model import QuestionAnswerer
+from nq.modeling.model import QAModel
 from tests.builders import recipe_of
 
 pytestmark = pytest.mark.slow
@@ -52,7 +52,7 @@ def reference(real_data, tmp_path_factory):
 def test_the_encoder_equals_pytorch(name, reference):
     folder, jobs = reference
     recipe = recipe_of(f"encoders/{name}.gin")
-    model = QuestionAnswerer(recipe.encoder, recipe.head, recipe.vocabulary().size)
+    model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size)
     weights.load_pretrained(model)
     ids, segments, mask = (np.int32(values) for values in jobs[name]["inputs"].values())
     error = np.abs(

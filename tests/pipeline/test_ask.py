@@ -9,11 +9,11 @@ import safetensors.numpy
 
 import nq
 from nq.answers.evidence import Answer, EvidenceFile
+from nq.data.documents.saved_page import from_text
 from nq.data.example import Span
-from nq.data.reading import Source, read_examples
-from nq.data.saved_page import from_text
-from nq.errors import NqError
+from nq.data.readers.reading import Source, read_examples
 from nq.pipeline.answerer import Reply
+from nq.system.errors import NqError
 from tests.builders import WIDTH, ZERO_SHOT, command
 
 ALWAYS = ["Thresholds.long=-99.0", "Thresholds.short=-99.0"]
@@ -65,10 +65,10 @@ def test_a_checkpoint_without_the_head_is_refused(tiny, pages, tmp_path):
 def test_ask_prints_only_json_when_asked_and_loads_each_model_once(
     public, tmp_path, capsys, monkeypatch
 ):
-    from nq.pipeline.reader import Reader
+    from nq.inference.predictor import Predictor
 
-    loads, load = [], Reader.load
-    monkeypatch.setattr(Reader, "load", lambda *given: loads.append(given) or load(*given))
+    loads, load = [], Predictor.load
+    monkeypatch.setattr(Predictor, "load", lambda *given: loads.append(given) or load(*given))
     (tmp_path / "page").write_text("<p>It was founded in 1850.<script>no</script>")
     command("ask", page=tmp_path / "page", question=["When?", "Why?"], json=True, **public)
     first, second = map(json.loads, capsys.readouterr().out.splitlines())

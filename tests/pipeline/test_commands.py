@@ -12,13 +12,14 @@ import pytest
 
 from nq.answers.evidence import EvidenceFile
 from nq.data import synthetic
-from nq.errors import NqError
-from nq.pipeline import dev, journal
-from nq.pipeline.model_folder import open_model_folder
+from nq.inference import journal
+from nq.inference.model_folder import open_model_folder
+from nq.pipeline import dev
 from nq.system import files
+from nq.system.errors import NqError
 from tests.builders import (
-    ROOT,
     command,
+    documented,
     finish,
     page,
     start,
@@ -289,8 +290,7 @@ def test_an_ensemble_of_a_model_with_itself_gives_its_long_answers(
 
 
 def test_the_head_from_the_docs_lives_outside_the_package(tiny, pages, tmp_path, monkeypatch):
-    source = (ROOT / "docs/recipes.md").read_text().split("```python\n")[1].split("```")[0]
-    (tmp_path / "my_head.py").write_text(source)
+    documented("my_head.py", tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     params = [
         "import my_head",

@@ -13,20 +13,22 @@ from pathlib import Path
 import pytest
 
 from nq.data import synthetic
-from nq.errors import NqError
 from nq.system import files
+from nq.system.errors import NqError
 from tests.builders import ROOT, arguments, command, finish, start, write_pages
 
 # Small tasks, early workers and slow, frequent saving make a small input behave as a large one.
 HURRIED = """
 import runpy, signal, sys, time
-from nq.data import reading, spill
-from nq.pipeline import journal
+from nq.data.readers import reading
+from nq.data.records import shuffle
+from nq.inference import journal
 from nq.system import workers
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell passes on "ignore".
-workers.SECONDS_BEFORE_WORKERS, spill.COMMIT_SECONDS, reading._TASK_BYTES = 0, 0.05, 2000
+workers.SECONDS_BEFORE_WORKERS, shuffle.COMMIT_SECONDS, reading._TASK_BYTES = 0, 0.05, 2000
 slowed = lambda function: lambda *given: time.sleep(0.03) or function(*given)
-spill.Spill.add, journal.encode = slowed(spill.Spill.add), slowed(journal.encode)
+shuffle.DiskShuffle.add = slowed(shuffle.DiskShuffle.add)
+journal.encode = slowed(journal.encode)
 runpy.run_module("nq." + sys.argv.pop(1), run_name="__main__", alter_sys=True)
 """
 

@@ -14,11 +14,11 @@ import pytest
 import safetensors.numpy
 
 from nq.data import synthetic
-from nq.data.reading import Source
-from nq.errors import NqError
-from nq.pipeline import _disk_needs
-from nq.pipeline.making_records import create_records, record_maker
-from nq.system import _disk, files, hub
+from nq.data.readers.reading import Source
+from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.training.making_records import create_records, record_maker
+from nq.system import disk, files, hub
+from nq.system.errors import NqError
 from tests.builders import (
     ROOT,
     arguments,
@@ -29,6 +29,7 @@ from tests.builders import (
     weights_of,
     write_pages,
 )
+from tests.pipeline.test_faults import wait_for
 
 Usage = collections.namedtuple("Usage", "total used free")
 TWO_STAGES = [
@@ -40,8 +41,8 @@ TWO_STAGES = [
 OWN_PART = """
 import runpy, sys
 from nq.config.parts import configurable
-from nq.data.sampling import Sampler
-from nq.pipeline.running import Runner
+from nq.data.records.sampling import Sampler
+from nq.pipeline.runner import _Execution
 from tests.builders import live_variables
 
 @configurable
@@ -49,12 +50,12 @@ class FirstWindow(Sampler):
     def choose(self, draw):
         return [0]
 
-def advance(self, advance=Runner.advance):
+def advance(self, advance=_Execution.advance):
     has_more = advance(self)
     print("variables:", live_variables())
     return has_more
 
-Runner.advance = advance
+_Execution.advance = advance
 runpy.run_module("nq.run", run_name="__main__", alter_sys=True)
 """
 
@@ -70,6 +71,13 @@ def until(process, sign):
     assert any(line.startswith(sign) for line in process.stdout)
     (child,) = psutil.Process(process.pid).children()
     return child
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path):
@@ -105,7 +113,7 @@ def test_a_signal_reaches_the_stage_and_leaves_no_process(strike, code, message,
     assert "another command is writing" in finish(start("run", **flags), code=1)[1]
     strike(process, child)
     assert message in finish(process, code)[1]
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    wait_for(lambda: has_ended(child))
 
 
 def test_in_one_process_a_part_from_a_cell_works_and_no_variable_outlives_its_stage(flags):
@@ -127,7 +135,7 @@ def test_a_run_that_will_not_fit_is_refused_before_its_first_stage(flags, tiny, 
         command("run", **flags)
     assert not flags["output_dir"].exists()
     monkeypatch.setenv("NQ_SKIP_DISK_CHECK", "1")
-    _disk.check_space([_disk.Need(str(flags["output_dir"]), 1e15)])
+    disk.check_space([disk.DiskNeed(str(flags["output_dir"]), 1e15)])
 
 
 def test_a_stage_that_will_be_trained_again_counts(
@@ -144,7 +152,7 @@ def test_a_stage_that_will_be_trained_again_counts(
 def test_a_part_that_plain_pickle_refuses_reaches_the_next_process(tiny, pages, tmp_path):
     (tmp_path / "own_part.py").write_text(
         "from nq.config.parts import configurable\n"
-        "from nq.data.sampling import KeepRate\n"
+        "from nq.data.records.sampling import KeepRate\n"
         "@configurable\n"
         "class Remembering(KeepRate):\n"
         "    def check(self):\n"
@@ -175,7 +183,7 @@ def test_the_estimates_of_disk_are_near_what_is_written(tiny, finished_run, tmp_
         patch.setattr(_disk_needs, "_MOST_GROWTH", 1 << 60)
         shards, _ = _disk_needs.for_records(record_maker(recipe), source, str(tmp_path))
     create_records(recipe, source, str(tmp_path / "records"))
-    assert shards.kept == pytest.approx(_disk.used_bytes(str(tmp_path / "records")), rel=0.15)
+    assert shards.kept == pytest.approx(disk.used_bytes(str(tmp_path / "records")), rel=0.15)
 
 
 def test_a_file_on_google_drive_is_emptied_before_it_is_deleted(tmp_path):
@@ -214,7 +222,7 @@ def without_a_shard(folder):
     ("spoil", "message"),
     [
         (as_pickle, "has its weights only as pytorch_model.bin.*save_pretrained"),
-        (cut, "model.safetensors: is not a whole safetensors file"),
+        (cut, "model.safetensors: is not a complete safetensors file"),
         (without_a_shard, "model-1.safetensors: no such file"),
         (lambda folder: (folder / "vocab.txt").unlink(), "vocab.txt: no such file"),
     ],

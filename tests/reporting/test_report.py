@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from nq.answers.evidence import Answer, encode
 from nq.data.example import Span
-from nq.data.reading import Source
+from nq.data.readers.reading import Source
 from nq.reporting.contents import report_contents
 from nq.reporting.passages import passage
 from tests.builders import command, evidence, page, write_pages

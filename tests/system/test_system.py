@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from nq.errors import NqError
 from nq.system import files, workers
+from nq.system.errors import NqError
 from tests.builders import ROOT
 
 

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nq.errors import Fault, NqError, Terminated
+from nq.inference import journal
 from nq.modeling import weights
-from nq.pipeline import dev, journal
+from nq.pipeline import dev
 from nq.system import _retries, files
+from nq.system.errors import MachineError, NqError, Terminated
 from nq.training import loop
 from nq.training.checkpoints import Checkpoints
 from tests.builders import command, weights_of
@@ -89,14 +90,14 @@ def test_a_checkpoint_that_cannot_be_read_stops_the_run_with_nothing_deleted(
     what, folder, flags, monkeypatch
 ):
     before, (owner, name, error, only) = contents(folder), READS[what]
-    with monkeypatch.context() as patch, pytest.raises(Fault, match="cannot be read now"):
+    with monkeypatch.context() as patch, pytest.raises(MachineError, match="cannot be read now"):
         fail(patch, owner, name, error, itertools.repeat(True), only)
         command("train", model_dir=folder, **flags)
     assert contents(folder) == before
 
 
 @pytest.mark.parametrize(
-    ("number", "message"), [(errno.EACCES, "Permission denied"), (errno.ENOENT, "was overlooked")]
+    ("number", "message"), [(errno.EACCES, "Permission denied"), (errno.ENOENT, "was not visible")]
 )
 def test_a_mount_that_hides_the_markers_for_a_moment_costs_no_checkpoint(
     number, message, folder, flags, monkeypatch
@@ -110,7 +111,7 @@ def test_a_mount_that_hides_the_markers_for_a_moment_costs_no_checkpoint(
             return restore(self)
 
     monkeypatch.setattr(Checkpoints, "restore", blinded)
-    with pytest.raises((OSError, Fault), match=message):
+    with pytest.raises((OSError, MachineError), match=message):
         command("train", model_dir=folder, **flags)
     assert contents(folder) == before
 
@@ -132,7 +133,7 @@ def test_only_failures_with_no_progress_between_them_count_together():
 
     _retries.retry(work, "records", "read", position=lambda: len(tries) // 3)
     tries.clear()
-    with pytest.raises(Fault):
+    with pytest.raises(MachineError):
         _retries.retry(work, "records", "read", position=lambda: min(len(tries), 5))
     assert len(tries) == 8
 
@@ -164,7 +165,7 @@ def test_reads_and_writes_that_fail_at_first_change_nothing(
     fail(monkeypatch, tf.summary, "scalar", UNAVAILABLE, [True])
     command("train", model_dir=folder, **flags)
     out, err = capsys.readouterr()
-    assert "Resuming from step 10\n" in out and "torn" not in err
+    assert "Resuming from step 10\n" in out and "incomplete" not in err
     assert "cannot be written now (503 from the bucket); trying again" in err
     np.testing.assert_equal(weights_of(folder), unbroken)
 
@@ -172,7 +173,10 @@ def test_reads_and_writes_that_fail_at_first_change_nothing(
 def test_a_write_that_keeps_failing_leaves_the_last_checkpoint(
     folder, flags, unbroken, monkeypatch, capsys
 ):
-    with monkeypatch.context() as patch, pytest.raises(Fault, match="step-12: cannot be written"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(MachineError, match="step-12: cannot be written"),
+    ):
         fail(patch, tf.train.Checkpoint, "write", UNAVAILABLE, itertools.repeat(True))
         command("train", model_dir=folder, **flags)
     capsys.readouterr()

@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 
-from nq.errors import NqError, Terminated
+from nq.system.errors import NqError, Terminated
 from nq.training.trainer import Trainer
 from tests.builders import command, start, weights_of
 
@@ -71,7 +71,10 @@ def test_sigterm_saves_first_and_a_torn_checkpoint_falls_back(
     data.write_bytes(bytes(2000) + data.read_bytes()[2000:])
     command("train", model_dir=tmp_path, **flags | {"gin_param": [*PARAMS, "CHECKPOINT_EVERY=50"]})
     out, err = capsys.readouterr()
-    assert "step 23 is torn" in err and "Resuming from step 20\n" in out
+    assert (
+        "step 23 is incomplete or damaged; trying step 20" in err
+        and "Resuming from step 20\n" in out
+    )
     assert_unbroken(tmp_path)
     assert os.listdir(tmp_path / "training/tensorboard")
 

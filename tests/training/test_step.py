@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from nq.modeling.model import QAModel
 from nq.training.batch_plan import BatchPlan, plan_batches
 from nq.training.inputs import WEIGHT, training_batches
 from nq.training.optimizer import WarmupThenDecay, make_optimizer
@@ -18,16 +19,27 @@ def test_the_schedule_warms_up_and_decays():
     assert rates(warmup=0, decay="none") == [1] * 6
 
 
-def test_weight_decay_spares_biases_and_layer_norms():
-    variables = [
-        tf.Variable(1.0, name=name)
-        for name in ("dense/kernel", "dense/bias", "output_layer_norm/gamma")
-    ]
-    optimizer = make_optimizer(
-        Training(learning_rate=0.5, weight_decay=0.2), 1, variables, "float32"
-    )
-    optimizer.apply_gradients((tf.zeros([]), variable) for variable in variables)
-    assert [float(variable) for variable in variables] == pytest.approx([0.9, 1, 1])
+@pytest.mark.parametrize(
+    ("recipe_name", "family", "precision"),
+    [("sixth_place", "albert", "float32"), ("fourth_place", "bert", "bfloat16")],
+)
+def test_weight_decay_spares_a_real_models_biases_and_layer_norms(
+    recipe_name, family, precision, checkpoints
+):
+    recipe = recipe_of(f"recipes/{recipe_name}.gin", str(checkpoints[family] / "tiny.gin"))
+    model = QAModel(recipe.encoder, recipe.head, 10, recipe.partner, precision)
+    variables = model.trainable_variables
+    for variable in variables:
+        variable.assign(tf.ones(variable.shape))
+    training = Training(learning_rate=0.5, weight_decay=0.2)
+    optimizer = make_optimizer(training, 1, variables, precision)
+    optimizer.apply_gradients((tf.zeros(variable.shape), variable) for variable in variables)
+
+    named = [*model.encoder_weights(), *model.head_weights()]
+    spared = {one.name for one in named if one.name.endswith((".bias", "LayerNorm.weight"))}
+    assert len(named) == len(variables) and 0 < len(spared) < len(named)
+    for name, variable, *_ in named:
+        np.testing.assert_allclose(variable, 1 if name in spared else 0.9, rtol=1e-6, err_msg=name)
 
 
 def test_accumulation_is_what_the_device_needs():

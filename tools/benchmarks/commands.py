@@ -10,9 +10,9 @@ from pathlib import Path
 
 import nq
 from benchmarks.harness import repeated, write_pages
-from nq.data import formats
 from nq.data.example import Example
-from nq.pipeline.preflight import NQ_DEV_PAGES
+from nq.data.readers import formats
+from nq.pipeline.estimates.preflight import NQ_DEV_PAGES
 
 # Cheap windows, so that the time goes to what grows with the input, and not to the model.
 _SMALL = ["--gin_file=recipes/baseline.gin", "--gin_file=encoders/bert_tiny.gin"]

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from benchmarks.harness import NEW_WORDS, ask_peer, repeated, seconds, write_pages
 from nq.data.example import Example
-from nq.data.reading import Source
-from nq.data.windowing import Windowing
+from nq.data.readers.reading import Source
+from nq.data.windowing.windowing import Windowing
 from nq.data.words import Words
-from nq.pipeline.making_records import create_records
-from nq.stages import load_run
+from nq.pipeline.run import load_run
+from nq.pipeline.training.making_records import create_records
 from nq.system import workers
 from nq.training.batch_plan import BatchPlan
 

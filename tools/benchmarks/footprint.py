@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.harness import repeated, write_pages
 from nq.data.example import Example
-from nq.pipeline.preflight import NQ_TRAIN_PAGES
+from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES
 
 _SETTINGS = ("MAX_LENGTH=128", "STRIDE=64", "BATCH_SIZE=8", "MAX_STEPS=4", "CHECKPOINT_EVERY=1")
 _MINILM = ["--gin_file=encoders/minilm.gin", *(f"--gin_param={one}" for one in _SETTINGS)]

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nq.data import formats
 from nq.data.example import Example
-from nq.data.windows import Window
-from nq.recipe import Recipe
+from nq.data.readers import formats
+from nq.data.windowing.windows import Window
+from nq.recipes.recipe import Recipe
 
 NEW_WORDS = 0.02  # The share of a page's words that are new, in the runs that say so.
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import NEW_WORDS, repeated, seconds, write_pages
-from nq.data import spill, viewer
 from nq.data.example import Example
-from nq.data.manifest import read_manifest
-from nq.data.reading import Source
-from nq.pipeline.making_records import create_records, record_maker
-from nq.recipe import Recipe
-from nq.stages import load_run
+from nq.data.readers.reading import Source
+from nq.data.records import shuffle, viewer
+from nq.data.records.manifest import read_manifest
+from nq.devices.connection import DeviceRequest, connect
+from nq.pipeline.run import load_run
+from nq.pipeline.training.making_records import create_records, record_maker
+from nq.recipes.recipe import Recipe
 from nq.system import workers
-from nq.training.devices import DeviceRequest, connect
 
 _PAGES = 2000
 
@@ -44,7 +44,7 @@ def _records(recipe: Recipe, pages: Sequence[Example], folder: Path) -> str:
     lengths = [len(one["roles"]) for one in viewer.read_windows(made, read_manifest(made), 1)]
     size = sum(path.stat().st_size for path in Path(made).glob("*.tfrecord")) / 2 / len(lengths)
     records = [one.serialized for page in map(record_maker(recipe), pages) for one in page.records]
-    share = sum(len(spill.packed(one)) for one in records) / sum(map(len, records))
+    share = sum(len(shuffle.compress(one)) for one in records) / sum(map(len, records))
     return (
         f"records {3 * _PAGES / (took[2] - took[1]):,.0f} pages/s with two workers;"
         f" {sum(lengths) / len(lengths):.0f} pieces and {size:,.0f} bytes a window,"
@@ -55,8 +55,8 @@ def _records(recipe: Recipe, pages: Sequence[Example], folder: Path) -> str:
 def _prediction(recipe: Recipe, pages: Sequence[Example]) -> str:
     """What the main process cannot hand to workers: taking a page in, batching and decoding."""
     device = connect(DeviceRequest(tpu="off"))
-    from nq.pipeline.reader import new_model
-    from nq.training.forward import Forward
+    from nq.inference.forward import Forward
+    from nq.inference.predictor import new_model
 
     model = new_model(recipe, recipe.vocabulary().size, device, frozen=True)
     forward = Forward(model, device, recipe.hardware.over(device.defaults), recipe.max_length)

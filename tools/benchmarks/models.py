@@ -7,12 +7,12 @@ from pathlib import Path
 
 from benchmarks.harness import ask_peer, seconds, windows_of
 from nq.data.example import Example, Span
+from nq.devices.connection import DeviceRequest, connect
+from nq.devices.tpu_compiler import TpuType
 from nq.pipeline.answerer import Answerer
-from nq.pipeline.preflight import Preflight
-from nq.recipe import Recipe
-from nq.stages import load_run
-from nq.training.devices import DeviceRequest, connect
-from nq.training.tpu_compiler import TpuType
+from nq.pipeline.estimates.preflight import Preflight
+from nq.pipeline.run import load_run
+from nq.recipes.recipe import Recipe
 
 _TPU = TpuType.parse("v5e-8")
 
@@ -22,9 +22,9 @@ def training_step(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     plan, encoder, length = preflight.plan(recipe), recipe.encoder, recipe.max_length
     weights = encoder.hidden_size * (4 * encoder.hidden_size + 2 * encoder.intermediate_size)
     # Matrix products alone: two operations a weight going forward, and twice that going back.
-    a_window = 6 * encoder.num_layers * length * (weights + 2 * length * encoder.hidden_size)
+    per_window = 6 * encoder.num_layers * length * (weights + 2 * length * encoder.hidden_size)
     took = preflight.training_cost(recipe, None, plan).seconds(_TPU)
-    share = a_window * plan.micro_batch / took / _TPU.generation.flops
+    share = per_window * plan.micro_batch / took / _TPU.generation.flops
     yield f"{took * 1000:.1f} ms, {share:.1%} of a v5e's peak"
 
 
@@ -55,11 +55,11 @@ def zero_shot(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
 
 def reading_seconds(recipe: Recipe, pages: Sequence[Example]) -> float:
     device = connect(DeviceRequest(tpu="off"))
+    from nq.inference.predictor import Predictor, new_model
     from nq.modeling import weights
-    from nq.pipeline.reader import Reader, new_model
 
     model = new_model(recipe, recipe.vocabulary().size, device, frozen=True)
     weights.load_pretrained(model)
-    reader = Reader(recipe, recipe.vocabulary(), model, device)
+    reader = Predictor(recipe, recipe.vocabulary(), model, device)
     list(reader.evidence([dataclasses.replace(pages[0], crop=Span(0, 20))]))  # to trace it
     return seconds(lambda: list(reader.evidence(pages)))

@@ -10,14 +10,14 @@ import numpy as np
 
 from benchmarks.harness import repeated, seconds, windows_of, write_pages
 from benchmarks.models import reading_seconds
-from nq.data import viewer
 from nq.data.example import Example
-from nq.data.reading import Source
-from nq.pipeline.making_records import create_records
-from nq.recipe import Recipe
-from nq.stages import load_run
+from nq.data.readers.reading import Source
+from nq.data.records import viewer
+from nq.devices.connection import DeviceRequest, connect
+from nq.pipeline.run import load_run
+from nq.pipeline.training.making_records import create_records
+from nq.recipes.recipe import Recipe
 from nq.training.batch_plan import plan_batches
-from nq.training.devices import DeviceRequest, connect
 
 
 def prediction(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
@@ -53,7 +53,7 @@ def _step_seconds(recipe: Recipe, shards: Sequence[str], steps: int) -> float:
     device = connect(DeviceRequest(tpu="off"))
     import tensorflow as tf
 
-    from nq.pipeline.reader import new_model
+    from nq.inference.predictor import new_model
     from nq.training.inputs import training_batches
     from nq.training.step import TrainStep
 

@@ -1,1 +1,1 @@
-"""Heads: the targets, layers, loss and meaning of what stands on the encoder."""
+"""Heads: the layers on top of the encoder, with their targets, their loss and their scores."""

@@ -8,7 +8,7 @@ import numpy as np
 from nq.answers.window_scores import IMPOSSIBLE, Outputs
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType
-from nq.data.windows import Role
+from nq.data.windowing.windows import Role
 from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense, cross_entropy, has_role
 from nq.modeling.lazy import Layer, Tensor, tf
 
@@ -26,7 +26,7 @@ class TypeClassifier(Part, abc.ABC):
         return {"type": layers["type_outputs"](layers["pooler"](hidden[:, 0]))}
 
     def revise(self, logits: Logits, features: Features) -> Logits:
-        """Its last word, with the span scorer's logits beside its own."""
+        """May change its own logits, now that `logits` holds the span scorer's too."""
         return logits
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""What every head has: a span scorer, perhaps answer types, and a way to the long answer."""
+"""What every head has: a span scorer, perhaps answer types, and scores for the long answer."""
 
 import abc
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from nq.answers.window_scores import LongScores, Outputs, SpanScores, WindowScores
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType
-from nq.data.labels import Positions, Targets, WindowGold
-from nq.data.segment import Segmenter
-from nq.data.windows import Window
-from nq.errors import NqError
+from nq.data.records.labels import Positions, Targets, WindowGold
+from nq.data.windowing.segment import Segmenter
+from nq.data.windowing.windows import Window
 from nq.modeling.heads.answer_types import TypeClassifier
 from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense
 from nq.modeling.heads.spans import NoSpans, SpanScorer, StartEnd
 from nq.modeling.lazy import Layer, Tensor
+from nq.system.errors import NqError
 
 
 @configurable

@@ -2,15 +2,15 @@
 
 from nq.answers.window_scores import LongScores, Outputs, SpanScores, softmax
 from nq.config.parts import configurable
-from nq.data.labels import Targets, WindowGold
-from nq.data.segment import Segmenter
-from nq.data.windows import Role, Window
-from nq.errors import NqError
+from nq.data.records.labels import Targets, WindowGold
+from nq.data.windowing.segment import Segmenter
+from nq.data.windowing.windows import Role, Window
 from nq.modeling.heads.answer_types import FiveTypes, TypeClassifier
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits, cross_entropy, exists, masked
 from nq.modeling.heads.spans import CrossSpans, SpanScorer
 from nq.modeling.lazy import Tensor
+from nq.system.errors import NqError
 
 
 @configurable

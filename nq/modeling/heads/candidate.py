@@ -4,14 +4,14 @@ import numpy as np
 
 from nq.answers.window_scores import LongScores, Outputs, SpanScores, long_log_odds, sigmoid
 from nq.config.parts import configurable
-from nq.data.labels import Targets, WindowGold
-from nq.data.segment import Segmenter
-from nq.data.windows import Window
-from nq.errors import NqError
+from nq.data.records.labels import Targets, WindowGold
+from nq.data.windowing.segment import Segmenter
+from nq.data.windowing.windows import Window
 from nq.modeling.heads.answer_types import FiveTypes, TypeClassifier
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits, exists
 from nq.modeling.lazy import Tensor
+from nq.system.errors import NqError
 
 
 @configurable

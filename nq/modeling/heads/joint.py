@@ -7,14 +7,14 @@ import numpy as np
 from nq.answers.window_scores import IMPOSSIBLE, LongScores, Outputs, SpanScores
 from nq.config.parts import configurable
 from nq.data.example import AnswerType
-from nq.data.labels import Positions, Targets, WindowGold
-from nq.data.windows import Window
-from nq.errors import NqError
+from nq.data.records.labels import Positions, Targets, WindowGold
+from nq.data.windowing.windows import Window
 from nq.modeling.heads.answer_types import FiveTypes, TypeClassifier
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits
 from nq.modeling.heads.spans import NoSpans
 from nq.modeling.lazy import Tensor
+from nq.system.errors import NqError
 
 
 @configurable

@@ -4,8 +4,8 @@ import numpy as np
 
 from nq.answers.window_scores import IMPOSSIBLE, LongScores, Outputs, SpanScores, log_sum_exp
 from nq.config.parts import affects_prediction, configurable
-from nq.data.labels import Targets, WindowGold
-from nq.data.windows import Role, Window
+from nq.data.records.labels import Targets, WindowGold
+from nq.data.windowing.windows import Role, Window
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense, cross_entropy, masked
 from nq.modeling.lazy import Layer, Tensor

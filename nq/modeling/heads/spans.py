@@ -8,9 +8,8 @@ import numpy as np
 
 from nq.answers.window_scores import IMPOSSIBLE, Outputs, SpanScores, log_sum_exp
 from nq.config.parts import Count, Part, affects_prediction, affects_training, configurable
-from nq.data.labels import Positions
-from nq.data.windows import Role
-from nq.errors import NqError
+from nq.data.records.labels import Positions
+from nq.data.windowing.windows import Role
 from nq.modeling.heads.logits import (
     Features,
     Layers,
@@ -21,12 +20,15 @@ from nq.modeling.heads.logits import (
     masked,
 )
 from nq.modeling.lazy import Layer, Tensor, tf
+from nq.system.errors import NqError
 
 
 @configurable
 class SpanScorer(Part, abc.ABC):
     max_pieces: Count = affects_prediction(30)
-    gold_spans: Count = 1  # Above 1, the loss is marginal over so many of an answer's spans.
+    gold_spans: Count = (
+        1  # Above 1, the loss sums the likelihoods of that many of an answer's spans.
+    )
 
     HAS_END_LOGITS: ClassVar[bool] = True
 

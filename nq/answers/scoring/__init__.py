@@ -1,0 +1,1 @@
+"""Answers against gold labels: the metrics, their intervals and the submission check."""

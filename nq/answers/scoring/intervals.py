@@ -1,0 +1,71 @@
+"""How far an F1 would move on other questions like these, by the bootstrap.
+
+A system is one or more runs on the same questions, such as its seeds. Its F1 is their mean.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nq.answers.scoring.metrics import AnswerOutcomes
+
+RESAMPLES = 1000
+_AT_ONCE = 100
+
+
+class Difference(NamedTuple):
+    difference: float
+    low: float
+    high: float
+    p_value: float  # two-sided
+
+
+def mean_scores(runs: Sequence[AnswerOutcomes]) -> dict[str, float]:
+    return _mean([judged.f1_scores() for judged in runs])
+
+
+def intervals(runs: Sequence[AnswerOutcomes]) -> dict[str, tuple[float, float]]:
+    """The 95% interval of each F1."""
+    return {name: _interval(samples) for name, samples in _mean([*map(_resampled, runs)]).items()}
+
+
+def compare(
+    first: Sequence[AnswerOutcomes], second: Sequence[AnswerOutcomes]
+) -> dict[str, Difference]:
+    """`first` minus `second`. Both are scored on the same resampled questions."""
+    samples, other_samples = (_mean([*map(_resampled, runs)]) for runs in (first, second))
+    scores, other_scores = mean_scores(first), mean_scores(second)
+    differences = {}
+    for name in samples:
+        gaps = samples[name] - other_samples[name]
+        rarer_side = (min(np.sum(gaps <= 0), np.sum(gaps >= 0)) + 1) / (RESAMPLES + 1)
+        gap = scores[name] - other_scores[name]
+        differences[name] = Difference(gap, *_interval(gaps), min(1.0, 2 * float(rarer_side)))
+    return differences
+
+
+def _mean(runs: Sequence[dict]) -> dict:
+    return {name: sum(run[name] for run in runs) / len(runs) for name in runs[0]}
+
+
+def _resampled(judged: AnswerOutcomes) -> dict[str, np.ndarray]:
+    terms = judged.f1_terms()
+    columns = np.concatenate([*terms.values()], axis=1, dtype=np.float32)  # [questions, 2 a name]
+    count = len(columns)
+    rng = np.random.default_rng(0)  # The same draws for every file make comparisons paired.
+    sums = []
+    for _ in range(RESAMPLES // _AT_ONCE):
+        draws = rng.integers(count, size=(_AT_ONCE, count)) + count * np.arange(_AT_ONCE)[:, None]
+        times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+        sums.append(times_drawn.astype(np.float32) @ columns)
+    totals = np.concatenate(sums).astype(np.float64)
+    return {
+        name: totals[:, 2 * index] / np.maximum(1, totals[:, 2 * index + 1])
+        for index, name in enumerate(terms)
+    }
+
+
+def _interval(samples: np.ndarray) -> tuple[float, float]:
+    low, high = np.quantile(samples, [0.025, 0.975]).tolist()
+    return low, high

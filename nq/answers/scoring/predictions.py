@@ -1,0 +1,177 @@
+"""Reads predictions: a Kaggle CSV, or nq_eval's JSON, whoever wrote them."""
+
+import csv
+import dataclasses
+import io
+import math
+import re
+from collections.abc import Collection
+
+import msgspec
+
+from nq.answers.outputs import CSV_HEADER, FORMAT_VERSION
+from nq.answers.scoring.gold import to_label
+from nq.answers.scoring.metrics import AnswerOutcomes, AnswerSpan, Gold, Label, Prediction, judge
+from nq.data.readers import containers, formats
+from nq.system import console
+from nq.system.errors import NqError, located
+
+
+class _PredictionRecord(formats.AnswerRecord, kw_only=True):
+    example_id: int | str | float
+    long_answer_score: float | None = None
+    short_answers_score: float | None = None
+
+
+class _PredictionsFile(msgspec.Struct):
+    predictions: list[_PredictionRecord]
+    format_version: int = FORMAT_VERSION
+    score_threshold: float = -math.inf
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    path: str
+    by_id: dict[int, Prediction]
+    threshold: float = -math.inf  # An answer that scores below it counts as not given.
+
+    def judge(self, gold: Gold) -> AnswerOutcomes:
+        """All answers, given or not, in the gold's order. A missing one is a blank."""
+        check_overlap(self.path, self.by_id, gold, "count as blank")
+        lowest = min(min(one.long_score, one.short_score) for one in self.by_id.values())
+        blank = Prediction(Label(), lowest, lowest)
+        return judge(gold.values(), (self.by_id.get(example_id, blank) for example_id in gold))
+
+
+def check_overlap(path: str, ids: Collection[int], gold: Gold, fate_of_missing: str) -> None:
+    missing = [example_id for example_id in gold if example_id not in ids]
+    unknown = [example_id for example_id in ids if example_id not in gold]
+    rounded = {float(example_id) for example_id in missing if abs(example_id) > 2**53}
+    rounded |= {
+        float(f"{example_id:.14e}") for example_id in rounded
+    }  # A spreadsheet keeps 15 digits.
+    if any(float(example_id) in rounded for example_id in unknown):
+        raise NqError(f"{path}: its ids were rounded through floats; keep ids as text or int64")
+    if len(missing) == len(gold):
+        raise NqError(f"{path}: none of its ids is in the gold file")
+    if missing:
+        console.notice(
+            f"{path} lacks {len(missing):,} gold ids, which {fate_of_missing}: {_some(missing)}"
+        )
+    if unknown:
+        console.notice(
+            f"{path} has {len(unknown):,} ids that gold lacks, left out: {_some(unknown)}"
+        )
+
+
+def read_text(path: str) -> str:
+    content = containers.read_whole(path)
+    containers.check_is_data(path, content.lstrip())
+    # Ids and spans are ASCII, so the encoding of any other column cannot matter.
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def read_predictions(path: str) -> Predictions:
+    text = read_text(path)
+    try:
+        parse = _from_json if text.lstrip()[:1] in ("{", "[") else _from_csv
+        predictions = parse(path, text)
+    except (csv.Error, RecursionError) as error:
+        raise NqError(f"{path}: cannot be read: {error}") from None
+    if not predictions.by_id:
+        raise NqError(f"{path}: holds no predictions")
+    return predictions
+
+
+def _from_json(path: str, text: str) -> Predictions:
+    try:
+        document = msgspec.json.decode(
+            text, type=_PredictionsFile | list[_PredictionRecord], strict=False
+        )
+    except msgspec.DecodeError as error:
+        byte = re.search(r"\(byte (\d+)\)", str(error))
+        line = ":" + str(text.encode().count(b"\n", 0, int(byte[1])) + 1) if byte else ""
+        raise NqError(f"{path}{line}: is not nq_eval's JSON of predictions: {error}") from None
+    if isinstance(document, list):
+        document = _PredictionsFile(document)
+    if document.format_version > FORMAT_VERSION:
+        raise NqError(f"{path}: has the newer format version {document.format_version}; upgrade nq")
+    by_id: dict[int, Prediction] = {}
+    unscored = []
+    for number, record in enumerate(document.predictions, 1):
+        with located(f"{path}: prediction {number}"):
+            label = to_label(record)
+            scores = (record.long_answer_score or 0.0, record.short_answers_score or 0.0)
+            if label.shorts and label.yes_no != "NONE":
+                raise NqError("has both short spans and a yes or no; give one of them")
+            if any(map(math.isnan, scores)):
+                raise NqError("has a score of NaN")
+            example_id, prediction = formats.parse_id(record.example_id), Prediction(label, *scores)
+            if by_id.setdefault(example_id, prediction) != prediction:
+                raise NqError(f"the id {example_id} occurs earlier with a different answer")
+            if (label.long and record.long_answer_score is None) or (
+                label.has_short and record.short_answers_score is None
+            ):
+                unscored.append(example_id)
+    if unscored:
+        console.notice(
+            f"{path} has {len(unscored):,} answers with no score, taken as 0: {_some(unscored)}"
+        )
+    return Predictions(path, by_id, document.score_threshold)
+
+
+def _from_csv(path: str, text: str) -> Predictions:
+    wanted = [name.lower() for name in CSV_HEADER]
+    lines = io.StringIO(text, newline="").readlines()
+    header = next(
+        (n for n, line in enumerate(lines) if all(w in line.lower() for w in wanted)), None
+    )
+    if header is None:
+        raise NqError(f"{path}:1: is neither JSON nor a CSV with the header {','.join(CSV_HEADER)}")
+    # The header's own names hold no separator, so the one between them is the file's.
+    reader = csv.reader(lines[header:], delimiter=max(",;\t|", key=lines[header].count))
+    names = [name.strip().lower() for name in next(reader)]
+    if not set(wanted) <= set(names):
+        raise NqError(f"{path}:{header + 1}: needs the columns {' and '.join(CSV_HEADER)}")
+    cells: dict[tuple[int, str], Label] = {}
+    for row in reader:
+        if not any(map(str.strip, row)):
+            continue
+        with located(f"{path}:{header + reader.line_num}"):
+            row += [""] * len(names)
+            name, value = (row[names.index(column)].strip() for column in wanted)
+            example_id, _, kind = name.lower().rpartition("_")
+            if kind not in ("long", "short"):
+                raise NqError(f"{name!r} is neither <id>_long nor <id>_short")
+            label = parse_cell(value, kind)
+            if cells.setdefault((formats.parse_id(example_id), kind), label) != label:
+                raise NqError(f"{name} occurs earlier with a different answer")
+    by_id = {}
+    for number, _ in cells:
+        long, short = (cells.get((number, kind), Label()) for kind in ("long", "short"))
+        by_id[number] = Prediction(short._replace(long=long.long))
+    if lone := [
+        number for number in by_id if not {(number, "long"), (number, "short")} <= cells.keys()
+    ]:
+        console.notice(
+            f"{path} has one row of two for {len(lone):,} ids; the other counts as blank:"
+            f" {_some(lone)}"
+        )
+    return Predictions(path, by_id)
+
+
+def parse_cell(value: str, kind: str) -> Label:
+    if kind == "short" and value.upper() in ("YES", "NO"):
+        return Label(yes_no=formats.parse_yes_no(value))
+    matches = [re.fullmatch(r"(-?\d{1,18}):(-?\d{1,18})", part) for part in value.split()]
+    if re.fullmatch(r"\d+:\d\d:\d\d( [AP]M)?", value):
+        raise NqError(f"a spreadsheet turned a span into the time {value}; keep the column as text")
+    if not all(matches) or (kind == "long" and len(matches) > 1):
+        raise NqError(f"{value!r} is not a {kind} answer such as 12:34")
+    spans = (formats.SpanRecord(int(match[1]), int(match[2])).words for match in matches if match)
+    places = tuple(AnswerSpan(span) for span in spans if span)
+    return Label(shorts=places) if kind == "short" else Label(next(iter(places), None))
+
+
+def _some(ids: list[int]) -> str:
+    return ", ".join(map(str, ids[:3])) + (", ..." if len(ids) > 3 else "")

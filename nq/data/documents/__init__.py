@@ -1,0 +1,1 @@
+"""Saved web pages and plain text to words and candidates."""

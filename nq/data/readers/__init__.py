@@ -1,0 +1,1 @@
+"""Files to Examples: NQ's formats, Hugging Face's and SQuAD."""

@@ -1,0 +1,208 @@
+"""One JSON record, in any of NQ's formats, to an Example and back."""
+
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from nq.data import limits
+from nq.data.example import Annotation, Candidates, Example, Span, YesNo
+from nq.data.readers import hugging_face
+from nq.data.words import Words
+from nq.system.errors import NqError
+
+
+class SpanRecord(msgspec.Struct, gc=False):
+    start_token: int = -1
+    end_token: int = -1
+    start_byte: int = -1
+    end_byte: int = -1
+
+    @property
+    def words(self) -> Span | None:
+        return _span(self.start_token, self.end_token)
+
+    @property
+    def bytes(self) -> Span | None:
+        return _span(self.start_byte, self.end_byte)
+
+
+class AnswerRecord(msgspec.Struct):
+    """An annotation or a prediction, as Google's files spell it."""
+
+    long_answer: SpanRecord | None = None
+    short_answers: list[SpanRecord] | None = None
+    yes_no_answer: str | None = None
+
+
+_Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class _Candidate(msgspec.Struct, gc=False):
+    start_token: _Int64
+    end_token: _Int64
+    top_level: bool
+
+
+class _Token(msgspec.Struct, gc=False):
+    token: str
+
+
+class LabelsRecord(msgspec.Struct):
+    """All that scoring needs. The decoder skips the page without building it."""
+
+    example_id: int | str | float
+    annotations: list[AnswerRecord] | None = None
+
+
+class _PageRecord(LabelsRecord, kw_only=True):
+    question_text: str
+    long_answer_candidates: list[_Candidate]
+    document_text: str | None = None  # Kaggle's format
+    document_tokens: list[_Token] | None = None  # the original
+
+
+class _PageFields(msgspec.Struct):
+    document_text: msgspec.Raw = msgspec.Raw()
+    document_tokens: msgspec.Raw = msgspec.Raw()
+    document: msgspec.Raw = msgspec.Raw()  # Hugging Face's
+
+
+_PAGE_FIELDS = msgspec.json.Decoder(_PageFields)
+_PAGE = msgspec.json.Decoder(_PageRecord, strict=False)
+_LABELS = msgspec.json.Decoder(LabelsRecord, strict=False)
+
+
+def parse_example(text: bytes) -> Example:
+    record = _decode(_PAGE, text)
+    words, listed = _words(record), record.long_answer_candidates
+    candidates = Candidates(
+        np.array([candidate.start_token for candidate in listed], np.int64),
+        np.array([candidate.end_token for candidate in listed], np.int64),
+        np.array([candidate.top_level for candidate in listed], bool),
+    )
+    starts, ends = candidates.starts, candidates.ends
+    for index in np.flatnonzero((starts < 0) | (ends <= starts) | (ends > len(words))).tolist():
+        _check_inside(candidates.span(index), "candidate", len(words))
+    limits.check_candidates(candidates)
+    annotations = tuple(parse_annotation(answer) for answer in record.annotations or ())
+    for annotation in annotations:
+        for span in filter(None, (annotation.long, *annotation.shorts)):
+            _check_inside(span, "answer", len(words))
+    example_id = parse_id(record.example_id)
+    return Example(example_id, record.question_text, words, candidates, annotations or None)
+
+
+def parse_labels(text: bytes) -> LabelsRecord:
+    return _decode(_LABELS, text)
+
+
+def has_page(text: bytes) -> bool:
+    return any(msgspec.structs.astuple(_decode(_PAGE_FIELDS, text)))
+
+
+def parse_annotation(answer: AnswerRecord) -> Annotation:
+    shorts = {span.words for span in answer.short_answers or ()}
+    return Annotation(
+        answer.long_answer.words if answer.long_answer else None,
+        tuple(sorted(filter(None, shorts))),
+        parse_yes_no(answer.yes_no_answer),
+    )
+
+
+def parse_yes_no(text: str | None) -> YesNo:
+    word = (text or "NONE").strip().upper()
+    if word not in ("NONE", "YES", "NO"):
+        raise NqError(f"yes_no_answer is {text!r}, not YES, NO or NONE")
+    return word  # type: ignore[return-value]
+
+
+def parse_id(value: int | str | float) -> int:
+    try:
+        example_id = int(str(value))
+    except ValueError:
+        try:
+            float(value)
+        except ValueError:
+            raise NqError(f"the id {value!r} is not a whole number") from None
+        raise NqError(
+            f"the id {value} was rounded through a float, as spreadsheets do; keep ids as text"
+        ) from None
+    if not -(2**63) <= example_id < 2**63:
+        raise NqError(f"the id {value} does not fit in 64 signed bits")
+    return example_id
+
+
+def to_kaggle_json(example: Example) -> bytes:
+    def tokens(span: Span | None) -> dict[str, int]:
+        return dict(zip(("start_token", "end_token"), span or (-1, -1), strict=True))
+
+    spans = [example.candidates.span(index) for index in range(len(example.candidates))]
+    record: dict[str, Any] = {
+        "example_id": example.example_id,
+        "question_text": example.question,
+        "document_text": " ".join(example.words),
+        "long_answer_candidates": [
+            {**tokens(span), "top_level": bool(top_level)}
+            for span, top_level in zip(spans, example.candidates.top_level, strict=True)
+        ],
+    }
+    if example.annotations:
+        record["annotations"] = [
+            {
+                "long_answer": {
+                    **tokens(answer.long),
+                    "candidate_index": spans.index(answer.long) if answer.long in spans else -1,
+                },
+                "short_answers": [tokens(span) for span in answer.shorts],
+                "yes_no_answer": answer.yes_no,
+            }
+            for answer in example.annotations
+        ]
+    return msgspec.json.encode(record)
+
+
+def _decode(decoder: msgspec.json.Decoder, text: bytes) -> Any:
+    limits.check_record(text)
+    try:
+        try:
+            return decoder.decode(text)
+        except msgspec.ValidationError:
+            if not hugging_face.is_hugging_face(text):
+                raise
+        fields = hugging_face.as_kaggle(text, with_page=decoder is _PAGE)
+        return msgspec.convert(fields, decoder.type, strict=False)
+    except RecursionError:
+        raise NqError(limits.TOO_DEEP) from None
+    except msgspec.ValidationError as error:
+        raise NqError(f"not a Natural Questions record: {error}") from None
+    except msgspec.DecodeError as error:
+        raise NqError(f"broken JSON: {error}") from None
+    except UnicodeDecodeError:
+        raise NqError("is not UTF-8 text") from None
+
+
+def _words(record: _PageRecord) -> Words:
+    if record.document_text is not None:
+        text = record.document_text
+    elif record.document_tokens is not None:
+        text = " ".join([token.token.replace(" ", "_") for token in record.document_tokens])
+    else:
+        raise NqError("the record has no page: neither document_text nor document_tokens")
+    limits.check(len(text) + len(record.question_text), limits.CHARACTERS, "characters")
+    if len(text) >= limits.WORDS:
+        limits.check(text.count(" ") + 1, limits.WORDS, "words")
+    return Words.of(text)
+
+
+def _span(start: int, end: int) -> Span | None:
+    if start < 0 and end < 0:
+        return None
+    if not 0 <= start < end:
+        raise NqError(f"the span {start}:{end} is empty or reversed; ends are exclusive")
+    return Span(start, end)
+
+
+def _check_inside(span: Span, what: str, num_words: int) -> None:
+    if not 0 <= span.start < span.end <= num_words:
+        raise NqError(f"the {what} {span.start}:{span.end} is outside the page's {num_words} words")

@@ -1,0 +1,220 @@
+"""Reads files of pages as Examples, streamed through worker processes."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import sqlite3
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from nq.data.example import Example
+from nq.data.readers import formats, squad
+from nq.data.readers.containers import RawRecord, read_records, refuse
+from nq.data.words import Words
+from nq.system import console, files, workers
+from nq.system.errors import NqError, located
+
+R = TypeVar("R")
+
+_TASK_BYTES = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Some files of pages, and how to read them."""
+
+    paths: tuple[str, ...]
+    max_examples: int | None = None
+    num_workers: int | None = None  # None takes all cores
+    skip_bad_records: bool = False
+    needs_labels: bool = False
+    # A run reads its inputs several times, and should not repeat itself.
+    _noticed: set[str] = dataclasses.field(default_factory=set, compare=False, repr=False)
+    known_fingerprint: str | None = None  # the one that an output folder has for these files
+
+    @classmethod
+    def of(cls, patterns: str | Iterable[str], **options: Any) -> "Source":
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        return cls(tuple(files.expand(patterns)), **options)
+
+    def __str__(self) -> str:
+        others = len(self.paths) - 1
+        return self.paths[0] + (f" and {others} more" if others else "")
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        limit = f", first {self.max_examples}" if self.max_examples else ""
+        known = self.known_fingerprint or files.listed_fingerprint(self.paths)
+        return (known or files.content_fingerprint(self.paths)) + limit
+
+    def labelled(self) -> "Source":
+        """The same files, where a page with no annotations is a bad record."""
+        return dataclasses.replace(self, needs_labels=True)
+
+    def reject(self, where: str, problem: NqError | str) -> None:
+        """Stops at a bad record, or lists it as skipped."""
+        if not self.skip_bad_records:
+            refuse(where, problem)
+        self.notice(f"skipped {where}: {problem}")
+
+    def notice(self, message: str) -> None:
+        if message not in self._noticed:
+            self._noticed.add(message)
+            console.notice(message)
+
+
+class _Outcome(NamedTuple):
+    where: str
+    example_id: int = 0
+    content: bytes = b""  # a hash
+    result: Any = None
+    problem: NqError | None = None
+
+
+def raw_records(source: Source, description: str) -> Iterator[RawRecord]:
+    """Each question's record. A SQuAD file is one record on disk, and many here."""
+    sizes, counter = [files.size(path) for path in source.paths], itertools.count(1)
+    # Bytes come a buffer at a time, so only the mean rate, unsmoothed, gives a sound time left.
+    with console.progress_bar(
+        description, total=sum(sizes), unit="B", unit_scale=True, miniters=0, smoothing=0
+    ) as bar:
+        for path, before in zip(source.paths, itertools.accumulate([0, *sizes]), strict=False):
+
+            def advance(position: int, before: int = before) -> None:
+                # Small files are buffered whole, so the count says more than the bytes.
+                bar.set_postfix_str(f"{next(counter):,} records", refresh=False)
+                bar.update(before + position - bar.n)
+
+            record = None
+            for record in read_records(path, advance, source.reject):
+                if not squad.is_squad(record.text):
+                    yield record
+                    continue
+                with located(record.where):
+                    examples = squad.parse_squad(record.text)
+                for example in examples:
+                    if isinstance(example, NqError):
+                        source.reject(record.where, example)
+                    else:
+                        yield record._replace(text=formats.to_kaggle_json(example))
+            if record is None:
+                raise NqError(f"{path}: holds no records")
+
+
+def map_examples(
+    source: Source, function: Callable[[Example], R], description: str, skip: int = 0
+) -> Generator[R, None, None]:
+    """Yields `function(example)` for each distinct example, in the files' order.
+
+    The first `skip` distinct examples are read and checked, but yield nothing: a caller that
+    was interrupted has their results already.
+    """
+    records = raw_records(source, description)
+    with contextlib.closing(_Seen(source)) as seen:
+        while len(seen) < skip and (record := next(records, None)):
+            seen.add(*_process(lambda example: None, source.needs_labels, [record]))
+        limit = source.max_examples and max(0, source.max_examples - len(seen))
+        # A pass takes only as many records as are still wanted, so none beyond them is parsed.
+        while limit != 0:
+            before = seen.records
+            tasks = _in_tasks(itertools.islice(records, limit))
+            work = functools.partial(_process, function, source.needs_labels)
+            with contextlib.closing(workers.map_in_processes(work, tasks, source.num_workers)) as m:
+                for outcome in itertools.chain.from_iterable(m):
+                    if seen.add(outcome):
+                        yield outcome.result
+            is_exhausted = limit is None or seen.records - before < limit
+            limit = 0 if is_exhausted else (source.max_examples or 0) - len(seen)
+        if not len(seen):
+            raise NqError(f"{source}: holds no good record")
+        if seen.repeats:
+            source.notice(f"{source}: {seen.repeats:,} repeated records were counted once")
+
+
+def read_examples(source: Source, description: str = "Reading") -> Iterator[Example]:
+    return map_examples(dataclasses.replace(source, num_workers=1), lambda e: e, description)
+
+
+def has_pages(source: Source) -> bool:
+    """Gold files may hold the labels alone. The first readable record decides."""
+    for record in raw_records(source, "Reading"):
+        with contextlib.suppress(NqError):
+            return formats.has_page(record.text)
+    return False
+
+
+def _in_tasks(records: Iterable[RawRecord]) -> Iterator[list[RawRecord]]:
+    task: list[RawRecord] = []
+    size = 0
+    for record in records:
+        task.append(record)
+        size += max(len(record.text), _TASK_BYTES // 64)
+        if size >= _TASK_BYTES:
+            yield task
+            task, size = [], 0
+    if task:
+        yield task
+
+
+def _process(
+    function: Callable[[Example], Any], needs_labels: bool, records: list[RawRecord]
+) -> list[_Outcome]:
+    outcomes = []
+    for record in records:
+        try:
+            example = formats.parse_example(record.text)
+            if needs_labels and example.annotations is None:
+                raise NqError("the page has no annotations, so it cannot be trained on or scored")
+        except NqError as error:
+            outcomes.append(_Outcome(record.where, problem=error))
+            continue
+        with located(record.where):
+            result = function(example)
+        outcomes.append(_Outcome(record.where, example.example_id, _content_hash(example), result))
+    return outcomes
+
+
+def _content_hash(example: Example) -> bytes:
+    assert isinstance(example.words, Words)
+    digest = hashlib.sha1(example.words.joined(), usedforsecurity=False)
+    digest.update(repr((example.question, example.annotations)).encode())
+    digest.update(example.candidates.starts.tobytes() + example.candidates.ends.tobytes())
+    return digest.digest()
+
+
+class _Seen:
+    """The ids read so far, kept on disk so that memory does not grow with the input."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE seen (id INTEGER PRIMARY KEY, content, place)")
+        self._count = 0
+        self.records = self.repeats = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, outcome: _Outcome) -> bool:
+        """Says whether the example is new, and good."""
+        self.records += 1
+        if outcome.problem:
+            self._source.reject(outcome.where, outcome.problem)
+            return False
+        row = (outcome.example_id, outcome.content, outcome.where)
+        if self._database.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", row).rowcount:
+            self._count += 1
+            return True
+        query = "SELECT content, place FROM seen WHERE id = ?"
+        content, place = self._database.execute(query, row[:1]).fetchone()
+        if content == outcome.content:
+            self.repeats += 1
+        else:
+            clash = f"the id {outcome.example_id} has other content at {place}"
+            self._source.reject(outcome.where, clash)
+        return False
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,1 @@
+"""Windows to training records: augment, label, sample, shuffle and write."""

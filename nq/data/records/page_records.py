@@ -1,0 +1,137 @@
+"""One page to its training records for every epoch: augment, window, label, sample."""
+
+import dataclasses
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from nq.data.example import AnswerType, Example
+from nq.data.readers import formats
+from nq.data.records.augment import Augmenter
+from nq.data.records.labels import Labeller, PageGold, Targets, WindowGold, why_unreachable
+from nq.data.records.mined import MinedScores
+from nq.data.records.sampling import Draw, Sampler
+from nq.data.windowing.windowing import Windowing
+from nq.data.windowing.windows import TokenizedPage, Window
+
+
+class TrainingRecord(NamedTuple):
+    epoch: int
+    label: AnswerType
+    shuffle_key: float  # random; an epoch's records are sorted by it
+    sample_key: float  # random; a quota keeps the empty windows with the lowest
+    serialized: bytes
+
+
+class PageRecords(NamedTuple):
+    page_type: AnswerType
+    records: list[TrainingRecord]
+    unreachable: list[str]
+    held_out: bytes | None = None  # the page itself, in Kaggle's format
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordMaker:
+    """Its randomness depends only on (seed, epoch, id), so any number of workers gives the same."""
+
+    windowing: Windowing
+    augmenters: tuple[Augmenter, ...]
+    sampler: Sampler
+    labeller: Labeller
+    epochs: int
+    seed: int
+    fresh_epochs: bool = True
+    holdout: float = 0.0
+    mined: MinedScores | None = None
+    boost: float = 1.0
+
+    def __call__(self, example: Example) -> PageRecords:
+        page_type = example.label.answer_type
+        if is_held_out(example.example_id, self.holdout):
+            return PageRecords(page_type, [], [], formats.to_kaggle_json(example))
+        records: list[TrainingRecord] = []
+        unreachable = ["page left out by an augmenter"] if page_type else []
+        page = None
+        for epoch in range(self.epochs):
+            draw_epoch = epoch if self.fresh_epochs else 0
+            rng = self._rng(example, draw_epoch)
+            augmented = self._augment(example, rng)
+            if augmented is None:
+                continue
+            if page is None or page.example is not augmented:
+                page = self.windowing.page(augmented, training=True)
+            chosen = self._choose(page, draw_epoch, rng)
+            if epoch == 0:
+                labels = {targets.label for _, targets in chosen}
+                unreachable = why_unreachable(page, labels, self.labeller)
+            records += [
+                TrainingRecord(
+                    epoch, targets.label, rng.random(), rng.random(), serialize(window, targets)
+                )
+                for window, targets in chosen
+            ]
+        return PageRecords(page_type, records, unreachable)
+
+    def sample(self, example: Example) -> list[tuple[Window, AnswerType]]:
+        """One epoch's windows of a page, for counting them."""
+        rng = self._rng(example, 0)
+        if (augmented := self._augment(example, rng)) is None:
+            return []
+        chosen = self._choose(self.windowing.page(augmented, training=True), 0, rng)
+        return [(window, targets.label) for window, targets in chosen]
+
+    def _rng(self, example: Example, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, epoch, example.example_id % 2**64])
+
+    def _augment(self, example: Example, rng: np.random.Generator) -> Example | None:
+        for augmenter in self.augmenters:
+            augmented = augmenter.augment(example, rng)
+            if augmented is None:
+                return None
+            example = augmented
+        return example
+
+    def _choose(
+        self, page: TokenizedPage, epoch: int, rng: np.random.Generator
+    ) -> list[tuple[Window, Targets]]:
+        gold = PageGold.of(page)
+        no_answer = self.labeller.targets(WindowGold())
+        chosen, empty = [], []
+        for window in self.windowing.windows(page, training=True):
+            seen = gold.in_window(window) if gold else None
+            targets = self.labeller.targets(seen) if seen else no_answer
+            if targets.label:
+                chosen.append((window, targets))
+            else:
+                empty.append(window)
+        if empty:
+            mined = self.mined.of(page.example) if self.mined else None
+            if mined is None and self.sampler.NEEDS_MINED_SCORES:  # to count windows in advance
+                mined = np.zeros(len(page.example.candidates))
+            indices = self.sampler.choose(Draw(page, empty, epoch, rng, mined, self.boost))
+            chosen += [(empty[index], no_answer) for index in indices]
+        return chosen
+
+
+def is_held_out(example_id: int, share: float) -> bool:
+    """Depends on the id alone, so every recipe and seed holds out the same pages."""
+    digest = hashlib.sha256(str(example_id).encode()).digest()
+    return int.from_bytes(digest[:8], "big") < share * 2**64
+
+
+def serialize(window: Window, targets: Targets) -> bytes:
+    """A tf.train.Example of int64 lists, without padding."""
+    from tensorflow.core.example import example_pb2
+
+    record = example_pb2.Example()
+    features = {
+        "example_id": [window.page.example.example_id],
+        "input_ids": window.input_ids().tolist(),
+        "roles": window.roles.tolist(),
+        **targets.features,
+    }
+    stored = record.features.feature
+    for name, values in features.items():
+        stored[name].int64_list.value.extend(values)
+    return record.SerializeToString(deterministic=True)

@@ -1,0 +1,117 @@
+"""Writes a folder of shuffled TFRecord shards, one set for each epoch."""
+
+import dataclasses
+import itertools
+import json
+import os
+from collections.abc import Mapping
+
+from nq.config import describe
+from nq.data.example import AnswerType
+from nq.data.readers.reading import Source, map_examples
+from nq.data.records import manifest as manifests
+from nq.data.records.manifest import Epoch, Manifest, Shard
+from nq.data.records.page_records import RecordMaker
+from nq.data.records.shuffle import DiskShuffle, open_shuffle
+from nq.system import console, files
+from nq.system._retries import retried
+from nq.system.errors import NqError
+
+WINDOWS_PER_SHARD = 32_768
+
+
+def write_records(
+    source: Source,
+    maker: RecordMaker,
+    folder: str,
+    *,
+    fingerprint: str,
+    settings: Mapping[str, str],
+    shuffle_buffer: int | None = None,
+) -> Manifest:
+    """Earlier records in the folder stay usable until the new manifest replaces theirs."""
+    earlier = manifests.read_manifest(folder) if manifests.has_manifest(folder) else None
+    job = describe.fingerprint(fingerprint, maker.epochs)
+    with open_shuffle(folder, job, shuffle_buffer) as shuffle:
+        _fill(shuffle, source.labelled(), maker)
+        epochs = [_write_epoch(shuffle, maker, epoch, folder, job) for epoch in range(maker.epochs)]
+        if not any(epoch.windows for epoch in epochs):
+            raise NqError(f"{source}: gave no window to train on; has any page an answer?")
+        manifest = Manifest(
+            fingerprint=fingerprint,
+            examples=shuffle.counts["examples"],
+            held_out=shuffle.counts["held_out"],
+            held_out_file=_write_held_out(shuffle, folder),
+            pieces_file=_write_pieces(maker, folder, job),
+            pages={label.name.lower(): shuffle.counts[label.name] for label in AnswerType},
+            unreachable=dict(sorted(shuffle.unreachable.items())),
+            tokenizer_fingerprint=maker.windowing.vocabulary.fingerprint,
+            settings=dict(settings),
+            epochs=epochs,
+        )
+        manifests.write_manifest(folder, manifest)
+    for name in set(earlier.file_names() if earlier else ()) - set(manifest.file_names()):
+        files.remove(os.path.join(folder, os.path.basename(name)))
+    return manifest
+
+
+def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
+    if shuffle.counts["examples"]:
+        console.say(f"Resuming after {shuffle.counts['examples']:,} pages")
+    while True:
+        boosted = dataclasses.replace(maker, boost=shuffle.boost)
+        for page in map_examples(source, boosted, "Records", skip=shuffle.counts["examples"]):
+            shuffle.add(page)
+        epochs = [shuffle.labels(epoch) for epoch in range(maker.epochs)]
+        shortfall = max(
+            _quota(maker, labels) / max(0.5, labels[AnswerType.NONE]) for labels in epochs
+        )
+        if shortfall <= 1 or not maker.sampler.can_boost(shuffle.boost):
+            return
+        shuffle.restart(shuffle.boost * shortfall * 1.5)
+
+
+def _quota(maker: RecordMaker, labels: Mapping[AnswerType, int]) -> int:
+    quota = maker.sampler.quota(sum(labels.values()) - labels[AnswerType.NONE])
+    return labels[AnswerType.NONE] if quota is None else quota
+
+
+def _write_epoch(
+    shuffle: DiskShuffle, maker: RecordMaker, epoch: int, folder: str, job: str
+) -> Epoch:
+    labels = shuffle.labels(epoch)
+    labels[AnswerType.NONE] = min(labels[AnswerType.NONE], _quota(maker, labels))
+    records, total = shuffle.shuffled(epoch, labels[AnswerType.NONE]), sum(labels.values())
+    shards = []
+    for index, first in enumerate(range(0, total, WINDOWS_PER_SHARD)):
+        name = f"{job[:8]}-epoch{epoch:02d}-{index:05d}.tfrecord"
+        path = os.path.join(folder, name)
+        _write_shard(path, list(itertools.islice(records, WINDOWS_PER_SHARD)))
+        shards.append(Shard(name, min(WINDOWS_PER_SHARD, total - first), files.size(path)))
+    return Epoch(shards, {label.name.lower(): count for label, count in labels.items()})
+
+
+@retried("written")
+def _write_shard(path: str, records: list[bytes]) -> None:
+    import tensorflow as tf
+
+    with files.staging(path) as local, tf.io.TFRecordWriter(local) as writer:
+        for record in records:
+            writer.write(record)
+
+
+def _write_pieces(maker: RecordMaker, folder: str, job: str) -> str:
+    name = f"{job[:8]}-pieces.json"
+    readable = maker.windowing.vocabulary.readable_pieces()
+    files.write_bytes(os.path.join(folder, name), json.dumps(readable).encode())
+    return name
+
+
+def _write_held_out(shuffle: DiskShuffle, folder: str) -> str | None:
+    if not shuffle.counts["held_out"]:
+        return None
+    name = "held-out.jsonl"
+    with files.writing(os.path.join(folder, name)) as file:
+        for page in shuffle.held_out_pages():
+            file.write(page + b"\n")
+    return name

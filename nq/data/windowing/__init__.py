@@ -1,0 +1,1 @@
+"""An Example to the windows that a model reads: markup, tokenizer and segmenter."""

@@ -1,0 +1,172 @@
+"""Which of a page's words the model sees, and which markers are put among them."""
+
+import abc
+import collections
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from nq.config.parts import Count, Part, affects_prediction, configurable
+from nq.data.example import Example
+from nq.data.words import TAG
+
+_TAG_NAMES = ("Dd", "Dl", "Dt", "H1", "H2", "H3", "Li", "Ol", "P", "Table", "Td", "Th", "Tr", "Ul")
+_TAGS = (*(f"<{name}>" for name in _TAG_NAMES), *(f"</{name}>" for name in _TAG_NAMES))
+
+
+class Marker(NamedTuple):
+    """A token added to the vocabulary. It is not a str, so page text is never taken for one."""
+
+    token: str
+
+
+class Marked(NamedTuple):
+    tokens: Sequence[str | Marker]
+    words: np.ndarray  # [tokens], ascending; a marker has the index of the next word
+    shown: np.ndarray  # [candidates], which can be answers
+
+
+class Markup(Part, abc.ABC):
+    @abc.abstractmethod
+    def added_tokens(self) -> tuple[str, ...]:
+        """The tokens that the vocabulary must gain, in a fixed order."""
+
+    @abc.abstractmethod
+    def spell(self, word: str) -> str | Marker:
+        """What is tokenized in place of a word. An empty string hides it."""
+
+    def inserted_tokens(self) -> tuple[str, ...]:
+        """The added tokens that replace no word, and so cannot start or end a short answer."""
+        return ()
+
+    def question_words(self, question: str) -> list[str]:
+        return question.split()
+
+    def mark(self, example: Example, training: bool) -> Marked:
+        start, end = example.visible
+        tokens = example.words[start:end]
+        return Marked(tokens, np.arange(start, end), np.ones(len(example.candidates), bool))
+
+
+@configurable
+class TagTokens(Markup):
+    """Keeps each tag as one token."""
+
+    numbered: bool = False  # the first eleven <P> and <Table> become <P0>, <P1>, ...
+
+    _WHOLE = ("Td_colspan", "Th_colspan", "``", "''", "--", *_TAGS)
+    _NUMBERED = tuple(f"<{name}{number}>" for name in ("P", "Table") for number in range(11))
+
+    def added_tokens(self) -> tuple[str, ...]:
+        return self._WHOLE + (self._NUMBERED if self.numbered else ())
+
+    def spell(self, word: str) -> str | Marker:
+        if tag := TAG.fullmatch(word):
+            slash, name, attributes = tag.groups()
+            spans_columns = "colspan" in (attributes or "")
+            token = f"{name}_colspan" if spans_columns else f"<{slash}{name}>"
+            return Marker(token) if token in self._WHOLE else word
+        return Marker(word) if word in ("``", "''", "--") else word
+
+    def mark(self, example: Example, training: bool) -> Marked:
+        marked = super().mark(example, training)
+        if not self.numbered:
+            return marked
+        (start, end), tokens = example.visible, list(marked.tokens)
+        for name in ("P", "Table"):
+            # Counted from the top of the page, so that a crop does not change the numbers.
+            found = [index for index, word in enumerate(example.words) if word == f"<{name}>"]
+            for number, index in enumerate(found[:11]):
+                if start <= index < end:
+                    tokens[index - start] = Marker(f"<{name}{number}>")
+        return marked._replace(tokens=tokens)
+
+
+@configurable
+class SimplifiedTags(Markup):
+    """Keeps some tags as one token each, without attributes. All others share one token."""
+
+    tags: tuple[str, ...] = _TAGS
+
+    def added_tokens(self) -> tuple[str, ...]:
+        return (*self.tags, "<other>")
+
+    def spell(self, word: str) -> str | Marker:
+        if tag := TAG.fullmatch(word):
+            token = f"<{tag[1]}{tag[2]}>"
+            return Marker(token if token in self.tags else "<other>")
+        return word
+
+
+@configurable
+class PlainText(Markup):
+    """Prose, for a model that has never seen NQ. Tables and lists get punctuation for tags."""
+
+    question_mark: bool = False
+
+    SPELLINGS: ClassVar[dict[str, str]] = {
+        "``": '"',
+        "''": '"',
+        **dict.fromkeys(("</Th>", "</Dt>"), ":"),
+        **dict.fromkeys(("</Td>", "</Li>", "</Dd>"), ";"),
+    }
+
+    def added_tokens(self) -> tuple[str, ...]:
+        return ()
+
+    def spell(self, word: str) -> str:
+        return self.SPELLINGS.get(word, "" if TAG.fullmatch(word) else word)
+
+    def question_words(self, question: str) -> list[str]:
+        return question.rstrip("? ").split() + ["?"] * self.question_mark
+
+
+@configurable
+class ContextMarkers(Markup):
+    """Shows the first top-level candidates without tags, each after its index and its kind."""
+
+    max_contexts: Count = 48
+    predict_max_contexts: Count | None = affects_prediction(None)  # None: as in training
+    numbers: Count = 50  # later candidates share the last number
+
+    _KINDS = ("ContextId", "Paragraph", "Table", "List")
+
+    def added_tokens(self) -> tuple[str, ...]:
+        return tuple(f"[{kind}={number}]" for kind in self._KINDS for number in range(self.numbers))
+
+    def inserted_tokens(self) -> tuple[str, ...]:
+        return self.added_tokens()
+
+    def spell(self, word: str) -> str:
+        return "" if TAG.fullmatch(word) else word
+
+    def mark(self, example: Example, training: bool) -> Marked:
+        candidates, visible = example.candidates, example.visible
+        limit = self.max_contexts if training else self.predict_max_contexts or self.max_contexts
+        top_level = np.flatnonzero(candidates.top_level)
+        in_order = top_level[np.argsort(candidates.starts[top_level], kind="stable")]
+        shown = np.zeros(len(candidates), bool)
+        tokens: list[str | Marker] = []
+        words: list[int] = []
+        counts: collections.Counter[str] = collections.Counter()
+        for index in in_order[:limit]:
+            start, end = candidates.span(index)
+            if words and start <= words[-1]:  # It overlaps the one before.
+                continue
+            shown[index] = True
+            for kind in ("ContextId", self._kind(example.tag(index))):
+                if visible.start <= start < visible.end:
+                    tokens.append(Marker(f"[{kind}={min(counts[kind], self.numbers - 1)}]"))
+                    words.append(start)
+                counts[kind] += 1
+            start, end = max(start, visible.start), min(end, visible.end)
+            tokens += example.words[start:end]
+            words += range(start, end)
+        return Marked(tokens, np.array(words, np.int64), shown)
+
+    @staticmethod
+    def _kind(tag: str) -> str:
+        if tag.startswith(("<Table", "<Tr")):
+            return "Table"
+        return "List" if tag.startswith(("<Ul", "<Ol", "<Dl", "<Li", "<Dd", "<Dt")) else "Paragraph"

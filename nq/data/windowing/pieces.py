@@ -1,0 +1,88 @@
+"""Marked-up words to piece ids, splitting each distinct word once."""
+
+import collections
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from nq.data.windowing.markup import Marker, Markup
+from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.words import Words
+
+_MAX_CACHED_WORDS = 1_000_000  # about 140 MB
+_SLOT_BITS = 18
+_MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64)  # large and odd
+
+
+class PieceCache:
+    """Each distinct token has a row of piece ids, which NumPy gathers.
+
+    A dictionary holds every token's row. In front of it is a hash table of recent words, which
+    NumPy searches for a whole page at once, so that Python looks up only the rare ones. The table
+    makes windowing 1.8 times as fast, and records 1.3 times (the `word_table` benchmark).
+    """
+
+    def __init__(self, vocabulary: Vocabulary, markup: Markup) -> None:
+        self._vocabulary = vocabulary
+        self._markup = markup
+        self._clear()
+
+    def encode(self, *texts: Sequence[str | Marker]) -> tuple[np.ndarray, np.ndarray]:
+        """All piece ids in order, and how many each token gave."""
+        if len(self._rows) > _MAX_CACHED_WORDS:
+            self._clear()
+        rows = np.concatenate([self._rows_of(tokens) for tokens in texts])
+        if unknown := len(self._rows) - self._known:
+            self._learn(list(itertools.islice(reversed(self._rows), unknown))[::-1])
+        ends = self._bounds[rows + 1]
+        counts = ends - self._bounds[rows]
+        shifts = np.repeat(ends - np.cumsum(counts), counts)
+        return self._ids[np.arange(len(shifts)) + shifts], counts
+
+    def _rows_of(self, tokens: Sequence[str | Marker]) -> np.ndarray:
+        if not isinstance(tokens, Words):
+            return np.fromiter(map(self._rows.__getitem__, tokens), np.int64, len(tokens))
+        keys, fits = tokens.keys()
+        mixed = keys[:, 0] * _MIXERS[0] + keys[:, 1] * _MIXERS[1]
+        slots = (mixed >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+        found = self._recent.take(slots, 0)
+        is_known = (found[:, 0] == keys[:, 0]) & (found[:, 1] == keys[:, 1]) & fits
+        rows, others = found[:, 2].view(np.int64), np.flatnonzero(~is_known)
+        if len(others):
+            rows[others] = self._rows_of(tokens.at(others))
+            kept = others[fits[others]]
+            found[kept, :2] = keys[kept]
+            self._recent[slots[kept]] = found[kept]
+        return rows
+
+    def _clear(self) -> None:
+        self._recent = np.zeros((1 << _SLOT_BITS, 3), np.uint64)  # a word's key, and its row
+        # A new token gets the next row by being looked up.
+        self._rows: dict[str | Marker, int] = collections.defaultdict(itertools.count().__next__)
+        self._known = 0
+        self._bounds = np.zeros(1, np.int64)  # A row's ids lie from its bound to the next.
+        self._ids = np.zeros(0, np.int32)
+
+    def _learn(self, tokens: list[str | Marker]) -> None:
+        spelled = [one if isinstance(one, Marker) else self._markup.spell(one) for one in tokens]
+        texts = [one for one in spelled if isinstance(one, str)]
+        split, added = (
+            iter(self._vocabulary.split(texts) if texts else ()),
+            self._vocabulary.added_ids,
+        )
+        pieces = [next(split) if isinstance(one, str) else [added[one.token]] for one in spelled]
+        used = int(self._bounds[self._known])
+        self._ids = _written(self._ids, used, list(itertools.chain.from_iterable(pieces)))
+        bounds = list(itertools.accumulate(map(len, pieces), initial=used))
+        self._bounds = _written(self._bounds, self._known, bounds)
+        self._known += len(tokens)
+
+
+def _written(array: np.ndarray, start: int, values: list[int]) -> np.ndarray:
+    """Doubles the array when it is full."""
+    end = start + len(values)
+    if end > len(array):
+        array = np.pad(array, (0, 2 * end - len(array)))
+    array[start:end] = values
+    return array

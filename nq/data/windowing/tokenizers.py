@@ -1,0 +1,212 @@
+"""Words to piece ids, and the special tokens around a question and its text."""
+
+import abc
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+from nq.config.parts import Part, configurable
+from nq.system._placement import on_this_host
+from nq.system.errors import NqError
+
+Split = Callable[[list[str]], list[list[int]]]
+
+
+class Tokenizer(Part, abc.ABC):
+    """A kind of vocabulary. A window is `opening question separator text closing`."""
+
+    FILES: ClassVar[tuple[str, ...]]
+    OPENING: ClassVar[tuple[str, ...]] = ("[CLS]",)
+    SEPARATOR: ClassVar[tuple[str, ...]] = ("[SEP]",)
+    CLOSING: ClassVar[tuple[str, ...]] = ("[SEP]",)
+
+    @property
+    def num_special_tokens(self) -> int:
+        return len(self.OPENING + self.SEPARATOR + self.CLOSING)
+
+    @abc.abstractmethod
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        """Every piece, by id."""
+
+    @abc.abstractmethod
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        """A function from words to each word's piece ids."""
+
+    def readable(self, piece: str) -> str:
+        """Its text, with a leading space if it starts a word."""
+        return f" {piece}"
+
+
+@configurable
+class WordPiece(Tokenizer):
+    lower_case: bool = True  # also strips accents
+
+    FILES = ("vocab.txt",)
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        return re.split(r"\r?\n", files["vocab.txt"].decode("utf-8-sig").rstrip("\r\n"))
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import tensorflow as tf
+        import tensorflow_text
+
+        with on_this_host():
+            tokenizer = tensorflow_text.FastBertTokenizer(
+                self.pieces(files),
+                token_out_type=tf.int32,
+                lower_case_nfd_strip_accents=self.lower_case,
+            )
+
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+        def tokenize(words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            with tf.device("/device:CPU:0"):
+                ragged = tokenizer.tokenize(words)
+            return ragged.flat_values, ragged.row_splits
+
+        with on_this_host():
+            traced = tokenize.get_concrete_function()  # It costs less to call.
+
+        def split(words: list[str]) -> list[list[int]]:
+            with on_this_host():
+                parts = traced(tf.constant(words, tf.string))
+            ids, bounds = (part.numpy().tolist() for part in parts)
+            return [ids[start:end] for start, end in itertools.pairwise(bounds)]
+
+        return split
+
+    def readable(self, piece: str) -> str:
+        return piece[2:] if piece.startswith("##") else f" {piece}"
+
+
+@configurable
+class BytePairs(Tokenizer):
+    """RoBERTa's byte-level BPE. Each word is split as if it followed a space."""
+
+    FILES = ("vocab.json", "merges.txt")
+    OPENING = ("<s>",)
+    SEPARATOR = ("</s>", "</s>")
+    CLOSING = ("</s>",)
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        ids = json.loads(files["vocab.json"])
+        return sorted(ids, key=ids.get)
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import tokenizers
+
+        lines = files["merges.txt"].decode().splitlines()
+        merges = [line.partition(" ")[::2] for line in lines if line and line[:9] != "#version:"]
+        model = tokenizers.models.BPE(json.loads(files["vocab.json"]), merges)
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+        return lambda words: [tokenizer.encode(word).ids for word in words]
+
+    def readable(self, piece: str) -> str:
+        import tokenizers
+
+        return tokenizers.decoders.ByteLevel().decode([piece])
+
+
+@configurable
+class SentencePiece(Tokenizer):
+    """ALBERT's vocabulary, with the clean-up that it was trained on."""
+
+    lower_case: bool = True
+
+    FILES = ("spiece.model",)
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        import sentencepiece
+
+        model = sentencepiece.SentencePieceProcessor(model_proto=files["spiece.model"])
+        return model.id_to_piece(list(range(len(model))))
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import sentencepiece
+        import tokenizers
+
+        model = sentencepiece.SentencePieceProcessor(model_proto=files["spiece.model"])
+        scored = []
+        for index, piece in enumerate(self.pieces(files)):
+            # ALBERT never saw a piece that ends in a digit and a comma, though it lists some.
+            is_barred = model.is_control(index) or re.search(r"\d,$", piece)
+            scored.append((piece, model.get_score(index) - 100 * bool(is_barred)))
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, model.unk_id()))
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+        return lambda words: [tokenizer.encode(model.normalize(self._clean(w))).ids for w in words]
+
+    def readable(self, piece: str) -> str:
+        return piece.replace("\u2581", " ")
+
+    def _clean(self, word: str) -> str:
+        word = unicodedata.normalize("NFKD", word.replace("``", '"').replace("''", '"'))
+        word = "".join(letter for letter in word if unicodedata.category(letter)[0] != "M")
+        return word.lower() if self.lower_case else word
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """A tokenizer with its files and the recipe's added tokens."""
+
+    tokenizer: Tokenizer
+    files: Mapping[str, bytes]
+    added_tokens: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple:
+        return Vocabulary, (self.tokenizer, self.files, self.added_tokens)  # without its caches
+
+    @functools.cached_property
+    def pieces(self) -> list[str]:
+        """Every piece by id. Added tokens fill the unused slots, then extend the vocabulary."""
+        pieces = self._original_pieces.copy()
+        pieces += [""] * (self.size - len(pieces))
+        for token, index in self.added_ids.items():
+            pieces[index] = token
+        return pieces
+
+    def readable_pieces(self) -> list[str]:
+        kind = self.tokenizer
+        whole = {*self.added_tokens, *kind.OPENING, *kind.SEPARATOR, *kind.CLOSING}
+        return [f" {piece}" if piece in whole else kind.readable(piece) for piece in self.pieces]
+
+    @functools.cached_property
+    def added_ids(self) -> dict[str, int]:
+        pieces = self._original_pieces
+        unused = [index for index, piece in enumerate(pieces) if piece.startswith("[unused")]
+        free = itertools.chain(unused, itertools.count(len(pieces)))
+        return dict(zip(self.added_tokens, free, strict=False))
+
+    @property
+    def size(self) -> int:
+        return max(len(self._original_pieces), max(self.added_ids.values(), default=0) + 1)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for two vocabularies that split text alike, wherever their files came from."""
+        described = repr((self.tokenizer, self._original_pieces))
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @functools.cached_property
+    def split(self) -> Split:
+        return _cached_splitter(self.tokenizer, tuple(self.files.items()))
+
+    def special_ids(self, tokens: Sequence[str]) -> list[int]:
+        try:
+            return [self._original_pieces.index(token) for token in tokens]
+        except ValueError as error:
+            raise NqError(f"{self.tokenizer.FILES[0]} lacks a special token: {error}") from None
+
+    @functools.cached_property
+    def _original_pieces(self) -> list[str]:
+        return self.tokenizer.pieces(self.files)
+
+
+@functools.lru_cache(maxsize=4)
+def _cached_splitter(tokenizer: Tokenizer, files: tuple[tuple[str, bytes], ...]) -> Split:
+    return tokenizer.splitter(dict(files))  # It takes a second, and each stage of a run needs it.

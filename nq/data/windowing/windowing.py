@@ -1,0 +1,91 @@
+"""Markup, tokenizer and segmenter put together: an Example to its windows."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from nq.data.example import Example, Span
+from nq.data.windowing.markup import Markup
+from nq.data.windowing.pieces import PieceCache
+from nq.data.windowing.segment import Segmenter
+from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.windowing.windows import TokenizedPage, Window
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Windowing:
+    vocabulary: Vocabulary
+    markup: Markup
+    segmenter: Segmenter
+    max_length: int
+    max_question_length: int
+    max_title_length: int = 0
+
+    def __reduce__(self) -> tuple:
+        fields = dataclasses.fields(self)
+        return Windowing, tuple(getattr(self, field.name) for field in fields)  # without caches
+
+    def page(
+        self, example: Example, training: bool, only: Sequence[Span] | None = None
+    ) -> TokenizedPage:
+        """Tokenizes a page. `only` limits the candidates to those that a cascade chose."""
+        marked = self.markup.mark(example, training)
+        question = self.markup.question_words(example.question)
+        # One call for both, since each call to the tokenizer has a fixed cost.
+        ids, counts = self._cache.encode(question, marked.tokens)
+        num_question_pieces = int(counts[: len(question)].sum())
+        question_ids = ids[: min(num_question_pieces, self.max_question_length)]
+        ids = ids[num_question_pieces:]
+        words = np.repeat(marked.words, counts[len(question) :])
+
+        candidates, visible = example.candidates, example.visible
+        opens = np.searchsorted(words, candidates.starts)
+        closes = np.searchsorted(words, candidates.ends) - 1
+        is_offered = marked.shown & self.segmenter.offers(candidates, training) & (opens <= closes)
+        offered = np.flatnonzero(is_offered)
+        if only is not None:
+            # A model that is not offered a nested candidate reads the one around it.
+            around = ([c for c in candidates.around(span) if is_offered[c]] for span in only)
+            offered = np.unique([found[-1] for found in around if found]).astype(np.int64)
+        opening, separator, closing = self._special_ids
+        return TokenizedPage(
+            example=example,
+            prefix=np.concatenate([opening, question_ids, separator, self._title(example)]),
+            first_segment=len(opening) + len(question_ids) + len(separator),
+            suffix=closing,
+            marks=tuple(self.vocabulary.added_ids[mark] for mark in self.segmenter.added_tokens()),
+            max_length=self.max_length,
+            ids=ids,
+            words=words,
+            is_inserted=self._is_inserted[ids],
+            offered=offered,
+            opens=np.where(candidates.starts < visible.start, -1, opens),
+            closes=np.where(candidates.ends > visible.end, len(ids), closes),
+        )
+
+    def windows(self, page: TokenizedPage, training: bool) -> list[Window]:
+        return list(self.segmenter.windows(page, training))
+
+    def _title(self, example: Example) -> np.ndarray:
+        if not (self.max_title_length and (words := example.title)):
+            return np.zeros(0, np.int32)
+        title, colon = (self._cache.encode(part)[0] for part in (words, [":"]))
+        return np.concatenate([title[: max(0, self.max_title_length - len(colon))], colon])
+
+    @functools.cached_property
+    def _cache(self) -> PieceCache:
+        return PieceCache(self.vocabulary, self.markup)
+
+    @functools.cached_property
+    def _special_ids(self) -> list[np.ndarray]:
+        tokenizer = self.vocabulary.tokenizer
+        groups = (tokenizer.OPENING, tokenizer.SEPARATOR, tokenizer.CLOSING)
+        return [np.array(self.vocabulary.special_ids(group), np.int32) for group in groups]
+
+    @functools.cached_property
+    def _is_inserted(self) -> np.ndarray:
+        table = np.zeros(self.vocabulary.size, bool)
+        table[[self.vocabulary.added_ids[token] for token in self.markup.inserted_tokens()]] = True
+        return table

@@ -1,0 +1,173 @@
+"""A tokenized page, and the windows on it that the model reads.
+
+A *piece* index counts along the page. A *position* counts along one window, where 0 is [CLS].
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from nq.data.example import Example, Span
+
+
+class Role:
+    """Bits that say what a position is. They are stored in records; padding has none."""
+
+    REAL = 1
+    SECOND_SEGMENT = 2
+    WORD_START = 4
+    WORD_END = 8
+    CANDIDATE_START = 16
+    CANDIDATE_END = 32
+    # [CLS] stands for "no answer", so it can be any start or end.
+    NO_ANSWER = REAL | WORD_START | WORD_END | CANDIDATE_START | CANDIDATE_END
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TokenizedPage:
+    example: Example
+    prefix: np.ndarray  # [CLS], the question, the separator, and perhaps the title
+    first_segment: int  # the length of all but the title
+    suffix: np.ndarray
+    marks: tuple[int, ...]  # two ids that open and close each window's text, or none
+    max_length: int
+    ids: np.ndarray  # [pieces]
+    words: np.ndarray  # [pieces], each one's word
+    is_inserted: np.ndarray  # [pieces], true for markers that are no word of the page
+    offered: np.ndarray  # indices of the candidates that can be answers, in page order
+    opens: np.ndarray  # [candidates], the first piece, or -1 if a crop cut it off
+    closes: np.ndarray  # [candidates], the last piece, or len(ids) if a crop cut it off
+
+    @property
+    def room(self) -> int:
+        """How many of the page's pieces fit in a window."""
+        return self.max_length - len(self.prefix) - len(self.marks) - len(self.suffix)
+
+    def pieces_of(self, span: Span) -> tuple[int, int]:
+        """The first and last piece of some words. The last is the lower if they have none."""
+        first, end = np.searchsorted(self.words, span).tolist()
+        while first < end and self.is_inserted[first]:
+            first += 1
+        return first, end - 1
+
+    def extent(self, candidate: int) -> tuple[int, int]:
+        """The range of a candidate's pieces."""
+        first, last = int(self.opens[candidate]), int(self.closes[candidate])
+        return max(0, first), min(len(self.ids), last + 1)
+
+    @functools.cached_property
+    def text_roles(self) -> np.ndarray:
+        """[pieces]: their roles in a window that offers every candidate."""
+        roles = self.word_roles | Role.REAL | Role.SECOND_SEGMENT
+        opens, closes = self.opens[self.offered], self.closes[self.offered]
+        roles[opens[opens >= 0]] |= Role.CANDIDATE_START
+        roles[closes[closes < len(roles)]] |= Role.CANDIDATE_END
+        return roles
+
+    @functools.cached_property
+    def word_roles(self) -> np.ndarray:
+        words = np.where(self.is_inserted, -1, self.words)
+        is_edge = np.ones(len(words) + 1, bool)
+        is_edge[1:-1] = words[1:] != words[:-1]
+        return (is_edge[:-1] * Role.WORD_START + is_edge[1:] * Role.WORD_END) * ~self.is_inserted
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Window:
+    """The pieces `start:end` of a page, where answers may lie, and some context around them."""
+
+    page: TokenizedPage
+    start: int
+    end: int
+    candidate: int | None = None  # set when the window is about one candidate alone
+    before: int = 0
+    after: int = 0
+
+    def __len__(self) -> int:
+        return (
+            self.offset + self.end + len(self.page.marks) // 2 + self.after + len(self.page.suffix)
+        )
+
+    @functools.cached_property
+    def offset(self) -> int:
+        """Add this to a piece to get its position."""
+        return len(self.page.prefix) + self.before + len(self.page.marks) // 2 - self.start
+
+    @property
+    def text(self) -> slice:
+        """The positions of `start:end`."""
+        return slice(self.start + self.offset, self.end + self.offset)
+
+    @functools.cached_property
+    def candidates(self) -> np.ndarray:
+        """The candidates that can be this window's long answer."""
+        if self.candidate is not None:
+            return np.array([self.candidate])
+        page, offered = self.page, self.page.offered
+        return offered[(page.opens[offered] < self.end) & (page.closes[offered] >= self.start)]
+
+    @functools.cached_property
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first and the last position of each of `candidates`.
+
+        An edge beyond the window falls on the window's mark, or on [CLS] if there are no marks.
+        """
+        opens, closes = self.page.opens[self.candidates], self.page.closes[self.candidates]
+        before, after = (self.text.start - 1, self.text.stop) if self.page.marks else (0, 0)
+        return (
+            np.where(opens >= self.start, opens + self.offset, before),
+            np.where(closes < self.end, closes + self.offset, after),
+        )
+
+    def input_ids(self) -> np.ndarray:
+        page = self.page
+        parts = (
+            page.prefix,
+            page.ids[self.start - self.before : self.start],
+            page.marks[:1],
+            page.ids[self.start : self.end],
+            page.marks[1:],
+            page.ids[self.end : self.end + self.after],
+            page.suffix,
+        )
+        return np.concatenate(parts, dtype=np.int32, casting="unsafe")
+
+    @functools.cached_property
+    def roles(self) -> np.ndarray:
+        roles = np.full(len(self), Role.REAL | Role.SECOND_SEGMENT, np.int32)
+        roles[: self.page.first_segment] = Role.REAL
+        if self.candidate is None and not self.page.marks:  # the same, without finding the edges
+            roles[self.text] = self.page.text_roles[self.start : self.end]
+        else:
+            roles[self.text] |= self.page.word_roles[self.start : self.end]
+            firsts, lasts = self.edges
+            roles[firsts] |= Role.CANDIDATE_START
+            roles[lasts] |= Role.CANDIDATE_END
+        roles[0] = Role.NO_ANSWER
+        return roles
+
+    def word_span(self, first: int, last: int) -> Span:
+        """The words from one position to another."""
+        words = self.page.words
+        return Span(int(words[first - self.offset]), int(words[last - self.offset]) + 1)
+
+    def positions_in(self, candidate: int) -> slice:
+        start, end = self.page.extent(candidate)
+        start = max(start, self.start)
+        return slice(start + self.offset, max(start, min(end, self.end)) + self.offset)
+
+    def possible_spans(self, width: int, within: np.ndarray | None) -> np.ndarray:
+        """[positions, width]: is there a span of whole words from position i to i + k?
+
+        With `within`, a span must also lie inside one of those candidates.
+        """
+        limits = np.zeros(len(self), np.int64)
+        if within is None:
+            limits[self.text] = self.text.stop
+        for inside in () if within is None else map(self.positions_in, within):
+            np.maximum(limits[inside], inside.stop, out=limits[inside])
+        limits[self.roles & Role.WORD_START == 0] = 0
+        lasts = np.arange(len(self))[:, None] + np.arange(width)
+        ends_word = np.pad(self.roles & Role.WORD_END > 0, (0, width))
+        return (lasts < limits[:, None]) & ends_word[lasts]

@@ -1,0 +1,1 @@
+"""Choosing and starting TPUs, GPUs and CPUs, and the TPU compiler."""

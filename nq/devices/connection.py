@@ -1,0 +1,270 @@
+"""Chooses the devices, and the precision and compilation that suit them."""
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import json
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from nq.devices import _tpu_trial, tpu
+from nq.devices.hardware import Hardware
+from nq.system import cloud, console, files
+from nq.system.errors import NqError
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceRequest:
+    tpu: str | None = None  # "local", a name, a grpc:// address or "off"; None looks for one
+    require_tpu: bool = False
+    tpu_zone: str | None = None
+    gcp_project: str | None = None
+    cpu_devices: int = 1  # More than one splits the CPU, to try a distributed run.
+    require_gpu: bool = False  # A TPU is then used only if `tpu` names one.
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    strategy: Any
+    kind: Literal["TPU", "GPU", "CPU"]
+    memory: int | None  # of one accelerator, in bytes
+    defaults: Hardware
+    is_chief: bool = True  # Of several workers, only the chief writes.
+    num_workers: int = 1
+    host: str | None = None  # where operations run by default, if not on this machine's best device
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    def total(self, value: int) -> int:
+        """The sum of `value` over the workers. Each waits here for the others."""
+        if self.num_workers == 1:
+            return value
+        import tensorflow as tf
+
+        values = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant(value, tf.int64)
+        )
+        return (
+            int(self.strategy.reduce("SUM", values, axis=None)) * self.num_workers // self.replicas
+        )
+
+    def on_chief(self, action: Callable[[], object]) -> None:
+        """Runs `action` on the chief alone. No worker goes on before it is done."""
+        self.total(0)
+        try:
+            if self.is_chief:
+                action()
+        except NqError:
+            self.total(1)
+            raise
+        if self.total(0):
+            raise NqError("the chief worker failed; see its output")
+
+    def exclusive(self, folder: str) -> contextlib.AbstractContextManager[None]:
+        """Keeps other commands out of an output folder that these workers share."""
+        return files.exclusive(folder) if self.is_chief else contextlib.nullcontext()
+
+    def check_hardware(self, hardware: Hardware) -> None:
+        if hardware.xla and self.kind == "CPU":
+            from nq.modeling.uncompiled import can_compile
+
+            start_xla_quietly()
+            if not can_compile():
+                raise NqError(
+                    "Hardware.xla = True: this build of TensorFlow has no XLA for the CPU"
+                )
+
+    def check_reads(self, path: str) -> None:
+        """A remote TPU's workers read the records themselves."""
+        if not self.host:
+            return
+        import tensorflow as tf
+
+        try:
+            with tf.device(self.host):
+                tf.io.read_file(files.absolute(path)).numpy()
+        except tf.errors.OpError:
+            raise NqError(
+                f"{os.path.dirname(path)}: the TPU's workers cannot read this folder; keep the"
+                " records in a gs:// bucket that the TPU may read"
+            ) from None
+
+    def check_reads_folder(self, folder: str) -> None:
+        if self.host:
+            path = os.path.join(folder, ".reachable")
+            files.write_bytes(path, b"")
+            try:
+                self.check_reads(path)
+            finally:
+                files.remove(path)
+
+    def __str__(self) -> str:
+        workers = f" on {self.num_workers} workers" if self.num_workers > 1 else ""
+        return f"{self.kind} x {self.replicas}{workers}"
+
+
+@functools.cache
+def connect(request: DeviceRequest) -> Device:
+    """A TPU, or else all GPUs, or else the CPU. Call it before anything imports TensorFlow."""
+    cloud.forbid_metadata_server_off_tpu_hosts()
+    prefer_onednn()
+    if request.require_tpu and request.tpu == "off":
+        raise NqError("--require_tpu and --tpu=off contradict each other")
+    if request.require_tpu and request.require_gpu:
+        raise NqError("--require_tpu and --require_gpu contradict each other")
+    has_evidence = request.require_tpu or (cloud.local_tpu_generation() and not request.require_gpu)
+    address = request.tpu or ("local" if has_evidence else "off")
+    device = None
+    if address != "off":
+        try:
+            device = _tpu(address, request)
+        except tpu.TpuUnavailable as problem:
+            if request.require_tpu:
+                raise NqError(f"no TPU: {problem}") from None
+            print(f"WARNING: NOT USING A TPU: {problem}", file=sys.stderr, flush=True)
+    if not device:
+        cloud.leave_local_tpu_alone()
+        device = _gpus_or_cpu(request.cpu_devices)
+    if device.kind == "CPU":
+        _explain_missing_gpu(request.require_gpu)
+    console.say(f"Device: {device}")
+    return device
+
+
+def prefer_onednn() -> None:
+    """TensorFlow leaves it off for plain AVX2, where its large products are faster too."""
+    if platform.machine() == "x86_64" and not cloud.local_tpu_generation():
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+@functools.cache
+def start_xla_quietly() -> None:
+    """XLA announces its first compilation on standard error, whatever the log level."""
+    from nq.modeling.uncompiled import can_compile
+
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        can_compile()
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+def _tpu(address: str, request: DeviceRequest) -> Device:
+    tpu.prepare(address, request.tpu_zone, request.gcp_project)
+    _tpu_trial.try_starting(address, request.tpu_zone, request.gcp_project)
+    strategy = tpu.start(address, request.tpu_zone, request.gcp_project)
+    host = None if address == "local" else "/job:worker/replica:0/task:0/device:CPU:0"
+    return Device(
+        strategy, "TPU", tpu.generation_of(address, strategy).memory, TPU_DEFAULTS, host=host
+    )
+
+
+# TPUStrategy compiles the whole step itself.
+TPU_DEFAULTS = Hardware(precision="bfloat16", xla=False, steps_per_call=100, predict_batch_size=16)
+
+
+def _gpus_or_cpu(cpu_devices: int) -> Device:
+    import tensorflow as tf
+
+    gpus = tf.config.list_physical_devices("GPU")
+    if cpu_devices > 1:
+        parts = [tf.config.LogicalDeviceConfiguration()] * cpu_devices
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    num_workers, is_chief = _cluster()
+    if num_workers > 1:
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    elif len(gpus) > 1:
+        strategy = tf.distribute.MirroredStrategy()
+    elif cpu_devices > 1 and not gpus:
+        strategy = tf.distribute.MirroredStrategy([f"CPU:{index}" for index in range(cpu_devices)])
+    else:
+        strategy = tf.distribute.get_strategy()
+    if gpus:
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+        capability = min(detail.get("compute_capability", (0, 0)) for detail in details)
+        return Device(
+            strategy, "GPU", _gpu_memory(), gpu_defaults(capability), is_chief, num_workers
+        )
+    _keep_freed_memory()
+    # XLA's CPU code for bfloat16 is slower than oneDNN's.
+    defaults = Hardware(
+        precision=_cpu_precision(), xla=False, steps_per_call=1, predict_batch_size=8
+    )
+    return Device(strategy, "CPU", None, defaults, is_chief, num_workers)
+
+
+def _explain_missing_gpu(is_required: bool) -> None:
+    import tensorflow as tf
+
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden:
+        cause = "CUDA_VISIBLE_DEVICES hides every card"
+    elif not cloud.has_nvidia_card():
+        cause = "this machine has no NVIDIA card; in Colab or Kaggle, choose a GPU runtime"
+    else:
+        cure = "check the driver with nvidia-smi, and install CUDA with `pip install '.[gpu]'`"
+        if not tf.test.is_built_with_cuda():
+            cure = "this build has no CUDA; in a new environment, run `pip install '.[gpu]'`"
+        cause = f"TensorFlow cannot use this machine's NVIDIA card; {cure} in nq's folder"
+    if is_required:
+        raise NqError(f"no GPU: {cause}")
+    if cloud.has_nvidia_card() and not is_hidden:
+        console.notice(cause)
+
+
+def gpu_defaults(capability: tuple[int, int]) -> Hardware:
+    """Ampere brought bfloat16, and Volta fast float16, which needs loss scaling."""
+    precision: Any = "float32"
+    if capability >= (7, 0):
+        precision = "bfloat16" if capability >= (8, 0) else "float16"
+    return Hardware(precision=precision, xla=True, steps_per_call=10, predict_batch_size=16)
+
+
+def _cluster() -> tuple[int, bool]:
+    """The number of workers that TF_CONFIG names, and whether this one is the chief."""
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        cluster, task = config.get("cluster", {}), config.get("task", {})
+        num_workers = len(cluster.get("chief", [])) + len(cluster.get("worker", []))
+        chief = ("chief" if "chief" in cluster else "worker", 0)
+        return max(1, num_workers), num_workers < 2 or (task["type"], task["index"]) == chief
+    except (ValueError, KeyError, AttributeError) as error:
+        raise NqError(f"TF_CONFIG does not describe a cluster and a task: {error!r}") from None
+
+
+def _gpu_memory() -> int:
+    """TensorFlow has no public way to ask."""
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        return min(map(int, subprocess.check_output(query).split())) << 20
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        console.notice("nvidia-smi did not give the GPU's memory, so 16 GiB is assumed")
+        return 16 << 30
+
+
+def _cpu_precision() -> Literal["bfloat16", "float32"]:
+    info = Path("/proc/cpuinfo")
+    flags = set(info.read_text().split()) if info.exists() else set()
+    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from returning each large tensor to the kernel, to fault it in again at once."""
+    if platform.libc_ver()[0] == "glibc":
+        with contextlib.suppress(OSError):
+            mallopt = ctypes.CDLL(None).mallopt
+            trim_threshold, mmap_max, arena_max = -1, -4, -8
+            mallopt(trim_threshold, 2**31 - 1)
+            mallopt(mmap_max, 0)
+            mallopt(arena_max, 1)  # Other arenas map any block over 64 MiB on its own.

@@ -1,0 +1,172 @@
+"""Starts a TPU, or says why it cannot be done and what would help."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import os
+import socket
+import sys
+import urllib.parse
+from importlib import metadata
+from typing import Any
+
+from nq.system import cloud, console
+
+GIB = 1 << 30
+_INSTALL = "run tools/install_tpu.sh, then start Python again"
+_REINSTALL = "install tensorflow-tpu 2.19.1 and its libtpu again, with tools/install_tpu.sh"
+_FREE_IT = "end it; a notebook that has used JAX or TensorFlow holds it until it restarts"
+_CONNECT_SECONDS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Generation:
+    """One device as a program sees it: a core up to v3, and a chip from v4 on."""
+
+    memory: int
+    flops: float  # peak, in bfloat16
+    clock: float
+
+
+GENERATIONS = {
+    "v2": Generation(8 * GIB, 23e12, 0.7e9),
+    "v3": Generation(16 * GIB, 61.5e12, 0.94e9),
+    "v4": Generation(32 * GIB, 275e12, 1.05e9),
+    "v5e": Generation(16 * GIB, 197e12, 1.5e9),
+    "v5p": Generation(95 * GIB, 459e12, 1.75e9),
+    "v6e": Generation(32 * GIB, 918e12, 1.75e9),
+}
+
+
+class TpuUnavailable(Exception):
+    def __init__(self, cause: str, cure: str) -> None:
+        super().__init__(f"{cause}. To fix it: {cure}")
+        self.cause, self.cure = cause, cure
+
+
+def prepare(address: str, zone: str | None, project: str | None) -> None:
+    """Checks all that can be known before TensorFlow is imported, and sets what it reads then."""
+    if address == "local":
+        _prepare_local()
+        return
+    # A pod's coordinator is one of its hosts, whose chips belong to that host's worker.
+    cloud.leave_local_tpu_alone()
+    if address.startswith("grpc://"):
+        _check_reachable(address)
+    elif not cloud.local_tpu_generation() and not (zone and project):
+        # The resolver would ask the metadata server for both.
+        raise TpuUnavailable(
+            f"the TPU {address!r} cannot be found without its zone and project",
+            "pass --tpu_zone and --gcp_project, or --tpu=local on the TPU's own VM",
+        )
+
+
+def start(address: str, zone: str | None, project: str | None) -> Any:
+    """Returns a TPUStrategy."""
+    import tensorflow as tf
+
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address, zone, project)
+        tf.config.experimental_connect_to_cluster(resolver)  # This does nothing for "local".
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        return tf.distribute.TPUStrategy(resolver)
+    except Exception as error:  # TensorFlow and Google's API clients share no base class.
+        tf.device(None).__enter__()  # Connecting has made the worker the default device.
+        raise _explain(error) from error
+
+
+def explain_crash(ending: str, last_words: str) -> TpuUnavailable:
+    """For a process that died while it started the TPU."""
+    cause = f"TensorFlow died with {ending} while it started the TPU ({last_words[:300]})"
+    if _is_busy(last_words):
+        return TpuUnavailable(f"{cause}, because another process holds it", _FREE_IT)
+    return TpuUnavailable(cause, _REINSTALL)
+
+
+def generation_of(address: str, strategy: Any) -> Generation:
+    """If it is unknown, the smallest: a batch that is planned for it fits any other."""
+    name = os.environ.get("TPU_ACCELERATOR_TYPE", "")
+    if address == "local":
+        name = cloud.local_tpu_generation() or name
+    elif not address.startswith("grpc://"):
+        with contextlib.suppress(Exception):  # Google's API, through a private field
+            name = strategy.cluster_resolver._cloud_tpu_client.accelerator_type()
+    family = (name or cloud.local_tpu_generation() or "").replace("v5litepod", "v5e").split("-")[0]
+    if family not in GENERATIONS:
+        console.notice(
+            "the TPU's generation is not known, so batches are planned for a v2's 8 GiB;"
+            " set TPU_ACCELERATOR_TYPE, to v3-8 for instance"
+        )
+    return GENERATIONS.get(family, GENERATIONS["v2"])
+
+
+def _prepare_local() -> None:
+    if not cloud.local_tpu_generation():
+        raise TpuUnavailable(
+            "this machine has no TPU chip",
+            "choose a TPU runtime in Colab or Kaggle, or run on the TPU's own VM",
+        )
+    libtpu = importlib.util.find_spec("libtpu")
+    if not _is_installed("tensorflow-tpu") or not (libtpu and libtpu.origin):
+        raise TpuUnavailable("the installed TensorFlow cannot use a TPU", _INSTALL)
+    if any(not one.version.startswith("2.19.") for one in _distributions("tensorflow-tpu")):
+        raise TpuUnavailable("of tensorflow-tpu, only 2.19 can drive a chip", _INSTALL)
+    settings = {
+        "PJRT_DEVICE": "TPU",
+        "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true",
+        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": os.path.join(
+            os.path.dirname(libtpu.origin), "libtpu.so"
+        ),
+    }
+    if "tensorflow" in sys.modules and not all(name in os.environ for name in settings):
+        raise TpuUnavailable(
+            "TensorFlow was imported before the TPU was set up",
+            "start Python again, and call nq.devices.connection.connect before importing it",
+        )
+    # Over any others: a host may name its own libtpu, which is made for another TensorFlow.
+    os.environ.update(settings)
+    os.environ.pop("TPU_LOAD_LIBRARY", None)
+
+
+def _is_installed(distribution: str) -> bool:
+    return bool(_distributions(distribution))
+
+
+def _distributions(name: str) -> list[metadata.Distribution]:
+    return list(metadata.distributions(name=name))
+
+
+def _check_reachable(address: str) -> None:
+    """TensorFlow would wait for a dead address for many minutes."""
+    try:
+        url = urllib.parse.urlsplit(address.split(",")[0])
+        socket.create_connection((url.hostname, url.port or 8470), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise TpuUnavailable(
+            f"nothing answers at {address} ({error})",
+            "check that the TPU is running, and that this machine is in its network",
+        ) from None
+
+
+def _is_busy(message: str) -> bool:
+    return "already in use" in message or "resource busy" in message.lower()
+
+
+def _explain(error: Exception) -> TpuUnavailable:
+    message = " ".join(str(error).split())
+    if "/job:worker" in message and ("TPU_SYSTEM" in message or "TPUs not found" in message):
+        return TpuUnavailable(
+            "the worker at that address has no TPU that TensorFlow can use",
+            "give the address of a TPU whose runtime is TensorFlow 2.19",
+        )
+    if "ConfigureDistributedTPU" in message:
+        return TpuUnavailable("TensorFlow has no TPU kernels", _INSTALL)
+    if _is_busy(message):
+        return TpuUnavailable("another process holds the TPU", _FREE_IT)
+    if "credentials" in message.lower():
+        return TpuUnavailable(
+            "there are no Google Cloud credentials", "run `gcloud auth application-default login`"
+        )
+    return TpuUnavailable(
+        f"the TPU did not start ({message[:300]})", "check its name and state; see docs/tpu.md"
+    )

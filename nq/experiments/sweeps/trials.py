@@ -1,0 +1,96 @@
+"""Runs a sweep's trials, each as an nq.run of its own, so that none can take the others down."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from nq.config import describe
+from nq.config.parts import Phase
+from nq.experiments.subprocess_run import LOG, run_in_subprocess
+from nq.inference.model_folder import open_model_folder
+from nq.pipeline.run import Run, load_run
+from nq.recipes.search_space import Trial
+from nq.system import console, files, stored
+from nq.system.errors import NqError
+
+FORMAT_VERSION = 1
+
+
+class Result(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    scores: dict[str, float] = {}
+    error: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    output_dir: str
+    gin_files: Sequence[str]
+    gin_params: Sequence[str]
+    run_arguments: Sequence[str]  # the flags for data and devices, passed on to nq.run
+    environment: Mapping[str, str]
+    inputs_fingerprint: str
+
+    def check(self, trials: Sequence[Trial]) -> None:
+        """Settings that no trial can resolve are a mistake in the sweep, not a failed trial."""
+        if not any(map(self._most_epochs, trials)):
+            self.resolved(trials[0])
+
+    def run_all(self, trials: Sequence[Trial], shard_index: int, num_shards: int) -> None:
+        # Most epochs first, so that the other trials can reuse those records.
+        own = sorted(trials[shard_index::num_shards], key=lambda trial: -self._most_epochs(trial))
+        records_dir = os.path.join(self.output_dir, "records", f"shard-{shard_index}")
+        for number, trial in enumerate(own, 1):
+            console.say(
+                f"Trial {number} of {len(own)}: {', '.join(trial.gin_files + trial.gin_params)}"
+            )
+            result = self.result(trial)
+            if result and not result.error:
+                console.say("  is finished already")
+                continue
+            result = self._run(trial, records_dir)
+            stored.write(self._path(trial, "result.json"), result)
+            log = self._path(trial, LOG)
+            scores = ", ".join(f"{name} {value:.3f}" for name, value in result.scores.items())
+            console.say(f"  failed: {result.error} (see {log})" if result.error else f"  {scores}")
+
+    def result(self, trial: Trial) -> Result | None:
+        """None until the trial has ended with these settings and inputs."""
+        path = self._path(trial, "result.json")
+        result = stored.read(path, Result, FORMAT_VERSION) if files.exists(path) else None
+        return result if result and result.fingerprint == self._fingerprint(trial) else None
+
+    def resolved(self, trial: Trial) -> Run:
+        return load_run(*self._settings(trial))
+
+    def _settings(self, trial: Trial) -> tuple[list[str], list[str]]:
+        return [*self.gin_files, *trial.gin_files], [*self.gin_params, *trial.gin_params]
+
+    def _most_epochs(self, trial: Trial) -> int:
+        try:
+            return max(s.recipe.training.epochs for s in self.resolved(trial).training_stages)
+        except NqError:  # The trial will fail, and say why.
+            return 0
+
+    def _fingerprint(self, trial: Trial) -> str:
+        try:
+            return describe.fingerprint(
+                describe.bindings(self.resolved(trial), Phase.PREDICTION), self.inputs_fingerprint
+            )
+        except NqError as error:
+            return describe.fingerprint(str(error))
+
+    def _run(self, trial: Trial, records_dir: str) -> Result:
+        arguments = [*self.run_arguments, f"--records_dir={records_dir}"]
+        if error := run_in_subprocess(
+            self._path(trial), *self._settings(trial), arguments, self.environment
+        ):
+            return Result(fingerprint=self._fingerprint(trial), error=error)
+        model = open_model_folder(self._path(trial, self.resolved(trial).result.name))
+        return Result(fingerprint=self._fingerprint(trial), scores=model.info.dev_scores)
+
+    def _path(self, trial: Trial, *names: str) -> str:
+        return os.path.join(self.output_dir, "trials", trial.name, *names)

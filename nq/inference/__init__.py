@@ -1,0 +1,1 @@
+"""A model folder run over pages."""

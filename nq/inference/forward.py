@@ -1,0 +1,126 @@
+"""Runs a model forward over windows, on all devices."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from nq.answers.window_scores import Outputs
+from nq.data.windowing.windows import Window
+from nq.devices.connection import Device
+from nq.devices.hardware import Hardware
+from nq.modeling import packing
+from nq.modeling.model import QAModel
+from nq.system._placement import on_this_host
+from nq.system.errors import DoesNotFit
+from nq.training.batch_plan import WINDOWS_PER_PACKED_ROW
+
+_BATCHES_PER_CHUNK = 8
+_POSITIONS_PER_CALL = 64  # On a CPU, one more call costs about as much as this much padding.
+
+
+class _Batch(NamedTuple):
+    windows: np.ndarray  # indices
+    slots: np.ndarray  # the place of each in the batch
+    size: int
+    length: int
+    offsets: np.ndarray | int = 0  # for packing
+
+
+class Forward:
+    """Accelerators get one static shape, padded or packed. A CPU gets windows of like length."""
+
+    def __init__(self, model: QAModel, device: Device, hardware: Hardware, max_length: int) -> None:
+        assert hardware.predict_batch_size
+        self._device, self._max_length = device, max_length
+        self._rows = hardware.predict_batch_size
+        self._is_static = device.kind != "CPU" or bool(hardware.xla)
+        self._packs = self._is_static and bool(hardware.packing)
+        self._slots = self._rows * (WINDOWS_PER_PACKED_ROW if self._packs else 1)
+        call = functools.partial(model.__call__, packed_rows=self._rows if self._packs else None)
+        self._call = tf.function(call, jit_compile=True) if hardware.xla else call
+        shape = [self._slots, max_length] if self._is_static else [None, None]
+        specs = [tf.TensorSpec([2, device.replicas, *shape], tf.int32)]
+        specs.append(tf.TensorSpec([device.replicas, shape[0], 1], tf.int32))
+        self._step = tf.function(self._on_all_replicas, input_signature=specs)
+        self._arrange = tf.function(
+            lambda lengths: packing.arrange(
+                lengths, max_length, self._rows, self._slots, tf.size(lengths) // self._rows + 1
+            ),
+            input_signature=[tf.TensorSpec([None], tf.int32)],
+        )
+
+    def share_of_chunk(self, window: Window) -> float:
+        """The window's share of one call's work. Full calls waste the least on padding."""
+        length = self._max_length if self._is_static and not self._packs else len(window)
+        return length / (_BATCHES_PER_CHUNK * self._rows * self._device.replicas * self._max_length)
+
+    def __call__(self, windows: Sequence[Window]) -> list[Outputs]:
+        """Each window's outputs, in the order given."""
+        outputs: dict[int, Outputs] = {}
+        for batch in self.batches(np.array([len(window) for window in windows], np.int32)):
+            results = self._run(windows, batch)
+            for index, slot in zip(batch.windows, batch.slots, strict=True):
+                outputs[index] = {name: values[slot] for name, values in results.items()}
+        return [outputs[index] for index in range(len(windows))]
+
+    def batches(self, lengths: np.ndarray) -> Iterator[_Batch]:
+        if not self._is_static:
+            yield from self._by_length(lengths)
+            return
+        size = self._slots * self._device.replicas
+        places, offsets = np.arange(len(lengths)), np.zeros_like(lengths)
+        if self._packs and len(lengths):
+            with on_this_host():
+                places, offsets = (part.numpy() for part in self._arrange(lengths))
+        for number in np.unique(places // size):
+            own = np.flatnonzero(places // size == number)
+            yield _Batch(own, places[own] % size, size, self._max_length, offsets[own])
+
+    def _by_length(self, lengths: np.ndarray) -> Iterator[_Batch]:
+        order, replicas = np.argsort(-lengths, kind="stable"), self._device.replicas
+        while len(order):
+            # oneDNN prepares each new shape, so lengths are rounded.
+            length = min(self._max_length, _round_up(int(lengths[order[0]]), 8))
+            most = replicas * (self._rows * self._max_length // length)
+            padding = np.cumsum(lengths[order[0]] - lengths[order[:most]])
+            count = int(np.sum(padding <= _POSITIONS_PER_CALL))
+            yield _Batch(order[:count], np.arange(count), _round_up(count, replicas), length)
+            order = order[count:]
+
+    def _run(self, windows: Sequence[Window], batch: _Batch) -> dict[str, np.ndarray]:
+        replicas = self._device.replicas
+        inputs = np.zeros([2, batch.size, batch.length], np.int32)
+        for index, slot in zip(batch.windows, batch.slots, strict=True):
+            window = windows[index]
+            inputs[:, slot, : len(window)] = window.input_ids(), window.roles
+        offsets = np.zeros(batch.size, np.int32)
+        offsets[batch.slots] = batch.offsets
+        try:
+            with tf.device(self._device.host):  # A new thread does not inherit it.
+                outputs = self._step(
+                    inputs.reshape(2, replicas, -1, batch.length), offsets.reshape(replicas, -1, 1)
+                )
+            return {name: values.numpy() for name, values in outputs.items()}
+        except tf.errors.ResourceExhaustedError:
+            raise DoesNotFit(
+                "the device is out of memory; lower Hardware.predict_batch_size"
+            ) from None
+
+    def _on_all_replicas(self, inputs: tf.Tensor, offsets: tf.Tensor) -> dict[str, tf.Tensor]:
+        strategy = self._device.strategy
+
+        def share(context: tf.distribute.experimental.ValueContext) -> dict[str, tf.Tensor]:
+            replica = context.replica_id_in_sync_group
+            ids, roles = tf.unstack(inputs[:, replica])
+            return {"input_ids": ids, "roles": roles, packing.OFFSET: offsets[replica]}
+
+        shares = strategy.experimental_distribute_values_from_function(share)
+        outputs = strategy.run(self._call, args=(shares,))
+        return {name: strategy.gather(values, axis=0) for name, values in sorted(outputs.items())}
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

@@ -1,0 +1,76 @@
+"""A model folder, single or ensemble, run over files of pages."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Collection, Iterable
+
+from nq.answers import outputs
+from nq.answers.evidence import Evidence, EvidenceFile
+from nq.answers.scoring.submission import check_submission, summarise
+from nq.config import describe
+from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.data.readers.reading import Source
+from nq.devices.connection import Device
+from nq.inference.cascade import Collector, Shortlist
+from nq.inference.journal import Journals, journals_for
+from nq.inference.model_folder import DEV, ModelFolder
+from nq.recipes.ensemble import Ensemble
+from nq.system import console
+
+
+def predict(folder: ModelFolder, source: Source, output_dir: str, device: Device) -> None:
+    """Writes submission.csv, predictions.json and evidence.jsonl."""
+    if folder.is_trained and not folder.info.dev_scores and folder.decider.fit_on_dev:
+        console.notice("the model was trained without --dev, so its thresholds are not fitted")
+
+    def write() -> None:
+        answers = outputs.write_outputs(output_dir, evidence, folder.decider).values()
+        longs = sum(bool(a.long) and a.long_score >= 0 for a in answers)
+        shorts = sum(bool(a.shorts or a.yes_no != "NONE") and a.short_score >= 0 for a in answers)
+        console.say(
+            f"{len(answers):,} questions, {longs:,} long and {shorts:,} short answers."
+            f" Wrote {', '.join(outputs.FILE_NAMES)} in {output_dir}"
+        )
+        path = os.path.join(output_dir, outputs.SUBMISSION)
+        problems = check_submission(path, source)
+        for line in summarise(problems):
+            console.notice(line)
+        if not problems:
+            console.say(f"{path} passes the submission check")
+
+    with (
+        device.exclusive(output_dir),
+        journals_for(output_dir, device.num_workers == 1) as journals,
+    ):
+        known = fingerprinted_for(source, output_dir, may_write=device.is_chief)
+        evidence = FileCollector(known, device, journals).evidence(folder)
+        device.on_chief(write)
+
+
+@dataclasses.dataclass(frozen=True)
+class FileCollector(Collector):
+    """Models are loaded one at a time, and their evidence waits on disk."""
+
+    source: Source
+    device: Device
+    journals: Journals
+    # The fingerprints of models as they are stored, whose evidence on dev may serve again.
+    unchanged: Collection[str] = ()
+
+    def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> EvidenceFile:
+        is_its_dev = folder.info.dev_fingerprint == self.source.fingerprint
+        if folder.fingerprint in self.unchanged and is_its_dev and shortlist is None:
+            return EvidenceFile(folder.file(DEV, outputs.EVIDENCE))
+
+        def produce(skip: int) -> Iterable[Evidence]:
+            if isinstance(folder.config, Ensemble):
+                return itertools.islice(self.combined(folder, shortlist), skip, None)
+            from nq.inference.predictor import Predictor
+
+            console.say(f"Predicting with {folder.path}")
+            return Predictor.load(folder, self.device).evidence(self.source, skip, shortlist)
+
+        cut = None if shortlist is None else sorted(shortlist.items())
+        key = describe.fingerprint(folder.fingerprint, self.source.fingerprint, cut)
+        return self.journals.fill(key, produce)

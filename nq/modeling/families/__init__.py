@@ -1,0 +1,1 @@
+"""Encoder families, one file each. None imports TensorFlow until layers are made."""

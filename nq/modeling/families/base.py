@@ -1,0 +1,114 @@
+"""The family seam: all that differs between kinds of encoder."""
+
+import abc
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from nq.config.parts import Part, configurable
+from nq.data.windowing.tokenizers import Tokenizer
+from nq.modeling.lazy import Layer
+from nq.system.errors import NqError
+
+if TYPE_CHECKING:
+    from nq.modeling.encoders import Encoder
+
+# Whatever the family, nq's files use the weight names of Hugging Face's BERT.
+WORD_EMBEDDINGS = "embeddings.word_embeddings.weight"
+ENCODER_WEIGHTS = ("embeddings.", "encoder.")  # how the name of each encoder weight starts
+
+_BY_MODEL_TYPE: dict[str, type["Family"]] = {}
+
+
+@configurable
+class Family(Part, abc.ABC):
+    """A field of a subclass is a gin setting, and is read from config.json under its own name."""
+
+    MODEL_TYPE: ClassVar[str]  # config.json's model_type, by which the family is found
+    CLASS_NAME: ClassVar[str]  # how its classes' names start in transformers
+    CONFIG_NAMES: ClassVar[Mapping[str, str]]  # Encoder's settings, and their names in config.json
+    # A checkpoint's names and ours, each from the start or from just after a layer's number.
+    # Export reads it backwards.
+    WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {}
+    NEW_WEIGHTS: ClassVar[tuple[str, ...]] = ()  # may be missing from a pretrained checkpoint
+    PAD_ID: ClassVar[int] = 0
+    FIRST_POSITION: ClassVar[int] = 0
+    HAS_SEGMENTS: ClassVar[bool] = True  # token type embeddings
+    SHARES_LAYERS: ClassVar[bool] = False
+    PROJECTS_EMBEDDINGS: ClassVar[bool] = False  # from Encoder.embedding_size to hidden_size
+
+    def __init_subclass__(cls) -> None:
+        if "MODEL_TYPE" in vars(cls):
+            _BY_MODEL_TYPE[cls.MODEL_TYPE] = cls
+
+    @abc.abstractmethod
+    def tokenizer(self, lower_case: bool) -> Tokenizer:
+        """That of its checkpoints. A Tokenizer also lays out the question and the text."""
+
+    @abc.abstractmethod
+    def make_layers(self, encoder: "Encoder", vocabulary_size: int, name: str) -> Layer:
+        """A Keras layer with the `call` and the `named_weights` of Transformer."""
+
+    @classmethod
+    def own_settings(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that a config.json gives to the family's own fields."""
+        names = (field.name for field in dataclasses.fields(cls))
+        return {name: config[name] for name in names if name in config}
+
+    def read_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings of Encoder that a config.json gives."""
+        names = self.CONFIG_NAMES.items()
+        return {ours: config[theirs] for ours, theirs in names if theirs in config}
+
+    def write_config(self, encoder: "Encoder") -> dict[str, Any]:
+        values = {theirs: getattr(encoder, ours) for ours, theirs in self.CONFIG_NAMES.items()}
+        values = {name: value for name, value in values.items() if value is not None}
+        return {"model_type": self.MODEL_TYPE, **values, **dict(self.settings())}
+
+    def our_name(self, name: str) -> str:
+        """For the name of a weight in a pretrained checkpoint."""
+        name = name.removeprefix(f"{self.MODEL_TYPE}.")
+        for old, new in (("gamma", "weight"), ("beta", "bias")):  # in early checkpoints
+            name = re.sub(rf"LayerNorm\.{old}$", f"LayerNorm.{new}", name)
+        return _renamed(name, self.WEIGHT_NAMES)
+
+    def exported_name(self, name: str) -> str:
+        """For our name of an encoder's weight, or of the pooler's."""
+        backwards = {ours: theirs for theirs, ours in self.WEIGHT_NAMES.items()}
+        return f"{self.MODEL_TYPE}.{_renamed(name, backwards)}"
+
+    def check_shapes(self, encoder: "Encoder", shapes: Mapping[str, Sequence[int]]) -> None:
+        """A quick check of a checkpoint, by our names, before any layer is made."""
+        wanted = (encoder.vocab_size, encoder.embedding_size or encoder.hidden_size)
+        if tuple(shapes.get(WORD_EMBEDDINGS, ())) != wanted:
+            raise NqError(f"{encoder.weights}: has no word embeddings of shape {wanted}")
+        last = f"encoder.layer.{encoder.distinct_layers - 1}."
+        if not any(name.startswith(last) for name in shapes):
+            raise NqError(f"{encoder.weights}: lacks the weights of its last layer, {last}*")
+
+    def num_parameters(self, encoder: "Encoder") -> int:
+        """Counts the matrices alone, which is close enough to plan batches, memory and disk."""
+        layer = encoder.hidden_size * (4 * encoder.hidden_size + 2 * encoder.intermediate_size)
+        embeddings = encoder.vocab_size * (encoder.embedding_size or encoder.hidden_size)
+        return encoder.distinct_layers * layer + embeddings
+
+    def activations_per_layer(self, encoder: "Encoder", length: int) -> float:
+        """About how many values a layer keeps for one window's gradient."""
+        return length * (12 * encoder.hidden_size + 1.5 * encoder.num_heads * length)
+
+
+def find_family(model_type: object, where: str) -> type[Family]:
+    if not isinstance(model_type, str) or model_type not in _BY_MODEL_TYPE:
+        raise NqError(
+            f"{where}: has the model_type {model_type!r}, but the known families are"
+            f" {', '.join(sorted(_BY_MODEL_TYPE))}; docs/extending.md shows how to add one"
+        )
+    return _BY_MODEL_TYPE[model_type]
+
+
+def _renamed(name: str, new_names: Mapping[str, str]) -> str:
+    """Anchored, so that a block's output.dense is not taken for its attention.output.dense."""
+    runs = "|".join(map(re.escape, sorted(new_names, key=len, reverse=True)))
+    pattern = rf"(?:^|(?<=\d\.))(?:{runs})(?![^.])"
+    return re.sub(pattern, lambda match: new_names[match[0]], name) if new_names else name

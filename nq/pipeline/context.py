@@ -1,0 +1,58 @@
+"""What a stage is given to work with."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from nq.data.readers.reading import Source
+from nq.devices.connection import Device
+from nq.inference.model_folder import ModelFolder, open_model_folder
+from nq.pipeline.dev import Dev
+from nq.system import console, files
+
+if TYPE_CHECKING:
+    from nq.pipeline.run import Run
+    from nq.pipeline.stages.base import Stage
+
+SOURCES = ("train", "dev", "test", "squad")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunInputs:
+    train: Source | None = None
+    dev: Source | None = None
+    test: Source | None = None
+    squad: Source | None = None
+    holdout: float = 0.0  # the share of train pages kept back; they are dev if there is no other
+    init_from: str | None = None  # a model folder, for stages that would start from pretrained
+
+
+@dataclasses.dataclass
+class RunContext:
+    run: "Run"
+    stages: Sequence["Stage"]  # those that this command runs: all, or the one named by --stage
+    inputs: RunInputs
+    output_dir: str
+    records_dir: str
+    device: Device
+    dev: Dev | None  # With --holdout, it is set once the first records are made.
+
+    def folder(self, stage: str) -> str:
+        return os.path.join(self.output_dir, stage)
+
+    def model(self, stage: str) -> ModelFolder:
+        """The model that an earlier stage left."""
+        return open_model_folder(self.folder(stage))
+
+    def source(self, name: str) -> Source | None:
+        """The pages of one of SOURCES. Held-out pages count as dev."""
+        return self.dev.source if name == "dev" and self.dev else getattr(self.inputs, name)
+
+    def set_aside(self, stage: str, why: str) -> None:
+        """Moves a stage's outdated folder to superseded/, since it may hold hours of work."""
+        path, stem = self.folder(stage), os.path.join(self.output_dir, "superseded", stage)
+        target = next(p for n in itertools.count(1) if not files.exists(p := f"{stem}-{n}"))
+        console.notice(f"{path} is out of date ({why}), and moves to {target}")
+        self.device.on_chief(lambda: files.rename(path, target))

@@ -1,0 +1,54 @@
+"""What a run's stages cost, as their folders record it."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from nq.system import console, files, stored
+
+if TYPE_CHECKING:
+    from nq.pipeline.run import Run
+
+FORMAT_VERSION = 1
+_PREDICTED = "predicted.json"
+
+
+class PredictionSummary(msgspec.Struct, kw_only=True):
+    """Which test pages a run has answered, and how long that took."""
+
+    format_version: int = FORMAT_VERSION
+    fingerprint: str  # of the model, the pages and the files written
+    seconds: float  # loading the model included
+
+
+class StageCost(NamedTuple):
+    stage: str
+    steps: int | None  # None for a stage that does not train
+    positions: int | None
+    seconds: float | None
+
+
+def of_run(run: "Run", output_dir: str) -> list[StageCost]:
+    costs = (stage.cost(os.path.join(output_dir, stage.name)) for stage in run.stages)
+    return [cost for cost in costs if cost]
+
+
+def read_predicted(output_dir: str) -> PredictionSummary | None:
+    path = os.path.join(output_dir, _PREDICTED)
+    return stored.read(path, PredictionSummary, FORMAT_VERSION) if files.exists(path) else None
+
+
+def write_predicted(output_dir: str, fingerprint: str, seconds: float) -> None:
+    path = os.path.join(output_dir, _PREDICTED)
+    stored.write(path, PredictionSummary(fingerprint=fingerprint, seconds=seconds))
+
+
+def table(spent: Sequence[StageCost], budget: int | None) -> str:
+    rows = [[*one[:3], one.seconds and round(one.seconds)] for one in spent]
+    text = console.table(rows, ["stage", "steps", "positions", "seconds"])
+    if budget:
+        total = sum(one.positions or 0 for one in spent)
+        text += f"\nTrained on {total:,} positions, with TRAIN_POSITIONS = {budget:,}"
+    return text

@@ -1,0 +1,115 @@
+"""How many windows a recipe gets from NQ, with no data and no download.
+
+The recipe's own augmenters, markup, segmenter, head and sampler run over generated pages that have
+NQ's sizes and its share of each kind of answer. A letter stands for a piece.
+"""
+
+import dataclasses
+import functools
+import statistics
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nq.data.example import Annotation, Candidates, Example, Span
+from nq.data.records.page_records import RecordMaker
+from nq.data.windowing.tokenizers import Split, Tokenizer, Vocabulary
+from nq.recipes.recipe import Recipe
+
+_PAGES = 400
+# A mean page of NQ has 39 top-level candidates, 131 in all, and about 8,000 words.
+_TOP_LEVEL, _PARAGRAPH_SHARE, _ROWS_PER_TABLE = 39, 0.8, 11.8
+# In words, and the spread of a size's logarithm. These come from 26 real pages.
+_PARAGRAPH, _ROW, _OUTSIDE_CANDIDATES, _SPREAD = 98, 28, 2400, 0.8
+_PROSE, _CELL = ["a"] * 7 + ["aa"], ["<Td>", "a", "a", "aa", "</Td>"]
+_ANSWERED, _WITH_SPAN, _YES_NO = 0.495, 0.348, 0.012  # shares of the training pages
+_IN_PARAGRAPH, _IN_ROW = 0.73, 0.05  # shares of the long answers; the rest are tables and lists
+
+
+class Counts(NamedTuple):
+    """Each is for one page."""
+
+    trained: float  # windows in an epoch
+    drawn: float  # the same, before a quota drops empty ones
+    lengths: np.ndarray  # of a sample of training windows, in pieces
+    predicted: float  # windows
+    predicted_pieces: float
+
+
+@dataclasses.dataclass(frozen=True)
+class _Letters(Tokenizer):
+    FILES = ()
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        return ["[PAD]", "a", "[CLS]", "[SEP]"]
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        return lambda words: [[1] * len(word) for word in words]
+
+
+@functools.cache
+def count(recipe: Recipe) -> Counts:
+    windowing = recipe.windowing(Vocabulary(_Letters(), {}, recipe.added_tokens))
+    maker = RecordMaker(windowing, recipe.augmenters, recipe.sampler, recipe.head, 1, seed=0)
+    chosen = [(len(one), bool(label)) for page in _pages() for one, label in maker.sample(page)]
+    answers = [length for length, has_answer in chosen if has_answer]
+    empty = [length for length, has_answer in chosen if not has_answer]
+    quota = recipe.sampler.quota(len(answers))
+    if quota is not None and (quota < len(empty) or recipe.sampler.can_boost(1.0)):
+        empty = np.random.default_rng(0).choice(empty or answers, quota).tolist()
+    pages = (windowing.page(page, training=False) for page in _pages())
+    read = [len(one) for page in pages for one in windowing.windows(page, training=False)]
+    trained = len(answers) + len(empty)
+    return Counts(
+        trained=trained / _PAGES,
+        drawn=max(trained, len(chosen)) / _PAGES,
+        lengths=np.array(answers + empty),
+        predicted=len(read) / _PAGES,
+        predicted_pieces=sum(read) / _PAGES,
+    )
+
+
+@functools.cache
+def _pages() -> list[Example]:
+    """Sizes and kinds of answer are spread evenly, so that the counts have little variance."""
+    rng, normal = np.random.default_rng(0), statistics.NormalDist(-(_SPREAD**2) / 2, _SPREAD)
+    sizes = np.exp([normal.inv_cdf((number + 0.5) / _PAGES) for number in range(_PAGES)])
+    golden = (5**0.5 - 1) / 2
+    return [_page(number, size, number * golden % 1, rng) for number, size in enumerate(sizes)]
+
+
+def _page(number: int, size: float, kind: float, rng: np.random.Generator) -> Example:
+    words: list[str] = []
+    spans: dict[str, list[Span]] = {"P": [], "Table": [], "Tr": []}
+
+    def around(mean: float) -> int:
+        return max(1, round(mean * rng.lognormal(-(_SPREAD**2) / 2, _SPREAD)))
+
+    def add(tag: str, pattern: list[str], length: int) -> None:
+        spans[tag].append(Span(len(words), len(words) + length + 2))
+        words.extend([f"<{tag}>", *(pattern * length)[:length], f"</{tag}>"])
+
+    for _ in range(max(1, round(size * _TOP_LEVEL))):
+        if rng.random() < _PARAGRAPH_SHARE:
+            add("P", _PROSE, around(_PARAGRAPH))
+            continue
+        start = len(words)
+        words.append("<Table>")
+        for _ in range(around(_ROWS_PER_TABLE)):
+            add("Tr", _CELL, around(_ROW))
+        words.append("</Table>")
+        spans["Table"].append(Span(start, len(words)))
+    words += _PROSE * round(size * _OUTSIDE_CANDIDATES / len(_PROSE))
+
+    label = Annotation()
+    if kind < _ANSWERED:
+        shares = [_IN_PARAGRAPH, _IN_ROW, 1 - _IN_PARAGRAPH - _IN_ROW]
+        pool = spans[rng.choice(["P", "Tr", "Table"], p=shares)] or spans["P"] or spans["Table"]
+        long = pool[min(len(pool), rng.geometric(0.25)) - 1]  # Most answers are near the top.
+        plain = [index for index in range(*long) if words[index][0] == "a"] or [long.start]
+        start = int(rng.choice(plain))
+        shorts = (Span(start, start + 1),) if kind < _WITH_SPAN else ()
+        label = Annotation(long, shorts, "YES" if kind > _ANSWERED - _YES_NO else "NONE")
+    starts, ends = np.array(sorted(span for some in spans.values() for span in some)).T
+    return Example(number, "a " * 10, words, Candidates.of(starts, ends), (label,))

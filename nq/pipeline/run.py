@@ -1,0 +1,77 @@
+"""A run: the named stages that lead from files to a model folder."""
+
+from collections.abc import Sequence
+
+from nq.config.parts import Count, Part, configurable
+from nq.pipeline.stages import combine, mine, pretrained  # noqa: F401  (so that gin knows them)
+from nq.pipeline.stages.base import Stage
+from nq.pipeline.stages.train import Train
+from nq.recipes.ensemble import PLAIN_NAME
+from nq.recipes.loading import load
+from nq.system.errors import NqError
+
+_RESERVED_NAMES = ("records", "superseded")
+
+
+@configurable
+class Run(Part):
+    stages: tuple[Stage, ...]
+    train_positions: Count | None = None  # shared by the stages that train on NQ
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.train_positions:
+            return
+        sharing = [stage for stage in self.training_stages if stage.data == "train"]
+        unit = self.train_positions / sum(stage.budget_share for stage in sharing) if sharing else 0
+        budgeted = {one.name: one.with_positions(int(unit * one.budget_share)) for one in sharing}
+        object.__setattr__(self, "stages", tuple(budgeted.get(s.name, s) for s in self.stages))
+
+    def check(self) -> None:
+        earlier: dict[str, Stage] = {}
+        for stage in self.stages:
+            is_plain = PLAIN_NAME.fullmatch(stage.name) and stage.name not in _RESERVED_NAMES
+            if not is_plain or stage.name in earlier:
+                raise NqError(f"the stage name {stage.name!r} is taken, or is not a plain word")
+            for name, kind in stage.inputs.items():
+                needs = f"the stage {stage.name} needs an earlier stage {name!r}"
+                if name not in earlier:
+                    raise NqError(f"{needs}, but Run.stages has none of that name before it")
+                if not isinstance(earlier[name], kind):
+                    kinds = " or ".join(one.__name__ for one in _each(kind))
+                    raise NqError(
+                        f"{needs} of the kind {kinds}, not {type(earlier[name]).__name__}"
+                    )
+            earlier[stage.name] = stage
+        if not any(stage.LEAVES_MODEL for stage in self.stages):
+            raise NqError("Run.stages needs a stage that leaves a model")
+
+    def stage(self, name: str) -> Stage:
+        return {stage.name: stage for stage in self.stages}[name]
+
+    @property
+    def result(self) -> Stage:
+        """The last stage that leaves a model. That model answers the test pages."""
+        return [stage for stage in self.stages if stage.LEAVES_MODEL][-1]
+
+    @property
+    def training_stages(self) -> list[Train]:
+        return [stage for stage in self.stages if isinstance(stage, Train)]
+
+    def training_stage(self, name: str | None = None) -> Train:
+        """The one named, or else the first that trains on NQ."""
+        for stage in self.training_stages:
+            if stage.name == name or (name is None and stage.data == "train"):
+                return stage
+        names = ", ".join(stage.name for stage in self.training_stages)
+        if not names:
+            raise NqError("this recipe trains nothing; give it to nq.predict or nq.run")
+        raise NqError(f"--stage={name}: this recipe's training stages are {names}")
+
+
+def _each(kind: type | tuple[type, ...]) -> tuple[type, ...]:
+    return kind if isinstance(kind, tuple) else (kind,)
+
+
+def load_run(gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:
+    return load(Run, gin_files, gin_params)

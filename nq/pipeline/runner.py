@@ -1,0 +1,143 @@
+"""Runs a run's stages in order, and then answers the test pages. It knows no kind of stage."""
+
+import dataclasses
+import os
+import time
+
+from nq.answers import outputs
+from nq.answers.scoring import evaluation
+from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.predictions import read_predictions
+from nq.config import describe
+from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.data.readers.reading import Source, read_examples
+from nq.devices import _memory
+from nq.devices.connection import Device
+from nq.inference.model_folder import ModelFolder
+from nq.inference.predicting import predict
+from nq.pipeline import costs
+from nq.pipeline.context import SOURCES, RunContext, RunInputs
+from nq.pipeline.dev import Dev, check_pages
+from nq.pipeline.run import Run
+from nq.system import console, disk, files
+from nq.system.errors import NqError
+
+
+class Runner:
+    def __init__(
+        self, inputs: RunInputs, output_dir: str, device: Device, records_dir: str | None = None
+    ) -> None:
+        self._inputs, self._output_dir, self._device = inputs, output_dir, device
+        self._records_dir = records_dir or os.path.join(output_dir, "records")
+
+    def run(self, run: Run, only_stage: str | None = None) -> ModelFolder | None:
+        """Returns the final model, unless an earlier stage was run alone.
+
+        All stages share this process, and each frees its variables when it ends.
+        """
+        with self._device.exclusive(self._output_dir):
+            execution = self._begin(run, only_stage)
+            while execution.advance():
+                pass
+            return execution.context.model(run.result.name) if execution.reaches_end else None
+
+    def _begin(self, run: Run, only_stage: str | None) -> "_Execution":
+        names = [stage.name for stage in run.stages]
+        if only_stage and only_stage not in names:
+            raise NqError(f"--stage={only_stage}: this recipe's stages are {', '.join(names)}")
+        stages = [stage for stage in run.stages if only_stage in (None, stage.name)]
+        inputs = self._fingerprinted_inputs()
+        dev = Dev(inputs.dev) if inputs.dev else None
+        context = RunContext(
+            run, stages, inputs, self._output_dir, self._records_dir, self._device, dev
+        )
+        _check(context)
+        return _Execution(context)
+
+    def _fingerprinted_inputs(self) -> RunInputs:
+        folders = [self._output_dir]
+        if not self._records_dir.startswith(os.path.join(self._output_dir, "")):
+            folders.append(self._records_dir)
+        sources = {
+            name: fingerprinted_for(
+                getattr(self._inputs, name), *folders, may_write=self._device.is_chief
+            )
+            for name in SOURCES
+        }
+        return dataclasses.replace(self._inputs, **sources)
+
+
+@dataclasses.dataclass
+class _Execution:
+    """A run that has passed its checks. Another process can take it over between two stages."""
+
+    context: RunContext
+    stages_done: int = 0
+
+    @property
+    def reaches_end(self) -> bool:
+        return self.context.run.result in self.context.stages
+
+    @property
+    def needs_device(self) -> bool:
+        """Whether the rest of the run may make a model."""
+        return self.stages_done < len(self.context.stages) or bool(self.context.inputs.test)
+
+    def advance(self) -> bool:
+        """Runs the next stage or, after the last, the test. Says whether there is more to do."""
+        context, run = self.context, self.context.run
+        if self.stages_done == len(context.stages):
+            _finish(context)
+            _memory.release(context.device)
+            return False
+        stage = context.stages[self.stages_done]
+        number = run.stages.index(stage) + 1
+        console.say(f"\n== Stage {number} of {len(run.stages)}: {stage.name} ==")
+        stage.run(context)
+        _memory.release(context.device)
+        self.stages_done += 1
+        return self.stages_done < len(context.stages) or self.reaches_end
+
+
+def _check(context: RunContext) -> None:
+    """Finds now what would otherwise end the run after hours of training."""
+    inputs = context.inputs
+    if inputs.squad and all("squad" not in stage.reads for stage in context.run.stages):
+        console.notice("--squad is not used: only --gin_file=squad_first.gin would add a stage")
+    for stage in context.stages:
+        stage.check_ready(context)
+    # After the downloads, which may share its disk.
+    needs = (need for stage in context.stages for need in stage.disk_needs(context))
+    context.device.on_chief(lambda: disk.check_space(needs))
+    _ = context.dev and context.dev.gold
+    if inputs.test:
+        check_pages(inputs.test)
+
+
+def _finish(context: RunContext) -> None:
+    model = context.model(context.run.result.name)
+    if stage_costs := costs.of_run(context.run, context.output_dir):
+        console.say(f"\n== Cost ==\n{costs.table(stage_costs, context.run.train_positions)}")
+    if context.inputs.test:
+        _predict(model, context.inputs.test, context.output_dir, context.device)
+
+
+def _predict(model: ModelFolder, test: Source, output_dir: str, device: Device) -> None:
+    console.say("\n== Test ==")
+    paths = [os.path.join(output_dir, name) for name in outputs.FILE_NAMES]
+
+    def fingerprint() -> str:
+        written = files.content_fingerprint(paths)
+        return describe.fingerprint(model.fingerprint, test.fingerprint, written)
+
+    before = costs.read_predicted(output_dir)
+    if before and all(map(files.exists, paths)) and before.fingerprint == fingerprint():
+        console.say(f"{paths[0]} is up to date")
+    else:
+        started = time.monotonic()
+        predict(model, test, output_dir, device)
+        seconds = round(time.monotonic() - started, 1)
+        device.on_chief(lambda: costs.write_predicted(output_dir, fingerprint(), seconds))
+    if all(example.annotations for example in read_examples(test)):
+        figures = evaluation.evaluate(read_gold(test), read_predictions(paths[1]))
+        console.say("\n" + evaluation.tables(figures))

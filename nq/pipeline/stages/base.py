@@ -1,0 +1,184 @@
+"""The stage seam. A kind of stage owns its checks, its fingerprint, its work and its costs."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+import msgspec
+import numpy as np
+
+from nq.config import describe
+from nq.config.parts import Part, Phase, configurable
+from nq.inference import model_folder
+from nq.inference.model_folder import ModelFolder, ModelInfo
+from nq.pipeline.context import SOURCES, RunContext
+from nq.pipeline.costs import StageCost
+from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.estimates.preflight import Estimate, Preflight
+from nq.recipes.recipe import Recipe
+from nq.system import console, files, stored
+from nq.system.disk import DiskNeed
+from nq.system.errors import NqError
+
+if TYPE_CHECKING:
+    from nq.pipeline.run import Run
+
+_FORMAT_VERSION = 1
+_STATUS = "stage.json"
+
+
+class _Status(msgspec.Struct, kw_only=True):
+    format_version: int = _FORMAT_VERSION
+    fingerprint: str
+    seconds: float | None = None  # None until the work is finished
+
+
+@configurable
+class Stage(Part):
+    """A new kind defines `work`, and `run` calls it whenever the stage's folder is out of date.
+
+    The shipped kinds override `run`, because their own files record what they were made from.
+    """
+
+    name: str = "model"  # also its folder
+
+    LEAVES_MODEL: ClassVar[bool] = False
+
+    @property
+    def inputs(self) -> dict[str, type["Stage"] | tuple[type["Stage"], ...]]:
+        """The earlier stages that it needs, and the kind that each must be."""
+        return {}
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The pages that it reads: any of "train", "dev", "test" and "squad"."""
+        return ()
+
+    def work(self, context: RunContext) -> None:
+        """Fills `context.folder(self.name)`. After an interruption, it is called again."""
+        raise NotImplementedError
+
+    def fingerprint(self, context: RunContext) -> str:
+        """Changes whenever its result would."""
+        return describe.fingerprint(
+            describe.bindings(self, Phase.PREDICTION),
+            [context.run.stage(name).fingerprint(context) for name in self.inputs],
+            [source and source.fingerprint for source in map(context.source, self.reads)],
+        )
+
+    def check_ready(self, context: RunContext) -> None:
+        """Called before the first stage. Raises NqError for what would stop this one later."""
+        if type(self).run is Stage.run and type(self).work is Stage.work:
+            raise NqError(
+                f"the stage {self.name} does nothing: {type(self).__name__} has no work()"
+            )
+        if unknown := sorted(set(self.reads) - set(SOURCES)):
+            known = ", ".join(SOURCES)
+            raise NqError(f"{type(self).__name__}.reads holds {unknown[0]!r}, not one of {known}")
+        will_hold_out = context.inputs.holdout and context.inputs.train
+        missing = [name for name in self._missing(context) if not (name == "dev" and will_hold_out)]
+        if missing and not self.cost(context.folder(self.name)):
+            raise NqError(f"the stage {self.name} needs --{missing[0]}")
+
+    def run(self, context: RunContext) -> None:
+        folder = context.folder(self.name)
+        if missing := self._missing(context):
+            if not self.cost(folder):
+                raise NqError(f"the stage {self.name} needs --{missing[0]}")
+            console.say(f"There is no --{missing[0]}, so {folder} is used as it is")
+            return
+        fingerprint, before = self.fingerprint(context), _read_status(folder)
+        if before and before.fingerprint == fingerprint:
+            if before.seconds is not None:
+                console.say(f"{folder} is up to date")
+                return
+        elif files.names_in(folder):
+            context.set_aside(self.name, "its settings or its inputs have changed")
+
+        def write_status(seconds: float | None) -> None:
+            status = _Status(fingerprint=fingerprint, seconds=seconds)
+            context.device.on_chief(lambda: stored.write(os.path.join(folder, _STATUS), status))
+
+        write_status(None)
+        started = time.monotonic()
+        self.work(context)
+        if self.LEAVES_MODEL and not model_folder.is_model_folder(folder):
+            raise NqError(f"the stage {self.name} left no model in {folder}")
+        write_status(round(time.monotonic() - started, 1))
+
+    def is_skipped(self, context: RunContext) -> bool:
+        """Whether this run goes without it, so that it leaves nothing."""
+        return False
+
+    def recipes(self, run: "Run") -> list[Recipe]:
+        """The recipes of the models in its folder."""
+        return []
+
+    def disk_needs(self, context: RunContext) -> Iterator[DiskNeed]:
+        """What it has yet to write. The runner checks the sum before the first stage."""
+        folder = context.folder(self.name)
+        if not model_folder.is_model_folder(folder):
+            yield DiskNeed(folder, self._weights_bytes(context.run))
+
+    def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
+        """What it would cost on all of NQ. Preflight names the stages that give no time."""
+        return Estimate(disk=(DiskNeed("", self._weights_bytes(run)),))
+
+    def cost(self, folder: str) -> StageCost | None:
+        """What it did cost. None if its folder does not say."""
+        status = _read_status(folder)
+        is_finished = status and status.seconds is not None
+        return StageCost(self.name, None, None, status.seconds) if status and is_finished else None
+
+    def without_training(self, earlier: Mapping[str, ModelFolder]) -> ModelFolder:
+        """Its model, if public weights are enough. nq.ask and nq.predict then need no folder."""
+        raise NqError(f"the stage {self.name} must be trained; use nq.run, then --model_dir")
+
+    def _missing(self, context: RunContext) -> list[str]:
+        return [name for name in self.reads if not context.source(name)]
+
+    def _weights_bytes(self, run: "Run") -> int:
+        return sum(map(_disk_needs.weights_bytes, self.recipes(run)))
+
+
+@configurable
+class ModelStage(Stage):
+    """Leaves one model, which later stages can train on, mine with or combine."""
+
+    LEAVES_MODEL = True
+
+    def recipes(self, run: "Run") -> list[Recipe]:
+        """Unless a kind says otherwise, its model is like that of its first input."""
+        return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)][:1]
+
+    def save_model(
+        self, context: RunContext, arrays: Mapping[str, np.ndarray], like: ModelFolder
+    ) -> None:
+        """Writes a model with these weights and `like`'s recipe, and fits its thresholds on dev."""
+        from nq.modeling import weights
+        from nq.pipeline.training.making_model import refresh
+
+        folder = context.folder(self.name)
+        recipe = model_folder.stored_config(like.path, like.info)
+        assert isinstance(recipe, Recipe)
+
+        def write() -> None:
+            path = os.path.join(folder, model_folder.WEIGHTS)
+            weights.write(path, arrays)
+            info = ModelInfo(
+                weights_fingerprint=files.content_fingerprint([path]),
+                steps=like.info.steps,
+                pretrained=like.info.pretrained,
+                records=like.info.records,
+            )
+            model_folder.write_vocabulary(folder, like.vocabulary())
+            model_folder.write_model_folder(ModelFolder(folder, info, recipe), recipe)
+
+        context.device.on_chief(write)
+        refresh(folder, recipe, context.dev, context.device)
+
+
+def _read_status(folder: str) -> _Status | None:
+    path = os.path.join(folder, _STATUS)
+    return stored.read(path, _Status, _FORMAT_VERSION) if files.exists(path) else None

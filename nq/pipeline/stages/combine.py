@@ -1,0 +1,137 @@
+"""The Combine stage: gathers models into one ensemble folder, and fits it on dev."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from nq.answers.scoring.metrics import Gold, has_long
+from nq.config import describe
+from nq.config.parts import configurable
+from nq.devices.connection import Device
+from nq.inference import model_folder
+from nq.inference.cascade import Shortlist
+from nq.inference.journal import journals_for
+from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
+from nq.inference.predicting import FileCollector
+from nq.pipeline.context import RunContext
+from nq.pipeline.dev import Dev
+from nq.pipeline.stages.base import ModelStage, Stage
+from nq.recipes.ensemble import Ensemble
+from nq.recipes.recipe import Recipe
+from nq.system import console, files
+from nq.system.errors import NqError
+
+if TYPE_CHECKING:
+    from nq.pipeline.run import Run
+
+
+@configurable
+class Combine(Stage):
+    """Gathers models into one folder, and fits their ensemble on dev."""
+
+    ensemble: Ensemble
+
+    LEAVES_MODEL = True
+
+    @property
+    def inputs(self) -> dict:
+        return dict.fromkeys(self.ensemble.models, (ModelStage, Combine))
+
+    def recipes(self, run: "Run") -> list[Recipe]:
+        return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)]
+
+    def run(self, context: RunContext) -> None:
+        folder, models = context.folder(self.name), {n: context.model(n) for n in self.inputs}
+        if model_folder.is_model_folder(folder) and context.model(self.name).info.kind == "single":
+            context.set_aside(self.name, "it is now an ensemble")
+        combine(self.ensemble, models, folder, context.dev, context.device)
+
+    def fingerprint(self, context: RunContext) -> str:
+        return context.model(self.name).fingerprint
+
+    def without_training(self, earlier: Mapping[str, ModelFolder]) -> ModelFolder:
+        info = ModelInfo(kind="ensemble", weights_fingerprint="")
+        return PublicWeights(self.name, info, self.ensemble, {n: earlier[n] for n in self.inputs})
+
+
+def combine(
+    ensemble: Ensemble,
+    models: Mapping[str, ModelFolder],
+    model_dir: str,
+    dev: Dev | None,
+    device: Device,
+) -> ModelFolder:
+    members = {name: models[name] for name in ensemble.models}
+    identity = describe.fingerprint({name: one.fingerprint for name, one in members.items()})
+    folder = ModelFolder(
+        model_dir, ModelInfo(kind="ensemble", weights_fingerprint=identity), ensemble, members
+    )
+    with device.exclusive(model_dir):
+        if dev:
+            dev = dev.fingerprinted_for(model_dir, device.is_chief)
+        if model_folder.is_model_folder(model_dir) and _is_up_to_date(folder, dev):
+            console.say(f"The ensemble in {model_dir} is up to date")
+            return model_folder.open_model_folder(model_dir)
+        evidence, survival = [], {}
+        if dev:
+            with journals_for(model_dir, device.num_workers == 1) as journals:
+                unchanged = [member.fingerprint for member in members.values()]
+                collector = FileCollector(dev.source, device, journals, unchanged)
+                if (shortlist := collector.shortlist(folder)) is not None:
+                    survival = {"cascade-survival": survival_rate(shortlist, dev.gold)}
+                    console.say(
+                        f"The gold candidate survives the cut to {ensemble.candidates_kept} for"
+                        f" {survival['cascade-survival']:.1%} of dev's answerable questions"
+                    )
+                questions = list(collector.members(folder))
+            blend = ensemble.blend.fit(questions, dev.labels([members[0] for members in questions]))
+            folder = dataclasses.replace(folder, config=dataclasses.replace(ensemble, blend=blend))
+            evidence = blend.combine(questions)
+
+        def write() -> None:
+            # An earlier ensemble stays whole until the slow part, copying, is done.
+            copies = files.partial_path(folder.path, MEMBERS)
+            files.remove(copies)
+            for name, member in members.items():
+                model_folder.copy_model_folder(member.path, os.path.join(copies, name))
+            for name in (model_folder.INFO, MEMBERS, model_folder.DEV):
+                files.remove(folder.file(name))
+            files.rename(copies, folder.file(MEMBERS))
+            fitted = dev.record_fit(folder, evidence) if dev else folder
+            info = msgspec.structs.replace(
+                fitted.info, dev_scores=fitted.info.dev_scores | survival
+            )
+            model_folder.write_model_folder(dataclasses.replace(fitted, info=info), ensemble)
+
+        device.on_chief(write)
+    console.say(f"The ensemble is in {model_dir}")
+    return model_folder.open_model_folder(model_dir)
+
+
+def survival_rate(shortlist: Shortlist, gold: Gold) -> float:
+    """How often some annotator's long answer is kept by a cascade's cut."""
+    survived = [
+        any(label.long and label.long.words in kept for label in gold[example_id])
+        for example_id, kept in shortlist.items()
+        if has_long(gold[example_id])
+    ]
+    return sum(survived) / max(1, len(survived))
+
+
+def _is_up_to_date(wanted: ModelFolder, dev: Dev | None) -> bool:
+    found = model_folder.open_model_folder(wanted.path)
+    if found.info.kind != "ensemble":
+        raise NqError(f"{wanted.path}: holds a trained model; put the ensemble in another folder")
+    inside = os.path.realpath(wanted.path) + os.sep
+    if any(os.path.realpath(one.path).startswith(inside) for one in wanted.members.values()):
+        raise NqError(
+            f"{wanted.path}: holds one of the members; put the ensemble in another folder"
+        )
+    return (
+        found.info.weights_fingerprint == wanted.info.weights_fingerprint
+        and found.info.dev_fingerprint == (dev.source.fingerprint if dev else None)
+        and model_folder.stored_config(found.path, found.info) == wanted.config
+    )

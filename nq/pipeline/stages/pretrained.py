@@ -1,0 +1,83 @@
+"""The Pretrained stage: a public checkpoint that has a head already, used as it is."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from nq.config import describe
+from nq.config.parts import configurable
+from nq.devices.connection import Device
+from nq.inference import model_folder
+from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo, PublicWeights
+from nq.pipeline.context import RunContext
+from nq.pipeline.dev import Dev
+from nq.pipeline.stages.base import ModelStage
+from nq.recipes.recipe import Recipe
+from nq.system import console, hub
+
+if TYPE_CHECKING:
+    from nq.pipeline.run import Run
+
+
+@configurable
+class Pretrained(ModelStage):
+    """Takes a checkpoint as it is. It must have every layer of the recipe's head."""
+
+    recipe: Recipe
+
+    def recipes(self, run: "Run") -> list[Recipe]:
+        return [self.recipe]
+
+    def check_ready(self, context: RunContext) -> None:
+        context.device.check_hardware(self.recipe.hardware)
+        self.recipe.vocabulary()  # A name that cannot be downloaded fails here.
+        model_folder.check_checkpoints(context.folder(self.name), self.recipe)
+
+    def run(self, context: RunContext) -> None:
+        folder = context.folder(self.name)
+        if model_folder.is_model_folder(folder) and not is_stored(self, context.model(self.name)):
+            context.set_aside(self.name, "it has other weights")
+        # Only the run's result is fitted here: a member of a cascade need not read all of dev.
+        store(self, folder, context.dev if self == context.run.result else None, context.device)
+
+    def fingerprint(self, context: RunContext) -> str:
+        return context.model(self.name).fingerprint
+
+    def without_training(self, earlier: Mapping[str, ModelFolder]) -> ModelFolder:
+        return _public_weights(self)
+
+
+def store(stage: Pretrained, model_dir: str, dev: Dev | None, device: Device) -> None:
+    """Makes a model folder of the checkpoint, which then needs no network."""
+    from nq.inference.predictor import new_model
+    from nq.modeling import weights
+    from nq.pipeline.training.making_model import refresh
+
+    public, recipe = _public_weights(stage), stage.recipe
+    if not model_folder.is_model_folder(model_dir):
+        vocabulary = public.vocabulary()
+        model = new_model(recipe, vocabulary.size, device)
+        weights.load_pretrained(model, needs_head=True)
+
+        def write() -> None:
+            folder = ModelFolder(model_dir, public.info, recipe)
+            weights.save(model, folder.file(WEIGHTS))
+            model_folder.write_vocabulary(model_dir, vocabulary)
+            model_folder.write_model_folder(folder, recipe)
+
+        device.on_chief(write)
+    refresh(model_dir, recipe, dev, device)
+    console.say(f"The weights of {recipe.encoder.weights} are in {model_dir}")
+
+
+def is_stored(stage: Pretrained, folder: ModelFolder) -> bool:
+    return folder.info.weights_fingerprint == _public_weights(stage).info.weights_fingerprint
+
+
+def _public_weights(stage: Pretrained) -> PublicWeights:
+    recipe = stage.recipe
+    origin = {recipe.encoder.weights: hub.revision_of(*recipe.encoder.weight_files())}
+    layers = describe.bindings(recipe, only=("encoder", "partner", "head"))
+    fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens)
+    return PublicWeights(
+        stage.name, ModelInfo(weights_fingerprint=fingerprint, pretrained=origin), recipe
+    )

@@ -1,0 +1,196 @@
+"""The Train stage: makes records, and trains a model on them."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from nq.config.parts import Positive, configurable
+from nq.data.readers.reading import Source
+from nq.data.records import mined
+from nq.data.records.manifest import has_manifest, read_manifest
+from nq.inference import model_folder
+from nq.inference.model_folder import ModelFolder
+from nq.pipeline.context import RunContext
+from nq.pipeline.costs import StageCost
+from nq.pipeline.dev import Dev
+from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.estimates.preflight import NQ_DEV_PAGES, Estimate, Preflight
+from nq.pipeline.stages.base import ModelStage
+from nq.pipeline.stages.mine import Mine
+from nq.pipeline.training.job import STATE, TrainingJob
+from nq.pipeline.training.making_records import create_records, record_maker, records_fingerprint
+from nq.recipes.recipe import Recipe
+from nq.system import console, disk, files
+from nq.system.disk import DiskNeed
+from nq.system.errors import NqError
+
+if TYPE_CHECKING:
+    from nq.pipeline.run import Run
+
+_SQUAD_WINDOWS = 132_000  # SQuAD 2.0 has 130,319 training questions, and few need two windows.
+
+
+class _Records(NamedTuple):
+    source: Source
+    folder: str
+    holdout: float
+    mined_dir: str | None
+
+
+@configurable
+class Train(ModelStage):
+    """Makes records and trains on them."""
+
+    recipe: Recipe
+    data: Literal["train", "squad"] = "train"  # A "squad" stage is skipped without that file.
+    init_from: str | None = None  # the stage whose weights it starts from
+    teacher: str | None = None  # the stage that a Distilled objective learns from
+    mined: str | None = None  # the stage whose scores MinedNegatives draws by
+    budget_share: Positive = 1.0  # its weight, when the stages share TRAIN_POSITIONS
+
+    def check(self) -> None:
+        needs = {
+            "teacher": self.recipe.training.objective.NEEDS_TEACHER,
+            "mined": self.recipe.sampler.NEEDS_MINED_SCORES,
+        }
+        for setting, is_needed in needs.items():
+            if getattr(self, setting) and not is_needed:
+                raise NqError(
+                    f"the stage {self.name} sets Train.{setting}, but its recipe has no use for it"
+                )
+
+    def with_positions(self, positions: int) -> "Train":
+        training = dataclasses.replace(self.recipe.training, positions=max(1, positions))
+        return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, training=training))
+
+    @property
+    def inputs(self) -> dict:
+        wanted = ((self.init_from, ModelStage), (self.teacher, ModelStage), (self.mined, Mine))
+        return {name: kind for name, kind in wanted if name}
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.data,)
+
+    def recipes(self, run: "Run") -> list[Recipe]:
+        return [self.recipe]
+
+    def is_skipped(self, context: RunContext) -> bool:
+        return self.data == "squad" and not context.inputs.squad
+
+    def check_ready(self, context: RunContext) -> None:
+        # Not in `check`, because nq.train takes both from its flags.
+        if self.recipe.training.objective.NEEDS_TEACHER and not self.teacher:
+            raise NqError(f"the stage {self.name} distils, but has no Train.teacher")
+        if self.recipe.sampler.NEEDS_MINED_SCORES and not self.mined:
+            raise NqError(f"the stage {self.name} draws mined negatives, but has no Train.mined")
+        if not self._has_pages(context):
+            return
+        context.device.check_hardware(self.recipe.hardware)
+        self.recipe.vocabulary()  # A name that cannot be downloaded fails here.
+        if not self._starts_from_stage(context) and not self._starting_model(context):
+            model_folder.check_checkpoints(context.folder(self.name), self.recipe)
+        context.device.check_reads_folder(context.records_dir)
+
+    def run(self, context: RunContext) -> None:
+        folder = context.folder(self.name)
+        if self.is_skipped(context):
+            console.notice(f"there is no --squad file, so the stage {self.name} is skipped")
+        elif context.inputs.train:
+            self._train(context)
+        elif model_folder.is_model_folder(folder):
+            console.say(f"There is no --train, so {folder} is used as it is")
+        else:
+            raise NqError(f"the stage {self.name} is not trained yet, and needs --train")
+
+    def fingerprint(self, context: RunContext) -> str:
+        """Of its finished model. Whether that is up to date is for `TrainingJob.changes` to say."""
+        return "skipped" if self.is_skipped(context) else context.model(self.name).fingerprint
+
+    def disk_needs(self, context: RunContext) -> Iterator[DiskNeed]:
+        if not self._has_pages(context):
+            return
+        folder, records = context.folder(self.name), self._records(context)
+        shared = (
+            stage._records(context).folder
+            for stage in context.stages[: context.stages.index(self)]
+            if isinstance(stage, Train) and stage._has_pages(context)
+        )
+        if not has_manifest(records.folder) and records.folder not in shared:
+            maker = record_maker(self.recipe, records.holdout)
+            yield from _disk_needs.for_records(maker, records.source, records.folder)
+        if not model_folder.holds(folder, self.recipe):
+            has_dev = bool(context.inputs.dev or context.inputs.holdout) and self.data == "train"
+            saved = disk.used_bytes(os.path.join(folder, STATE))
+            yield _disk_needs.for_training(self.recipe, folder, has_dev, saved)
+
+    def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
+        recipe, is_nq = self.recipe, self.data == "train"
+        console.say(f"\nStage {self.name}: {recipe.encoder.weights}")
+        teachers = run.stage(self.teacher).recipes(run) if self.teacher else []
+        windows = preflight.windows_per_epoch(recipe) if is_nq else _SQUAD_WINDOWS
+        total, steps = preflight.training(self.name, recipe, next(iter(teachers), None), windows)
+        preflight.check_prediction(recipe)
+        if is_nq:
+            epochs = math.ceil((steps - 1) * recipe.training.batch_size / windows) or 1
+            every = recipe.training.eval_every
+            times = math.ceil(steps / every) if every else epochs
+            total += preflight.prediction(recipe, times * NQ_DEV_PAGES, f"dev, {times} time(s)")
+            total += preflight.records(recipe, self.mined, windows, epochs)
+        return total + Estimate(disk=(_disk_needs.for_training(recipe, "", has_dev=is_nq),))
+
+    def cost(self, folder: str) -> StageCost | None:
+        if not model_folder.is_model_folder(folder):
+            return None
+        info = model_folder.read_info(folder)
+        return StageCost(self.name, info.steps, info.positions, info.training_seconds)
+
+    def _train(self, context: RunContext) -> None:
+        from nq.pipeline.training.making_model import train
+
+        records = self._records(context)
+        context.device.on_chief(lambda: create_records(self.recipe, *records))
+        if not context.dev and (held_out := read_manifest(records.folder).held_out_file):
+            paths = (os.path.join(records.folder, held_out),)
+            # By content, since records that are made again have a new time.
+            known = files.content_fingerprint(paths)
+            context.dev = Dev(
+                Source(paths, None, records.source.num_workers, known_fingerprint=known)
+            )
+        job = TrainingJob(
+            self.recipe,
+            records.folder,
+            context.folder(self.name),
+            dev=None if self.data == "squad" else context.dev,
+            init_from=self._starting_model(context),
+            teacher=context.model(self.teacher) if self.teacher else None,
+        )
+        job.check()
+        if changes := job.changes():
+            context.set_aside(self.name, "; ".join(changes[:4]))
+        train(job, context.device)
+
+    def _has_pages(self, context: RunContext) -> bool:
+        return bool(context.inputs.train) and not self.is_skipped(context)
+
+    def _starts_from_stage(self, context: RunContext) -> bool:
+        return bool(self.init_from and not context.run.stage(self.init_from).is_skipped(context))
+
+    def _starting_model(self, context: RunContext) -> ModelFolder | None:
+        """None stands for the pretrained weights."""
+        if self.init_from and self._starts_from_stage(context):
+            return context.model(self.init_from)
+        path = context.inputs.init_from
+        return model_folder.open_model_folder(path) if path else None
+
+    def _records(self, context: RunContext) -> _Records:
+        """The folder's name depends on any mined scores, so it is a guess until they exist."""
+        source = context.source(self.data)
+        assert source
+        holdout = context.inputs.holdout if self.data == "train" else 0.0
+        mined_dir = context.folder(self.mined) if self.mined else None
+        is_mined = mined_dir and files.exists(os.path.join(mined_dir, mined.MANIFEST))
+        name = records_fingerprint(self.recipe, source, holdout, mined_dir if is_mined else None)
+        return _Records(source, os.path.join(context.records_dir, name), holdout, mined_dir)

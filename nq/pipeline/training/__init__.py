@@ -1,0 +1,1 @@
+"""What the Train stage, nq.create_tfrecords and nq.train do."""

@@ -1,0 +1,117 @@
+"""What a training run depends on, and whether a model folder was begun with the same."""
+
+import dataclasses
+import functools
+import os
+
+import msgspec
+
+from nq.config import describe
+from nq.config.parts import Phase
+from nq.data.records.manifest import Epoch, Manifest
+from nq.inference.model_folder import ModelFolder, is_model_folder
+from nq.pipeline.dev import Dev
+from nq.pipeline.training.budget import Schedule, plan_schedule
+from nq.pipeline.training.making_records import check_records
+from nq.recipes.recipe import Recipe
+from nq.system import files, stored
+from nq.system.errors import NqError
+
+FORMAT_VERSION = 1
+STATE = "training"  # the folder, inside a model folder, that prediction does not need
+_DEV = "--dev"
+
+
+class _Settings(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingJob:
+    recipe: Recipe
+    records_dir: str
+    model_dir: str
+    dev: Dev | None = None
+    init_from: ModelFolder | None = None
+    teacher: ModelFolder | None = None
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        return check_records(self.recipe, self.records_dir)
+
+    @functools.cached_property
+    def schedule(self) -> Schedule:
+        if schedule := plan_schedule(self.recipe, self.records_dir, self.manifest):
+            return schedule
+        training = self.recipe.training
+        need = "TRAIN_POSITIONS needs more" if training.positions else f"EPOCHS = {training.epochs}"
+        raise NqError(
+            f"{self.records_dir}: the records hold {len(self.manifest.epochs)} epochs, but {need};"
+            " lower it, or make them again"
+        )
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        return self.manifest.epochs[: self.schedule.epochs]
+
+    @property
+    def shards(self) -> list[str]:
+        return [os.path.join(self.records_dir, s.name) for e in self.epochs for s in e.shards]
+
+    def state(self, *names: str) -> str:
+        return os.path.join(self.model_dir, STATE, *names)
+
+    def check(self) -> None:
+        """Refuses inputs that cannot work, before any time is spent."""
+        _ = self.schedule, self.dev and self.dev.gold
+        if bool(self.teacher) != self.recipe.training.objective.NEEDS_TEACHER:
+            raise NqError("--teacher and the objective Distilled must be given together")
+        if self.init_from:
+            self._check_same_tokens(self.init_from)
+            ours, theirs = (
+                [e.architecture() for e in r.encoders] for r in (self.recipe, self.init_from.recipe)
+            )
+            if ours != theirs:
+                raise NqError(
+                    f"{self.init_from.path}: has another size of encoder; give its encoder file"
+                )
+        if self.teacher:
+            self._check_same_tokens(self.teacher)
+            if changes := describe.changes(
+                self.teacher.recipe, self.recipe, Phase.RECORDS, ["head"]
+            ):
+                raise NqError(
+                    f"{self.teacher.path}: a teacher needs its student's head; {changes[0]}"
+                )
+
+    def changes(self) -> list[str]:
+        """The settings that differ from those that the folder's weights were trained with."""
+        is_finished = is_model_folder(self.model_dir)
+        if not (is_finished or files.names_in(self.state("checkpoints"))):
+            return []
+        if not files.exists(self.state("settings.json")):
+            return ["its training settings are gone"]
+        before = stored.read(self.state("settings.json"), _Settings, FORMAT_VERSION).settings
+        # A finished model may have its thresholds fitted on another dev.
+        after = self._settings() | ({_DEV: before[_DEV]} if is_finished else {})
+        return describe.differences(before, after)
+
+    def write_settings(self) -> None:
+        stored.write(self.state("settings.json"), _Settings(settings=self._settings()))
+
+    def _settings(self) -> dict[str, str]:
+        sizes = [shard.bytes for epoch in self.epochs for shard in epoch.shards]
+        return describe.bindings(self.recipe, Phase.TRAINING) | {
+            "the records": describe.fingerprint(self.manifest.fingerprint, sizes),
+            "the steps": str(self.schedule.steps),
+            _DEV: self.dev.source.fingerprint if self.dev else "None",
+            "--init_from": self.init_from.info.weights_fingerprint if self.init_from else "None",
+            "--teacher": self.teacher.info.weights_fingerprint if self.teacher else "None",
+        }
+
+    def _check_same_tokens(self, other: ModelFolder) -> None:
+        if other.vocabulary().fingerprint != self.manifest.tokenizer_fingerprint:
+            raise NqError(f"{other.path}: has another tokenizer than {self.recipe.encoder.weights}")
+        if other is self.teacher and other.recipe.added_tokens != self.recipe.added_tokens:
+            raise NqError(f"{other.path}: a teacher needs its student's markup")

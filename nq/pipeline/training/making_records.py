@@ -1,0 +1,123 @@
+"""A recipe's training records: making them, and checking that some fit it."""
+
+import dataclasses
+
+from nq.config import describe
+from nq.config.parts import Phase
+from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.data.readers.reading import Source
+from nq.data.records import manifest as manifests
+from nq.data.records.manifest import Manifest
+from nq.data.records.mined import MinedScores
+from nq.data.records.page_records import RecordMaker
+from nq.data.records.writer import write_records
+from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.training.budget import epochs_to_make, plan_schedule
+from nq.recipes.recipe import Recipe
+from nq.system import console, disk, files
+from nq.system.errors import NqError
+
+# What the ids and labels mean. Records that differ only in other settings can still be trained on.
+_MEANING = ("max_length", "max_title_length", "markup", "segmenter", "head")
+
+
+def records_fingerprint(
+    recipe: Recipe, source: Source, holdout: float = 0.0, mined_dir: str | None = None
+) -> str:
+    """Leaves out the number of epochs: records with more serve a run with fewer."""
+    return describe.fingerprint(
+        describe.bindings(recipe, Phase.RECORDS),
+        recipe.vocabulary().fingerprint,
+        source.fingerprint,
+        holdout,
+        MinedScores(mined_dir).manifest.fingerprint if mined_dir else None,
+    )
+
+
+def record_maker(recipe: Recipe, holdout: float = 0.0) -> RecordMaker:
+    """Without mined scores."""
+    return RecordMaker(
+        windowing=recipe.windowing(recipe.vocabulary()),
+        augmenters=recipe.augmenters,
+        sampler=recipe.sampler,
+        labeller=recipe.head,
+        epochs=_first_epochs(recipe),
+        seed=recipe.random_seed,
+        fresh_epochs=recipe.fresh_epochs,
+        holdout=holdout,
+    )
+
+
+def _first_epochs(recipe: Recipe) -> int:
+    """Under a budget, the first epoch shows how many are needed."""
+    return 1 if recipe.training.positions else recipe.training.epochs
+
+
+def create_records(
+    recipe: Recipe, source: Source, folder: str, holdout: float = 0.0, mined_dir: str | None = None
+) -> Manifest:
+    """Makes the records, unless the folder holds them already."""
+    if bool(mined_dir) != recipe.sampler.NEEDS_MINED_SCORES:
+        raise NqError("--mined_dir, from nq.mine, and MinedNegatives must be given together")
+    with files.exclusive(folder):
+        source = fingerprinted_for(source, folder)
+        fingerprint = records_fingerprint(recipe, source, holdout, mined_dir)
+        epochs = _first_epochs(recipe)
+        if manifests.has_manifest(folder):
+            found = manifests.read_manifest(folder)
+            if found.fingerprint == fingerprint and not manifests.damaged_shard(folder, found):
+                if plan_schedule(recipe, folder, found):
+                    console.say(f"The records in {folder} are up to date")
+                    return found
+                epochs = epochs_to_make(recipe, found)
+        maker = dataclasses.replace(
+            record_maker(recipe, holdout),
+            epochs=epochs,
+            mined=MinedScores(mined_dir) if mined_dir else None,
+        )
+        disk.check_space(_disk_needs.for_records(maker, source, folder))
+        while True:
+            manifest = write_records(
+                source,
+                maker,
+                folder,
+                fingerprint=fingerprint,
+                settings=describe.bindings(recipe, Phase.RECORDS),
+                shuffle_buffer=recipe.shuffle_buffer,
+            )
+            if plan_schedule(recipe, folder, manifest):
+                break
+            maker = dataclasses.replace(maker, epochs=epochs_to_make(recipe, manifest))
+    held_out = f", of which {manifest.held_out:,} are held out" if manifest.held_out else ""
+    console.say(f"Read {manifest.examples:,} pages{held_out}. The records are in {folder}")
+    console.say(manifest.summary())
+    return manifest
+
+
+def check_records(recipe: Recipe, folder: str) -> Manifest:
+    """Refuses records that the recipe's model cannot be trained on."""
+    manifest = manifests.read_manifest(folder)
+    cure = "give nq.train the gin settings that made them, or make them again"
+    if manifest.tokenizer_fingerprint != recipe.vocabulary().fingerprint:
+        raise NqError(
+            f"{folder}: the records were made for another tokenizer than that of"
+            f" {recipe.encoder.weights}; {cure}"
+        )
+    meaning = describe.bindings(recipe, Phase.RECORDS, _MEANING)
+    for key, value in meaning.items():
+        if manifest.settings.get(key, value) != value and not key.endswith(".stride"):
+            raise NqError(
+                f"{folder}: the records have {_with_macro(key)} = {manifest.settings[key]},"
+                f" but the model has {value}; {cure}"
+            )
+    if path := manifests.damaged_shard(folder, manifest):
+        raise NqError(f"{path}: the shard is missing or cut off; run nq.create_tfrecords again")
+    asked = describe.bindings(recipe, Phase.RECORDS)
+    for key in manifest.settings.keys() & asked.keys() - {"Recipe.seed"}:
+        if manifest.settings[key] != asked[key]:
+            console.notice(f"the records were made with {key} = {manifest.settings[key]}")
+    return manifest
+
+
+def _with_macro(key: str) -> str:
+    return f"{key} (MAX_LENGTH)" if key == "Recipe.max_length" else key

@@ -1,0 +1,113 @@
+"""A recipe: one choice at each seam of the pipeline, which together make one model."""
+
+from nq.answers.decide import Decider
+from nq.answers.decode import BestWindow, Decoder
+from nq.config.parts import (
+    Count,
+    Natural,
+    Part,
+    affects_no_result,
+    affects_prediction,
+    affects_training,
+    configurable,
+)
+from nq.data.records.augment import Augmenter
+from nq.data.records.sampling import EmptyShare, Sampler
+from nq.data.windowing.markup import Markup, TagTokens
+from nq.data.windowing.segment import Segmenter, SlidingWindows
+from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.windowing.windowing import Windowing
+from nq.devices.hardware import Hardware
+from nq.modeling.encoders import Encoder, Partner
+from nq.modeling.heads import boundary, candidate, joint  # noqa: F401  (so that gin knows them)
+from nq.modeling.heads.base import Head
+from nq.modeling.heads.opening_tag import OpeningTagHead
+from nq.system.errors import NqError
+from nq.training.settings import Training
+
+
+@configurable
+class Recipe(Part):
+    seed: Natural = 0
+    seed_offset: Natural = 0  # Gives an ensemble's members different seeds, whatever SEED is.
+    max_length: Count = 512
+    max_question_length: Count = 64  # and never more than a quarter of max_length
+    max_title_length: Natural = 0  # pieces of the page's title, put before each window's text
+    augmenters: tuple[Augmenter, ...] = ()
+    markup: Markup = TagTokens()
+    segmenter: Segmenter = SlidingWindows()
+    sampler: Sampler = EmptyShare()
+    fresh_epochs: bool = True  # False repeats the first epoch's crops and negatives.
+    shuffle_buffer: Count | None = None  # None shuffles a whole epoch.
+    head: Head = OpeningTagHead()
+    encoder: Encoder = affects_training()
+    partner: Partner | None = affects_training(None)
+    training: Training = affects_training(Training())
+    decoder: Decoder = affects_prediction(BestWindow())
+    decider: Decider = affects_prediction(Decider())
+    hardware: Hardware = affects_no_result(Hardware())
+
+    def check(self) -> None:
+        for encoder in self.encoders:
+            if self.max_length > encoder.max_positions - encoder.first_position:
+                raise NqError(
+                    f"MAX_LENGTH = {self.max_length} is more than {encoder.weights} takes"
+                )
+        fixed = self.encoder.tokenizer.num_special_tokens + len(self.segmenter.added_tokens())
+        room = self.max_length - self.question_length - self.max_title_length - fixed
+        if self.max_length < 16 or room < 4:
+            raise NqError("MAX_LENGTH must be at least 16, and leave room beside the title")
+        for macro, stride in self.segmenter.strides().items():
+            if stride > room:
+                raise NqError(
+                    f"{macro} = {stride} would skip text: with MAX_LENGTH = {self.max_length},"
+                    f" a window is sure to hold only {room} pieces of the page"
+                )
+        self.head.check_segmenter(self.segmenter)
+        if self.partner:
+            self.partner.check_beside(self.encoder)
+        needy = [type(self.decoder).__name__] * self.decoder.NEEDS_TYPES + self.decider.needs_types
+        if needy and not self.head.types:
+            raise NqError(f"{needy[0]} needs answer types; set {type(self.head).__name__}.types")
+
+    @property
+    def encoders(self) -> tuple[Encoder, ...]:
+        """The encoders that the model runs."""
+        is_joined = self.partner and self.partner.join != "weights"
+        return (
+            (self.encoder, self.partner.encoder) if self.partner and is_joined else (self.encoder,)
+        )
+
+    @property
+    def checkpoints(self) -> tuple[Encoder, ...]:
+        """The encoders whose pretrained weights it starts from."""
+        return (self.encoder, self.partner.encoder) if self.partner else (self.encoder,)
+
+    @property
+    def random_seed(self) -> int:
+        return (self.seed + 1009 * self.seed_offset) % 1_000_003
+
+    @property
+    def question_length(self) -> int:
+        return min(self.max_question_length, self.max_length // 4)
+
+    @property
+    def added_tokens(self) -> tuple[str, ...]:
+        return self.markup.added_tokens() + self.segmenter.added_tokens()
+
+    @property
+    def feature_sizes(self) -> dict[str, int]:
+        return {"input_ids": self.max_length, "roles": self.max_length, **self.head.target_sizes()}
+
+    def vocabulary(self, folder: str | None = None) -> Vocabulary:
+        return self.encoder.vocabulary(self.added_tokens, folder)
+
+    def windowing(self, vocabulary: Vocabulary) -> Windowing:
+        return Windowing(
+            vocabulary,
+            self.markup,
+            self.segmenter,
+            self.max_length,
+            self.question_length,
+            self.max_title_length,
+        )

@@ -1,0 +1,103 @@
+"""What a sweep tries."""
+
+import abc
+import dataclasses
+import itertools
+import math
+import random
+from typing import Any
+
+from nq.config import describe
+from nq.config.parts import Count, Natural, Part, Positive, configurable
+from nq.system.errors import NqError
+
+GIN_FILE = "gin_file"  # the parameter whose values are gin files, such as encoders
+
+
+class Distribution(Part, abc.ABC):
+    @abc.abstractmethod
+    def draw(self, rng: random.Random) -> float: ...
+
+
+@configurable
+class Uniform(Distribution):
+    low: float
+    high: float
+
+    def draw(self, rng: random.Random) -> float:
+        return float(f"{rng.uniform(self.low, self.high):.3g}")
+
+
+@configurable
+class LogUniform(Distribution):
+    low: Positive
+    high: Positive
+
+    def draw(self, rng: random.Random) -> float:
+        return float(f"{math.exp(rng.uniform(math.log(self.low), math.log(self.high))):.3g}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    values: dict[str, Any]
+    seed: int
+
+    @property
+    def name(self) -> str:
+        """Comes from the values, so that a sweep can be widened and run again."""
+        return f"{describe.fingerprint(self.values)[:8]}-seed{self.seed}"
+
+    @property
+    def gin_files(self) -> list[str]:
+        return [self.values[GIN_FILE]] if GIN_FILE in self.values else []
+
+    @property
+    def gin_params(self) -> list[str]:
+        settings = {name: value for name, value in self.values.items() if name != GIN_FILE}
+        return [
+            f"{name} = {_gin(value)}" for name, value in {**settings, "SEED": self.seed}.items()
+        ]
+
+
+@configurable
+class Sweep(Part):
+    # For each macro, setting or "gin_file": a list of values, or a Distribution.
+    # A value such as '@KeepRate()' is read as a reference.
+    parameters: dict[str, Any]
+    random_trials: Count | None = None  # None tries the whole grid.
+    seeds: tuple[Natural, ...] = (0,)  # Each setting is trained once with each.
+    search_seed: Natural = 0
+
+    def check(self) -> None:
+        if not self.seeds or "SEED" in self.parameters:
+            raise NqError("Sweep.seeds must list the seeds, and Sweep.parameters must not")
+        for name, values in self.parameters.items():
+            if isinstance(values, Distribution) and not self.random_trials:
+                raise NqError(f"Sweep.parameters draws {name} at random; set Sweep.random_trials")
+            if not (isinstance(values, Distribution | list | tuple) and values):
+                raise NqError(f"Sweep.parameters needs a list of values for {name}")
+
+    def trials(self) -> list[Trial]:
+        columns = self.parameters.values()
+        rng = random.Random(self.search_seed)
+        rows: Any = (
+            itertools.product(*columns)
+            if not self.random_trials
+            else (
+                [
+                    one.draw(rng) if isinstance(one, Distribution) else rng.choice(one)
+                    for one in columns
+                ]
+                for _ in range(self.random_trials)
+            )
+        )
+        trials = (
+            Trial(dict(zip(self.parameters, row, strict=True)), seed)
+            for row in rows
+            for seed in self.seeds
+        )
+        return list({trial.name: trial for trial in trials}.values())
+
+
+def _gin(value: Any) -> str:
+    return value if isinstance(value, str) and value[:1] in ("@", "%") else repr(value)

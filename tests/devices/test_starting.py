@@ -1,0 +1,157 @@
+"""Whole commands on stand-ins for a TPU: a plug-in that aborts, and a worker on localhost."""
+
+import shutil
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from nq.devices import _tpu_trial, tpu
+from nq.pipeline import _device_check
+from nq.system.errors import NqError
+from tests.builders import ROOT, arguments, command, finish, start, weights_of
+
+ABORTING = r"""
+#include <stdio.h>
+#include <stdlib.h>
+__attribute__((constructor)) static void start(void) {
+  fputs("F0000 00:00:1.0 1 plugin.cc:7] the chip is on fire\n*** Check failure: ***\n", stderr);
+  abort();
+}
+"""
+WORKER = """
+import sys, tensorflow as tf
+server = tf.distribute.Server({"worker": [sys.argv[1]]})
+print("ready", flush=True)
+server.join()
+"""
+# The real resolver and connection. The worker's CPU stands in for its chips.
+COORDINATOR = """
+import runpy, sys, tensorflow as tf
+tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
+place = "/job:worker/replica:0/task:0/device:CPU:0"
+tf.distribute.TPUStrategy = lambda resolver: tf.distribute.OneDeviceStrategy(place)
+runpy.run_module("nq.run", run_name="__main__", alter_sys=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def broken_host(tmp_path_factory):
+    """The environment of a TPU host whose libtpu aborts, and is named for every process."""
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+    site = tmp_path_factory.mktemp("site")
+    contents = {
+        "pci/0/vendor": "0x1ae0",
+        "pci/0/device": "0x0063",
+        "libtpu/__init__.py": "",
+        "tensorflow_tpu-2.19.1.dist-info/METADATA": "Name: tensorflow-tpu\nVersion: 2.19.1\n",
+        "sitecustomize.py": (
+            "import pathlib\nfrom nq.system import cloud\n"
+            "cloud.PCI_DEVICES = pathlib.Path(__file__).with_name('pci')\n"
+        ),
+    }
+    for name, text in contents.items():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).write_text(text)
+    plugin = site / "libtpu/libtpu.so"
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", plugin]
+    subprocess.run(compiler, input=ABORTING, text=True, check=True)
+    return {"PYTHONPATH": f"{ROOT}:{site}", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(plugin)}
+
+
+def test_a_plugin_that_aborts_gives_its_cause_and_then_the_cpu(broken_host, tiny, pages, tmp_path):
+    flags = {"gin_file": tiny, "gin_param": "MAX_STEPS=1", **pages}
+    out, err = finish(start("run", broken_host, output_dir=tmp_path, **flags))
+    assert out.startswith("Device: CPU x 1\n") and (tmp_path / "submission.csv").exists()
+    assert err.count("WARNING: NOT USING A TPU: TensorFlow died with SIGABRT") == 1
+    assert "(the chip is on fire). To fix it: install tensorflow-tpu 2.19.1" in err
+
+
+def test_require_tpu_makes_it_an_error_before_any_record(broken_host, tiny, pages, tmp_path):
+    flags = {"gin_file": tiny, "output_dir": tmp_path / "out", **pages}
+    _, err = finish(start("run", broken_host, require_tpu=True, **flags), code=1)
+    assert err.startswith("Error: no TPU: TensorFlow died with SIGABRT") and err.count("\n") == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_command_that_needs_no_device_never_loads_the_plugin(broken_host, records):
+    finish(start("view_records", broken_host, records_dir=records))
+
+
+def test_a_busy_chip_is_told_from_a_broken_install():
+    log = "F0000 1 a.cc:1] open(/dev/vfio/0): Device or resource busy\n*** trace\n    @ 0x1"
+    assert "end it" in tpu.explain_crash("SIGABRT", _tpu_trial._last_words(log)).cure
+
+
+@pytest.fixture(scope="module")
+def worker(tmp_path_factory):
+    """It has another working folder, and none of tensorflow-text's kernels."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    program, folder = [sys.executable, "-c", WORKER, address], tmp_path_factory.mktemp("worker")
+    with subprocess.Popen(program, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield f"grpc://{address}"
+        process.kill()
+
+
+def coordinate(folder, code=0, **flags):
+    program = [sys.executable, "-c", COORDINATOR, *arguments(require_tpu=True, **flags)]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return finish(subprocess.Popen(program, cwd=folder, **options), code)
+
+
+def test_a_remote_worker_trains_and_predicts_as_this_machine_does(
+    worker, tiny, pages, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    params = ["TRAIN_POSITIONS=1500", "CHECKPOINT_EVERY=2", "ACCUMULATION_STEPS=1"]
+    flags = {"gin_file": ["recipes/best.gin", tiny], "gin_param": params, **pages}
+    out, _ = coordinate(tmp_path, tpu=worker, output_dir="remote", **flags)
+    assert out.startswith("Device: TPU x 1\n") and "passes the submission check" in out
+    assert list(tmp_path.glob("remote/model/training/tensorboard/events*"))
+    command("run", output_dir=tmp_path / "local", **flags)
+    name = "encoder.layer.0.output.dense.weight"
+    remote, local = (weights_of(tmp_path / one / "model")[name] for one in ("remote", "local"))
+    np.testing.assert_allclose(remote, local, atol=1e-4)
+
+
+def test_records_that_the_worker_cannot_read_are_not_made(worker, tiny, pages, tmp_path):
+    flags = {"gin_file": tiny, "output_dir": tmp_path, "records_dir": "ram://records", **pages}
+    out, err = coordinate(ROOT, code=1, tpu=worker, **flags)
+    assert "ram://records: the TPU's workers cannot read this folder" in err and "Stage" not in out
+
+
+def test_a_worker_with_no_tpu_leaves_the_work_on_this_machine(
+    worker, finished_run, pages, tmp_path
+):
+    flags = {"model_dir": finished_run / "model", "input": pages["test"], "output_dir": tmp_path}
+    out, err = finish(start("predict", tpu=worker, **flags))
+    assert out.startswith("Device: CPU x 1\n") and "the worker at that address has no TPU" in err
+    assert (tmp_path / "submission.csv").read_text() == (
+        finished_run / "submission.csv"
+    ).read_text()
+
+
+def test_check_device_names_the_versions_and_passes(capsys):
+    command("check_device")
+    out = capsys.readouterr().out
+    assert "tensorflow-text 2." in out and "Trained 40 steps" in out
+    assert out.endswith("The check passed on CPU x 1\n")
+
+
+def test_check_device_fails_if_the_model_does_not_learn(monkeypatch):
+    from nq.training.optimizer import WarmupThenDecay
+
+    monkeypatch.setattr(WarmupThenDecay, "__call__", lambda self, step: 0.0)
+    monkeypatch.setattr(_device_check, "_STEPS", 20)
+    with pytest.raises(NqError, match="does not learn on the CPU"):
+        command("check_device")
+
+
+def test_check_device_fails_on_another_device_than_was_asked_for():
+    out, err = finish(start("check_device", tpu="local"), code=1)
+    assert "Packages: " in out and "no TPU: this machine has no TPU chip" in err

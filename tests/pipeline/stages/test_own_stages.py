@@ -1,0 +1,143 @@
+"""A kind of stage can be added from outside the package."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nq.config.parts import configurable
+from nq.data.readers.reading import read_examples
+from nq.devices.tpu_compiler import TpuType
+from nq.inference.model_folder import open_model_folder
+from nq.pipeline.estimates.preflight import Estimate, Preflight
+from nq.pipeline.run import load_run
+from nq.pipeline.stages.base import ModelStage, Stage
+from nq.system import files
+from nq.system.errors import NqError
+from tests.builders import command, documented, weights_of
+
+
+@configurable
+class CountPages(Stage):
+    name: str = "count"
+    pages: str = "dev"
+    suffix: str = ""
+
+    @property
+    def inputs(self):
+        return {"model": ModelStage}
+
+    @property
+    def reads(self):
+        return (self.pages,)
+
+    def work(self, context):
+        count = len(list(read_examples(context.source(self.pages))))
+        files.write_bytes(f"{context.folder(self.name)}/count", f"{count}{self.suffix}".encode())
+        if os.environ.get("INTERRUPT"):
+            raise KeyboardInterrupt
+
+    def estimate(self, run, preflight):
+        return Estimate(seconds=600)
+
+
+@configurable
+class Idle(ModelStage):
+    def work(self, context):
+        pass
+
+
+@pytest.fixture
+def run(finished_run, tiny, pages, tmp_path, capsys):
+    """The finished run again, with more stages."""
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+
+    def run(*params, stages="@CountPages()", **flags):
+        gin = {
+            "gin_file": ["recipes/second_place.gin", tiny],
+            "gin_param": [f"Run.stages=[@Train(), {stages}]", *params],
+        }
+        command("run", output_dir=folder, **gin, **pages | flags)
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def test_the_stage_from_the_docs_leaves_the_runs_model(tiny, pages, tmp_path, monkeypatch, capsys):
+    documented("my_stage.py", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    gin = {"gin_file": [documented("average.gin", tmp_path), tiny], "gin_param": "MAX_STEPS=1"}
+    command("run", output_dir=tmp_path, **gin, **pages)
+
+    first, second, mean = (weights_of(tmp_path / name) for name in ("first", "second", "model"))
+    for name, array in mean.items():
+        np.testing.assert_allclose(array, (first[name] + second[name]) / 2, atol=1e-6)
+    assert not np.array_equal(first["long_outputs.weight"], mean["long_outputs.weight"])
+    assert f"Predicting with {tmp_path}/model" in capsys.readouterr().out
+
+    command("run", output_dir=tmp_path, test=pages["test"], **gin)
+    assert f"{tmp_path}/model is up to date" in capsys.readouterr().out
+    del sys.modules["my_stage"]
+    assert open_model_folder(str(tmp_path / "model")).info.dev_scores
+
+
+def test_work_is_done_again_only_when_something_has_changed(run, pages, tmp_path, monkeypatch):
+    count = tmp_path / "run/count/count"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("INTERRUPT", "1")
+        run()
+    count.unlink()
+    said = run()
+    assert count.read_text() == "20" and "out of date" not in said
+    assert "submission.csv is up to date" in said  # The model before it is the run's result.
+    assert "count is up to date" in run()
+    assert "count is used as it is" in run(dev=[])
+
+    assert "moves to" in run("CountPages.suffix='!'") and count.read_text() == "20!"
+    assert (tmp_path / "run/superseded/count-1/count").read_text() == "20"
+    assert "count-2" in run("CountPages.suffix='!'", "Thresholds.short_brings_long=False")
+
+    run("CountPages.pages='train'")
+    assert "count is up to date" in run("CountPages.pages='train'", test=[])
+    fewer = tmp_path / "fewer"
+    fewer.write_text("".join(Path(pages["test"]).read_text().splitlines(True)[:3]))
+    for test, expected in ((pages["test"], "11"), (fewer, "3")):
+        run("CountPages.pages='test'", stage="count", test=test)
+        assert count.read_text() == expected
+
+
+@pytest.mark.parametrize(
+    ("stages", "params", "message"),
+    [
+        ("@CountPages()", ["CountPages.pages='squad'"], "the stage count needs --squad"),
+        ("@CountPages()", ["CountPages.pages='valid'"], "CountPages.reads holds 'valid'"),
+        ("@Stage()", ["Stage.name='empty'"], r"the stage empty does nothing: Stage has no work"),
+        (
+            "@CountPages(), @Mine()",
+            ["Mine.model='count'"],
+            "of the kind ModelStage, not CountPages",
+        ),
+    ],
+)
+def test_a_mistake_stops_the_run_before_its_first_stage(stages, params, message, run, capsys):
+    with pytest.raises(NqError, match=message):
+        run(*params, stages=stages)
+    assert "== Stage" not in capsys.readouterr().out
+
+
+def test_a_model_stage_must_leave_a_model(run):
+    with pytest.raises(NqError, match="the stage idle left no model"):
+        run("Idle.name='idle'", stages="@Idle()")
+
+
+def test_preflight_adds_its_estimate_or_says_that_it_has_none(capsys):
+    def seconds(*stages):
+        params = [f"Run.stages=[{', '.join(['@Train()', *stages])}]", "Idle.name='idle'"]
+        run = load_run(["recipes/second_place.gin"], params)
+        return Preflight(TpuType.parse("v5e-8"), by_arithmetic=True).check(run)
+
+    assert seconds("@CountPages()", "@Idle()") == pytest.approx(seconds() + 600)
+    assert capsys.readouterr().out.count("give no time, and are left out too: idle\n") == 1
