@@ -63,7 +63,7 @@ setup(
             "playwright",
             "psutil",
             "pytest",
-            "pytest-xdist",
+            "pytest-xdist>=3.8",
             "ruff~=0.17.8",
         ],
     },

@@ -1,13 +1,12 @@
 """What the commands share: their common flags, and errors as one line."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from absl import app, flags, logging
 
-from nq.system import cloud
+from nq.system import _process, cloud
 from nq.system.errors import NqError
 
 
@@ -116,7 +115,7 @@ class Command:
     def run(self, main: Callable[[Sequence[str]], None]) -> None:
         """Runs `main` as the program, and exits."""
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        _process.prepare_for_command()
         if not self._uses_device:  # Importing TensorFlow would take a TPU from whoever needs it.
             cloud.leave_local_tpu_alone()
 

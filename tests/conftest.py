@@ -5,12 +5,24 @@ import pytest
 
 from nq.data import synthetic
 from nq.devices import connection
-from nq.system import cloud
+from nq.system import _process, cloud
 from tests import builders
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+_process.prepare_for_command()  # The tests call the commands in this process.
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and more threads would only spin.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 cloud.forbid_metadata_server_off_tpu_hosts()
 connection.prefer_onednn()  # before any test imports TensorFlow, to round as the commands do
+
+
+# Each takes about a minute or more. If one came last, the other cores would wait for it.
+SLOWEST = ("test_lasting.py", "test_starting.py", "test_notebooks.py", "test_strategies.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOWEST)
+    _process.freeze_objects()
 
 
 @pytest.fixture(scope="session")

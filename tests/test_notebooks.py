@@ -114,7 +114,7 @@ def test_colab_keeps_its_trial_and_its_records_off_drive(root, pages, flags):
 
 def test_kaggle_goes_on_from_an_earlier_version_and_submits(root, pages, flags):
     output = kaggle(root, pages, "new")
-    flags += ["--gin_param=CHECKPOINT_EVERY=2", "--gin_param=EPOCHS=20"]
+    flags += ["--gin_param=CHECKPOINT_EVERY=2", "--gin_param=EPOCHS=6"]
     # Time runs out at the first checkpoint.
     records, run = root / "tmp/nq-records", root / "kaggle/working/run"
     train = kaggle_notebook.find_input("simplified-nq-train.jsonl", str(root / "kaggle/input"))

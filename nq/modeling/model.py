@@ -82,10 +82,10 @@ class QAModel(tf_keras.Model):
             positions, may_attend = packed.positions, packed.may_attend()
         segments = tf.cast(tf.bitwise.bitwise_and(roles, Role.SECOND_SEGMENT) > 0, tf.int32)
         inputs = (ids, segments, positions, may_attend)
-        hidden = self.encoder(*inputs, seed)  # [batch, length, width]
+        hidden = _encode(self.encoder, *inputs, seed)  # [batch, length, width]
         if self.partner and self.second_encoder:
             second_seed = None if seed is None else seed + [0, _SEEDS_PER_ENCODER]
-            hidden = _join(self.partner, hidden, self.second_encoder(*inputs, second_seed))
+            hidden = _join(self.partner, hidden, _encode(self.second_encoder, *inputs, second_seed))
         if packed_rows:
             hidden = packing.unpack(hidden, offsets)
         return self.head.call(self.head_layers, hidden, features)
@@ -102,6 +102,12 @@ class QAModel(tf_keras.Model):
         yield from self.encoder.named_weights()
         for weight in self.second_encoder.named_weights() if self.second_encoder else ():
             yield weight._replace(name=f"partner.{weight.name}")
+
+
+@tf.autograph.experimental.do_not_convert
+def _encode(encoder: Transformer, *inputs: tf.Tensor | None) -> tf.Tensor:
+    """An encoder has no Python branch on a tensor, and autograph would take a second over it."""
+    return encoder(*inputs)
 
 
 def _check_named(encoder: Transformer) -> None:

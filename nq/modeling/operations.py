@@ -101,6 +101,10 @@ def attend(
 
 def _summed_to(like: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
     """The gradient for a tensor that was broadcast."""
-    axes, _ = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(like), s1=tf.shape(gradient))
+    if like.shape.is_fully_defined():  # Then no shape depends on a value, as a TPU needs.
+        padded = [1] * (gradient.shape.rank - like.shape.rank) + like.shape.as_list()
+        axes = [axis for axis, size in enumerate(padded) if size == 1]
+    else:
+        axes, _ = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(like), s1=tf.shape(gradient))
     total = tf.reduce_sum(tf.cast(gradient, tf.float32), axes)
     return tf.cast(tf.reshape(total, tf.shape(like)), like.dtype)

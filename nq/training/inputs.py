@@ -26,6 +26,7 @@ def training_batches(
     local = plan.replicas // context.num_input_pipelines
     own = slice(context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local)
 
+    @tf.autograph.experimental.do_not_convert
     def parse(records: tf.Tensor) -> dict[str, tf.Tensor]:
         count = tf.shape(records)[0]
         batch = {

@@ -12,6 +12,7 @@ import types
 
 import pytest
 
+from nq.system import _process
 from tests.builders import ENSEMBLES, RECIPES, ROOT, live_variables
 
 REPLICAS = 2
@@ -145,4 +146,5 @@ def test_the_strategy_keeps_no_variable_of_a_finished_stage(traced):
 
 
 if __name__ == "__main__":
+    _process.prepare_for_command()
     print(json.dumps(trace_all(sys.argv[1], RECIPES + ENSEMBLES)))

@@ -8,36 +8,11 @@ import pytest
 import safetensors.numpy
 
 from nq.answers.evidence import EvidenceFile
-from nq.data import synthetic
 from nq.data.readers.reading import Source, read_examples
 from nq.pipeline.answerer import Answerer
 from nq.system.errors import NqError
-from tests.builders import command, page, untrained_folder, weights_of
+from tests.builders import command, untrained_folder, weights_of
 
-ODD_PAGES = [
-    page(""),
-    page("no candidates"),
-    page("<P> </P>", question=""),
-    page(
-        '<H1> É </H1> <P> ``  fox -- <b> 漢字 <Td_rowspan="2"> <Th_colspan="3"> </P>', "why " * 99
-    ),
-    page("<P> " + "red brick wall . " * 40 + "</P> " + "<P> owl </P> " * 12 + "end"),
-]
-VERIFIER = [f"Verifier.{kind}_weights={[0.1 * n for n in range(10)]}" for kind in ("long", "short")]
-CASES = {
-    "second_place_published": ["TagTokens.numbered=True"],
-    "third_place_two_types": ["ContextMarkers.max_contexts=3"],
-    "sixth_place": [],
-    "best": [],
-    "ninth_place": [*VERIFIER, "TypeRule.long_vetoes_short=False"],
-    "first_place": ["Decider.rules=[@TypeScores(), @YesNoThresholds(), @TopLevelRule()]"],
-    "eighth_place": [
-        "Recipe.markup=@PlainText()",
-        "PlainText.question_mark=True",
-        "Recipe.max_title_length=3",
-        "CandidateWindows.split_parents=False",
-    ],
-}
 SERVE = """
 import json, sys
 import tensorflow as tf, tensorflow_text
@@ -62,6 +37,12 @@ def assert_serves_as_it_predicts(model_dir, examples, output_dir):
 
     command("export", model_dir=model_dir, output_dir=output_dir)
     serve = tf.saved_model.load(str(output_dir)).signatures["with_candidates"]
+    assert_same_answers(serve, model_dir, examples)
+
+
+def assert_same_answers(serve, model_dir, examples):
+    import tensorflow as tf
+
     examples = [dataclasses.replace(e, example_id=n) for n, e in enumerate(examples)]
     answerer = Answerer(model_dir)
     for example, answer in zip(examples, answerer.answers(examples), strict=True):
@@ -83,15 +64,6 @@ def test_a_fresh_process_without_nq_gives_the_answers_of_predict(finished_run, p
         assert_same(json.loads(line), one.answer)
     with pytest.raises(NqError, match="served: is not empty"):
         command("export", model_dir=finished_run / "model", output_dir=tmp_path / "served")
-
-
-@pytest.mark.parametrize(
-    "name", [n if n == "ninth_place" else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
-)
-def test_each_part_has_a_twin_in_the_graph(name, tiny, tmp_path):
-    model = untrained_folder(tmp_path / "model", [f"recipes/{name}.gin", tiny], CASES[name])
-    examples = [*ODD_PAGES, *synthetic.generate(15, seed=5)]
-    assert_serves_as_it_predicts(model, examples, tmp_path / "served")
 
 
 @pytest.mark.slow

@@ -58,6 +58,16 @@ def advance(self, advance=_Execution.advance):
 _Execution.advance = advance
 runpy.run_module("nq.run", run_name="__main__", alter_sys=True)
 """
+# Plain pickle refuses it, and it must reach the next stage's process all the same.
+UNPICKLABLE_PART = """
+from nq.config.parts import configurable
+from nq.data.records.sampling import KeepRate
+
+@configurable
+class Remembering(KeepRate):
+    def check(self):
+        object.__setattr__(self, "memory", lambda: None)
+"""
 
 
 @pytest.fixture
@@ -80,9 +90,12 @@ def has_ended(process):
         return True
 
 
-def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path):
-    flags = flags | {"dev": [], "holdout": 0.3}
-    with start("run", **flags) as process:
+def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path, monkeypatch):
+    (tmp_path / "own_part.py").write_text(UNPICKLABLE_PART)
+    monkeypatch.syspath_prepend(tmp_path)
+    params = [*TWO_STAGES, "import own_part", "Recipe.sampler=@Remembering()"]
+    flags = flags | {"dev": [], "holdout": 0.3, "gin_param": params}
+    with start("run", {"PYTHONPATH": f"{ROOT}:{tmp_path}"}, **flags) as process:
         children = []
         for sign in ("Training for", "Training for", "== Test"):
             children.append(until(process, sign))
@@ -109,7 +122,7 @@ def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path
 def test_a_signal_reaches_the_stage_and_leaves_no_process(strike, code, message, flags):
     params = ["BATCH_SIZE=1", "EPOCHS=20", "CHECKPOINT_EVERY=20"]
     process = start("run", **flags | {"gin_param": params})
-    child = until(process, "Saved checkpoint")
+    child = until(process, "Saved checkpoint" if code == 143 else "== Stage")
     assert "another command is writing" in finish(start("run", **flags), code=1)[1]
     strike(process, child)
     assert message in finish(process, code)[1]
@@ -149,21 +162,6 @@ def test_a_stage_that_will_be_trained_again_counts(
     assert not (run / "superseded").exists()
 
 
-def test_a_part_that_plain_pickle_refuses_reaches_the_next_process(tiny, pages, tmp_path):
-    (tmp_path / "own_part.py").write_text(
-        "from nq.config.parts import configurable\n"
-        "from nq.data.records.sampling import KeepRate\n"
-        "@configurable\n"
-        "class Remembering(KeepRate):\n"
-        "    def check(self):\n"
-        "        object.__setattr__(self, 'memory', lambda: None)\n"
-    )
-    params = ["import own_part", "Recipe.sampler=@Remembering()", "MAX_STEPS=1"]
-    flags = {"gin_file": tiny, "gin_param": params, "output_dir": tmp_path, **pages}
-    finish(start("run", {"PYTHONPATH": f"{ROOT}:{tmp_path}"}, **flags))
-    assert (tmp_path / "submission.csv").exists()
-
-
 @pytest.mark.parametrize("name", ["create_tfrecords", "train"])
 def test_each_step_alone_is_refused_too(name, tiny, pages, records, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: Usage(1 << 40, 0, 20_000))
@@ -177,7 +175,9 @@ def test_the_estimates_of_disk_are_near_what_is_written(tiny, finished_run, tmp_
     recipe = recipe_of(tiny)
     written = (finished_run / "model/weights.safetensors").stat().st_size
     assert _disk_needs.weights_bytes(recipe) == pytest.approx(written, rel=0.1)
-    source = Source.of(write_pages(tmp_path / "pages", synthetic.generate(4000, seed=3)))
+    source = Source.of(
+        write_pages(tmp_path / "pages", synthetic.generate(2500, seed=3)), num_workers=1
+    )
     with monkeypatch.context() as patch:
         patch.setattr(_disk_needs, "_SAMPLE_BYTES", 1 << 20)
         patch.setattr(_disk_needs, "_MOST_GROWTH", 1 << 60)

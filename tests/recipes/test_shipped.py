@@ -1,6 +1,5 @@
 """The shipped recipes, and the macros that reach into them."""
 
-
 import pytest
 
 from nq.config import describe, resolve

@@ -7,7 +7,7 @@ NQ's sizes and its share of each kind of answer. A letter stands for a piece.
 import dataclasses
 import functools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +48,18 @@ class _Letters(Tokenizer):
         return lambda words: [[1] * len(word) for word in words]
 
 
-@functools.cache
+_counted: dict[Hashable, Counts] = {}  # The members of an ensemble often share their windows.
+
+
 def count(recipe: Recipe) -> Counts:
+    lengths = (recipe.max_length, recipe.question_length, recipe.max_title_length)
+    key = (lengths, recipe.augmenters, recipe.markup, recipe.segmenter, recipe.sampler, recipe.head)
+    if key not in _counted:
+        _counted[key] = _count(recipe)
+    return _counted[key]
+
+
+def _count(recipe: Recipe) -> Counts:
     windowing = recipe.windowing(Vocabulary(_Letters(), {}, recipe.added_tokens))
     maker = RecordMaker(windowing, recipe.augmenters, recipe.sampler, recipe.head, 1, seed=0)
     chosen = [(len(one), bool(label)) for page in _pages() for one, label in maker.sample(page)]

@@ -110,7 +110,7 @@ def test_files_as_people_write_them(tmp_path, text):
         (CSV.replace(str(BIG), "-9.14015E+18"), "rounded through a float"),
         (CSV.replace(str(BIG), str(int(float(BIG)))), "rounded through floats"),
         (CSV.replace(str(BIG), "-9140154657058390000"), "rounded through floats"),
-        (CSV + "2_long,0:10\n", "predictions:8: 2_long stands earlier"),
+        (CSV + "2_long,0:10\n", "predictions:8: 2_long occurs earlier"),
         ("example_id,PredictionString\n7_long,\n7_short,\n", "none of its ids"),
         ("version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("id,answer\n", "neither JSON nor a CSV"),

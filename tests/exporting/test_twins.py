@@ -1,0 +1,148 @@
+"""Each part that a SavedModel serves answers as its Python does. Any other is refused by name."""
+
+import dataclasses
+import typing
+
+import pytest
+
+from nq.answers.decide import Decider, Link
+from nq.answers.decode import BestWindow
+from nq.answers.rules import Rule
+from nq.config.parts import Phase, configurable, new_setting
+from nq.data import synthetic
+from nq.data.windowing.markup import PlainText
+from nq.data.windowing.segment import SlidingWindows
+from nq.devices.connection import DeviceRequest, connect
+from nq.exporting import saved_model, twins
+from nq.inference.model_folder import open_model_folder
+from nq.inference.predictor import load_model
+from nq.modeling.heads.opening_tag import OpeningTagHead
+from nq.pipeline.run import load_run
+from nq.system.errors import NqError
+from tests.builders import RECIPES, command, page, recipe_of, untrained_folder
+from tests.exporting.test_export import assert_same_answers, assert_serves_as_it_predicts
+
+ODD_PAGES = [
+    page(""),
+    page("no candidates"),
+    page("<P> </P>", question=""),
+    page(
+        '<H1> É </H1> <P> ``  fox -- <b> 漢字 <Td_rowspan="2"> <Th_colspan="3"> </P>', "why " * 99
+    ),
+    page("<P> " + "red brick wall . " * 40 + "</P> " + "<P> owl </P> " * 12 + "end"),
+]
+VERIFIER = [f"Verifier.{kind}_weights={[0.1 * n for n in range(10)]}" for kind in ("long", "short")]
+CASES = {
+    "second_place_published": ["TagTokens.numbered=True"],
+    "third_place_two_types": ["ContextMarkers.max_contexts=3"],
+    "sixth_place": ["Decider.link='short_if_likely'"],
+    "best": [],
+    "ninth_place": [*VERIFIER, "TypeRule.long_vetoes_short=False"],
+    "first_place": ["Decider.rules=[@TypeScores(), @YesNoThresholds(), @TopLevelRule()]"],
+    "eighth_place": [
+        "Recipe.markup=@Respelled()",
+        "Respelled.question_mark=True",
+        "Recipe.max_title_length=3",
+        "CandidateWindows.split_parents=False",
+    ],
+    "baseline": [
+        "Recipe.segmenter=@CandidateWindows()",
+        "Recipe.head=@CandidateHead()",
+        "CandidateHead.spans=@NoSpans()",
+        "CandidateHead.types=@Relevance()",
+        "Recipe.markup=@PlainText()",
+    ],
+}
+
+
+@configurable
+class Respelled(PlainText):
+    SPELLINGS = PlainText.SPELLINGS | {"red": "blue", "<P>": "fox"}
+
+
+EXAMPLES = [*ODD_PAGES, *synthetic.generate(15, seed=5)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_part_has_a_twin_in_the_graph(name, tiny, tmp_path):
+    path = untrained_folder(tmp_path, [f"recipes/{name}.gin", tiny], CASES[name])
+    folder = open_model_folder(str(path))
+    model = load_model(folder, connect(DeviceRequest()))
+    signatures = saved_model._signatures(folder.recipe, folder.vocabulary(), model)
+    assert_same_answers(signatures["with_candidates"], path, EXAMPLES)
+
+
+@pytest.mark.parametrize(
+    "name", [n if n == "ninth_place" else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
+)
+def test_the_twins_survive_saving_and_loading(name, tiny, tmp_path):
+    model = untrained_folder(tmp_path / "model", [f"recipes/{name}.gin", tiny], CASES[name])
+    assert_serves_as_it_predicts(model, EXAMPLES, tmp_path / "served")
+
+
+def test_the_cases_cover_every_twin(tiny):
+    recipes = [recipe_of(f"recipes/{name}.gin", tiny, params=CASES[name]) for name in CASES]
+    parts = [part for recipe in recipes for part in twins.serving_parts(recipe)]
+    nearest = {next(one for one in type(part).__mro__ if one in twins.SERVED) for part in parts}
+    assert nearest == set(twins.SERVED)
+    assert {recipe.decider.link for recipe in recipes} == set(typing.get_args(Link))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_shipped_recipe_is_served(name):
+    run = load_run([name])
+    for recipe in run.result.recipes(run):
+        twins.check_served(recipe)
+
+
+@configurable
+class OwnRule(Rule):
+    def apply(self, choice):
+        return choice
+
+
+@configurable
+class FirstCandidateOnly(SlidingWindows):
+    def offers(self, candidates, training):
+        return candidates.starts == candidates.starts[:1]
+
+
+@configurable
+class Reticent(Decider):
+    def decide(self, evidence):
+        return []
+
+
+@configurable
+class Weighted(OpeningTagHead):
+    weight: float = 2.0
+
+    def loss(self, logits, features):
+        return self.weight * super().loss(logits, features)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("Decider.rules=[@OwnRule()]", "cannot serve OwnRule; use nq.predict"),
+        ("Recipe.decider=@Reticent()", "cannot serve Reticent, which has its own decide"),
+        ("Recipe.segmenter=@FirstCandidateOnly()", "FirstCandidateOnly, which has its own offers"),
+    ],
+)
+def test_a_new_part_is_refused_by_name(setting, message, tiny, tmp_path):
+    model = untrained_folder(tmp_path / "model", [tiny], [setting, "FirstCandidateOnly.stride=8"])
+    with pytest.raises(NqError, match=message):
+        command("export", model_dir=model, output_dir=tmp_path / "served")
+    assert not (tmp_path / "served").exists()
+
+
+def test_a_part_that_only_trains_otherwise_is_served_but_not_a_new_setting(tiny, monkeypatch):
+    @configurable
+    class Later(BestWindow):
+        temperature: float = new_setting(1.0, Phase.PREDICTION)
+
+    monkeypatch.setattr(twins, "SERVED", (*twins.SERVED, Later))
+    recipe = dataclasses.replace(recipe_of(tiny), head=Weighted(), decoder=Later())
+    twins.check_served(recipe)
+    with pytest.raises(NqError, match=r"cannot serve Later\.temperature = 2\.0"):
+        twins.check_served(dataclasses.replace(recipe, decoder=Later(temperature=2.0)))
