@@ -29,6 +29,7 @@ RECIPES = sorted(f"recipes/{path.name}" for path in SHIPPED.glob("recipes/*.gin"
 ZERO_SHOT = "recipes/zero_shot.gin"
 ENSEMBLES = sorted(f"ensembles/{path.name}" for path in SHIPPED.glob("ensembles/*.gin"))
 WIDTH = 16
+ONE_PROCESS = {"NQ_ONE_PROCESS": "1"}  # Each further process costs a test six seconds.
 
 
 def arguments(**flags):

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,7 +23,19 @@ SLOWEST = ("test_lasting.py", "test_starting.py", "test_notebooks.py", "test_str
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in SLOWEST)
-    _process.freeze_objects()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Each stage of a run collects garbage, and need not search what earlier tests have left."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def one_process(monkeypatch):
+    for name, value in builders.ONE_PROCESS.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="session")

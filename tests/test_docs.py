@@ -7,7 +7,8 @@ import pytest
 
 from nq.config import resolve
 from nq.config.parts import Part
-from tests.builders import ENSEMBLES, RECIPES, ROOT
+from nq.data.records.labels import PageGold
+from tests.builders import ENSEMBLES, RECIPES, ROOT, page, recipe_of
 
 DOCS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -41,3 +42,22 @@ def test_a_recipe_opens_with_its_source_command_score_and_cost(name):
     assert re.search(
         f"Source: http.*Run: .*{name}.*Their score: .*Estimated cost: [^@]", header, re.S
     )
+
+
+def test_the_guided_reading_shows_what_the_code_does(tiny):
+    text = (ROOT / "docs/architecture.md").read_text()
+    words = re.search(r"^<H1>.*", text, re.M)[0]
+    example = page(words, "what is far mill made of", long=1, shorts=[(21, 23)])
+    recipe = recipe_of(tiny, params=["MAX_LENGTH=24", "STRIDE=12"])
+    windowing = recipe.windowing(recipe.vocabulary())
+    tokenized = windowing.page(example, training=True)
+    empty, second = windowing.windows(tokenized, training=True)
+
+    pieces = windowing.vocabulary.pieces
+    shown = [" ".join(pieces[piece] for piece in one.input_ids()) for one in (empty, second)]
+    assert "\n".join(shown) in text
+    assert all("`{}:{}`".format(*example.candidates.span(index)) in text for index in (0, 1))
+    gold = PageGold.of(tokenized)
+    targets = recipe.head.targets(gold.in_window(second)).features
+    assert gold.in_window(empty) is None and second.word_span(17, 18) == (21, 23)
+    assert all(f"`{name}={targets[name]}`" in text for name in targets.keys() - {"answer_type"})

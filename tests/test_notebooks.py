@@ -105,14 +105,14 @@ def flags(tiny):
     return ["--gin_file=recipes/second_place.gin", f"--gin_file={tiny}"]
 
 
-def test_colab_keeps_its_trial_and_its_records_off_drive(root, pages, flags):
+def test_colab_keeps_its_trial_and_its_records_off_drive(root, pages, flags, one_process):
     run = colab(root, pages)
     run_here("colab_tpu", root, FLAGS=flags)
     assert (run / "submission.csv").exists() and (root / "content/nq-trial/submission.csv").exists()
     assert not list(run.parent.rglob("*.tfrecord"))
 
 
-def test_kaggle_goes_on_from_an_earlier_version_and_submits(root, pages, flags):
+def test_kaggle_goes_on_from_an_earlier_version_and_submits(root, pages, flags, one_process):
     output = kaggle(root, pages, "new")
     flags += ["--gin_param=CHECKPOINT_EVERY=2", "--gin_param=EPOCHS=6"]
     # Time runs out at the first checkpoint.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from absl import app, flags, logging
 
-from benchmarks import commands, data, footprint, host, models, packing
+from benchmarks import commands, data, fast_paths, footprint, host, models, packing
 from nq.data.readers.reading import Source, read_examples
 
 BENCHMARKS: dict[str, Callable] = {
@@ -31,6 +31,8 @@ BENCHMARKS: dict[str, Callable] = {
     "host": host.costs,
     "stages": footprint.stages,
     "disk": footprint.disk,
+    "block": fast_paths.block,
+    "word_table": fast_paths.word_table,
 }
 PAGES = flags.DEFINE_multi_string("pages", None, "Real labelled NQ pages.", required=True)
 COUNT = flags.DEFINE_integer("max_examples", 100, "Use only the first so many.")

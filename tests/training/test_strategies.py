@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nq.answers.evidence import EvidenceFile
-from tests.builders import command, finish, start, weights_of
+from tests.builders import ONE_PROCESS, command, finish, start, weights_of
 
 # Neither two devices nor three accumulation steps divide 13.
 PARAMS = [
@@ -73,7 +73,7 @@ def test_float16_with_loss_scaling(alone, flags, tmp_path):
 
 def test_two_logical_devices_with_accumulation(alone, flags, tmp_path):
     flags = flags | {"gin_param": [*PARAMS, "ACCUMULATION_STEPS=2"]}
-    out, err = finish(start("run", output_dir=tmp_path, cpu_devices=2, **flags))
+    out, err = finish(start("run", ONE_PROCESS, output_dir=tmp_path, cpu_devices=2, **flags))
     assert out.startswith("Device: CPU x 2\n")
     assert "padded to 16 and masked" in err
     assert_same_run(tmp_path, alone)

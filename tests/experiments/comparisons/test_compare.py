@@ -51,7 +51,7 @@ def test_a_shipped_comparison_differs_from_every_recipe(path):
     assert load_run([str(path), "standin.gin"]) not in recipes
 
 
-def test_it_runs_recipes_outlives_a_failure_and_reports(tiny, pages, tmp_path, capsys):
+def test_it_runs_recipes_outlives_a_failure_and_reports(tiny, pages, tmp_path, capsys, one_process):
     broken = tmp_path / "broken.gin"
     broken.write_text("Recipe.sampler = @MinedNegatives()\n")
     flags = {"output_dir": tmp_path, "gin_file": tiny, "gin_param": "TRAIN_POSITIONS=2400", **pages}
