@@ -1,5 +1,6 @@
 """What the commands share: their common flags, and errors as one line."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -115,7 +116,8 @@ class Command:
     def run(self, main: Callable[[Sequence[str]], None]) -> None:
         """Runs `main` as the program, and exits."""
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        _process.prepare_for_command()
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        _process.allow_freezing()
         if not self._uses_device:  # Importing TensorFlow would take a TPU from whoever needs it.
             cloud.leave_local_tpu_alone()
 

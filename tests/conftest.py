@@ -6,10 +6,12 @@ import pytest
 
 from nq.data import synthetic
 from nq.devices import connection
-from nq.system import _process, cloud
+from nq.system import cloud
 from tests import builders
 
-_process.prepare_for_command()  # The tests call the commands in this process.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# nq uses only tf_keras. This keeps TensorFlow from importing Keras 3 too: 2 s in each process.
+os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and more threads would only spin.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")

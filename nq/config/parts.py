@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import inspect
 import types
 import typing
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import numpy as np
 from typing_extensions import dataclass_transform
 
 from nq._compat.importer import released_module
+from nq.system import console
 from nq.system.errors import NqError
 
 T = TypeVar("T")
@@ -81,6 +83,11 @@ class Part:
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def configurable(cls: type[T]) -> type[T]:
     """Makes a Part a dataclass that gin can build. Calling the class from Python ignores gin."""
+    unannotated = vars(cls).keys() - inspect.get_annotations(cls).keys()
+    for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+        if field.name in unannotated:
+            setting = f"{cls.__name__}.{field.name}"
+            console.notice(f"{setting} keeps its old default, since it has no annotation")
     cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
     with gin.config.interactive_mode():  # A notebook cell may run twice.
         # Gin accepts @module.Name(), so a moved part keeps its released module there.

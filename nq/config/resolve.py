@@ -103,7 +103,7 @@ def build(root: type[P], bindings: Sequence[Binding]) -> P:
             try:
                 gin.parse_config(f"{binding.key} = {binding.value!r}")
             except (ValueError, KeyError, SyntaxError) as error:
-                raise NqError(f"{binding.where}: {_first_line(error)}") from None
+                raise NqError(f"{binding.where}: {_with_hint(_first_line(error))}") from None
         try:
             return gin.get_configurable(root)()
         except (NqError, TypeError) as error:
@@ -204,6 +204,14 @@ def _check_names(base: Sequence[Binding], bindings: Sequence[Binding]) -> None:
 def _did_you_mean(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def _with_hint(message: str) -> str:
+    if "No configurable matching" in message:
+        return f"{message} A part of your own needs @configurable, and `import MODULE` in gin."
+    if "doesn't have a parameter" in message:
+        return f"{message} In a part of your own, a setting needs an annotation."
+    return message
 
 
 def _first_line(error: Exception) -> str:

@@ -3,7 +3,6 @@
 import gc
 
 from nq.devices.connection import Device
-from nq.system import _process
 
 models_made = 0  # in this process
 
@@ -11,8 +10,6 @@ models_made = 0  # in this process
 def make_room(device: Device) -> None:
     """Call it before a model is made."""
     global models_made
-    if not models_made:
-        _process.freeze_objects()
     release(device)
     models_made += 1
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from nq.devices import _tpu_trial, tpu
 from nq.devices.hardware import Hardware
-from nq.system import cloud, console, files
+from nq.system import _process, cloud, console, files
 from nq.system.errors import NqError
 
 
@@ -136,6 +136,7 @@ def connect(request: DeviceRequest) -> Device:
     if device.kind == "CPU":
         _explain_missing_gpu(request.require_gpu)
     console.say(f"Device: {device}")
+    _process.freeze_imports()
     return device
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nq.answers import decode, rules, thresholds
 from nq.answers.decide import Decider
-from nq.config.parts import Part, Phase, parts_within
+from nq.config.parts import Part, Phase
 from nq.data.windowing import markup, segment
 from nq.modeling.heads import answer_types, boundary, candidate, joint, opening_tag, spans
 from nq.recipes.recipe import Recipe
@@ -37,7 +37,7 @@ _OVERRIDABLE = {
     *("targets", "make_targets", "target_sizes", "loss", "type_loss", "log_likelihoods"),
     *("fit", "judge", "cross_validate", "candidate_scores", "check", "check_segmenter"),
     *("max_answer_pieces", "predicts_yes_no", "PREDICTS_YES_NO", "HAS_END_LOGITS"),
-    *("NEEDS_TYPES", "NEEDS_STARTS", "_abc_impl"),
+    *("NEEDS_TYPES", "NEEDS_STARTS", "_target_spans", "_fit", "_abc_impl"),
 }
 
 
@@ -53,7 +53,7 @@ def check_served(recipe: Recipe) -> None:
 
 def serving_parts(recipe: Recipe) -> list[Part]:
     steps = (recipe.markup, recipe.segmenter, recipe.head, recipe.decoder, recipe.decider)
-    return [recipe, *parts_within(steps)]
+    return [recipe, *_parts_read_by_twins(steps)]
 
 
 def twin_of(part: Part, method: str, twins: Mapping[Callable, Callable]) -> Callable:
@@ -63,10 +63,24 @@ def twin_of(part: Part, method: str, twins: Mapping[Callable, Callable]) -> Call
     raise NqError(f"{type(part).__name__}.{method} is Python, which a SavedModel cannot hold")
 
 
+def _nearest_served(part: Part) -> type[Part] | None:
+    return next((base for base in type(part).__mro__ if base in SERVED), None)
+
+
+def _parts_read_by_twins(value: object) -> Iterator[Part]:
+    """Not those in a field that a subclass adds: only its own layers or losses can use them."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _parts_read_by_twins(item)
+    elif isinstance(value, Part):
+        yield value
+        for name in getattr(_nearest_served(value), "__dataclass_fields__", ()):
+            yield from _parts_read_by_twins(getattr(value, name))
+
+
 def _differences(part: Part) -> Iterator[str]:
     """How the part departs from the nearest class that has a twin."""
-    kind = type(part)
-    served = next((base for base in kind.__mro__ if base in SERVED), None)
+    kind, served = type(part), _nearest_served(part)
     if not served:
         yield kind.__name__
         return

@@ -8,20 +8,21 @@ import gin
 
 from nq.config.parts import BelowOne, Count, Part, Positive, Probability, configurable
 from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
-from nq.modeling.families.albert import Albert
+from nq.modeling.families.albert import AlbertFamily
 from nq.modeling.families.base import Family, find_family
-from nq.modeling.families.bert import Bert
-from nq.modeling.families.roberta import Roberta
+from nq.modeling.families.bert import BertFamily
+from nq.modeling.families.roberta import RobertaFamily
 from nq.system import files, hub
 from nq.system.errors import NqError
 
 _LONGEST_HEADER = 100_000_000  # the limit of the safetensors format
+_REQUIRED = ("hidden_size", "num_layers", "num_heads", "intermediate_size")
 _DIMENSIONS = (
-    *("hidden_size", "num_layers", "num_heads", "intermediate_size", "embedding_size"),
+    *(*_REQUIRED, "embedding_size"),
     *("vocab_size", "max_positions", "type_vocab_size", "activation", "norm_epsilon"),
 )
 # Released configs and fingerprints name these three by a string. Any other is written @Name().
-_NAMED_FAMILIES = {one.MODEL_TYPE: one for one in (Bert(), Roberta(), Albert())}
+_NAMED_FAMILIES = {one.MODEL_TYPE: one for one in (BertFamily(), RobertaFamily(), AlbertFamily())}
 
 
 @configurable
@@ -125,19 +126,26 @@ def checkpoint_encoder(
     A binding such as `Encoder.family = @MyBert()` chooses a variant of that family.
     """
     path = hub.pretrained_file(weights, "config.json", revision)
-    config, family = _read_config(path), gin.get_bindings(Encoder).get("family", "bert")
+    config, bound = _read_config(path), gin.get_bindings(Encoder)
+    family = bound.get("family", "bert")
     # Parts are built through gin, so that a binding such as Encoder.dropout still applies.
     if isinstance(family, Family):
         family = dataclasses.replace(family, **family.own_settings(config))
     else:
         kind = find_family(config.get("model_type", family), path)
         family = gin.get_configurable(kind)(**kind.own_settings(config))
+    settings = family.read_config(config)
+    if missing := [name for name in _REQUIRED if name not in {*settings, *bound}]:
+        raise NqError(
+            f"{path}: gives no Encoder.{missing[0]}; is its key in"
+            f" {type(family).__name__}.CONFIG_NAMES?"
+        )
     return gin.get_configurable(Encoder)(
         weights=weights,
         revision=revision,
         family=family,
         tokenizer=family.tokenizer(lower_case),
-        **family.read_config(config),
+        **settings,
     )
 
 

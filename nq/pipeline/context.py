@@ -11,6 +11,7 @@ from nq.devices.connection import Device
 from nq.inference.model_folder import ModelFolder, open_model_folder
 from nq.pipeline.dev import Dev
 from nq.system import console, files
+from nq.system.errors import NqError
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -38,6 +39,7 @@ class RunContext:
     records_dir: str
     device: Device
     dev: Dev | None  # With --holdout, it is set once the first records are made.
+    readable: Sequence[str] = SOURCES  # those that the working stage's fingerprint covers
 
     def folder(self, stage: str) -> str:
         return os.path.join(self.output_dir, stage)
@@ -48,6 +50,8 @@ class RunContext:
 
     def source(self, name: str) -> Source | None:
         """The pages of one of SOURCES. Held-out pages count as dev."""
+        if name not in self.readable:
+            raise NqError(f"a stage reads {name!r}, but does not list that in its `reads`")
         return self.dev.source if name == "dev" and self.dev else getattr(self.inputs, name)
 
     def set_aside(self, stage: str, why: str) -> None:

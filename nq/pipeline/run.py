@@ -30,9 +30,11 @@ class Run(Part):
     def check(self) -> None:
         earlier: dict[str, Stage] = {}
         for stage in self.stages:
-            is_plain = PLAIN_NAME.fullmatch(stage.name) and stage.name not in _RESERVED_NAMES
-            if not is_plain or stage.name in earlier:
-                raise NqError(f"the stage name {stage.name!r} is taken, or is not a plain word")
+            setting = f"{type(stage).__name__}.name = {stage.name!r}"
+            if not PLAIN_NAME.fullmatch(stage.name):
+                raise NqError(f"{setting} is not a plain word, as the name of a folder must be")
+            if stage.name in (*earlier, *_RESERVED_NAMES):
+                raise NqError(f"{setting} is taken; give each stage a name of its own")
             for name, kind in stage.inputs.items():
                 needs = f"the stage {stage.name} needs an earlier stage {name!r}"
                 if name not in earlier:

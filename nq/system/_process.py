@@ -1,22 +1,20 @@
-"""Settings for a process that runs one nq command. A program that imports nq keeps its own."""
+"""Spares a command the garbage collector's passes over TensorFlow's objects, at 0.4 s each."""
 
-import atexit
 import gc
-import os
+import sys
 
-_is_command = False
-
-
-def prepare_for_command() -> None:
-    global _is_command
-    _is_command = True
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Our layers are tf_keras. Without this, TensorFlow also imports Keras 3: 2 s and 100 MB.
-    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-    atexit.register(freeze_objects)
+_may_freeze = False
 
 
-def freeze_objects() -> None:
-    """Hides all present objects from the garbage collector. TensorFlow's cost it 0.4 s a pass."""
-    if _is_command:
+def allow_freezing() -> None:
+    """Frozen objects are never finalised, so not if a user's parts may be among them."""
+    global _may_freeze
+    _may_freeze = "nq.config.parts" not in sys.modules
+
+
+def freeze_imports() -> None:
+    """Call it after TensorFlow is imported, and before any gin file is read."""
+    global _may_freeze
+    if _may_freeze:
         gc.freeze()
+    _may_freeze = False

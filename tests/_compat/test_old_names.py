@@ -80,6 +80,7 @@ def test_a_record_keeps_its_old_fields():
     record = released(epoch=1, label=0, order=0.25, luck=0.5, serialized=b"")
     assert record == page_records.TrainingRecord(1, 0, 0.25, 0.5, b"")
     assert (record.order, record.luck) == (record.shuffle_key, record.sample_key) == (0.25, 0.5)
+    assert record._replace(luck=0.75)._asdict()["luck"] == 0.75
     assert isinstance(record, released) and not isinstance(Span(0, 1), released)
 
 

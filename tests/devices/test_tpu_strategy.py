@@ -5,6 +5,7 @@ done in a process of its own.
 """
 
 import collections
+import gc
 import json
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import types
 
 import pytest
 
-from nq.system import _process
 from tests.builders import ENSEMBLES, RECIPES, ROOT, live_variables
 
 REPLICAS = 2
@@ -97,6 +97,7 @@ def trace_all(tiny, names):
     from nq.pipeline.stages.pretrained import Pretrained
     from nq.pipeline.stages.train import Train
 
+    gc.freeze()  # Each new model collects garbage, and need not search TensorFlow's objects.
     results, seen = {}, {}
     for name in names:
         run = load_run([name, tiny], ["Hardware.precision=None"])
@@ -146,5 +147,4 @@ def test_the_strategy_keeps_no_variable_of_a_finished_stage(traced):
 
 
 if __name__ == "__main__":
-    _process.prepare_for_command()
     print(json.dumps(trace_all(sys.argv[1], RECIPES + ENSEMBLES)))

@@ -8,7 +8,7 @@ import pytest
 from nq.answers.decide import Decider, Link
 from nq.answers.decode import BestWindow
 from nq.answers.rules import Rule
-from nq.config.parts import Phase, configurable, new_setting
+from nq.config.parts import Part, Phase, configurable, new_setting
 from nq.data import synthetic
 from nq.data.windowing.markup import PlainText
 from nq.data.windowing.segment import SlidingWindows
@@ -114,11 +114,16 @@ class Reticent(Decider):
 
 
 @configurable
+class LossWeight(Part):
+    value: float = 2.0
+
+
+@configurable
 class Weighted(OpeningTagHead):
-    weight: float = 2.0
+    weight: LossWeight = LossWeight()
 
     def loss(self, logits, features):
-        return self.weight * super().loss(logits, features)
+        return self.weight.value * super().loss(logits, features)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ TWO_STAGES = [
 ]
 # As in a notebook: the part exists in no module that another process could import.
 OWN_PART = """
-import runpy, sys
+import gc, runpy, sys, tensorflow
 from nq.config.parts import configurable
 from nq.data.records.sampling import Sampler
 from nq.pipeline.runner import _Execution
@@ -56,6 +56,7 @@ def advance(self, advance=_Execution.advance):
     return has_more
 
 _Execution.advance = advance
+gc.freeze()  # for speed; every variable is made later
 runpy.run_module("nq.run", run_name="__main__", alter_sys=True)
 """
 # Plain pickle refuses it, and it must reach the next stage's process all the same.

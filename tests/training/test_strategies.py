@@ -73,7 +73,8 @@ def test_float16_with_loss_scaling(alone, flags, tmp_path):
 
 def test_two_logical_devices_with_accumulation(alone, flags, tmp_path):
     flags = flags | {"gin_param": [*PARAMS, "ACCUMULATION_STEPS=2"]}
-    out, err = finish(start("run", ONE_PROCESS, output_dir=tmp_path, cpu_devices=2, **flags))
+    as_users_have_it = ONE_PROCESS | {"TF_USE_LEGACY_KERAS": "0"}
+    out, err = finish(start("run", as_users_have_it, output_dir=tmp_path, cpu_devices=2, **flags))
     assert out.startswith("Device: CPU x 2\n")
     assert "padded to 16 and masked" in err
     assert_same_run(tmp_path, alone)

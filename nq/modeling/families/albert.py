@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from nq.config.parts import configurable
 from nq.data.windowing.tokenizers import SentencePiece, Tokenizer
-from nq.modeling.families.bert import Bert
+from nq.modeling.families.bert import BertFamily
 
 
 @configurable
-class Albert(Bert):
+class AlbertFamily(BertFamily):
     MODEL_TYPE = "albert"
     CLASS_NAME = "Albert"
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {

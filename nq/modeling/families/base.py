@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from nq.config.parts import Part, configurable
+from nq.config.parts import Part
 from nq.data.windowing.tokenizers import Tokenizer
 from nq.modeling.lazy import Layer
 from nq.system.errors import NqError
@@ -21,7 +21,7 @@ ENCODER_WEIGHTS = ("embeddings.", "encoder.")  # how the name of each encoder we
 _BY_MODEL_TYPE: dict[str, type["Family"]] = {}
 
 
-@configurable
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Family(Part, abc.ABC):
     """A field of a subclass is a gin setting, and is read from config.json under its own name."""
 
@@ -85,7 +85,10 @@ class Family(Part, abc.ABC):
             raise NqError(f"{encoder.weights}: has no word embeddings of shape {wanted}")
         last = f"encoder.layer.{encoder.distinct_layers - 1}."
         if not any(name.startswith(last) for name in shapes):
-            raise NqError(f"{encoder.weights}: lacks the weights of its last layer, {last}*")
+            numbered = (name for name in shapes if re.search(r"\.\d+\.", name))
+            others = [name for name in numbered if not name.startswith("encoder.layer.")][:1]
+            hint = "".join(f"; does {type(self).__name__}.WEIGHT_NAMES cover {n}?" for n in others)
+            raise NqError(f"{encoder.weights}: lacks the weights of its last layer, {last}*{hint}")
 
     def num_parameters(self, encoder: "Encoder") -> int:
         """Counts the matrices alone, which is close enough to plan batches, memory and disk."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @configurable
-class Bert(Family):
+class BertFamily(Family):
     MODEL_TYPE = "bert"
     CLASS_NAME = "Bert"
     CONFIG_NAMES: ClassVar[Mapping[str, str]] = {

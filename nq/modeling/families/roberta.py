@@ -2,11 +2,11 @@
 
 from nq.config.parts import configurable
 from nq.data.windowing.tokenizers import BytePairs, Tokenizer
-from nq.modeling.families.bert import Bert
+from nq.modeling.families.bert import BertFamily
 
 
 @configurable
-class Roberta(Bert):
+class RobertaFamily(BertFamily):
     MODEL_TYPE = "roberta"
     CLASS_NAME = "Roberta"
     PAD_ID = 1

@@ -60,7 +60,10 @@ class Preflight:
     def check(self, run: "Run", only_stage: str | None = None) -> float:
         """Returns the estimated seconds for all of NQ. Raises DoesNotFit, with a way to fit."""
         self._records_counted.clear()
-        stages = [run.training_stage(only_stage)] if only_stage else run.stages
+        stages = list(run.stages)
+        if only_stage:  # with the stages that only read its model, such as mining
+            readers = [one for one in stages if only_stage in one.inputs and not one.LEAVES_MODEL]
+            stages = [run.training_stage(only_stage), *readers]
         estimates = {stage.name: stage.estimate(run, self) for stage in stages}
         total = sum(estimates.values(), Estimate())
         seconds, kept = total.seconds or 0.0, sum(need.kept for need in total.disk)

@@ -1,5 +1,6 @@
 """The stage seam. A kind of stage owns its checks, its fingerprint, its work and its costs."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -64,6 +65,7 @@ class Stage(Part):
         return describe.fingerprint(
             describe.bindings(self, Phase.PREDICTION),
             [context.run.stage(name).fingerprint(context) for name in self.inputs],
+            [context.model(name).fingerprint for name in self._input_models(context)],
             [source and source.fingerprint for source in map(context.source, self.reads)],
         )
 
@@ -102,7 +104,7 @@ class Stage(Part):
 
         write_status(None)
         started = time.monotonic()
-        self.work(context)
+        self.work(dataclasses.replace(context, readable=self.reads))
         if self.LEAVES_MODEL and not model_folder.is_model_folder(folder):
             raise NqError(f"the stage {self.name} left no model in {folder}")
         write_status(round(time.monotonic() - started, 1))
@@ -135,6 +137,10 @@ class Stage(Part):
         """Its model, if public weights are enough. nq.ask and nq.predict then need no folder."""
         raise NqError(f"the stage {self.name} must be trained; use nq.run, then --model_dir")
 
+    def _input_models(self, context: RunContext) -> list[str]:
+        stages = map(context.run.stage, self.inputs)
+        return [one.name for one in stages if one.LEAVES_MODEL and not one.is_skipped(context)]
+
     def _missing(self, context: RunContext) -> list[str]:
         return [name for name in self.reads if not context.source(name)]
 
@@ -142,7 +148,6 @@ class Stage(Part):
         return sum(map(_disk_needs.weights_bytes, self.recipes(run)))
 
 
-@configurable
 class ModelStage(Stage):
     """Leaves one model, which later stages can train on, mine with or combine."""
 
@@ -152,16 +157,21 @@ class ModelStage(Stage):
         """Unless a kind says otherwise, its model is like that of its first input."""
         return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)][:1]
 
+    def run(self, context: RunContext) -> None:
+        """Then fits the model's thresholds. A new dev needs only that, and not the work again."""
+        from nq.pipeline.training.making_model import refresh
+
+        super().run(context)
+        folder = context.folder(self.name)
+        refresh(folder, _unfitted_recipe(context.model(self.name)), context.dev, context.device)
+
     def save_model(
         self, context: RunContext, arrays: Mapping[str, np.ndarray], like: ModelFolder
     ) -> None:
-        """Writes a model with these weights and `like`'s recipe, and fits its thresholds on dev."""
+        """Writes a model folder with these weights, and with the recipe of `like`."""
         from nq.modeling import weights
-        from nq.pipeline.training.making_model import refresh
 
-        folder = context.folder(self.name)
-        recipe = model_folder.stored_config(like.path, like.info)
-        assert isinstance(recipe, Recipe)
+        folder, recipe = context.folder(self.name), _unfitted_recipe(like)
 
         def write() -> None:
             path = os.path.join(folder, model_folder.WEIGHTS)
@@ -176,7 +186,12 @@ class ModelStage(Stage):
             model_folder.write_model_folder(ModelFolder(folder, info, recipe), recipe)
 
         context.device.on_chief(write)
-        refresh(folder, recipe, context.dev, context.device)
+
+
+def _unfitted_recipe(model: ModelFolder) -> Recipe:
+    return dataclasses.replace(
+        model, config=model_folder.stored_config(model.path, model.info)
+    ).recipe
 
 
 def _read_status(folder: str) -> _Status | None:

@@ -11,7 +11,8 @@ from nq.config.parts import configurable
 from nq.inference.model_folder import open_model_folder
 from nq.modeling import weights
 from nq.modeling.families import base
-from nq.modeling.families.bert import Bert
+from nq.modeling.families.albert import AlbertFamily
+from nq.modeling.families.bert import BertFamily
 from nq.modeling.model import QAModel
 from nq.modeling.transformer import Transformer, Weight
 from nq.system.errors import NqError
@@ -90,7 +91,7 @@ class Gained(Transformer):
 
 
 @configurable
-class GainedBert(Bert):
+class GainedBert(BertFamily):
     gain_name: str = GAIN
 
     NEW_WEIGHTS = (GAIN,)
@@ -119,12 +120,30 @@ def test_a_weight_that_would_be_lost_is_refused(tiny):
 
 
 def test_a_shipped_family_is_the_same_as_a_part_and_by_its_name():
-    assert recipe_of(params=["Encoder.family=@Bert()"]) == recipe_of()
+    assert recipe_of(params=["Encoder.family=@BertFamily()"]) == recipe_of()
     with pytest.raises(NqError, match=r"Encoder\.family = @KeepRate\(\): Expected a Family"):
         recipe_of(params=["Encoder.family=@KeepRate()"])
 
 
 def test_a_checkpoint_of_another_family_is_refused(checkpoints):
-    recipe = recipe_of(str(checkpoints["roberta"] / "tiny.gin"), params=["Encoder.family=@Bert()"])
+    recipe = recipe_of(
+        str(checkpoints["roberta"] / "tiny.gin"), params=["Encoder.family=@BertFamily()"]
+    )
     with pytest.raises(NqError, match=r"has family roberta, but Encoder\.family is bert"):
         recipe.encoder.check_files()
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (
+            "CONFIG_NAMES",
+            r"gives no Encoder\.hidden_size; is its key in AlbertFamily\.CONFIG_NAMES",
+        ),
+        ("WEIGHT_NAMES", r"does AlbertFamily\.WEIGHT_NAMES cover encoder\.albert_layer_groups"),
+    ],
+)
+def test_an_incomplete_table_of_names_is_named(table, message, checkpoints, monkeypatch):
+    monkeypatch.setattr(AlbertFamily, table, {})
+    with pytest.raises(NqError, match=message):
+        recipe_of(str(checkpoints["albert"] / "tiny.gin")).encoder.check_files()

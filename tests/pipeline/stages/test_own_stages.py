@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nq.answers.evidence import EvidenceFile
 from nq.config.parts import configurable
 from nq.data.readers.reading import read_examples
 from nq.devices.tpu_compiler import TpuType
@@ -66,7 +67,7 @@ def run(finished_run, tiny, pages, tmp_path, capsys):
     return run
 
 
-def test_the_stage_from_the_docs_leaves_the_runs_model(tiny, pages, tmp_path, monkeypatch, capsys):
+def test_the_stages_from_the_docs(tiny, pages, tmp_path, monkeypatch, capsys):
     documented("my_stage.py", tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     gin = {"gin_file": [documented("average.gin", tmp_path), tiny], "gin_param": "MAX_STEPS=1"}
@@ -76,12 +77,18 @@ def test_the_stage_from_the_docs_leaves_the_runs_model(tiny, pages, tmp_path, mo
     for name, array in mean.items():
         np.testing.assert_allclose(array, (first[name] + second[name]) / 2, atol=1e-6)
     assert not np.array_equal(first["long_outputs.weight"], mean["long_outputs.weight"])
+    missed = (tmp_path / "misses/ids.txt").read_text().split()
+    dev = EvidenceFile(str(tmp_path / "model/dev/evidence.jsonl"))
+    assert missed and set(missed) <= {one.example_id for one in dev}
     assert f"Predicting with {tmp_path}/model" in capsys.readouterr().out
 
     command("run", output_dir=tmp_path, test=pages["test"], **gin)
     assert f"{tmp_path}/model is up to date" in capsys.readouterr().out
+    scores = open_model_folder(str(tmp_path / "model")).info.dev_scores
+    command("run", output_dir=tmp_path, stage="model", dev=pages["test"], **gin)
     del sys.modules["my_stage"]
-    assert open_model_folder(str(tmp_path / "model")).info.dev_scores
+    assert scores and open_model_folder(str(tmp_path / "model")).info.dev_scores != scores
+    assert not (tmp_path / "superseded").exists()
 
 
 def test_work_is_done_again_only_when_something_has_changed(run, pages, tmp_path, monkeypatch):
@@ -114,6 +121,8 @@ def test_work_is_done_again_only_when_something_has_changed(run, pages, tmp_path
     [
         ("@CountPages()", ["CountPages.pages='squad'"], "the stage count needs --squad"),
         ("@CountPages()", ["CountPages.pages='valid'"], "CountPages.reads holds 'valid'"),
+        ("@Idle()", [], "Idle.name = 'model' is taken"),
+        ("@Unknown()", [], "needs @configurable, and `import MODULE`"),
         ("@Stage()", ["Stage.name='empty'"], r"the stage empty does nothing: Stage has no work"),
         (
             "@CountPages(), @Mine()",
@@ -126,6 +135,20 @@ def test_a_mistake_stops_the_run_before_its_first_stage(stages, params, message,
     with pytest.raises(NqError, match=message):
         run(*params, stages=stages)
     assert "== Stage" not in capsys.readouterr().out
+
+
+def test_pages_that_a_stage_has_not_listed_are_refused(run, monkeypatch):
+    monkeypatch.setattr(CountPages, "reads", ())
+    with pytest.raises(NqError, match="reads 'dev', but does not list that in its `reads`"):
+        run()
+
+
+def test_a_default_without_an_annotation_is_pointed_out(capsys):
+    @configurable
+    class Unannotated(Stage):
+        name = "mine"
+
+    assert "Unannotated.name keeps its old default" in capsys.readouterr().err
 
 
 def test_a_model_stage_must_leave_a_model(run):
