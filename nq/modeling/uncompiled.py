@@ -1,7 +1,7 @@
 """Three of `operations` again, for a graph that XLA does not compile: a CPU's, as a rule.
 
 oneDNN fuses these forms into its matrix products, which it does not do for einsum. With
-`operations` in their place, a CPU takes 10 to 20% longer (the `block` benchmark).
+`operations` in their place, a CPU takes up to 27% longer (the `block` benchmark).
 """
 
 import functools
