@@ -36,7 +36,7 @@ def expand(
     values: tf.Tensor, dense: tf_keras.layers.Layer, activation: str, training: bool
 ) -> tf.Tensor:
     product, bias = _product(values, dense), _bias(dense, values.dtype)
-    if training and values.dtype != tf.float32:  # In float32, compiling it gains nothing.
+    if training:
         outputs = _compiled_activation(activation)(product, bias)
     else:
         outputs = operations.ACTIVATIONS[activation](tf.nn.bias_add(product, bias))
