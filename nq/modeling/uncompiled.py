@@ -46,10 +46,46 @@ def expand(
 def attend(
     query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor, factors: tf.Tensor | None
 ) -> tf.Tensor:
-    query, key, value = map(_swap_heads, (query, key, value))  # [batch, heads, length, depth]
-    scores = tf.matmul(query, key, transpose_b=True) * query.shape[-1] ** -0.5 + bias
-    weights = tf.nn.softmax(scores)
-    return _swap_heads((weights if factors is None else weights * factors) @ value)
+    """With TensorFlow's own gradient, `packed_training` takes about a tenth longer."""
+    scale = query.shape[-1] ** -0.5
+
+    def dropped(values: tf.Tensor) -> tf.Tensor:
+        return values if factors is None else values * factors
+
+    @custom_gradient
+    def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor) -> tuple:
+        query, key, value = map(_swap_heads, (query, key, value))  # [batch, heads, length, depth]
+        probabilities = tf.nn.softmax(tf.matmul(query, key, transpose_b=True) * scale + bias)
+        weights = dropped(probabilities)
+        attended = weights @ value
+
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            upstream = _swap_heads(upstream)
+            by_weight = dropped(tf.matmul(upstream, value, transpose_b=True))
+            by_score = _compiled(_softmax_gradient)(probabilities, by_weight, upstream, attended)
+            # The narrow operand is the one to transpose: [batch, heads, depth, length].
+            by_key = tf.matmul(query, by_score, transpose_a=True) * scale
+            by_value = tf.matmul(upstream, weights, transpose_a=True)
+            return (
+                _swap_heads(by_score @ key) * scale,
+                tf.transpose(by_key, [0, 3, 1, 2]),
+                tf.transpose(by_value, [0, 3, 1, 2]),
+                operations._summed_to(bias, by_score),  # It is pruned if the bias is only a mask.
+            )
+
+        return _swap_heads(attended), gradients
+
+    return attention(query, key, value, tf.convert_to_tensor(bias))
+
+
+def _softmax_gradient(
+    probabilities: tf.Tensor, by_weight: tf.Tensor, upstream: tf.Tensor, attended: tf.Tensor
+) -> tf.Tensor:
+    probabilities, by_weight, upstream, exact = (
+        tf.cast(one, tf.float32) for one in (probabilities, by_weight, upstream, attended)
+    )
+    sums = tf.reduce_sum(upstream * exact, -1, keepdims=True)  # See `operations.attend`.
+    return tf.cast(probabilities * (by_weight - sums), attended.dtype)
 
 
 def _swap_heads(values: tf.Tensor) -> tf.Tensor:
@@ -68,6 +104,11 @@ def _bias(dense: tf_keras.layers.Layer, dtype: tf.DType) -> tf.Tensor:
 
 def _by_position(outputs: tf.Tensor, values: tf.Tensor, dense: tf_keras.layers.Layer) -> tf.Tensor:
     return tf.reshape(outputs, [tf.shape(values)[0], tf.shape(values)[1], *dense.bias.shape])
+
+
+@functools.cache
+def _compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    return tf.function(function, jit_compile=can_compile(), autograph=False, reduce_retracing=True)
 
 
 @functools.cache
