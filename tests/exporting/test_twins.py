@@ -1,6 +1,7 @@
 """Each part that a SavedModel serves answers as its Python does. Any other is refused by name."""
 
 import dataclasses
+import itertools
 import typing
 
 import pytest
@@ -22,6 +23,12 @@ from nq.system.errors import NqError
 from tests.builders import RECIPES, command, page, recipe_of, untrained_folder
 from tests.exporting.test_export import assert_same_answers, assert_serves_as_it_predicts
 
+# No two windows may hold the same text, or rounding would choose between their answers.
+PHRASES = [
+    " ".join(words) for words in itertools.permutations(["red", "brick", "wall", "owl", "fox"], 3)
+]
+LONG_PARAGRAPH = f"<P> {' . '.join(PHRASES[:40])} . </P>"
+SHORT_PARAGRAPHS = " ".join(f"<P> {phrase} </P>" for phrase in PHRASES[-12:])
 ODD_PAGES = [
     page(""),
     page("no candidates"),
@@ -29,7 +36,7 @@ ODD_PAGES = [
     page(
         '<H1> É </H1> <P> ``  fox -- <b> 漢字 <Td_rowspan="2"> <Th_colspan="3"> </P>', "why " * 99
     ),
-    page("<P> " + "red brick wall . " * 40 + "</P> " + "<P> owl </P> " * 12 + "end"),
+    page(f"{LONG_PARAGRAPH} {SHORT_PARAGRAPHS} end"),
 ]
 VERIFIER = [f"Verifier.{kind}_weights={[0.1 * n for n in range(10)]}" for kind in ("long", "short")]
 CASES = {
