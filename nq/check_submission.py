@@ -17,13 +17,14 @@ COMMAND.skipping_flag()
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq.answers.scoring.submission import check_submission, summarise
+    from nq.system import console
 
     problems = check_submission(options.submission, cli.source(options, "input"))
     for line in summarise(problems):
-        print(line)
+        console.say(line)
     if problems:
         raise NqError(f"{options.submission}: has {len(problems):,} problem(s)")
-    print(f"{options.submission} passes the submission check")
+    console.say(f"{options.submission} passes the submission check")
 
 
 if __name__ == "__main__":

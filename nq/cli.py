@@ -1,13 +1,13 @@
 """What the commands share: their common flags, and errors as one line."""
 
-import os
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from absl import app, flags, logging
 
-from nq.system import _process, cloud
+from nq.system import _process, cloud, console, disk
 from nq.system.errors import NqError
 
 
@@ -74,7 +74,7 @@ class Command:
             flags.DEFINE_bool,
             "allow_imports",
             False,
-            "Let a model folder's config import Python modules.",
+            "Trust a model folder's config: let it import Python modules, and use other files.",
         )
 
     def device_flags(self) -> None:
@@ -103,6 +103,9 @@ class Command:
             listed = (flag for module in values.flags_by_module_dict().values() for flag in module)
             print(self._doc, "\nFlags:", *map(_help, listed), sep="\n")
             raise SystemExit(0)
+        for name in values:
+            if not isinstance(values[name], flags.MultiFlag):
+                _refuse_second_value(values[name])
         try:
             extra = values(["nq", *arguments])[1:]
         except flags.Error as error:
@@ -116,7 +119,7 @@ class Command:
     def run(self, main: Callable[[Sequence[str]], None]) -> None:
         """Runs `main` as the program, and exits."""
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        _process.quieten_tensorflow()
         _process.allow_freezing()
         if not self._uses_device:  # Importing TensorFlow would take a TPU from whoever needs it.
             cloud.leave_local_tpu_alone()
@@ -124,7 +127,8 @@ class Command:
         def guarded(_: object) -> int:
             logging.set_verbosity(logging.WARNING)
             try:
-                main(sys.argv[1:])
+                with disk.explaining_full(tempfile.gettempdir()):
+                    main(sys.argv[1:])
             except KeyboardInterrupt:
                 return _fail("interrupted", 130)
             except NqError as error:
@@ -170,6 +174,12 @@ def device_request(options: flags.FlagValues) -> Any:
     return DeviceRequest(**{name: options[name].value for name in names})
 
 
+def report_idle(options: flags.FlagValues, when: str, *names: str) -> None:
+    for name in names:
+        if options[name].present:
+            console.notice(f"--{name} has no effect {when}")
+
+
 def passed_on(options: flags.FlagValues, kept_back: set[str]) -> list[str]:
     """The flags that were given, as arguments for another command."""
     return [
@@ -177,6 +187,21 @@ def passed_on(options: flags.FlagValues, kept_back: set[str]) -> list[str]:
         for name in sorted(set(options) - kept_back)
         for argument in (options[name].serialize().splitlines() if options[name].present else ())
     ]
+
+
+def _refuse_second_value(flag: flags.Flag) -> None:
+    """absl would keep the last, and drop the others in silence."""
+    parse = flag.parse
+
+    def parse_once(argument: str) -> None:
+        is_repeated, before = flag.present, flag.value
+        parse(argument)
+        if is_repeated and flag.value != before:
+            raise NqError(
+                f"--{flag.name} takes one value, but is given as {before} and as {flag.value}"
+            )
+
+    flag.parse = parse_once
 
 
 def _help(flag: flags.Flag) -> str:
@@ -200,5 +225,5 @@ def _is_file_system_error(error: Exception) -> bool:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"Error: {' '.join(message.splitlines())}", file=sys.stderr)
+    console.error(message)
     return code

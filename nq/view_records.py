@@ -25,6 +25,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq.data.records import viewer
     from nq.data.records.manifest import read_manifest
+    from nq.system import console
 
     manifest = read_manifest(options.records_dir)
     pieces = viewer.read_pieces(options.records_dir, manifest)
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
     shown = [viewer.show(window, pieces) for window in itertools.islice(wanted, options.count)]
     if not shown:
         raise NqError(f"{options.records_dir}: epoch {options.epoch} has no such window")
-    print(*shown, sep="\n\n")
+    console.say("\n\n".join(shown))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from nq.answers.evidence import EvidenceFile
 from nq.data.example import Span
 from nq.data.readers.reading import Source, read_examples
+from nq.system import console
 
 
 def text(words: Sequence[str], spans: Sequence[Span | None], yes_no: str = "NONE") -> str:
@@ -23,13 +24,13 @@ def main(evidence_path: str, pages: str, count: str = "5") -> None:
         answer, words = evidence[example.example_id].answer, example.words
         assert answer
         has_long, has_short = answer.long_score >= 0, answer.short_score >= 0
-        print(f"Q: {example.question}")
-        print(f"   long:  {text(words, [answer.long] if has_long else [])}")
+        console.say(f"Q: {example.question}")
+        console.say(f"   long:  {text(words, [answer.long] if has_long else [])}")
         short = text(words, answer.shorts, answer.yes_no) if has_short else text(words, [])
-        print(f"   short: {short}")
+        console.say(f"   short: {short}")
         if example.annotations:
             gold = example.label
-            print(f"   gold:  {text(words, gold.shorts or [gold.long], gold.yes_no)}")
+            console.say(f"   gold:  {text(words, gold.shorts or [gold.long], gold.yes_no)}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Makes the names in `table` importable, as the very objects that they name today."""
 
+import collections
 import importlib
 import importlib.machinery
 import pkgutil
@@ -15,6 +16,7 @@ _OLD_MODULES = {old for old in MOVED if ":" not in old}
 _CHANGED_MODULES = {
     old.partition(":")[0] if ":" in old else old.rpartition(".")[0] for old in MOVED
 } - _OLD_MODULES
+_patched: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)  # the earlier values
 
 
 def install() -> None:
@@ -48,11 +50,18 @@ class _Module(types.ModuleType):
         return old_submodule(self.__name__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        owner, name = _target(self.__name__, name) or (self, name)
-        vars(owner)[name] = value
+        owner, new = _target(self.__name__, name) or (self, name)
+        if owner is not self and new in vars(owner):
+            _patched[self.__name__, name].append(vars(owner)[new])
+        vars(owner)[new] = value
 
     def __delattr__(self, name: str) -> None:
-        types.ModuleType.__delattr__(*_target(self.__name__, name) or (self, name))
+        """Patching tools undo by deleting, if a name was not in the module's own dictionary."""
+        owner, new = _target(self.__name__, name) or (self, name)
+        if earlier := _patched[self.__name__, name]:
+            vars(owner)[new] = earlier.pop()
+        else:
+            types.ModuleType.__delattr__(owner, new)
 
     def __dir__(self) -> list[str]:
         rows = (old.partition(":") for old in MOVED)

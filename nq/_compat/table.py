@@ -17,6 +17,7 @@ MOVED = {
     # system
     "nq.errors": "nq.system.errors",
     "nq.errors:Fault": "nq.system.errors:MachineError",
+    "nq.system.files:content_fingerprint": "nq.system.checksums:content_fingerprint",
     "nq.system.workers:call_apart": "nq.system.workers:call_in_subprocess",
     # data
     **_modules("nq.data", "nq.data.readers", "containers formats hugging_face parquet"),

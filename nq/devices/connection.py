@@ -122,6 +122,8 @@ def connect(request: DeviceRequest) -> Device:
         raise NqError("--require_tpu and --require_gpu contradict each other")
     has_evidence = request.require_tpu or (cloud.local_tpu_generation() and not request.require_gpu)
     address = request.tpu or ("local" if has_evidence else "off")
+    if (request.tpu_zone or request.gcp_project) and address in ("off", "local"):
+        console.notice("--tpu_zone and --gcp_project have no effect without --tpu=NAME")
     device = None
     if address != "off":
         try:
@@ -135,6 +137,8 @@ def connect(request: DeviceRequest) -> Device:
         device = _gpus_or_cpu(request.cpu_devices)
     if device.kind == "CPU":
         _explain_missing_gpu(request.require_gpu)
+    elif request.cpu_devices > 1:
+        console.notice(f"--cpu_devices has no effect, since a {device.kind} is used")
     console.say(f"Device: {device}")
     _process.freeze_imports()
     return device
@@ -151,14 +155,8 @@ def start_xla_quietly() -> None:
     """XLA announces its first compilation on standard error, whatever the log level."""
     from nq.modeling.uncompiled import can_compile
 
-    kept = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as sink:
-            os.dup2(sink.fileno(), 2)
+    with _process.quiet_unless_it_fails():
         can_compile()
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
 
 
 def _tpu(address: str, request: DeviceRequest) -> Device:

@@ -1,9 +1,59 @@
-"""Spares a command the garbage collector's passes over TensorFlow's objects, at 0.4 s each."""
+"""How a command's process starts: without TensorFlow's noise, or the collector's passes over it."""
 
+import contextlib
 import gc
+import importlib.machinery
+import os
 import sys
+import tempfile
+import types
+import warnings
+from collections.abc import Iterator, Sequence
 
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _may_freeze = False
+
+
+def quieten_tensorflow() -> None:
+    """Much of its start-up log comes before it reads the log level. A level of 0 keeps it all."""
+    if os.environ.setdefault(_LOG_LEVEL, "3") != "0":
+        warnings.filterwarnings("ignore", category=FutureWarning, module=r"google\.")
+        sys.meta_path.insert(0, _QuietFinder())
+
+
+@contextlib.contextmanager
+def quiet_unless_it_fails() -> Iterator[None]:
+    """Holds back standard error, also that of C++."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as log, open(os.dup(2), "wb") as real:
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            log.seek(0)
+            real.write(log.read())
+            raise
+        finally:
+            os.dup2(real.fileno(), 2)
+
+
+class _QuietFinder:
+    """Many modules may be the first to import TensorFlow, a user's among them."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = name == "tensorflow" and importlib.machinery.PathFinder.find_spec(name, path)
+        if not (spec and spec.origin):
+            return None
+        spec.loader = _QuietLoader(name, spec.origin)
+        return spec
+
+
+class _QuietLoader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: types.ModuleType) -> None:
+        with quiet_unless_it_fails():
+            super().exec_module(module)
 
 
 def allow_freezing() -> None:
@@ -13,7 +63,7 @@ def allow_freezing() -> None:
 
 
 def freeze_imports() -> None:
-    """Call it after TensorFlow is imported, and before any gin file is read."""
+    """Each pass over TensorFlow's objects takes 0.4 s. Call it before any gin file is read."""
     global _may_freeze
     if _may_freeze:
         gc.freeze()

@@ -6,21 +6,29 @@ from typing import Any
 
 from tqdm import tqdm
 
+from nq.system.errors import printable
+
+_LONGEST_LINE = 1000
+
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stdout)
+    tqdm.write(printable(message), file=sys.stdout)
     sys.stdout.flush()
 
 
 def notice(message: str) -> None:
-    tqdm.write(f"Notice: {message}", file=sys.stderr)
+    tqdm.write(f"Notice: {_one_line(message)}", file=sys.stderr)
+
+
+def error(message: str) -> None:
+    print(f"Error: {_one_line(message)}", file=sys.stderr)
 
 
 def progress_bar(description: str, **options: Any) -> tqdm:
     # A log file keeps every redraw, so it gets few.
     interval = 0.2 if sys.stderr.isatty() else 15
     return tqdm(
-        desc=description,
+        desc=_one_line(description),
         mininterval=interval,
         maxinterval=60,
         delay=1,
@@ -33,3 +41,9 @@ def table(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> str:
     from tabulate import tabulate
 
     return tabulate(rows, headers, floatfmt=".3f", intfmt=",", missingval="-")
+
+
+def _one_line(message: str) -> str:
+    """Text quoted from a file must not pass for a line of ours, or fill the screen."""
+    line, half = printable(message).replace("\n", " "), _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} [...] {line[-half:]}"

@@ -1,18 +1,28 @@
-"""Refuses work that the disk cannot hold, before any time is spent on it."""
+"""Refuses work that the disk cannot hold, and explains a disk that fills up all the same."""
 
 import collections
+import contextlib
+import errno
 import itertools
 import os
+import re
 import shutil
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from nq.system import files
 from nq.system._retries import retried
-from nq.system.errors import NqError
+from nq.system.errors import MachineError, NqError
 
 _OVERRIDE = "NQ_SKIP_DISK_CHECK"
+# TensorFlow and SQLite keep only the text of the system's error.
+_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
+
+
+class DiskFull(MachineError, OSError):
+    """An OSError too, as the failed write was."""
 
 
 class DiskNeed(NamedTuple):
@@ -33,9 +43,29 @@ def check_space(needs: Iterable[DiskNeed]) -> None:
         if size > (free := free_bytes(folder)):
             raise NqError(
                 f"{folder}: the work needs about {readable(size)} on this disk, and"
-                f" {readable(free)} is free; make room or choose another folder ({_OVERRIDE}=1"
-                " skips this check)"
+                f" {readable(free)} is free on {_mount(folder)}; make room or choose another folder"
+                f" ({_OVERRIDE}=1 skips this check)"
             )
+
+
+@contextlib.contextmanager
+def explaining_full(folder: str, need: Callable[[], str] = str) -> Iterator[None]:
+    """Says which disk filled up while `folder` was written, and what `need()` says it takes."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, DiskFull) or not _FULL.search(str(error)):
+            raise
+        path = _failed_path(error, folder)
+        usage, needed = shutil.disk_usage(_nearest(path)), need()
+        cause = "its quota is used up" if "quota" in str(error) else "it is full"
+        full = DiskFull(
+            f"{path}: cannot be written to the disk at {_mount(path)}, since {cause}"
+            f" ({readable(usage.free)} of {readable(usage.total)} is free);"
+            f" {needed and f'the work needs {needed}; '}make room, and run the same command again"
+        )
+        full.errno = errno.ENOSPC
+        raise full from None
 
 
 def peak(needs: Sequence[DiskNeed]) -> tuple[float, str]:
@@ -66,3 +96,16 @@ def readable(size: float) -> str:
 def _nearest(folder: str) -> Path:
     path = Path(folder).absolute()
     return next(one for one in (path, *path.parents) if one.exists())
+
+
+def _failed_path(error: Exception, folder: str) -> str:
+    if name := getattr(error, "filename", None):
+        return str(name)
+    if "database" in str(error):  # SQLite sorts in a temporary folder, which may be the full one.
+        return min(files.scratch_folder(folder), tempfile.gettempdir(), key=free_bytes)
+    return files.scratch_folder(folder)
+
+
+def _mount(folder: str) -> Path:
+    path = _nearest(folder).resolve()
+    return next(one for one in (path, *path.parents) if os.path.ismount(one))

@@ -1,7 +1,20 @@
 """The errors that a command reports in one line, with no traceback."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# What a terminal obeys: controls but for tab and newline, and overrides of the text's direction.
+# Surrogates stand for bytes that were not UTF-8.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a file, with whatever a terminal would obey written as an escape."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class NqError(Exception):
@@ -9,9 +22,23 @@ class NqError(Exception):
 
     exit_code = 1
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class Damaged(NqError):
+    """A file that nq stored is not as it was written. Its maker may be able to make it again."""
+
+
+class Untrusted(NqError):
+    """Someone else's file asks for more than to be read."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}; if you trust it, --allow_imports"
+
 
 class MachineError(NqError):
-    """The machine failed, not the input, so unfinished work is kept for the next try."""
+    """The machine failed, not the input, so the same command may work the next time."""
 
 
 class DoesNotFit(MachineError):
@@ -28,14 +55,25 @@ class Terminated(NqError):
 
 @contextlib.contextmanager
 def resumable(discard: Callable[[], object]) -> Iterator[None]:
-    """Discards saved progress after success or bad input. After anything else, it is kept."""
-    try:
-        yield
-    except NqError as error:
-        if not isinstance(error, MachineError):
-            discard()
-        raise
+    """Discards saved progress after success alone. Bad input can be mended or skipped."""
+    yield
     discard()
+
+
+@contextlib.contextmanager
+def error_at_end(items: Iterable[T]) -> Iterator[Iterator[T]]:
+    """Ends `items` at an error, and raises it after the block, so that work under way is kept."""
+    errors: list[Exception] = []
+
+    def until_error() -> Iterator[T]:
+        try:
+            yield from items
+        except (NqError, OSError) as error:
+            errors.append(error)
+
+    yield until_error()
+    if errors:
+        raise errors[0]
 
 
 @contextlib.contextmanager
@@ -44,5 +82,5 @@ def located(where: str) -> Iterator[None]:
     try:
         yield
     except NqError as error:
-        kind = MachineError if isinstance(error, MachineError) else NqError
-        raise kind(f"{where}: {error}") from None
+        kind = next(one for one in (MachineError, Untrusted, NqError) if isinstance(error, one))
+        raise kind(f"{where}: {NqError.__str__(error)}") from None

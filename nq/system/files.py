@@ -7,6 +7,7 @@ import glob
 import hashlib
 import io
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -20,8 +21,6 @@ from nq.system.errors import NqError
 
 PARTIAL = ".partial"
 _BLOCK = 1 << 20
-_HASHED_BLOCKS = 256
-_SMALL_DOWNLOAD = 32 << 20
 _DRIVE_FOLDERS = {"MyDrive", "My Drive"}  # as Colab mounts Google Drive
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _locked: set[str] = set()
@@ -195,8 +194,8 @@ def staging(path: str) -> Iterator[str]:
     """Gives a local path to fill, which becomes `path` only if the block succeeds."""
     make_folder(os.path.dirname(path))
     beside = partial_path(*os.path.split(path))
-    with tempfile.TemporaryDirectory() as scratch:
-        local = os.path.join(scratch, "staged") if is_remote(path) else beside
+    with tempfile.TemporaryDirectory() if is_remote(path) else contextlib.nullcontext() as scratch:
+        local = os.path.join(scratch, "staged") if scratch else beside
         try:
             yield local
             if is_remote(path):
@@ -217,6 +216,7 @@ def new_folder(path: str) -> Iterator[str]:
     if is_remote(path):
         with tempfile.TemporaryDirectory() as local:
             yield local
+            remove(path + PARTIAL)
             copy(local, path + PARTIAL)
             rename(path + PARTIAL, path)
     else:
@@ -265,50 +265,29 @@ def _copy_file(target: str, source: str) -> None:
         shutil.copyfileobj(original, duplicate, _BLOCK)
 
 
+def scratch_folder(folder: str) -> str:
+    """Where unfinished work on `folder` is: there or, if it is remote, on the local disk."""
+    if not is_remote(folder):
+        return folder
+    key = hashlib.sha256(folder.encode()).hexdigest()[:16]
+    return os.path.join(tempfile.gettempdir(), f"nq-{os.getuid()}-{key}")
+
+
 def scratch_path(folder: str, name: str) -> str:
     """A local file for unfinished work on `folder`, found again when a command is repeated."""
-    if is_remote(folder):
-        key = hashlib.sha256(folder.encode()).hexdigest()[:16]
-        folder = os.path.join(tempfile.gettempdir(), f"nq-{os.getuid()}-{key}")
-    make_folder(folder)
-    return partial_path(folder, name)
+    make_folder(scratch_folder(folder))
+    return partial_path(scratch_folder(folder), name)
 
 
 def partial_path(folder: str, name: str) -> str:
     return os.path.join(folder, f".{name}{PARTIAL}")
 
 
-def content_fingerprint(paths: Iterable[str]) -> str:
-    """Hashes local or remote files. Past 256 MiB, a file's size and 256 spaced blocks count."""
-    digest = hashlib.sha256()
-    for path in paths:
-        length = size(path)
-        digest.update(str(length).encode())
-        with reading(path) as file:
-            for offset in range(0, length, max(_BLOCK, length // _HASHED_BLOCKS)):
-                file.seek(offset)
-                digest.update(file.read(_BLOCK))
-    return digest.hexdigest()[:16]
-
-
-def listed_fingerprint(paths: Iterable[str]) -> str | None:
-    """From the sizes and times that a store lists. None where the content serves better.
-
-    That is so for local files, for small ones, and in a store that keeps no times.
-    """
-    paths = list(paths)
-    listed = {path: _listing(path) for path in paths if is_remote(path)}
-    is_small = sum(length for length, _ in listed.values()) <= _SMALL_DOWNLOAD
-    if is_small or not all(time for _, time in listed.values()):
-        return None
-    parts = [listed.get(path) or content_fingerprint([path]) for path in paths]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-@retried("read")
-def _listing(path: str) -> tuple[int, int]:
-    found = _gfile().stat(path)
-    return found.length, found.mtime_nsec
+def remove_leftovers(folder: str, pattern: str) -> None:
+    """Removes the unfinished files whose final names would match, since a kill leaves them."""
+    for name in names_in(folder):
+        if re.fullmatch(rf"\.({pattern}){re.escape(PARTIAL)}", name):
+            remove(os.path.join(folder, name))
 
 
 def share_lock(folder: str) -> None:

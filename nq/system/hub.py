@@ -6,7 +6,7 @@ import os
 
 import msgspec
 
-from nq.system import files
+from nq.system import checksums, files
 from nq.system.errors import MachineError, NqError
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -87,4 +87,4 @@ def revision_of(path: str, *more: str) -> str:
     """A downloaded file's commit, or else a hash of the file and of any `more` beside it."""
     snapshots, commit = os.path.split(os.path.dirname(path))
     is_download = os.path.basename(snapshots) == "snapshots"
-    return commit if is_download else files.content_fingerprint([path, *more])
+    return commit if is_download else checksums.content_fingerprint([path, *more])

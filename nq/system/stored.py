@@ -1,30 +1,48 @@
-"""Versioned JSON documents: manifests, model descriptions and the like."""
+"""Versioned JSON documents: manifests, model descriptions and the like.
 
-from typing import TypeVar
+Each holds a checksum of its own values, unless nq 0.1.0 wrote it.
+"""
+
+import hashlib
+from typing import Any, TypeVar
 
 import msgspec
 
-from nq.system import files
-from nq.system.errors import NqError
+from nq.system import checksums, files
+from nq.system.errors import Damaged, NqError
 
 T = TypeVar("T")
 
 
 class _Versioned(msgspec.Struct):
     format_version: int
+    checksum: str | None = None
 
 
 def decode(content: bytes, kind: type[T], newest_version: int, where: str) -> T:
+    content = content.removeprefix(b"\xef\xbb\xbf")
     try:
-        version = msgspec.json.decode(content, type=_Versioned).format_version
-        if version > newest_version:
+        found = msgspec.json.decode(content, type=_Versioned)
+        if found.format_version > newest_version:
             raise NqError(
-                f"{where}: has format version {version}, and this release reads up to"
+                f"{where}: has format version {found.format_version}, and this release reads up to"
                 f" {newest_version}; upgrade nq"
+            )
+        is_checked = found.checksum is not None and not checksums.are_skipped()
+        if is_checked and found.checksum != _checksum(msgspec.json.decode(content)):
+            raise Damaged(
+                f"{where}: does not match its own checksum; copy it again or,"
+                f" {checksums.IF_DELIBERATE}"
             )
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise NqError(f"{where}: is damaged, or is another kind of file: {error}") from None
+        raise Damaged(f"{where}: is damaged, or is another kind of file: {error}") from None
+
+
+def encode(document: object) -> bytes:
+    values = msgspec.json.decode(msgspec.json.encode(document))
+    is_object = isinstance(values, dict)
+    return msgspec.json.encode(values | {"checksum": _checksum(values)} if is_object else values)
 
 
 def read(path: str, kind: type[T], newest_version: int) -> T:
@@ -32,4 +50,10 @@ def read(path: str, kind: type[T], newest_version: int) -> T:
 
 
 def write(path: str, document: object) -> None:
-    files.write_bytes(path, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    files.write_bytes(path, msgspec.json.format(encode(document)) + b"\n")
+
+
+def _checksum(values: dict[str, Any]) -> str:
+    """Of the values and not the text, so that layout and line ends do not count."""
+    others = {name: value for name, value in values.items() if name != "checksum"}
+    return hashlib.sha256(msgspec.json.encode(others, order="sorted")).hexdigest()[:16]

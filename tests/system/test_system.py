@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nq.system import files, workers
+from nq.system import checksums, files, workers
 from nq.system.errors import NqError
 from tests.builders import ROOT
 
@@ -28,9 +28,9 @@ def test_folders_are_copied_moved_and_fingerprinted_by_content(folder):
     files.rename(f"{folder}/b", f"{folder}/c")
     assert files.names_in(folder) == ["a", "c"]
     paths = files.expand([f"{folder}/*/deep/file"])
-    assert files.content_fingerprint(paths[:1]) == files.content_fingerprint(paths[1:])
+    assert checksums.content_fingerprint(paths[:1]) == checksums.content_fingerprint(paths[1:])
     files.write_bytes(paths[0], b"two")
-    assert files.content_fingerprint(paths[:1]) != files.content_fingerprint(paths[1:])
+    assert checksums.content_fingerprint(paths[:1]) != checksums.content_fingerprint(paths[1:])
 
 
 def test_a_second_command_is_kept_out_of_a_folder(tmp_path):
