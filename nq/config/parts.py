@@ -27,6 +27,8 @@ NonNegative = Annotated[float, msgspec.Meta(ge=0)]
 Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
 BelowOne = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
+_REGISTERED: dict[tuple[str, str], type] = {}
+
 
 class Phase(enum.IntEnum):
     """The first result that a setting changes. Earlier results stay valid when it is changed."""
@@ -92,7 +94,17 @@ def configurable(cls: type[T]) -> type[T]:
     with gin.config.interactive_mode():  # A notebook cell may run twice.
         # Gin accepts @module.Name(), so a moved part keeps its released module there.
         gin.register(cls, module=released_module(cls.__module__, cls.__name__))
+    _REGISTERED[cls.__module__, cls.__name__] = cls
     return cls
+
+
+def registered() -> list[type]:
+    """Every class that `configurable` has made a part."""
+    return list(_REGISTERED.values())
+
+
+def setting_names(part: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(part)]
 
 
 def parts_within(value: Any, phase: Phase = Phase.NONE) -> Iterator[Part]:
@@ -129,4 +141,8 @@ def _convert(value: Any, hint: Any) -> Any:
         return value
     if origin is typing.Literal and value not in arguments:
         raise msgspec.ValidationError(f"Expected one of {', '.join(map(repr, arguments))}")
-    return msgspec.convert(value.item() if isinstance(value, np.generic) else value, hint)
+    value = value.item() if isinstance(value, np.generic) else value
+    is_for_int = (arguments[0] if origin is Annotated else hint) is int
+    if is_for_int and isinstance(value, float) and value.is_integer():  # such as 5e8
+        value = int(value)
+    return msgspec.convert(value, hint)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from typing import Any, Literal
 
 import gin
@@ -12,10 +13,11 @@ from nq.modeling.families.albert import AlbertFamily
 from nq.modeling.families.base import Family, find_family
 from nq.modeling.families.bert import BertFamily
 from nq.modeling.families.roberta import RobertaFamily
-from nq.system import files, hub
+from nq.system import console, files, hub
 from nq.system.errors import NqError
 
 _LONGEST_HEADER = 100_000_000  # the limit of the safetensors format
+_SPARE_ROWS = 127  # Some embedding tables are padded to a round size.
 _REQUIRED = ("hidden_size", "num_layers", "num_heads", "intermediate_size")
 _DIMENSIONS = (
     *(*_REQUIRED, "embedding_size"),
@@ -86,7 +88,10 @@ class Encoder(Part):
             for name in self.tokenizer.FILES
         }
         contents = {name: files.read_bytes(path) for name, path in paths.items()}
-        return Vocabulary(self.tokenizer, contents, added_tokens)
+        place = os.path.dirname(next(iter(paths.values()), ""))
+        vocabulary = Vocabulary(self.tokenizer, contents, added_tokens, place)
+        vocabulary.check()
+        return vocabulary
 
     def architecture(self) -> dict[str, Any]:
         return {setting: getattr(self, setting) for setting in ("family", *_DIMENSIONS)}
@@ -112,6 +117,12 @@ class Encoder(Part):
     def check_files(self) -> None:
         """Downloads the checkpoint, and refuses one that is cut off or has other dimensions."""
         self.check_against_checkpoint()
+        pieces = self.vocabulary(()).size
+        if not 0 <= self.vocab_size - pieces <= _SPARE_ROWS:
+            console.notice(
+                f"{self.file(self.tokenizer.FILES[0])} has {pieces:,} pieces, but the weights have"
+                f" {self.vocab_size:,}; is it cut off, or another model's?"
+            )
         family = self.model_family
         shapes = (shape for path in self.weight_files() for shape in _read_shapes(path).items())
         family.check_shapes(self, {family.our_name(name): shape for name, shape in shapes})
@@ -185,7 +196,7 @@ def _read_shapes(path: str) -> dict[str, list[int]]:
 def _read_config(path: str) -> dict[str, Any]:
     try:
         config = json.loads(files.read_bytes(path))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise NqError(f"{path}: broken JSON: {error}") from None
     if not isinstance(config, dict):
         raise NqError(f"{path}: is not a JSON object of settings")

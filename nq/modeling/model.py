@@ -62,7 +62,7 @@ class QAModel(tf_keras.Model):
                 width += second.hidden_size * (partner.join == "concatenation")
             self.head_layers = head.make_layers(dense, width)
             ids = np.ones([1, 16], np.int32)
-            self({"input_ids": ids, "roles": ids})
+            _check_types(head, self({"input_ids": ids, "roles": ids}))
         for layers in filter(None, (self.encoder, self.second_encoder)):
             _check_named(layers)
 
@@ -118,6 +118,19 @@ def _check_named(encoder: Transformer) -> None:
             f"{type(encoder).__name__}.named_weights must yield {unnamed[0]}, under a name that"
             f" starts with {' or '.join(map(repr, ENCODER_WEIGHTS))}"
         )
+
+
+def _check_types(head: Head, logits: Logits) -> None:
+    """A subclass inherits the recipe's types, but its own `call` may leave them out."""
+    try:
+        if head.types and type(head).read is Head.read:
+            head.types.read({name: np.zeros(one.shape[1:]) for name, one in logits.items()})
+    except KeyError as error:
+        name = type(head).__name__
+        raise NqError(
+            f"{name}.types is set, but {name}.call gives no logits {error}; build on"
+            f" super().make_layers and super().call, or set {name}.types = None"
+        ) from None
 
 
 def _join(partner: Partner, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from nq.config import resolve
+from nq.config import _bindings, parts, resolve
 from nq.config.parts import Part
 from nq.recipes import search_space  # noqa: F401  (so that a sweep's gin file can be read)
+from nq.system.errors import NqError
 
 P = TypeVar("P", bound=Part)
 
@@ -16,14 +17,46 @@ def read_settings(gin_files: Sequence[str], gin_params: Sequence[str]) -> list[r
     """If no setting names the stages, they all apply over the default recipe."""
     bindings = resolve.read_arguments(gin_files, gin_params)
     sources = {binding.source for binding in bindings if binding.name == "Run.stages"}
-    if sources - {str(resolve.SHIPPED / "squad_first.gin")}:  # That one only adds to a recipe.
+    if not all(_only_adds_a_stage(source, bindings) for source in sources):
         return bindings
     return resolve.read_file(str(resolve.SHIPPED / DEFAULT_RECIPE)) + bindings
 
 
 def load(root: type[P], gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> P:
     """Resolves gin settings into one part: a Run, or only its Decider, say."""
-    bindings = read_settings(gin_files, gin_params)
-    part = resolve.build(root, bindings)
-    resolve.report_idle_parameters([part], bindings)
+    bindings, is_run = read_settings(gin_files, gin_params), root.__name__ == "Run"
+    try:
+        part = resolve.build(root, bindings)
+    except NqError as error:
+        if "Recipe.encoder = None" not in str(error):
+            raise
+        where = [one.where for one in bindings if one.name == "Run.stages"][-1]
+        raise NqError(
+            f"no encoder is set: {where} names the stages, so the default recipe is not read; give"
+            f" --gin_file={DEFAULT_RECIPE} before it, or a file of encoders/"
+        ) from None
+    report_idle([part], bindings, is_run)
     return part
+
+
+def report_idle(
+    roots: Sequence[Part], bindings: Sequence[resolve.Binding], is_whole_run: bool
+) -> None:
+    """A file may describe more than this command builds: a sweep too, or a whole run."""
+    unbuilt = {"Sweep", "Uniform", "LogUniform"}
+    if bindings and not is_whole_run:
+        everything = [*resolve.read_file(resolve.BASE_FILE), *read_settings((), ()), *bindings]
+        named = {"Run", "Encoder", *(one.name for one in _bindings.references(*everything))}
+        kinds = (part.__mro__ for part in parts.registered() if part.__name__ in named)
+        unbuilt |= named | {base.__name__ for bases in kinds for base in bases}
+        unbuilt -= {type(part).__name__ for part in parts.parts_within(tuple(roots))}
+    resolve.report_idle_parameters(roots, bindings, unbuilt)
+
+
+def _only_adds_a_stage(source: str, bindings: Sequence[resolve.Binding]) -> bool:
+    """squad_first.gin is known by its content, since a checkout and a wheel each have a copy."""
+    shipped = resolve.read_file(str(resolve.SHIPPED / "squad_first.gin"))
+    own = (one for one in bindings if one.source == source)
+    return {(one.key, repr(one.value)) for one in own} == {
+        (one.key, repr(one.value)) for one in shipped
+    }

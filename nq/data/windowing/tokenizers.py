@@ -1,14 +1,16 @@
 """Words to piece ids, and the special tokens around a question and its text."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import itertools
 import json
+import os
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from nq.config.parts import Part, configurable
@@ -50,7 +52,10 @@ class WordPiece(Tokenizer):
     FILES = ("vocab.txt",)
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
-        return re.split(r"\r?\n", files["vocab.txt"].decode("utf-8-sig").rstrip("\r\n"))
+        pieces = re.split(r"\r?\n", files["vocab.txt"].decode("utf-8-sig").rstrip("\r\n"))
+        if "[UNK]" not in pieces:
+            raise ValueError("it has no line [UNK]")
+        return pieces
 
     def splitter(self, files: Mapping[str, bytes]) -> Split:
         import tensorflow as tf
@@ -157,9 +162,16 @@ class Vocabulary:
     tokenizer: Tokenizer
     files: Mapping[str, bytes]
     added_tokens: tuple[str, ...] = ()
+    folder: str = ""  # where its files are from, for messages
 
     def __reduce__(self) -> tuple:
-        return Vocabulary, (self.tokenizer, self.files, self.added_tokens)  # without its caches
+        fields = dataclasses.fields(self)
+        return Vocabulary, tuple(getattr(self, field.name) for field in fields)  # without caches
+
+    def check(self) -> None:
+        """Refuses files that cannot be used, before a page is blamed for them."""
+        kind = self.tokenizer
+        self.special_ids((*kind.OPENING, *kind.SEPARATOR, *kind.CLOSING))
 
     @functools.cached_property
     def pieces(self) -> list[str]:
@@ -194,17 +206,33 @@ class Vocabulary:
 
     @functools.cached_property
     def split(self) -> Split:
-        return _cached_splitter(self.tokenizer, tuple(self.files.items()))
+        with self._reading():
+            return _cached_splitter(self.tokenizer, tuple(self.files.items()))
 
     def special_ids(self, tokens: Sequence[str]) -> list[int]:
-        try:
-            return [self._original_pieces.index(token) for token in tokens]
-        except ValueError as error:
-            raise NqError(f"{self.tokenizer.FILES[0]} lacks a special token: {error}") from None
+        pieces = self._original_pieces
+        if missing := [token for token in tokens if token not in pieces]:
+            raise NqError(f"{self._paths}: lacks the special token {missing[0]}")
+        return list(map(pieces.index, tokens))
 
     @functools.cached_property
     def _original_pieces(self) -> list[str]:
-        return self.tokenizer.pieces(self.files)
+        with self._reading():
+            return self.tokenizer.pieces(self.files)
+
+    @property
+    def _paths(self) -> str:
+        return " or ".join(os.path.join(self.folder, name) for name in self.tokenizer.FILES)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (NqError, ImportError, MemoryError):
+            raise
+        except Exception as error:  # The tokenizers' libraries raise plain Exception too.
+            kind, cause = type(self.tokenizer).__name__, str(error).partition("\n")[0]
+            raise NqError(f"{self._paths}: is not a {kind} vocabulary: {cause}") from None
 
 
 @functools.lru_cache(maxsize=4)

@@ -63,10 +63,17 @@ class Windowing:
             offered=offered,
             opens=np.where(candidates.starts < visible.start, -1, opens),
             closes=np.where(candidates.ends > visible.end, len(ids), closes),
+            is_question_cut=num_question_pieces > self.max_question_length,
         )
 
     def windows(self, page: TokenizedPage, training: bool) -> list[Window]:
         return list(self.segmenter.windows(page, training))
+
+    def cut_notice(self, questions: str) -> str:
+        return (
+            f"only the first {self.max_question_length} pieces are read of {questions}; the limit"
+            " is Recipe.max_question_length, or a quarter of MAX_LENGTH if that is less"
+        )
 
     def _title(self, example: Example) -> np.ndarray:
         if not (self.max_title_length and (words := example.title)):

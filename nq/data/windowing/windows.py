@@ -38,6 +38,7 @@ class TokenizedPage:
     offered: np.ndarray  # indices of the candidates that can be answers, in page order
     opens: np.ndarray  # [candidates], the first piece, or -1 if a crop cut it off
     closes: np.ndarray  # [candidates], the last piece, or len(ids) if a crop cut it off
+    is_question_cut: bool = False
 
     @property
     def room(self) -> int:

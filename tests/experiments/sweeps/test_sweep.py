@@ -73,7 +73,7 @@ def test_a_sweep_is_split_outlives_a_failure_shares_records_and_resumes(
     ]
     assert len(list(tmp_path.glob("records/*/*/manifest.json"))) == 1
     out, rows = sweep()
-    assert out.count("is finished already") == 2 and "failed: Training.max_steps = 0" in out
+    assert out.count("is finished already") == 2 and "MAX_STEPS = 0: Training.max_steps = 0" in out
     assert (rows[-1]["MAX_STEPS"], rows[-1]["failed"]) == ("0", "1")
     assert len(list(tmp_path.glob("hparams/*/events*"))) == 2
 

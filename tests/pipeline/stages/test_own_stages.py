@@ -123,7 +123,11 @@ def test_work_is_done_again_only_when_something_has_changed(run, pages, tmp_path
         ("@CountPages()", ["CountPages.pages='valid'"], "CountPages.reads holds 'valid'"),
         ("@Idle()", [], "Idle.name = 'model' is taken"),
         ("@Unknown()", [], "needs @configurable, and `import MODULE`"),
-        ("@Stage()", ["Stage.name='empty'"], r"the stage empty does nothing: Stage has no work"),
+        (
+            "@e/Stage()",
+            ["e/Stage.name='empty'"],
+            r"the stage empty does nothing: Stage has no work",
+        ),
         (
             "@CountPages(), @Mine()",
             ["Mine.model='count'"],

@@ -1,0 +1,106 @@
+"""Finds the mistakes that gin lets pass in silence, or follows for ever."""
+
+import collections
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from nq.config._bindings import PARAMETERS, Binding, Reference, is_shipped, leaves, references
+from nq.config.parts import Part
+from nq.system.errors import NqError
+
+_MOST_VALUES = 100_000  # The largest shipped ensemble has about 1,000.
+
+
+def check_names(base: Sequence[Binding], bindings: Sequence[Binding]) -> None:
+    found = set(references(*base, *bindings))
+    used_macros = {one.name for one in found if one.is_macro}
+    defined_macros = {binding.key for binding in (*base, *bindings) if binding.is_macro}
+    scopes = {one.scope for one in found if not one.is_macro} - {""}
+    for binding in bindings:
+        if binding.is_macro and binding.key not in used_macros:
+            hint = did_you_mean(binding.name, used_macros)
+            raise NqError(f"{binding.where}: unknown macro {binding.key}{hint}")
+        if binding.scope and not binding.is_macro and binding.scope not in scopes:
+            hint = did_you_mean(binding.scope, scopes)
+            raise NqError(f"{binding.where}: nothing uses the scope {binding.scope}/{hint}")
+        for one in references(binding):
+            if one.is_macro and one.name not in defined_macros:
+                hint = did_you_mean(one.name, defined_macros)
+                raise NqError(f"{binding.where}: unknown macro {one.name}{hint}")
+
+
+def check_finite(root: str, bindings: Sequence[Binding]) -> None:
+    """Follows references as gin will, to refuse a circle, or values that double at each step."""
+    macros = {one.key: one for one in bindings if one.is_macro}
+    owned: dict[tuple[str, str], dict[str, Binding]] = collections.defaultdict(dict)
+    for one in bindings:
+        owned[one.scope, one.owner][one.setting] = one
+    sizes: dict[tuple[str, str], int | None] = {}  # None while it is being followed
+
+    def size(reference: Reference, scope: str, where: str) -> int:
+        if reference.is_macro:  # Gin evaluates a macro in a scope of its name.
+            scope, own = reference.name, [macros[reference.name]]
+        elif reference.text.endswith("()"):
+            scope = reference.scope or scope
+            outer = ("/".join(scope.split("/")[:n]) for n in range(scope.count("/") + 2))
+            by_setting = {k: v for one in outer for k, v in owned[one, reference.name].items() if k}
+            own = list(by_setting.values())
+        else:
+            return 1
+        key = (scope, reference.text)
+        if key not in sizes:
+            sizes[key] = None
+            sizes[key] = 1 + sum(
+                size(leaf, scope, one.where) if isinstance(leaf, Reference) else 1
+                for one in own
+                for leaf in leaves(one.value)
+            )
+        if (total := sizes[key]) is None:
+            raise NqError(f"{where}: {reference} refers to itself")
+        if total > _MOST_VALUES:
+            raise NqError(f"{where}: {reference} grows to over {_MOST_VALUES:,} values")
+        return total
+
+    size(Reference(f"@{root}()"), "", "the settings")
+
+
+def idle(
+    built: Sequence[Part],
+    bindings: Sequence[Binding],
+    holding: Sequence[Binding],
+    unbuilt: Collection[str],
+) -> Iterator[str]:
+    """A notice for each of the user's own bindings that no built part shows.
+
+    Only those in `holding` are not replaced by later ones. A file may set the `unbuilt` parts.
+    """
+    named = {one.name for one in references(*holding)}
+    for binding in bindings:
+        owner, is_parameter = binding.owner, binding.source == PARAMETERS
+        if binding.is_macro or is_shipped(binding) or (owner in unbuilt and not is_parameter):
+            continue
+        owners = [one for one in built if owner in (base.__name__ for base in type(one).__mro__)]
+        if not (owners if owner[0].isupper() else owner in named):
+            yield f"{binding.where} has no effect: no {owner} is in use"
+        elif owners and (other := _other_value(binding, owners, holding)):
+            yield f"{binding.where} has no effect: {other}"
+
+
+def _other_value(
+    binding: Binding, owners: Sequence[Part], holding: Sequence[Binding]
+) -> str | None:
+    """As when code made the part, and passed its own value."""
+    rivals = [
+        one for one in holding if one.setting == binding.setting and one.where != binding.where
+    ]
+    is_plain = isinstance(binding.value, bool | int | float | str | None)
+    is_outdone = any(not is_shipped(one) for one in rivals) or binding not in holding
+    values = [getattr(one, binding.setting, binding.value) for one in owners]
+    if not is_plain or is_outdone or binding.value in values:
+        return None
+    return f"{type(owners[0]).__name__}.{binding.setting} is {values[0]!r}"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
