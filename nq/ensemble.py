@@ -52,6 +52,8 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("give each member's --evidence, and --output_dir or --gold")
     if (dev_paths or options.fit_weights) and not (options.gold and len(dev_paths) == len(paths)):
         raise NqError("fitting needs --gold, and one --dev_evidence for each --evidence")
+    if not options.gold:
+        cli.report_idle(options, "without --gold", "metric", "folds", "skip_bad_records")
     settings = list(options.gin_param)
     settings += [f"Blend.combiner = @{METHODS[options.method]}()"] if options.method else []
     settings += ["Blend.fit_weights = True"] if options.fit_weights else []

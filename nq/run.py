@@ -28,6 +28,7 @@ COMMAND.holdout_flag()
 COMMAND.gin_flags()
 COMMAND.device_flags()
 COMMAND.reading_flags()
+COMMAND.imports_flag()
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -60,7 +61,12 @@ def _plan(options: flags.FlagValues, device: Any) -> tuple[Any, Any]:
 
     run = load_run(options.gin_file, options.gin_param)
     sources = {name: cli.source(options, name) for name in SOURCES}
-    inputs = RunInputs(**sources, holdout=options.holdout, init_from=options.init_from)
+    inputs = RunInputs(
+        **sources,
+        holdout=options.holdout,
+        init_from=options.init_from,
+        allow_imports=options.allow_imports,
+    )
     return Runner(inputs, options.output_dir, device, options.records_dir), run
 
 

@@ -65,11 +65,14 @@ def main(arguments: Sequence[str]) -> None:
     runner.run_all(trials, options.shard_index, options.num_shards)
 
     results = [(trial, runner.result(trial)) for trial in trials]
-    ranked = summary.rank(results, resolve.build(Decider, bindings).metric)
+    metric = resolve.build(Decider, bindings).metric
+    ranked = summary.rank(results, metric)
     summary.write_csv(os.path.join(options.output_dir, "results.csv"), ranked)
     summary.write_hparams(os.path.join(options.output_dir, "hparams"), results)
     console.say(f"\n{summary.table(ranked)}\n")
-    console.say("F1 on dev, with thresholds fitted on it; ± is a standard deviation over seeds.")
+    order = "Kaggle F1" if metric == "kaggle" else "the mean of long and short"
+    console.say(f"F1 on dev, with thresholds fitted on it, ranked by {order}.")
+    console.say("Long and short are nq_eval's; ± is a standard deviation over seeds.")
     console.say(f"Wrote results.csv and hparams/ in {options.output_dir}")
     if not any(setting.finished for setting in ranked):
         raise NqError("no trial has finished")

@@ -33,7 +33,6 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("--save needs --model_dir, and --apply_to needs --output_dir")
     from nq.answers.decide import Decider
     from nq.answers.evidence import EvidenceFile
-    from nq.answers.outputs import EVIDENCE
     from nq.answers.scoring.gold import read_gold
     from nq.inference import model_folder
     from nq.pipeline import tuning
@@ -41,8 +40,9 @@ def main(arguments: Sequence[str]) -> None:
 
     settings = (options.gin_file, options.gin_param)
     if options.model_dir:
-        folder = model_folder.open_model_folder(options.model_dir, *settings, options.allow_imports)
-        decider, path = folder.decider, options.evidence or folder.file(model_folder.DEV, EVIDENCE)
+        opened = model_folder.open_to_refit if options.save else model_folder.open_model_folder
+        folder = opened(options.model_dir, *settings, options.allow_imports)
+        decider, path = folder.decider, options.evidence or folder.dev_evidence().path
     else:
         decider, path = load(Decider, *settings), options.evidence
     decider = dataclasses.replace(decider, metric=options.metric or decider.metric)

@@ -94,6 +94,15 @@ def untrained_folder(path, gin_files, params=()):
     return path
 
 
+def without_checksums(model_dir):
+    """Makes a model folder as nq 0.1.0 wrote it."""
+    for path in [*Path(model_dir).rglob("model.json"), *Path(model_dir).rglob("predictions.json")]:
+        added = ("checksum", "checksums", "training_fingerprint")
+        values = json.loads(path.read_text())
+        path.write_text(json.dumps({k: v for k, v in values.items() if k not in added}))
+    return model_dir
+
+
 def weights_of(model_dir):
     return safetensors.numpy.load_file(Path(model_dir) / "weights.safetensors")
 

@@ -182,15 +182,12 @@ class MajorityVote(Combiner):
         if not member.answer:
             raise NqError(f"the evidence for {member.example_id} holds no answer to vote for")
         around = [candidate for short in member.shorts for candidate in short.within]
+        around += [one for long in member.longs for one in (long.parent, long.top_level) if one]
         known: list[Candidate] = [*(long.candidate for long in member.longs), *around]
         chosen = [candidate for candidate in known if candidate.span == member.answer.long][:1]
         score = member.answer.long_score
-        return [
-            LongEvidence(
-                candidate=candidate, score=score, logit=score, probability=float(score >= 0)
-            )
-            for candidate in chosen
-        ]
+        figures = {"score": score, "logit": score, "probability": float(score >= 0)}
+        return [member.placed(LongEvidence(candidate=one, **figures)) for one in chosen]  # type: ignore[arg-type]
 
     def _shorts(self, member: Evidence) -> list[ShortEvidence]:
         answer = member.answer

@@ -71,6 +71,8 @@ class Decider(Part):
             long = next((one for one in evidence.longs if short.lies_in(one.candidate)), long)
         if self.link != "independent" and long:
             short = next((one for one in evidence.shorts if one.lies_in(long.candidate)), None)
+        if long and long.parent and not long.top_level:
+            long = evidence.placed(long)
         choice = Choice(long_evidence=long, short_evidence=short)
         if long:
             choice = dataclasses.replace(

@@ -118,6 +118,7 @@ class Decoder(Part, abc.ABC):
                 LongEvidence(
                     candidate=_candidate(example, index),
                     parent=_candidate(example, parents[-1]) if parents else None,
+                    top_level=_candidate(example, parents[0]) if parents[1:] else None,
                     score=_short_float(rating.long_scores[row]),
                     logit=_short_float(rating.scores.long.logits[row]),
                     probability=_short_float(rating.long_probabilities[row]),

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
+from nq.answers import _output_checks
+from nq.data import limits
 from nq.data.example import Span, YesNo, hull
 from nq.data.readers.containers import read_records
 from nq.data.readers.formats import parse_id
-from nq.system import stored
-from nq.system.errors import NqError
+from nq.system import checksums, stored
+from nq.system.errors import Damaged, NqError, located
 
 FORMAT_VERSION = 1
 TypeLogits = tuple[float, float, float, float, float]  # none, yes, no, short, long
@@ -33,6 +35,7 @@ class LongEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True
     logit: float
     probability: float
     type_logits: TypeLogits | None = None  # of the window that gave the score
+    top_level: Candidate | None = None  # the outermost around it, if that is not its parent
 
 
 class ShortEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -77,6 +80,20 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True):
         place = bisect.bisect_right(self.read, candidate.index, key=lambda indices: indices.start)
         return place > 0 and candidate.index < self.read[place - 1].end
 
+    def placed(self, long: LongEvidence) -> LongEvidence:
+        """With the parent and top level that other answers show. Older evidence lacks the last."""
+        known = [one for short in self.shorts for one in short.within]
+        for other in (long, *self.longs):
+            known += filter(None, (other.candidate, other.parent, other.top_level))
+        span = long.candidate.span
+        around = {one for one in known if one.span.contains(span) and one.span != span}
+        if not around:
+            return long
+        parent, *others = sorted(around, key=lambda one: (one.span.end - one.span.start, one.index))
+        return msgspec.structs.replace(
+            long, parent=parent, top_level=others[-1] if others else None
+        )
+
 
 def index_ranges(indices: Sequence[int] | np.ndarray) -> tuple[Span, ...]:
     """[0, 1, 2, 5] gives 0:3 and 5:6."""
@@ -96,8 +113,15 @@ class EvidenceFile:
         self.path = path
 
     def __iter__(self) -> Iterator[Evidence]:
+        ids = []
         for record in read_records(self.path):
-            yield stored.decode(record.text, Evidence, FORMAT_VERSION, record.where)
+            evidence = stored.decode(record.text, Evidence, FORMAT_VERSION, record.where)
+            with located(record.where):
+                ids.append(parse_id(evidence.example_id))
+                _check(evidence)
+            yield evidence
+        if problem := _output_checks.change(self.path, ids):
+            raise Damaged(f"{problem}; predict again or, {checksums.IF_DELIBERATE}")
 
     def by_id(self) -> dict[int, Evidence]:
         found: dict[int, Evidence] = {}
@@ -107,3 +131,19 @@ class EvidenceFile:
         if not found:
             raise NqError(f"{self.path}: holds no evidence")
         return found
+
+
+def _check(evidence: Evidence) -> None:
+    if any(not 0 <= start <= end <= limits.CANDIDATES for start, end in evidence.read):
+        raise NqError("`read` is not ranges of a page's candidates")
+    candidates = [
+        one for long in evidence.longs for one in (long.candidate, long.parent, long.top_level)
+    ]
+    candidates += [one for short in evidence.shorts for one in short.within]
+    spans = [one.span for one in candidates if one]
+    spans += [span for short in evidence.shorts for span in short.spans]
+    if answer := evidence.answer:
+        spans += filter(None, (answer.long, *answer.shorts))
+    for start, end in spans:
+        if not 0 <= start < end <= limits.WORDS:
+            raise NqError(f"the span {start}:{end} is empty, reversed or outside any page")

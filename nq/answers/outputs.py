@@ -4,19 +4,18 @@ import csv
 import io
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
+from nq.answers._output_checks import EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
 from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence, encode
 from nq.data.example import Span
-from nq.system import files
+from nq.system import checksums, files, stored
 
-SUBMISSION, PREDICTIONS, EVIDENCE = "submission.csv", "predictions.json", "evidence.jsonl"
 FILE_NAMES = (SUBMISSION, PREDICTIONS, EVIDENCE)
 CSV_HEADER = ("example_id", "PredictionString")
-FORMAT_VERSION = 1
 
 
 def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
@@ -28,11 +27,12 @@ def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evi
 def write_outputs(folder: str, evidence: Iterable[Evidence], decider: Decider) -> dict[int, Answer]:
     answers: dict[int, Answer] = {}
 
-    def noting_answers() -> Iterator[Evidence]:
+    def written(file: IO[bytes]) -> Iterator[bytes]:
         for one in with_answers(evidence, decider):
             assert one.answer
             answers[int(one.example_id)] = one.answer
-            yield one
+            file.write(line := encode(one))
+            yield line
 
     # Nested, so that no file is replaced until all three are ready.
     with (
@@ -40,9 +40,12 @@ def write_outputs(folder: str, evidence: Iterable[Evidence], decider: Decider) -
         files.writing(os.path.join(folder, PREDICTIONS)) as predictions,
         files.writing(os.path.join(folder, EVIDENCE)) as evidence_file,
     ):
-        evidence_file.writelines(map(encode, noting_answers()))
-        predictions.write(_predictions_json(answers))
-        submission.write(_submission_csv(answers))
+        listed = {EVIDENCE: checksums.of_text(written(evidence_file))}
+        submission.write(table := _submission_csv(answers))
+        listed[SUBMISSION] = checksums.of_text([table])
+        predictions.write(_predictions_json(answers, listed))
+        submission.flush()
+        predictions.flush()
     return answers
 
 
@@ -62,7 +65,7 @@ def _cell(spans: Iterable[Span]) -> str:
     return " ".join(f"{span.start}:{span.end}" for span in spans)
 
 
-def _predictions_json(answers: dict[int, Answer]) -> bytes:
+def _predictions_json(answers: dict[int, Answer], listed: dict[str, str]) -> bytes:
     def place(span: Span | None) -> dict[str, int]:
         start, end = span or (-1, -1)
         return {"start_token": start, "end_token": end, "start_byte": -1, "end_byte": -1}
@@ -79,4 +82,4 @@ def _predictions_json(answers: dict[int, Answer]) -> bytes:
         for example_id, answer in answers.items()
     ]
     document = {"format_version": FORMAT_VERSION, "score_threshold": 0, "predictions": predictions}
-    return msgspec.json.encode(document) + b"\n"
+    return stored.encode(document | {"checksums": listed}) + b"\n"

@@ -161,9 +161,10 @@ class TopLevelRule(Rule):
         long, short = choice.long_evidence, choice.short_evidence
         if not (long and long.parent):
             return choice
-        is_inside = short and short.within and short.lies_in(long.candidate)
-        outermost = short.within[0] if short and is_inside else long.parent
-        return dataclasses.replace(choice, long=outermost.span)
+        known = (long.top_level or long.parent, *(short.within if short else ()))
+        around = [one.span for one in known if one.span.contains(long.candidate.span)]
+        widest = max(around, key=lambda span: span.end - span.start, default=choice.long)
+        return dataclasses.replace(choice, long=widest)
 
 
 @configurable

@@ -17,6 +17,7 @@ def export_checkpoint(folder: ModelFolder, local_dir: str) -> None:
     encoder, vocabulary = folder.recipe.encoder, folder.vocabulary()
     if len(folder.recipe.encoders) > 1:
         raise NqError(f"{folder.path}: has two encoders, and a checkpoint holds one")
+    folder.check_files()
     family, ours = encoder.model_family, weights.read(folder.file(WEIGHTS))
     arrays = {name: array for name, array in ours.items() if name.startswith("qa_outputs.")}
     task = "ForQuestionAnswering" if arrays else "Model"

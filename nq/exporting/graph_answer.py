@@ -132,9 +132,7 @@ def _top_level(rule: rules.TopLevelRule, choice: _Choice, page: GraphPage) -> _C
     long = choice.long
     around = page.contains(long.starts, long.ends)
     outer = around & ((page.starts < long.starts) | (long.ends < page.ends))
-    # Without a span inside it, the evidence knows only the candidate's parent.
-    is_parent = tf.cumsum(tf.cast(outer, tf.int32), reverse=True) == 1
-    return choice.with_long(page, outer & (is_parent | _holds(long, choice.short)), innermost=False)
+    return choice.with_long(page, outer, innermost=False)
 
 
 def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice:

@@ -79,13 +79,17 @@ class GraphTokenizer:
         tabled = (TagTokens, SimplifiedTags, PlainText, ContextMarkers)
         self._spell = twin_of(self._markup, "spell", {kind.spell: kind.spell for kind in tabled})
 
-    def prefix(self, question: tf.Tensor, page: GraphPage) -> tuple[tf.Tensor, tf.Tensor]:
-        """[CLS], the question, [SEP] and perhaps the title; and the length without the title."""
-        recipe, kind = self._recipe, self._recipe.encoder.tokenizer
+    def question_ids(self, question: tf.Tensor) -> tf.Tensor:
+        """All of them, even those that will not fit."""
         if isinstance(self._markup, PlainText):
             question = tf.strings.regex_replace(question, "[? ]*$", "")
             question += " ?" * self._markup.question_mark
-        ids = self._encode(tensorflow_text.WhitespaceTokenizer().tokenize(question)).flat_values
+        return self._encode(tensorflow_text.WhitespaceTokenizer().tokenize(question)).flat_values
+
+    def prefix(self, question: tf.Tensor, page: GraphPage) -> tuple[tf.Tensor, tf.Tensor]:
+        """[CLS], the question, [SEP] and perhaps the title; and the length without the title."""
+        recipe, kind = self._recipe, self._recipe.encoder.tokenizer
+        ids = self.question_ids(question)
         opening, separator = map(self._special_ids, (kind.OPENING, kind.SEPARATOR))
         first = tf.concat([opening, ids[: recipe.question_length], separator], 0)
         if not recipe.max_title_length:

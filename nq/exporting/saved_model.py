@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.windowing.tokenizers import Vocabulary, WordPiece
+from nq.data.words import TAG
 from nq.exporting import graph_answer, graph_evidence, twins
 from nq.exporting.graph_pieces import GraphPage, GraphTokenizer, find_candidates
 from nq.exporting.graph_windows import Windows
@@ -18,6 +19,8 @@ from nq.system.errors import NqError, located
 
 FORMAT_VERSION = 1
 _SHORTEST_ROW = 64  # room for any head's best starts
+_OUTSIDE = "a candidate is empty, or lies outside the words"
+_NO_CANDIDATE = "the words have tags but no candidate; put each passage between <P> and </P>"
 
 
 def export_saved_model(folder: ModelFolder, local_dir: str) -> None:
@@ -29,6 +32,7 @@ def export_saved_model(folder: ModelFolder, local_dir: str) -> None:
                 " try --format=safetensors"
             )
         twins.check_served(recipe)
+    folder.check_files()
     # It may be served on any machine, so it is float32 whatever this one has.
     model = QAModel(recipe.encoder, recipe.head, vocabulary.size, recipe.partner)
     weights.load(model, folder.file(WEIGHTS))
@@ -49,20 +53,41 @@ def _signatures(recipe: Recipe, vocabulary: Vocabulary, model: QAModel) -> dict[
     def with_candidates(
         question: tf.Tensor, words: tf.Tensor, candidates: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        page = GraphPage(words, candidates[:, 0], candidates[:, 1])
+        starts, ends = candidates[:, 0], candidates[:, 1]
+        is_inside = (starts >= 0) & (starts < ends) & (ends <= tf.size(words))
+        page = GraphPage(_checked(words, tf.reduce_all(is_inside), _OUTSIDE), starts, ends)
         prefix = tokenizer.prefix(question, page)
         windows = Windows(recipe, vocabulary, page, tokenizer.pieces(page), *prefix)
         listed = graph_evidence.decode(recipe.decoder, recipe.head, windows, _run(model, windows))
-        return graph_answer.decide(recipe.decider, page, *listed)
+        is_cut = tf.size(tokenizer.question_ids(question)) > recipe.question_length
+        return graph_answer.decide(recipe.decider, page, *listed) | {"is_question_cut": is_cut}
 
     @tf.function(input_signature=specs, autograph=False)
     def from_words(question: tf.Tensor, words: tf.Tensor) -> dict[str, tf.Tensor]:
-        return with_candidates(question, words, find_candidates(words))
+        # Plain text is read as one paragraph, and its spans are counted without the added tags.
+        has_tags = tf.reduce_any(tf.strings.regex_full_match(words, TAG.pattern))
+        added = tf.cast(~has_tags & (tf.size(words) > 0), tf.int32)
+        page = tf.concat([tf.fill([added], "<P>"), words, tf.fill([added], "</P>")], 0)
+        candidates = find_candidates(page)
+        page = _checked(page, ~has_tags | (tf.size(candidates) > 0), _NO_CANDIDATE)
+        outputs = dict(with_candidates(question, page, candidates))
+        for kind in ("long", "short"):
+            span, text = outputs[f"{kind}_span"], outputs[f"{kind}_answer"]
+            moved = tf.clip_by_value(span - added, 0, tf.size(words))
+            outputs[f"{kind}_span"] = tf.where(span < 0, span, moved)
+            untagged = tf.strings.regex_replace(text, "^<P> ?| ?</P>$", "")
+            outputs[f"{kind}_answer"] = tf.where(added > 0, untagged, text)
+        return outputs
 
     return {
         "with_candidates": with_candidates.get_concrete_function(),
         "serving_default": from_words.get_concrete_function(),
     }
+
+
+def _checked(words: tf.Tensor, condition: tf.Tensor, problem: str) -> tf.Tensor:
+    with tf.control_dependencies([tf.debugging.Assert(condition, [problem])]):
+        return tf.identity(words)
 
 
 def _run(model: QAModel, windows: Windows) -> Logits:

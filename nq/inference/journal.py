@@ -1,25 +1,33 @@
 """Unfinished evidence, kept on local disk so that an interrupted command can resume."""
 
 import contextlib
-import glob
-import os
+import itertools
+import re
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 
-from nq.answers.evidence import Evidence, EvidenceFile, encode
-from nq.system import _retries, console, files
-from nq.system.errors import resumable
+from nq.answers.evidence import FORMAT_VERSION, Evidence, EvidenceFile, encode
+from nq.data.readers._page_log import PageLog
+from nq.data.readers.reading import Source
+from nq.system import _retries, console, files, stored
+from nq.system.errors import Damaged, resumable
+
+_EVIDENCE = "evidence"
+_WITH_CRC = re.compile(rb'(.*),"crc":(\d+)}\n')
 
 
 class Journals:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._filled: set[str] = set()
 
     def fill(self, fingerprint: str, produce: Callable[[int], Iterable[Evidence]]) -> EvidenceFile:
         """`produce(n)` must yield all the evidence but the first n."""
-        path = files.scratch_path(self._folder, f"evidence-{fingerprint}")
-        whole = files.scratch_path(self._folder, f"evidence-{fingerprint}-whole")
-        if not files.exists(whole):
+        path, whole = self._paths(fingerprint)
+        if fingerprint not in self._filled:
+            if files.exists(whole):  # An earlier command's, which may have been cut since.
+                files.rename(whole, path)
             _retries.retry(
                 lambda: _append(path, produce),
                 path,
@@ -28,29 +36,71 @@ class Journals:
                 position=lambda: files.exists(path) and files.size(path),
             )
             files.rename(path, whole)
+            self._filled.add(fingerprint)
         return EvidenceFile(whole)
 
+    @contextlib.contextmanager
+    def following(self, source: Source, settings: str, fingerprint: str) -> Iterator[Source]:
+        """Carries over the evidence on pages that an edit of the source has left as they were."""
+
+        def move(earlier: PageLog, pages: int) -> bool:
+            for path in filter(files.exists, self._paths(earlier.job)):
+                with open(path, "rb+") as journal:
+                    journal.truncate(sum(map(len, itertools.islice(journal, pages))))
+                files.rename(path, self._paths(fingerprint)[0])
+            return True
+
+        log = PageLog(self._folder, _EVIDENCE, settings, fingerprint)
+        log.take_over(source, move)
+        with log.watching(source) as watched:
+            yield watched
+
     def clear(self) -> None:
-        folder, name = os.path.split(files.scratch_path(self._folder, "evidence-*"))
-        for path in glob.glob(os.path.join(glob.escape(folder), name)):
-            os.remove(path)
+        self._filled.clear()
+        files.remove_leftovers(files.scratch_folder(self._folder), f"{_EVIDENCE}-.+")
+
+    def _paths(self, fingerprint: str) -> tuple[str, str]:
+        """While it grows, and once it is whole."""
+        name = f"{_EVIDENCE}-{fingerprint}"
+        return files.scratch_path(self._folder, name), files.scratch_path(
+            self._folder, f"{name}-whole"
+        )
 
 
 def _append(path: str, produce: Callable[[int], Iterable[Evidence]]) -> None:
-    with files.naming(path), open(path, "ab+") as journal:
-        journal.seek(0)
-        lengths = [len(line) for line in journal if line.endswith(b"\n")]
-        journal.truncate(sum(lengths))  # A kill may have left the last line incomplete.
-        if lengths:
-            console.say(f"Resuming after {len(lengths):,} pages")
-        for evidence in produce(len(lengths)):
-            journal.write(encode(evidence))
-            journal.flush()
+    try:
+        with files.naming(path), open(path, "ab") as journal:
+            lengths = _sound_lines(path)
+            journal.truncate(sum(lengths))
+            if lengths:
+                console.say(f"Resuming after {len(lengths):,} pages")
+            for evidence in produce(len(lengths)):
+                fields = encode(evidence).removesuffix(b"}\n")
+                journal.write(b'%b,"crc":%d}\n' % (fields, zlib.crc32(fields)))
+                journal.flush()
+    except BaseException:
+        if files.exists(path) and not files.size(path):
+            files.remove(path)
+        raise
+
+
+def _sound_lines(path: str) -> list[int]:
+    """The lengths of the lines before the first that a kill or a power cut has spoiled."""
+
+    def is_sound(line: bytes) -> bool:
+        if match := _WITH_CRC.fullmatch(line):
+            return zlib.crc32(match[1]) == int(match[2])
+        with contextlib.suppress(Damaged):  # nq 0.1.0 wrote no CRC.
+            return bool(stored.decode(line, Evidence, FORMAT_VERSION, path)) and line[-1:] == b"\n"
+        return False
+
+    with open(path, "rb") as journal:
+        return list(map(len, itertools.takewhile(is_sound, journal)))
 
 
 @contextlib.contextmanager
 def journals_for(folder: str, can_resume: bool = True) -> Iterator[Journals]:
-    with tempfile.TemporaryDirectory() as scratch:
-        journals = Journals(folder if can_resume else scratch)
+    with contextlib.nullcontext(folder) if can_resume else tempfile.TemporaryDirectory() as place:
+        journals = Journals(place)
         with resumable(discard=journals.clear):
             yield journals

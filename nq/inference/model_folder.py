@@ -1,27 +1,30 @@
 """A model folder: all that prediction needs, in files that hold no code. See docs/formats.md."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import Literal
 
 import msgspec
 
 import nq
+from nq.answers import outputs
 from nq.answers.decide import Decider
+from nq.answers.evidence import EvidenceFile
 from nq.config import describe, resolve
 from nq.config.parts import Part, Phase
 from nq.data.windowing.tokenizers import Vocabulary
+from nq.inference import _folder_files, _unlisted_files
+from nq.inference._folder_files import CONFIG, DEV, INFO, MEMBERS, THRESHOLDS, TOKENIZER, WEIGHTS
 from nq.recipes.ensemble import Ensemble
+from nq.recipes.loading import report_idle
 from nq.recipes.recipe import Recipe
-from nq.system import console, files, stored
-from nq.system.errors import NqError
+from nq.system import checksums, console, files, stored
+from nq.system.errors import Damaged, MachineError, NqError, Untrusted
 
 FORMAT_VERSION = 1
-INFO = "model.json"  # written last
-CONFIG, THRESHOLDS, WEIGHTS = "config.gin", "thresholds.gin", "weights.safetensors"
-TOKENIZER, MEMBERS, DEV = "tokenizer", "members", "dev"
 _PACKAGES = ("tensorflow", "tensorflow-tpu", "tensorflow-text", "tf-models-official", "numpy")
 
 
@@ -39,6 +42,8 @@ class ModelInfo(msgspec.Struct, kw_only=True):
     pretrained: dict[str, str] = {}  # each starting checkpoint's revision
     records: dict[str, str] = {}  # the settings that the training records were made with
     packages: dict[str, str] = {}
+    training_fingerprint: str | None = None  # of all that its weights depend on
+    checksums: dict[str, str] = {}  # by file name; nq 0.1.0 wrote none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +52,7 @@ class ModelFolder:
     info: ModelInfo
     config: Recipe | Ensemble  # with the fitted thresholds
     members: Mapping[str, "ModelFolder"] = dataclasses.field(default_factory=dict)
+    is_trusted: bool = dataclasses.field(default=False, compare=False)  # by --allow_imports
 
     @property
     def recipe(self) -> Recipe:
@@ -73,7 +79,48 @@ class ModelFolder:
         return os.path.join(self.path, *names)
 
     def vocabulary(self) -> Vocabulary:
-        return self.recipe.vocabulary(self.file(TOKENIZER))
+        names = [f"{TOKENIZER}/{name}" for name in self.recipe.encoder.tokenizer.FILES]
+        for name in names:
+            _folder_files.check(self.path, self.info.checksums, name)
+        vocabulary = self.recipe.vocabulary(self.file(TOKENIZER))
+        if self._is_unlisted(names[0]):
+            rows = self.recipe.encoder.vocab_size
+            _unlisted_files.check_vocabulary(self.file(names[0]), vocabulary, rows)
+        return vocabulary
+
+    def check_files(self) -> None:
+        """Refuses damaged weights or vocabularies. Opening a folder checks only its settings."""
+        for member in self.members.values():
+            member.check_files()
+        if isinstance(self.config, Recipe):
+            self.vocabulary()
+            _folder_files.check(self.path, self.info.checksums, WEIGHTS)
+            if self._is_unlisted(WEIGHTS):
+                fingerprint = self.info.weights_fingerprint
+                _unlisted_files.check_weights(self.file(WEIGHTS), fingerprint, self.info.steps)
+
+    def dev_evidence(self) -> EvidenceFile:
+        name = f"{DEV}/{outputs.EVIDENCE}"
+        if not self.info.dev_fingerprint and not files.exists(self.file(name)):
+            raise NqError(f"{self.path}: was made without --dev, so it has no {name}")
+        _folder_files.check(self.path, self.info.checksums, name)
+        return EvidenceFile(_folder_files.current(self.path, self.info.checksums, name))
+
+    def dev_damage(self) -> str | None:
+        """What is wrong with its answers on dev, if it should have any."""
+        try:
+            for name in _folder_files.DEV_FILES if self.info.dev_fingerprint else ():
+                _folder_files.check(self.path, self.info.checksums, name)
+                if name.endswith(outputs.EVIDENCE) and self._is_unlisted(name):
+                    self.dev_evidence().by_id()
+        except MachineError:
+            raise
+        except NqError as error:
+            return str(error).partition(";")[0]
+        return None
+
+    def _is_unlisted(self, name: str) -> bool:
+        return name not in self.info.checksums and not checksums.are_skipped()
 
     def with_decider(self, decider: Decider) -> "ModelFolder":
         if isinstance(self.config, Recipe):
@@ -90,6 +137,9 @@ class PublicWeights(ModelFolder):
 
     def vocabulary(self) -> Vocabulary:
         return self.recipe.vocabulary()
+
+    def check_files(self) -> None:
+        """Its checkpoint is checked as it is loaded."""
 
 
 def is_model_folder(path: str) -> bool:
@@ -109,13 +159,26 @@ def open_model_folder(
     """The gin settings, if any, change how it predicts: its stride or its thresholds, say."""
     overrides = resolve.read_arguments(gin_files, gin_params)
     folder = _open(path, overrides, allow_imports)
-    resolve.report_idle_parameters(_configs(folder), overrides)
+    report_idle(_configs(folder), overrides, is_whole_run=False)
     return folder
 
 
-def stored_config(path: str, info: ModelInfo) -> Recipe | Ensemble:
+def open_to_refit(
+    path: str, gin_files: Sequence[str], gin_params: Sequence[str], allow_imports: bool
+) -> ModelFolder:
+    """As `open_model_folder`, but damaged thresholds are left out, since new ones will follow."""
+    try:
+        return open_model_folder(path, gin_files, gin_params, allow_imports)
+    except Damaged as error:
+        if not str(error).startswith(os.path.join(path, THRESHOLDS)):
+            raise
+    overrides = resolve.read_arguments(gin_files, gin_params)
+    return _open(path, overrides, allow_imports, names=(CONFIG,))
+
+
+def stored_config(path: str, info: ModelInfo, allow_imports: bool = False) -> Recipe | Ensemble:
     """The config as it was given, before anything was fitted."""
-    return _build(info, resolve.read_file(os.path.join(path, CONFIG), allow_imports=False))
+    return _build(info, _read_settings(path, info, CONFIG, allow_imports))
 
 
 def holds(path: str, recipe: Recipe, only: Sequence[str] = ()) -> bool:
@@ -133,21 +196,48 @@ def check_checkpoints(path: str, recipe: Recipe) -> None:
             encoder.check_files()
 
 
-def write_model_folder(folder: ModelFolder, unfitted: Recipe | Ensemble) -> None:
-    """Writes the settings. The weights or members must be in place already."""
+def write_model_folder(
+    folder: ModelFolder, unfitted: Recipe | Ensemble, staged: str | None = None
+) -> None:
+    """Writes the settings, and every checksum. The weights or members must be in place already.
+
+    `staged` is what `begin_update` gave, and may hold new answers on dev.
+    """
+    staged = staged or begin_update(folder.path)
+    listed = _folder_files.checksums_in(folder.path, _folder_files.all_names(folder.path))
+    info = msgspec.structs.replace(folder.info, checksums=listed)
+    update_model_folder(dataclasses.replace(folder, info=info), unfitted, staged)
+
+
+def begin_update(path: str) -> str:
+    """An empty place for new files. Any update that a kill interrupted is finished or dropped."""
+    if files.exists(_folder_files.staging_folder(path)):
+        _folder_files.finish_update(
+            path, read_info(path).checksums if is_model_folder(path) else {}
+        )
+    return _folder_files.staging_folder(path)
+
+
+def update_model_folder(folder: ModelFolder, unfitted: Recipe | Ensemble, staged: str) -> None:
+    """Replaces the settings, and any answers on dev that are staged, all in one step."""
     fitted = describe.changed_bindings(unfitted, folder.config)
+    note = _unlisted_files.FITTED if fitted else _unlisted_files.NOT_FITTED
+    texts = {
+        CONFIG: describe.gin_text(unfitted),
+        THRESHOLDS: note + describe.gin_text(folder.config, fitted),
+    }
+    for name, text in texts.items():
+        files.write_bytes(os.path.join(staged, name), text.encode())
     packages = {"nq": nq.__version__} | {
         name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)
     }
-    note = "# Fitted on dev, and read after config.gin.\n" if fitted else "# Nothing was fitted.\n"
-    files.write_bytes(folder.file(CONFIG), describe.gin_text(unfitted).encode())
-    files.write_bytes(
-        folder.file(THRESHOLDS), (note + describe.gin_text(folder.config, fitted)).encode()
-    )
-    stored.write(
-        folder.file(INFO),
-        msgspec.structs.replace(folder.info, packages=folder.info.packages or packages),
-    )
+    listed = folder.info.checksums | _folder_files.checksums_in(staged, _folder_files.STAGED_FILES)
+    if not is_model_folder(folder.path):  # Nothing reads it yet, so model.json can come last.
+        _folder_files.finish_update(folder.path, listed)
+    packages = folder.info.packages or packages
+    info = msgspec.structs.replace(folder.info, packages=packages, checksums=listed)
+    stored.write(folder.file(INFO), info)
+    _folder_files.finish_update(folder.path, listed)
 
 
 def write_vocabulary(path: str, vocabulary: Vocabulary) -> None:
@@ -157,15 +247,22 @@ def write_vocabulary(path: str, vocabulary: Vocabulary) -> None:
 
 def copy_model_folder(source: str, target: str) -> None:
     """Copies what prediction needs, and the evidence on dev."""
-    for name in (WEIGHTS, TOKENIZER, MEMBERS, DEV, CONFIG, THRESHOLDS, INFO):
+    staged = os.path.basename(_folder_files.staging_folder(source))
+    for name in (WEIGHTS, TOKENIZER, MEMBERS, DEV, CONFIG, THRESHOLDS, staged, INFO):
         if files.exists(os.path.join(source, name)):
             files.copy(os.path.join(source, name), os.path.join(target, name))
+    begin_update(target)
 
 
-def _open(path: str, overrides: list[resolve.Binding], allow_imports: bool) -> ModelFolder:
+def _open(
+    path: str,
+    overrides: list[resolve.Binding],
+    allow_imports: bool,
+    names: Sequence[str] = (CONFIG, THRESHOLDS),
+) -> ModelFolder:
     if not is_model_folder(path):
         cause = (
-            "holds no finished model; has nq.train ended?"
+            f"has no {INFO}, so no finished model; has nq.train ended?"
             if files.exists(path)
             else "no such folder"
         )
@@ -173,19 +270,60 @@ def _open(path: str, overrides: list[resolve.Binding], allow_imports: bool) -> M
             cause = f"is a run's folder; its model is {os.path.join(path, 'model')}"
         raise NqError(f"{path}: {cause}")
     info = read_info(path)
-    own = [
-        binding
-        for name in (CONFIG, THRESHOLDS)
-        for binding in resolve.read_file(os.path.join(path, name), allow_imports)
-    ]
-    config = _build(info, own)
+    settings = {name: _read_settings(path, info, name, allow_imports) for name in names}
+    own = [binding for bindings in settings.values() for binding in bindings]
+    with _naming(os.path.join(path, CONFIG)):
+        config = _build(info, own)
+    if CONFIG not in info.checksums and not checksums.are_skipped():
+        _unlisted_files.check_config(os.path.join(path, CONFIG), config, own)
+        if THRESHOLDS in settings:
+            _unlisted_files.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
+    if isinstance(config, Recipe) and not allow_imports:
+        weights = [WEIGHTS] * (
+            not _unlisted_files.is_of_weights(info.weights_fingerprint, info.steps)
+        )
+        for name in (*weights, *(f"{TOKENIZER}/{one}" for one in config.encoder.tokenizer.FILES)):
+            if name not in info.checksums:  # With one, it is the right file wherever it lies.
+                _check_own(os.path.join(path, name), path)
     if overrides:
         trained, config = config, _build(info, own + overrides)
         if isinstance(trained, Recipe) and isinstance(config, Recipe):
             _check_same_model(path, trained, config)
-    names = config.models if isinstance(config, Ensemble) else ()
-    members = {n: _open(os.path.join(path, MEMBERS, n), overrides, allow_imports) for n in names}
-    return ModelFolder(path, info, config, members)
+    models = config.models if isinstance(config, Ensemble) else ()
+    members = {n: _open(os.path.join(path, MEMBERS, n), overrides, allow_imports) for n in models}
+    return ModelFolder(path, info, config, members, allow_imports)
+
+
+def _read_settings(
+    path: str, info: ModelInfo, name: str, allow_imports: bool
+) -> list[resolve.Binding]:
+    check_own = None if allow_imports else lambda file: _check_own(file, path)
+    if not files.exists(os.path.join(path, name)):
+        _folder_files.check(path, info.checksums, name)
+    try:
+        bindings = resolve.read_stored(_folder_files.current(path, info.checksums, name), check_own)
+    except Untrusted:
+        raise
+    except NqError:
+        _folder_files.check(path, info.checksums, name)  # Damage is the likelier cause.
+        raise
+    _folder_files.check(path, info.checksums, name)
+    return bindings
+
+
+def _check_own(file: str, folder: str) -> None:
+    if not _folder_files.is_own(file, folder):
+        raise Untrusted(f"{file}: lies outside the model folder")
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Settings that do not work together have no one line."""
+    try:
+        yield
+    except NqError as error:
+        is_placed = str(error).startswith(os.path.dirname(path))
+        raise error if is_placed else NqError(f"{path}: {error}") from None
 
 
 def _build(info: ModelInfo, bindings: list[resolve.Binding]) -> Recipe | Ensemble:
@@ -198,13 +336,13 @@ def _check_same_model(path: str, trained: Recipe, asked: Recipe) -> None:
     fixed = describe.changes(
         trained, asked, Phase.TRAINING, ("encoder", "partner", "markup", "head")
     )
-    fixed = [change for change in fixed if "dropout:" not in change]
+    idle = [change for change in fixed if "dropout:" in change]
+    fixed = [change for change in fixed if change not in idle]
     if fixed or trained.added_tokens != asked.added_tokens:
         change = fixed[0] if fixed else "Recipe.segmenter"
         raise NqError(f"{path}: a trained model cannot change {change}; it needs no gin settings")
-    if idle := describe.changes(
-        trained, asked, Phase.TRAINING, ("training", "sampler", "augmenters")
-    ):
+    of_training = ("training", "sampler", "augmenters", "seed", "fresh_epochs", "shuffle_buffer")
+    if idle := describe.changes(trained, asked, Phase.TRAINING, of_training) + idle:
         console.notice(f"{idle[0]} has no effect on a trained model")
 
 

@@ -14,9 +14,11 @@ from nq.data.readers.reading import Source
 from nq.devices.connection import Device
 from nq.inference.cascade import Collector, Shortlist
 from nq.inference.journal import Journals, journals_for
-from nq.inference.model_folder import DEV, ModelFolder
+from nq.inference.model_folder import ModelFolder
 from nq.recipes.ensemble import Ensemble
-from nq.system import console
+from nq.system import console, disk
+
+_DISK_NEED = "about 20 kB a question for each model"  # its evidence, in the journal and at the end
 
 
 def predict(folder: ModelFolder, source: Source, output_dir: str, device: Device) -> None:
@@ -41,6 +43,7 @@ def predict(folder: ModelFolder, source: Source, output_dir: str, device: Device
 
     with (
         device.exclusive(output_dir),
+        disk.explaining_full(output_dir, lambda: _DISK_NEED),
         journals_for(output_dir, device.num_workers == 1) as journals,
     ):
         known = fingerprinted_for(source, output_dir, may_write=device.is_chief)
@@ -60,8 +63,11 @@ class FileCollector(Collector):
 
     def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> EvidenceFile:
         is_its_dev = folder.info.dev_fingerprint == self.source.fingerprint
-        if folder.fingerprint in self.unchanged and is_its_dev and shortlist is None:
-            return EvidenceFile(folder.file(DEV, outputs.EVIDENCE))
+        is_stored = folder.fingerprint in self.unchanged and is_its_dev and shortlist is None
+        if is_stored and not folder.dev_damage():
+            return folder.dev_evidence()
+        cut = None if shortlist is None else sorted(shortlist.items())
+        key = describe.fingerprint(folder.fingerprint, self.source.fingerprint, cut)
 
         def produce(skip: int) -> Iterable[Evidence]:
             if isinstance(folder.config, Ensemble):
@@ -69,8 +75,8 @@ class FileCollector(Collector):
             from nq.inference.predictor import Predictor
 
             console.say(f"Predicting with {folder.path}")
-            return Predictor.load(folder, self.device).evidence(self.source, skip, shortlist)
+            return Predictor.load(folder, self.device).evidence(watched, skip, shortlist)
 
-        cut = None if shortlist is None else sorted(shortlist.items())
-        key = describe.fingerprint(folder.fingerprint, self.source.fingerprint, cut)
-        return self.journals.fill(key, produce)
+        settings = describe.fingerprint(folder.fingerprint, cut)
+        with self.journals.following(self.source, settings, key) as watched:
+            return self.journals.fill(key, produce)

@@ -23,7 +23,8 @@ from nq.inference.model_folder import WEIGHTS, ModelFolder, PublicWeights
 from nq.modeling import weights
 from nq.modeling.model import QAModel
 from nq.recipes.recipe import Recipe
-from nq.system import workers
+from nq.system import console, workers
+from nq.system.errors import error_at_end
 
 
 class WindowedPage(NamedTuple):
@@ -52,6 +53,7 @@ def new_model(
 
 def load_model(folder: ModelFolder, device: Device) -> QAModel:
     """For prediction only."""
+    folder.check_files()
     model = new_model(folder.recipe, folder.vocabulary().size, device, frozen=True)
     if isinstance(folder, PublicWeights):
         weights.load_pretrained(model, needs_head=True)
@@ -105,13 +107,23 @@ class Predictor:
             pages = map_examples(source, windower, description, skip)
         else:
             pages = (windower(example) for example in source[skip:])
-        results = workers.map_in_thread(self._forward, self._chunks(pages, waiting), ahead=2)
-        with contextlib.closing(pages), contextlib.closing(results):
-            for outputs in results:
-                ready.extend(outputs)
-                while waiting and len(waiting[0].windows) <= len(ready):
-                    done = waiting.popleft()
-                    yield done, [ready.popleft() for _ in done.windows]
+        cut, bare = [], []
+        with contextlib.closing(pages), error_at_end(pages) as good:
+            results = workers.map_in_thread(self._forward, self._chunks(good, waiting), ahead=2)
+            with contextlib.closing(results):
+                for outputs in results:
+                    ready.extend(outputs)
+                    while waiting and len(waiting[0].windows) <= len(ready):
+                        done = waiting.popleft()
+                        example = done.page.example
+                        cut += [example.question] * done.page.is_question_cut
+                        bare += [example.example_id] * (not len(example.candidates))
+                        yield done, [ready.popleft() for _ in done.windows]
+        notice = source.notice if isinstance(source, Source) else console.notice
+        if cut:
+            notice(self._windowing.cut_notice(f"{len(cut):,} question(s), such as {cut[0][:80]!r}"))
+        if bare:
+            notice(f"{len(bare):,} page(s) have no candidate to answer with, such as id {bare[0]}")
 
     def _chunks(
         self, pages: Iterable[WindowedPage], waiting: collections.deque

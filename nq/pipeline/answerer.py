@@ -13,7 +13,7 @@ from nq.inference.cascade import Collector, Shortlist
 from nq.inference.model_folder import ModelFolder
 from nq.pipeline.zero_shot import open_model
 from nq.recipes.ensemble import Ensemble
-from nq.system.errors import NqError
+from nq.system.errors import NqError, printable
 
 DocumentOrPath = (
     Document | str | os.PathLike
@@ -48,14 +48,14 @@ class Reply:
     def __str__(self) -> str:
         lines = [f"Question: {self.question}"]
         if not (self.short_answer or self.long_answer):
-            return f"{lines[0]}\nThe page has no answer (score {self.long_score:.1f})."
+            return printable(f"{lines[0]}\nThe page has no answer (score {self.long_score:.1f}).")
         for kind, text, score in (
             ("Short", self.short_answer, self.short_score),
             ("Long", self.marked_long_answer, self.long_score),
         ):
             gap = "\n" if text and "\n" in text else " "
             lines.append(f"{kind} answer (score {score:.1f}):{gap}{text or 'none'}")
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
 
 class Answerer:

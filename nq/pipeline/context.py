@@ -28,6 +28,7 @@ class RunInputs:
     squad: Source | None = None
     holdout: float = 0.0  # the share of train pages kept back; they are dev if there is no other
     init_from: str | None = None  # a model folder, for stages that would start from pretrained
+    allow_imports: bool = False  # for that folder
 
 
 @dataclasses.dataclass

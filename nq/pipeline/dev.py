@@ -16,7 +16,11 @@ from nq.answers.scoring.metrics import Gold, Label
 from nq.data.readers._input_fingerprints import fingerprinted_for
 from nq.data.readers.reading import Source, map_examples
 from nq.inference.model_folder import DEV, ModelFolder
-from nq.system import console, files
+from nq.system import checksums, console, files, stored
+from nq.system.errors import Damaged
+
+_FORMAT_VERSION = 1
+KEPT_NOTE = "kept.json"  # beside the folder of the best weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +57,23 @@ class Dev:
         )
         return dataclasses.replace(folder, info=info)
 
+    def stage_fit(
+        self, folder: ModelFolder, evidence: Sequence[Evidence], staged: str
+    ) -> ModelFolder:
+        """As `record_fit`, with the answers held back until the folder is written."""
+        recorded = self.record_fit(dataclasses.replace(folder, path=staged), evidence)
+        return dataclasses.replace(folder, info=recorded.info)
+
 
 def check_pages(source: Source) -> None:
     for _ in map_examples(dataclasses.replace(source, num_workers=1), bool, f"Checking {source}"):
         pass
+
+
+class _Kept(msgspec.Struct, kw_only=True):
+    format_version: int = _FORMAT_VERSION
+    step: int
+    weights_checksum: str
 
 
 class BestWeights:
@@ -69,11 +86,18 @@ class BestWeights:
         folder: str,
         read: Callable[[Source], Sequence[Evidence]],
         save: Callable[[str], None],
+        is_chief: bool = True,
     ) -> None:
+        self._is_chief, self._note = is_chief, os.path.join(os.path.dirname(folder), KEPT_NOTE)
         self._dev, self._decider, self._folder = dev, decider, folder
         self._read, self._save = read, save
         self._latest: Sequence[Evidence] = ()
         self._kept: dict[int, Sequence[Evidence]] = {}
+
+    @property
+    def metric(self) -> str:
+        is_kaggle = self._decider.metric == "kaggle"
+        return "by Kaggle's rule" if is_kaggle else "the mean of nq_eval's long and short"
 
     def score(self) -> float:
         self._latest = self._read(self._dev.source)
@@ -82,15 +106,30 @@ class BestWeights:
         return fitted.judge(self._latest, labels).headline(fitted.metric)
 
     def keep(self, step: int) -> None:
+        if self._is_chief:
+            files.remove(self._note)
         self._save(self.path(step))
+        if self._is_chief:
+            checksum = checksums.of_file(self.path(step))
+            stored.write(self._note, _Kept(step=step, weights_checksum=checksum))
         self._kept = {step: self._latest}
 
     def forget_all_but(self, steps: set[int | None]) -> None:
         wanted = {self.path(step) for step in steps if step}
+        files.remove(self._note)
         for path in {
             os.path.join(self._folder, name) for name in files.names_in(self._folder)
         } - wanted:
             files.remove(path)
+
+    def has(self, step: int) -> bool:
+        """False if they made room for later ones. Weights that were lost otherwise are refused."""
+        kept = stored.read(self._note, _Kept, _FORMAT_VERSION) if files.exists(self._note) else None
+        if kept and kept.step == step:
+            problem = checksums.mismatch(self.path(step), kept.weights_checksum, KEPT_NOTE)
+            if problem:
+                raise Damaged(f"{problem}; copy it again, or delete both to go on without them")
+        return files.exists(self.path(step))
 
     def path(self, step: int) -> str:
         return os.path.join(self._folder, f"step-{step}.safetensors")

@@ -1,5 +1,6 @@
 """Runs a run's stages in order, and then answers the test pages. It knows no kind of stage."""
 
+import contextlib
 import dataclasses
 import os
 import time
@@ -13,14 +14,22 @@ from nq.data.readers._input_fingerprints import fingerprinted_for
 from nq.data.readers.reading import Source, read_examples
 from nq.devices import _memory
 from nq.devices.connection import Device
+from nq.inference.journal import Journals
 from nq.inference.model_folder import ModelFolder
 from nq.inference.predicting import predict
 from nq.pipeline import costs
 from nq.pipeline.context import SOURCES, RunContext, RunInputs
 from nq.pipeline.dev import Dev, check_pages
 from nq.pipeline.run import Run
-from nq.system import console, disk, files
-from nq.system.errors import NqError
+from nq.system import checksums, console, disk, files
+from nq.system.errors import Damaged, NqError
+
+_WHY_UNUSED = {
+    "train": "no stage of this recipe trains; --dev would fit its thresholds",
+    "squad": "only --gin_file=squad_first.gin would add a stage",
+    "holdout": "no stage trains on --train",
+    "init_from": "no stage is trained from pretrained weights",
+}
 
 
 class Runner:
@@ -102,8 +111,10 @@ class _Execution:
 def _check(context: RunContext) -> None:
     """Finds now what would otherwise end the run after hours of training."""
     inputs = context.inputs
-    if inputs.squad and all("squad" not in stage.reads for stage in context.run.stages):
-        console.notice("--squad is not used: only --gin_file=squad_first.gin would add a stage")
+    used = {name for stage in context.run.stages for name in stage.uses(context)}
+    for name, reason in _WHY_UNUSED.items():
+        if getattr(inputs, name) and name not in used:
+            console.notice(f"--{name} is not used: {reason}")
     for stage in context.stages:
         stage.check_ready(context)
     # After the downloads, which may share its disk.
@@ -127,11 +138,14 @@ def _predict(model: ModelFolder, test: Source, output_dir: str, device: Device) 
     paths = [os.path.join(output_dir, name) for name in outputs.FILE_NAMES]
 
     def fingerprint() -> str:
-        written = files.content_fingerprint(paths)
+        written = checksums.content_fingerprint(paths)
         return describe.fingerprint(model.fingerprint, test.fingerprint, written)
 
-    before = costs.read_predicted(output_dir)
+    before = None
+    with contextlib.suppress(Damaged):
+        before = costs.read_predicted(output_dir)
     if before and all(map(files.exists, paths)) and before.fingerprint == fingerprint():
+        device.on_chief(lambda: _remove_leftovers(output_dir))
         console.say(f"{paths[0]} is up to date")
     else:
         started = time.monotonic()
@@ -141,3 +155,8 @@ def _predict(model: ModelFolder, test: Source, output_dir: str, device: Device) 
     if all(example.annotations for example in read_examples(test)):
         figures = evaluation.evaluate(read_gold(test), read_predictions(paths[1]))
         console.say("\n" + evaluation.tables(figures))
+
+
+def _remove_leftovers(output_dir: str) -> None:
+    Journals(output_dir).clear()
+    files.remove_leftovers(output_dir, "|".join(outputs.FILE_NAMES))

@@ -59,12 +59,14 @@ def save_decider(
 ) -> None:
     questions, labels = with_gold([evidence_path], gold)
     scores = fitted.judge([members[0] for members in questions], labels).f1_scores()
-    info = msgspec.structs.replace(folder.info, dev_scores=scores, tuned_on=gold_fingerprint)
     with files.exclusive(folder.path):
+        staged = model_folder.begin_update(folder.path)
         # Read again, so that no gin setting but the decider's is saved.
-        tuned = model_folder.open_model_folder(folder.path).with_decider(fitted)
-        unfitted = model_folder.stored_config(folder.path, info)
-        model_folder.write_model_folder(dataclasses.replace(tuned, info=info), unfitted)
+        saved = model_folder.open_to_refit(folder.path, (), (), folder.is_trusted)
+        info = msgspec.structs.replace(saved.info, dev_scores=scores, tuned_on=gold_fingerprint)
+        unfitted = model_folder.stored_config(folder.path, info, folder.is_trusted)
+        tuned = dataclasses.replace(saved.with_decider(fitted), info=info)
+        model_folder.update_model_folder(tuned, unfitted, staged)
     console.say(f"Saved in {folder.file(model_folder.THRESHOLDS)}")
 
 

@@ -3,7 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const AT_ONCE = 50;
 const SVG_TAGS = new Set(["svg", "line", "text", "polyline", "circle", "title"]);
-const SCORES = { "long-f1": "long", "short-f1": "short", "pooled-nq-eval-f1": "pooled", "kaggle-f1": "Kaggle's rule" };
+const SCORES = { "long-f1": "long, by nq_eval", "short-f1": "short, by nq_eval", "pooled-nq-eval-f1": "pooled, by nq_eval", "kaggle-f1": "pooled, by Kaggle's rule" };
 const isPair = data.runs.length > 1;
 const names = isPair ? ["A", "B"] : ["predicted"];
 const byId = (id) => document.getElementById(id);
@@ -111,7 +111,7 @@ function showBreakdowns() {
   const headers = ["", "questions", ...names.flatMap((name) => ["long", "short"].map((kind) => (isPair ? `${name} ${kind}` : kind)))];
   for (const { key, title, groups } of data.facets) {
     addFilter(key, title, Object.fromEntries(groups.map(([name]) => [name, (question) => question[key] === name])));
-    byId("breakdowns").append(panel(`F1 by ${title.toLowerCase()}`, table(headers,
+    byId("breakdowns").append(panel(`nq_eval's F1 by ${title.toLowerCase()}`, table(headers,
       groups.map(([name, size, ...f1s]) => [filterButton(key, name), counted(size), ...f1s.map(fixed)]))));
   }
 }

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from nq.modeling import packing
+from nq.system._placement import on_this_host
 from nq.training.batch_plan import BatchPlan
 
 WEIGHT = "weight"  # 1 / (the real windows in the global batch), or 0 for padding
@@ -67,3 +68,13 @@ def batch_spec(sizes: Mapping[str, int], plan: BatchPlan) -> dict[str, tf.Tensor
     sizes = {**sizes, packing.OFFSET: 1} if plan.packed_rows else sizes
     spec = {name: tf.TensorSpec([*shape, size], tf.int32) for name, size in sizes.items()}
     return spec | {WEIGHT: tf.TensorSpec([*shape, 1], tf.float32)}
+
+
+def is_corrupt(shard: str) -> bool:
+    """Whether a record fails its CRC. TensorFlow's own error does not say in which shard."""
+    try:
+        with on_this_host():
+            tf.data.TFRecordDataset(shard).reduce(0, lambda count, _: count + 1)
+    except tf.errors.DataLossError:
+        return True
+    return False

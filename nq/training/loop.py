@@ -18,7 +18,7 @@ from nq.devices.connection import Device
 from nq.system import _retries, console, files
 from nq.system.errors import DoesNotFit, NqError, Terminated
 from nq.training.checkpoints import Checkpoints, Progress
-from nq.training.inputs import training_batches
+from nq.training.inputs import is_corrupt, training_batches
 from nq.training.reporter import Reporter
 from nq.training.settings import Training
 from nq.training.step import TrainStep
@@ -53,6 +53,7 @@ class TrainingLoop:
     tensorboard_folder: str
     judge: DevEvaluator | None = None  # None without dev
     has_best: Callable[[int], bool] = bool  # whether the evaluator still holds a step's weights
+    metric: str = ""  # what the evaluator's score is, in words
 
     def run(self, initialize: Callable[[], object]) -> Progress:
         """Trains from the last checkpoint, or else from the weights that `initialize` loads."""
@@ -116,9 +117,9 @@ class TrainingLoop:
         try:
             figures = trainer.train(tf.constant(count))
         except tf.errors.DataLossError:
-            folder = os.path.dirname(self.shards[0])
+            path = next(filter(is_corrupt, self.shards), os.path.dirname(self.shards[0]))
             raise NqError(
-                f"{folder}: a shard is corrupt; delete the folder and make it again"
+                f"{path}: a shard is corrupt; delete it, and repeat the command that made it"
             ) from None
         except tf.errors.ResourceExhaustedError:
             more = 2 * self.step.plan.accumulation_steps
@@ -154,8 +155,9 @@ class TrainingLoop:
             if score != progress.best_score:
                 progress.evaluations_since_best = 0
             progress.best_step, progress.best_score = progress.step, score
+        named = f"{self.metric}; " if self.metric else ""
         console.say(
-            f"Dev F1 at step {progress.step}: {score:.3f} (best: step {progress.best_step})"
+            f"Dev F1 at step {progress.step}: {score:.3f} ({named}best: step {progress.best_step})"
         )
         return score
 

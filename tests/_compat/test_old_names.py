@@ -17,7 +17,7 @@ from nq.data.example import Span
 from nq.data.records import page_records, shuffle, writer
 from nq.data.records.sampling import KeepRate
 from nq.inference.model_folder import open_model_folder
-from tests.builders import ROOT, recipe_of, untrained_folder
+from tests.builders import ROOT, recipe_of, untrained_folder, without_checksums
 from tests.released.test_interface import RELEASES
 
 old = importlib.import_module  # so that the last test can tell these uses from real ones
@@ -93,8 +93,18 @@ def test_gin_takes_a_part_by_its_old_or_its_new_module(module):
     assert gin.get_configurable("nq.data.sampling.KeepRate")() == KeepRate()
 
 
+def test_a_patch_of_an_old_name_reaches_today_s_and_is_undone():
+    from nq.system import checksums, files
+
+    original = checksums.content_fingerprint
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "content_fingerprint", len)
+        assert checksums.content_fingerprint is len
+    assert checksums.content_fingerprint is original
+
+
 def test_a_stored_config_may_import_an_old_module(tiny, tmp_path, monkeypatch):
-    config = untrained_folder(tmp_path, [tiny]) / "config.gin"
+    config = without_checksums(untrained_folder(tmp_path, [tiny])) / "config.gin"
     config.write_text("import nq.data.augment\n" + config.read_text())
     monkeypatch.delitem(sys.modules, "nq.data.augment", raising=False)
     assert open_model_folder(str(tmp_path)).recipe.max_length == 48

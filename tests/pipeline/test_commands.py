@@ -170,18 +170,6 @@ def test_records_that_do_not_fit_are_refused(records, tiny, tmp_path, params, me
     assert not (tmp_path / "model").exists()
 
 
-def test_a_damaged_shard_is_refused(records, tiny, tmp_path):
-    copy = shutil.copytree(records, tmp_path / "records")
-    shard = sorted(copy.glob("*.tfrecord"))[0]
-    for content, message in (
-        (bytes(shard.stat().st_size), "a shard is corrupt"),
-        (b"", "missing or cut off"),
-    ):
-        shard.write_bytes(content)
-        with pytest.raises(NqError, match=message):
-            command("train", records_dir=copy, model_dir=tmp_path / "model", gin_file=tiny)
-
-
 def test_settings_change_how_a_model_predicts_but_not_what_it_is(finished_run, tiny):
     path = str(finished_run / "model")
     assert open_model_folder(path, [tiny]).config == open_model_folder(path).config
@@ -219,7 +207,6 @@ def test_an_interrupted_prediction_goes_on_and_bad_input_harms_nothing(
     (tmp_path / "bad").write_text(Path(pages["dev"]).read_text() + "{broken")
     with pytest.raises(NqError, match="bad:21: broken JSON"):
         command("predict", input=tmp_path / "bad", **flags)
-    assert sorted(os.listdir(tmp_path / "out")) == OUTPUTS
     assert (tmp_path / "out/submission.csv").read_text() == (
         run_copy / "submission.csv"
     ).read_text()

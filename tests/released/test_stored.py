@@ -29,9 +29,16 @@ def stored(request, tmp_path, monkeypatch):
     Path(runs.LARGE).unlink(missing_ok=True)
 
 
+def as_released(path):
+    """A manifest that is written again gains checksums."""
+    if path.name != "manifest.json":
+        return path.read_bytes()
+    return {key: v for key, v in json.loads(path.read_text()).items() if "checksum" not in key}
+
+
 def contents(folder):
     return {
-        str(path.relative_to(folder)): path.read_bytes()
+        str(path.relative_to(folder)): as_released(path)
         for path in Path(folder).rglob("[!.]*")
         if path.is_file()
     }

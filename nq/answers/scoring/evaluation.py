@@ -21,8 +21,8 @@ from nq.system import console
 
 ANSWER_TYPES = ("long-only", "one-span", "several-spans", "yes-no")
 _TITLES = {
-    "long-f1": "long",
-    "short-f1": "short",
+    "long-f1": "long, by nq_eval",
+    "short-f1": "short, by nq_eval",
     "pooled-nq-eval-f1": "pooled, by nq_eval's counts",
     "kaggle-f1": "pooled, by Kaggle's rule",
 }
@@ -72,8 +72,8 @@ def tables(figures: Mapping[str, float]) -> str:
         console.table(
             given, [f"As given, {figures['examples']:,} questions", "F1", "95% interval"]
         ),
-        console.table(best, ["At the best threshold", *curve_headers]),
-        console.table(by_type, ["By gold type", "questions", "long F1", "short F1"]),
+        console.table(best, ["nq_eval at the best threshold", *curve_headers]),
+        console.table(by_type, ["nq_eval by gold type", "questions", "long F1", "short F1"]),
         f"Of {figures['no-answer-examples']:,} questions with no answer,"
         f" {figures['no-answer-left-blank']:,} were left blank.",
     ]
@@ -99,7 +99,7 @@ def score_rows(named: Mapping[str, AnswerOutcomes]) -> str:
     """A line of F1s for each of several systems."""
     keys = ("long-f1", "short-f1", "kaggle-f1")
     rows = [[name, *map(judged.f1_scores().get, keys)] for name, judged in named.items()]
-    return console.table(rows, ["", "long F1", "short F1", "Kaggle F1"])
+    return console.table(rows, ["", "nq_eval long F1", "nq_eval short F1", "Kaggle F1"])
 
 
 def _by_type(gold: Gold, given: AnswerOutcomes) -> Figures:

@@ -5,16 +5,20 @@ import dataclasses
 import io
 import math
 import re
+import sys
 from collections.abc import Collection
 
 import msgspec
 
+from nq.answers import _output_checks
 from nq.answers.outputs import CSV_HEADER, FORMAT_VERSION
 from nq.answers.scoring.gold import to_label
 from nq.answers.scoring.metrics import AnswerOutcomes, AnswerSpan, Gold, Label, Prediction, judge
 from nq.data.readers import containers, formats
 from nq.system import console
 from nq.system.errors import NqError, located
+
+_LARGEST = sys.float_info.max  # A score can become a threshold, and JSON has no infinity.
 
 
 class _PredictionRecord(formats.AnswerRecord, kw_only=True):
@@ -80,6 +84,8 @@ def read_predictions(path: str) -> Predictions:
         raise NqError(f"{path}: cannot be read: {error}") from None
     if not predictions.by_id:
         raise NqError(f"{path}: holds no predictions")
+    if change := _output_checks.change(path):  # People edit these files, so it is no error.
+        console.notice(f"{change}, so it was edited or damaged after nq wrote it")
     return predictions
 
 
@@ -96,6 +102,8 @@ def _from_json(path: str, text: str) -> Predictions:
         document = _PredictionsFile(document)
     if document.format_version > FORMAT_VERSION:
         raise NqError(f"{path}: has the newer format version {document.format_version}; upgrade nq")
+    if math.isnan(document.score_threshold):
+        raise NqError(f"{path}: has a score_threshold of NaN")
     by_id: dict[int, Prediction] = {}
     unscored = []
     for number, record in enumerate(document.predictions, 1):
@@ -106,7 +114,8 @@ def _from_json(path: str, text: str) -> Predictions:
                 raise NqError("has both short spans and a yes or no; give one of them")
             if any(map(math.isnan, scores)):
                 raise NqError("has a score of NaN")
-            example_id, prediction = formats.parse_id(record.example_id), Prediction(label, *scores)
+            finite = (min(max(score, -_LARGEST), _LARGEST) for score in scores)
+            example_id, prediction = formats.parse_id(record.example_id), Prediction(label, *finite)
             if by_id.setdefault(example_id, prediction) != prediction:
                 raise NqError(f"the id {example_id} occurs earlier with a different answer")
             if (label.long and record.long_answer_score is None) or (

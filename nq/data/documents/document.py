@@ -10,7 +10,9 @@ import numpy as np
 from nq.data import limits
 from nq.data.example import Candidates, Example, Span
 from nq.data.words import CANDIDATE_TAGS, TAG, WORD
+from nq.system.errors import NqError
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _NQ_SPELLINGS = {"\u201c": "``", "\u201d": "''", "\u2013": "--", "\u2014": "--"}
 # Page text is printed on terminals, which would obey these.
 _CONTROLS = re.compile("\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\ufeff]")
@@ -24,6 +26,8 @@ class Document:
 
     def example(self, question: str, example_id: int = 0) -> Example:
         """NQ's questions have no capitals and no question mark."""
+        if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
+            raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
         plain = " ".join(question.lower().split()).rstrip("? ")
         return Example(example_id, plain, self.words, self.candidates)
 

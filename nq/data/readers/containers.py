@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import io
 import itertools
 import lzma
@@ -16,7 +17,7 @@ from xopen import xopen
 
 from nq.data import limits
 from nq.system import files
-from nq.system.errors import NqError
+from nq.system.errors import MachineError, NqError
 
 _BLOCK = 1 << 20
 _DAMAGE: tuple = (
@@ -70,7 +71,7 @@ def read_records(
                     on_progress(file.tell())
                     yield RawRecord(name, line, text)
         except _DAMAGE as error:
-            raise NqError(f"{name}:{line + 1}: the file is cut off or damaged: {error}") from None
+            raise _explained(error, path, f"{name}:{line + 1}") from None
 
 
 def read_whole(path: str) -> bytes:
@@ -80,7 +81,7 @@ def read_whole(path: str) -> bytes:
             members = itertools.islice(_members(path, file), 2)
             contents = [stream.read(limits.RECORD_BYTES + 1) for _, stream in members]
         except _DAMAGE as error:
-            raise NqError(f"{path}: the file is cut off or damaged: {error}") from None
+            raise _explained(error, path, path) from None
     if len(contents) != 1:
         raise NqError(f"{path}: is an archive that does not hold exactly one file; unpack it")
     if len(contents[0]) > limits.RECORD_BYTES:
@@ -92,6 +93,13 @@ def check_is_data(name: str, opening: bytes) -> None:
     for prefix, cause in _NOT_DATA.items():
         if opening.startswith(prefix):
             raise NqError(f"{name}:1: {cause}")
+
+
+def _explained(error: Exception, path: str, where: str) -> NqError:
+    # Decompressors raise OSError too, but with no number. A bad offset in an archive gives EINVAL.
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        return MachineError(f"{path}: cannot be read ({error.strerror}); saved work is kept")
+    return NqError(f"{where}: the file is cut off or damaged: {error}")
 
 
 def _members(path: str, file: IO[bytes]) -> Iterator[tuple[str, io.BufferedReader]]:
@@ -150,6 +158,7 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
     """Finds the outermost objects by their braces, holding one at a time."""
     buffer = bytearray()
     line, depth, scanned, is_in_string = 1, 0, 0, False
+    open_arrays = 0
     # A cut-off string is scanned again, so reads grow with it, to keep the time linear.
     while block := stream.read(max(_BLOCK, len(buffer) - scanned)):
         buffer += block
@@ -166,6 +175,7 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
                 line += buffer.count(b"\n", 0, match.start())
                 if landmark != ord("{") or buffer[: match.start()].strip(b"[], \t\r\n"):
                     raise NqError(f"{name}:{line}: broken JSON: expected an object")
+                open_arrays += _opened(buffer[: match.start()])
                 del buffer[: match.start()]
                 scanned = 1
             depth += (landmark == ord("{")) - (landmark == ord("}"))
@@ -180,3 +190,9 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
             raise NqError(f"{name}:{line}: {limits.TOO_LARGE}")
     if buffer.strip(b"[], \t\r\n"):
         raise NqError(f"{name}:{line}: broken JSON: the file ends inside a record")
+    if open_arrays + _opened(buffer) > 0:
+        raise NqError(f"{name}:{line}: broken JSON: the file ends inside its array")
+
+
+def _opened(between_records: bytearray) -> int:
+    return between_records.count(b"[") - between_records.count(b"]")

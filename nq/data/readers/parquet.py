@@ -27,5 +27,5 @@ def rows(name: str, stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
             for row in batch.to_pylist():
                 number += 1
                 yield number, msgspec.json.encode(row, enc_hook=str)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, UnicodeDecodeError, OverflowError) as error:
         raise NqError(f"{name}:{number + 1}: the Parquet is cut off or damaged: {error}") from None

@@ -13,8 +13,8 @@ from nq.data.example import Example
 from nq.data.readers import formats, squad
 from nq.data.readers.containers import RawRecord, read_records, refuse
 from nq.data.words import Words
-from nq.system import console, files, workers
-from nq.system.errors import NqError, located
+from nq.system import checksums, console, files, workers
+from nq.system.errors import NqError, error_at_end, located, printable
 
 R = TypeVar("R")
 
@@ -33,6 +33,9 @@ class Source:
     # A run reads its inputs several times, and should not repeat itself.
     _noticed: set[str] = dataclasses.field(default_factory=set, compare=False, repr=False)
     known_fingerprint: str | None = None  # the one that an output folder has for these files
+    checksum: str | None = None  # of all their bytes, where that fingerprint may be of samples
+    # Is told each distinct example's index, and a hash of it.
+    on_page: Callable[[int, bytes], object] | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def of(cls, patterns: str | Iterable[str], **options: Any) -> "Source":
@@ -46,8 +49,8 @@ class Source:
     @functools.cached_property
     def fingerprint(self) -> str:
         limit = f", first {self.max_examples}" if self.max_examples else ""
-        known = self.known_fingerprint or files.listed_fingerprint(self.paths)
-        return (known or files.content_fingerprint(self.paths)) + limit
+        known = self.known_fingerprint or checksums.listed_fingerprint(self.paths)
+        return (known or checksums.content_fingerprint(self.paths)) + limit
 
     def labelled(self) -> "Source":
         """The same files, where a page with no annotations is a bad record."""
@@ -111,8 +114,10 @@ def map_examples(
     The first `skip` distinct examples are read and checked, but yield nothing: a caller that
     was interrupted has their results already.
     """
-    records = raw_records(source, description)
-    with contextlib.closing(_Seen(source)) as seen:
+    with (
+        contextlib.closing(_Seen(source)) as seen,
+        error_at_end(raw_records(source, description)) as records,
+    ):
         while len(seen) < skip and (record := next(records, None)):
             seen.add(*_process(lambda example: None, source.needs_labels, [record]))
         limit = source.max_examples and max(0, source.max_examples - len(seen))
@@ -127,10 +132,10 @@ def map_examples(
                         yield outcome.result
             is_exhausted = limit is None or seen.records - before < limit
             limit = 0 if is_exhausted else (source.max_examples or 0) - len(seen)
-        if not len(seen):
-            raise NqError(f"{source}: holds no good record")
-        if seen.repeats:
-            source.notice(f"{source}: {seen.repeats:,} repeated records were counted once")
+    if not len(seen):
+        raise NqError(f"{source}: holds no good record")
+    if seen.repeats:
+        source.notice(f"{source}: {seen.repeats:,} repeated records were counted once")
 
 
 def read_examples(source: Source, description: str = "Reading") -> Iterator[Example]:
@@ -179,8 +184,13 @@ def _process(
 def _content_hash(example: Example) -> bytes:
     assert isinstance(example.words, Words)
     digest = hashlib.sha1(example.words.joined(), usedforsecurity=False)
-    digest.update(repr((example.question, example.annotations)).encode())
-    digest.update(example.candidates.starts.tobytes() + example.candidates.ends.tobytes())
+    digest.update(repr((example.example_id, example.question, example.annotations)).encode())
+    for column in (
+        example.candidates.starts,
+        example.candidates.ends,
+        example.candidates.top_level,
+    ):
+        digest.update(column.tobytes())
     return digest.digest()
 
 
@@ -203,8 +213,10 @@ class _Seen:
         if outcome.problem:
             self._source.reject(outcome.where, outcome.problem)
             return False
-        row = (outcome.example_id, outcome.content, outcome.where)
+        row = (outcome.example_id, outcome.content, printable(outcome.where))
         if self._database.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", row).rowcount:
+            if self._source.on_page:
+                self._source.on_page(self._count, outcome.content)
             self._count += 1
             return True
         query = "SELECT content, place FROM seen WHERE id = ?"

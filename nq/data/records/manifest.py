@@ -1,14 +1,16 @@
 """What a folder of training records holds. Its manifest is written last, when it is complete."""
 
 import os
+import re
 
 import msgspec
 
-from nq.system import console, files, stored
-from nq.system.errors import NqError
+from nq.system import checksums, console, files, stored
+from nq.system.errors import Damaged, NqError
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
+_JOB_FILE = re.compile(r"[0-9a-f]{8}-(epoch\d+-\d+\.tfrecord|pieces\.json)")
 
 
 class Shard(msgspec.Struct):
@@ -38,6 +40,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     tokenizer_fingerprint: str
     settings: dict[str, str]
     epochs: list[Epoch]
+    checksums: dict[str, str] = {}  # by file name; nq 0.1.0 wrote none
+    input_checksum: str | None = None  # of a large input, whose fingerprint may be of samples
 
     def file_names(self) -> list[str]:
         shards = [shard.name for epoch in self.epochs for shard in epoch.shards]
@@ -60,8 +64,22 @@ def has_manifest(folder: str) -> bool:
 
 def read_manifest(folder: str) -> Manifest:
     if not has_manifest(folder):
-        raise NqError(f"{folder}: holds no finished records; make them with nq.create_tfrecords")
-    return stored.read(os.path.join(folder, FILE_NAME), Manifest, FORMAT_VERSION)
+        raise NqError(f"{folder}: has no {FILE_NAME}; make the records with nq.create_tfrecords")
+    path = os.path.join(folder, FILE_NAME)
+    manifest = stored.read(path, Manifest, FORMAT_VERSION)
+    if any(os.path.basename(name) != name for name in manifest.file_names()):
+        raise Damaged(f"{path}: must list files of its own folder")
+    return manifest
+
+
+def manifest_to_replace(folder: str) -> Manifest | None:
+    """None if it is missing or damaged. One with no records beside it is not ours, and raises."""
+    try:
+        return read_manifest(folder) if has_manifest(folder) else None
+    except Damaged:
+        if not any(map(_JOB_FILE.fullmatch, files.names_in(folder))):
+            raise
+        return None
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:
@@ -69,9 +87,37 @@ def write_manifest(folder: str, manifest: Manifest) -> None:
 
 
 def damaged_shard(folder: str, manifest: Manifest) -> str | None:
-    """The path of a shard that is missing or has the wrong size."""
+    """The path of a shard that is missing or changed.
+
+    A remote one goes by its size, to spare a download. Training checks each record's CRC.
+    """
     for shard in (shard for epoch in manifest.epochs for shard in epoch.shards):
         path = os.path.join(folder, shard.name)
-        if not files.exists(path) or files.size(path) != shard.bytes:
+        expected = None if files.is_remote(folder) else manifest.checksums.get(shard.name)
+        if checksums.mismatch(path, expected, FILE_NAME) or files.size(path) != shard.bytes:
             return path
     return None
+
+
+def damaged_file(folder: str, manifest: Manifest) -> str | None:
+    """As `damaged_shard`, for all of the folder's files."""
+    for name in filter(None, (manifest.pieces_file, manifest.held_out_file)):
+        path, expected = os.path.join(folder, name), manifest.checksums.get(name)
+        if checksums.mismatch(path, expected, FILE_NAME):
+            return path
+        if name == manifest.held_out_file and not expected and _lines(path) != manifest.held_out:
+            return path
+    return damaged_shard(folder, manifest)
+
+
+def remove_unlisted(folder: str, manifest: Manifest) -> None:
+    """Removes the files of earlier records, and those that a kill left."""
+    for name in set(files.names_in(folder)) - set(manifest.file_names()):
+        if _JOB_FILE.fullmatch(name):
+            files.remove(os.path.join(folder, name))
+    files.remove_leftovers(folder, rf"{_JOB_FILE.pattern}|held-out\.jsonl|manifest\.json")
+
+
+def _lines(path: str) -> int:
+    with files.reading(path) as file:
+        return sum(line.endswith(b"\n") for line in file)

@@ -8,7 +8,6 @@ A folder holds `scores-NNNNN.npz` shards and, once it is complete, `manifest.jso
 import functools
 import io
 import os
-import zipfile
 from collections.abc import Sequence
 
 import msgspec
@@ -16,10 +15,11 @@ import numpy as np
 
 from nq.data.example import Example
 from nq.system import files, stored
-from nq.system.errors import NqError
+from nq.system.errors import Damaged, NqError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_CURE = "repeat the command that mined it"
 
 
 class MinedManifest(msgspec.Struct, kw_only=True):
@@ -46,23 +46,49 @@ def write_shard(path: str, pages: Sequence[tuple[int, np.ndarray]]) -> None:
 
 
 def read_shard(path: str) -> dict[int, np.ndarray]:
+    if not files.exists(path):
+        raise Damaged(f"{path}: is missing; {_CURE}")
+    content = files.read_bytes(path)
     try:
-        with np.load(io.BytesIO(files.read_bytes(path))) as shard:
+        with np.load(io.BytesIO(content)) as shard:
+            if shard.zip.testzip():
+                raise ValueError("a checksum does not match")
             pages = np.split(shard["scores"], np.cumsum(shard["counts"])[:-1])
             return dict(zip(shard["example_ids"].tolist(), pages, strict=True))
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise NqError(f"{path}: is damaged ({error}); delete its folder and mine again") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile and NumPy have a dozen kinds for one wrong byte.
+        raise Damaged(f"{path}: is damaged ({error}); {_CURE}") from None
+
+
+def sound_manifest(folder: str) -> MinedManifest | None:
+    """None if it is missing or damaged. One with no scores beside it is not ours, and raises."""
+    try:
+        return (
+            MinedScores(folder).manifest if files.exists(os.path.join(folder, MANIFEST)) else None
+        )
+    except Damaged:
+        if not any(name.startswith("scores-") for name in files.names_in(folder)):
+            raise
+        return None
 
 
 class MinedScores:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         if not files.exists(os.path.join(folder, MANIFEST)):
-            raise NqError(f"{folder}: holds no finished scores; make them with nq.mine")
+            raise NqError(
+                f"{folder}: has no {MANIFEST}, so no finished scores; make them with nq.mine"
+            )
         self.manifest = stored.read(os.path.join(folder, MANIFEST), MinedManifest, FORMAT_VERSION)
 
     def __reduce__(self) -> tuple:
         return MinedScores, (self.folder,)
+
+    def check(self) -> None:
+        """Reads every shard, so that a damaged one is not blamed on a page."""
+        if len(self._pages) != self.manifest.examples:
+            raise Damaged(f"{self.folder}/{MANIFEST}: does not match its shards; {_CURE}")
 
     def of(self, example: Example) -> np.ndarray:
         scores = self._pages.get(example.example_id)

@@ -31,6 +31,10 @@ class PageRecords(NamedTuple):
     held_out: bytes | None = None  # the page itself, in Kaggle's format
 
 
+class _WithCutQuestion(PageRecords):
+    """Not a field, since programs unpack the tuple."""
+
+
 @dataclasses.dataclass(frozen=True)
 class RecordMaker:
     """Its randomness depends only on (seed, epoch, id), so any number of workers gives the same."""
@@ -71,7 +75,8 @@ class RecordMaker:
                 )
                 for window, targets in chosen
             ]
-        return PageRecords(page_type, records, unreachable)
+        kind = _WithCutQuestion if page and page.is_question_cut else PageRecords
+        return kind(page_type, records, unreachable)
 
     def sample(self, example: Example) -> list[tuple[Window, AnswerType]]:
         """One epoch's windows of a page, for counting them."""

@@ -3,18 +3,21 @@
 import collections
 import contextlib
 import json
+import re
 import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
 
+from nq.config import describe
 from nq.data.example import AnswerType
-from nq.data.records.page_records import PageRecords
-from nq.system import files
+from nq.data.records.page_records import PageRecords, _WithCutQuestion
+from nq.system import console, files
 from nq.system.errors import MachineError, resumable
 
 COMMIT_SECONDS = 5.0
 FILE_NAME = "records"
+_MACHINE_FAULT = re.compile("I/O error|is full|locked|unable to open|readonly")
 
 
 def compress(content: bytes) -> bytes:
@@ -40,10 +43,10 @@ class DiskShuffle:
         """)
         self._fingerprint = fingerprint
         self._committed = time.monotonic()
-        saved = self._database.execute("SELECT json FROM state").fetchone()
-        state = json.loads(saved[0]) if saved else {}
+        state = _read_state(self._database)
         if state.get("fingerprint") == fingerprint:
             self.boost: float = state["boost"]
+            self._crc: int | None = state.get("crc")  # of all rows; nq 0.1.0 kept none
             self.counts: collections.Counter[str] = collections.Counter(state["counts"])
             self.unreachable: collections.Counter[str] = collections.Counter(state["unreachable"])
         else:
@@ -57,14 +60,16 @@ class DiskShuffle:
             collections.Counter(),
             collections.Counter(),
         )
-        self._commit()
+        self._crc = 0
+        self.commit()
 
     def add(self, page: PageRecords) -> None:
         self.counts["examples"] += 1
         self.counts["held_out" if page.held_out else page.page_type.name] += 1
+        self.counts["cut questions"] += isinstance(page, _WithCutQuestion)
         self.unreachable.update(page.unreachable)
         if page.held_out:
-            self._database.execute("INSERT INTO held_out VALUES (?)", [compress(page.held_out)])
+            self._insert("INSERT INTO held_out VALUES (?)", (compress(page.held_out),))
         for record in page.records:
             place = record.shuffle_key
             if self._shuffle_buffer:  # A window stays near its place in page order.
@@ -77,9 +82,9 @@ class DiskShuffle:
                 record.sample_key,
                 compress(record.serialized),
             )
-            self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
+            self._insert("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
         if time.monotonic() - self._committed >= COMMIT_SECONDS:
-            self._commit()
+            self.commit()
 
     def labels(self, epoch: int) -> dict[AnswerType, int]:
         query = "SELECT label, count(*) FROM records WHERE epoch = ? GROUP BY label"
@@ -107,16 +112,20 @@ class DiskShuffle:
     def close(self) -> None:
         self._database.close()
 
-    def _commit(self) -> None:
+    def _insert(self, statement: str, row: tuple) -> None:
+        self._database.execute(statement, row)
+        if self._crc is not None:
+            self._crc += _crc(row)
+
+    def commit(self) -> None:
         state = {
             "fingerprint": self._fingerprint,
             "boost": self.boost,
             "counts": self.counts,
             "unreachable": self.unreachable,
+            "crc": self._crc,
         }
-        self._database.execute("DELETE FROM state")
-        self._database.execute("INSERT INTO state VALUES (?)", [json.dumps(state)])
-        self._database.commit()
+        _write_state(self._database, state)
         self._committed = time.monotonic()
 
 
@@ -126,12 +135,77 @@ def open_shuffle(
 ) -> Iterator[DiskShuffle]:
     path = files.scratch_path(folder, FILE_NAME)
     try:
+        if files.exists(path) and not _is_sound(path):
+            console.notice(
+                f"{path} is incomplete or damaged, so the records are made from the start"
+            )
+            discard(folder)
         with (
-            resumable(discard=lambda: files.remove(path)),
+            resumable(discard=lambda: discard(folder)),
             contextlib.closing(DiskShuffle(path, fingerprint, shuffle_buffer)) as shuffle,
         ):
             yield shuffle
     except sqlite3.DatabaseError as error:
-        raise MachineError(
-            f"{path}: {error}; make room and run again, or delete it if it is damaged"
-        ) from None
+        raise MachineError(f"{path}: {error}; run the same command again") from None
+    finally:
+        if not saved_state(folder).get("counts", True):  # It holds no page.
+            discard(folder)
+
+
+def saved_state(folder: str) -> dict:
+    """Empty if the folder has no unfinished records that can be read."""
+    path = files.partial_path(files.scratch_folder(folder), FILE_NAME)
+    with contextlib.suppress(sqlite3.DatabaseError, ValueError):
+        if files.exists(path):
+            with contextlib.closing(sqlite3.connect(path)) as database:
+                return _read_state(database)
+    return {}
+
+
+def hand_over(folder: str, target: str, fingerprint: str) -> None:
+    """Makes a folder's unfinished records those of another job, perhaps in another folder."""
+    path = files.scratch_path(target, FILE_NAME)
+    files.rename(files.scratch_path(folder, FILE_NAME), path)
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        _write_state(database, _read_state(database) | {"fingerprint": fingerprint})
+
+
+def discard(folder: str) -> None:
+    scratch = files.scratch_folder(folder)
+    files.remove(f"{files.partial_path(scratch, FILE_NAME)}-journal")  # SQLite's own
+    files.remove_leftovers(scratch, FILE_NAME)
+
+
+def _read_state(database: sqlite3.Connection) -> dict:
+    saved = database.execute("SELECT json FROM state").fetchone()
+    state = json.loads(str(saved[0])) if saved else {}
+    checksum = state.pop("checksum", None)
+    if checksum and checksum != describe.fingerprint(state):
+        raise ValueError("the state has changed")
+    return state
+
+
+def _write_state(database: sqlite3.Connection, state: dict) -> None:
+    database.execute("DELETE FROM state")
+    text = json.dumps(state | {"checksum": describe.fingerprint(state)})
+    database.execute("INSERT INTO state VALUES (?)", [text])
+    database.commit()
+
+
+def _crc(row: tuple) -> int:
+    return zlib.crc32(row[-1], zlib.crc32(repr(row[:-1]).encode()))
+
+
+def _is_sound(path: str) -> bool:
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            if database.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+                return False
+            tables = ("page FROM held_out", "epoch, label, place, luck, serialized FROM records")
+            rows = (row for table in tables for row in database.execute(f"SELECT {table}"))
+            expected = _read_state(database).get("crc")
+            return expected is None or expected == sum(map(_crc, rows))
+    except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+        if _MACHINE_FAULT.search(str(error)):
+            raise
+        return False

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from nq.data.example import AnswerType
-from nq.data.records.manifest import Manifest
-from nq.system import files
+from nq.data.records.manifest import FILE_NAME, Manifest
+from nq.system import checksums, files
 from nq.system._placement import on_this_host
 from nq.system.errors import NqError
 
@@ -16,6 +16,7 @@ Features = dict[str, list[int]]
 _OPENERS = {"long_start": "[[long: ", "short_starts": "[[short: "}
 _CLOSERS = {"short_ends": " :short]]", "long_end": " :long]]"}
 _NO_TARGETS = ("example_id", "input_ids", "roles", "answer_type")
+_CURE = "repeat the command that made the records"
 
 
 def read_windows(folder: str, manifest: Manifest, epoch: int) -> Iterator[Features]:
@@ -26,6 +27,8 @@ def read_windows(folder: str, manifest: Manifest, epoch: int) -> Iterator[Featur
         raise NqError(f"{folder}: holds only {len(manifest.epochs)} epoch(s)")
     for shard in manifest.epochs[epoch - 1].shards:
         path = os.path.join(folder, shard.name)
+        if not files.exists(path) or files.size(path) != shard.bytes:
+            raise NqError(f"{path}: the shard is missing or cut off; {_CURE}")
         try:
             with on_this_host():
                 records = tf.data.TFRecordDataset(path).as_numpy_iterator()
@@ -33,16 +36,16 @@ def read_windows(folder: str, manifest: Manifest, epoch: int) -> Iterator[Featur
                 features = tf.train.Example.FromString(record).features.feature
                 yield {name: list(features[name].int64_list.value) for name in sorted(features)}
         except tf.errors.DataLossError:
-            raise NqError(
-                f"{path}: the shard is corrupt; delete its folder and make it again"
-            ) from None
+            raise NqError(f"{path}: the shard is corrupt; delete it, and {_CURE}") from None
 
 
 def read_pieces(folder: str, manifest: Manifest) -> list[str]:
     path = os.path.join(folder, manifest.pieces_file)
+    if problem := checksums.mismatch(path, manifest.checksums.get(manifest.pieces_file), FILE_NAME):
+        raise NqError(f"{problem}; {_CURE}")
     try:
         return msgspec.json.decode(files.read_bytes(path), type=list[str])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise NqError(f"{path}: is damaged: {error}") from None
 
 

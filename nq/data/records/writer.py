@@ -1,23 +1,29 @@
 """Writes a folder of shuffled TFRecord shards, one set for each epoch."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from nq.config import describe
 from nq.data.example import AnswerType
+from nq.data.readers._page_log import PageLog
 from nq.data.readers.reading import Source, map_examples
 from nq.data.records import manifest as manifests
+from nq.data.records import shuffle as shuffles
 from nq.data.records.manifest import Epoch, Manifest, Shard
 from nq.data.records.page_records import RecordMaker
 from nq.data.records.shuffle import DiskShuffle, open_shuffle
-from nq.system import console, files
+from nq.system import checksums, console, files
 from nq.system._retries import retried
-from nq.system.errors import NqError
+from nq.system.errors import NqError, error_at_end
 
 WINDOWS_PER_SHARD = 32_768
+_LOG = "records"
+_MOST_EPOCHS = 1000
 
 
 def write_records(
@@ -28,12 +34,28 @@ def write_records(
     fingerprint: str,
     settings: Mapping[str, str],
     shuffle_buffer: int | None = None,
+    fingerprint_without_input: str | None = None,
+    other_folders: Sequence[str] = (),
 ) -> Manifest:
-    """Earlier records in the folder stay usable until the new manifest replaces theirs."""
-    earlier = manifests.read_manifest(folder) if manifests.has_manifest(folder) else None
+    """Earlier records in the folder stay usable until the new manifest replaces theirs.
+
+    Work that was begun on an input with the same first pages goes on, also from `other_folders`.
+    """
+    earlier = manifests.manifest_to_replace(folder)
     job = describe.fingerprint(fingerprint, maker.epochs)
-    with open_shuffle(folder, job, shuffle_buffer) as shuffle:
-        _fill(shuffle, source.labelled(), maker)
+    same = describe.fingerprint(fingerprint_without_input or fingerprint, maker.epochs)
+    if files.is_remote(folder):
+        files.make_folder(folder)  # so that it is listed, and its local work can be found
+    log, source = PageLog(folder, _LOG, same, job), source.labelled()
+    log.take_over(source, functools.partial(_take_over, log), other_folders)
+    with (
+        files.exclusive(files.scratch_folder(folder)),
+        open_shuffle(folder, job, shuffle_buffer) as shuffle,
+    ):
+        with log.watching(source) as watched:
+            _fill(shuffle, watched, maker)
+        if cut := shuffle.counts["cut questions"]:
+            console.notice(maker.windowing.cut_notice(f"{cut:,} question(s) in {source}"))
         epochs = [_write_epoch(shuffle, maker, epoch, folder, job) for epoch in range(maker.epochs)]
         if not any(epoch.windows for epoch in epochs):
             raise NqError(f"{source}: gave no window to train on; has any page an answer?")
@@ -48,11 +70,36 @@ def write_records(
             tokenizer_fingerprint=maker.windowing.vocabulary.fingerprint,
             settings=dict(settings),
             epochs=epochs,
+            input_checksum=source.checksum,
         )
+        for name in manifest.file_names():
+            manifest.checksums[name] = checksums.of_file(os.path.join(folder, name))
         manifests.write_manifest(folder, manifest)
-    for name in set(earlier.file_names() if earlier else ()) - set(manifest.file_names()):
-        files.remove(os.path.join(folder, os.path.basename(name)))
+    if earlier and earlier.held_out_file and not manifest.held_out_file:
+        files.remove(os.path.join(folder, earlier.held_out_file))
+    remove_leftovers(folder, manifest)
     return manifest
+
+
+def remove_leftovers(folder: str, manifest: Manifest) -> None:
+    """Keeps the work on more epochs of the same records, which a later stage may have begun."""
+    manifests.remove_unlisted(folder, manifest)
+    more = range(len(manifest.epochs) + 1, _MOST_EPOCHS)
+    begun = shuffles.saved_state(folder).get("fingerprint")
+    if not (begun and any(begun == describe.fingerprint(manifest.fingerprint, n) for n in more)):
+        shuffles.discard(folder)
+        files.remove_leftovers(files.scratch_folder(folder), f"{_LOG}-pages-.+")
+
+
+def _take_over(log: PageLog, earlier: PageLog, pages: int) -> bool:
+    """The shuffle cannot drop a page. A boost was reckoned from all of the earlier input."""
+    with contextlib.suppress(NqError), files.exclusive(files.scratch_folder(earlier.folder)):
+        state = shuffles.saved_state(earlier.folder)
+        is_usable = state.get("fingerprint") == earlier.job and state["boost"] == 1
+        if is_usable and state["counts"].get("examples", 0) <= pages:
+            shuffles.hand_over(earlier.folder, log.folder, log.job)
+            return True
+    return False  # also while another command is at work there
 
 
 def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
@@ -60,8 +107,11 @@ def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
         console.say(f"Resuming after {shuffle.counts['examples']:,} pages")
     while True:
         boosted = dataclasses.replace(maker, boost=shuffle.boost)
-        for page in map_examples(source, boosted, "Records", skip=shuffle.counts["examples"]):
-            shuffle.add(page)
+        results = map_examples(source, boosted, "Records", skip=shuffle.counts["examples"])
+        with error_at_end(results) as pages:
+            for page in pages:
+                shuffle.add(page)
+            shuffle.commit()
         epochs = [shuffle.labels(epoch) for epoch in range(maker.epochs)]
         shortfall = max(
             _quota(maker, labels) / max(0.5, labels[AnswerType.NONE]) for labels in epochs

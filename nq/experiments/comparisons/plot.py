@@ -24,7 +24,9 @@ def write(path: str, scores: Mapping[str, Mapping[tuple[str, str], Score]]) -> N
         panels[kind].hlines(places + shift, low, high, colour, linewidth=1)
         panels[kind].plot(f1, places + shift, mark, color=colour, markersize=5, label=pages)
     for kind, panel in panels.items():
-        panel.set_xlabel(f"{kind} F1 as given, with its 95% interval")
+        low, high = panel.get_xlim()
+        panel.set_xlim(max(0, low), min(1, high))
+        panel.set_xlabel(f"nq_eval's {kind} F1 as given, with its 95% interval")
         panel.grid(axis="x", alpha=0.3)
         panel.spines[["top", "right"]].set_visible(False)
     panels["long"].set_yticks(places, list(scores), parse_math=False)

@@ -45,14 +45,14 @@ def markdown(rows: Sequence[Row]) -> str:
     titles = [f"{pages} {kind}" for pages, kind in rows[0].columns]
     costs = ["seeds", "positions", "training, min", "other stages, min", "test, s"]
     parts = [
-        "F1 as given, with thresholds fitted on dev, and its 95% interval:",
+        "nq_eval's F1 as given, with thresholds fitted on dev, and its 95% interval:",
         _table(titles, ([r.name, *(_ranged(*s) for s in r.scores().values())] for r in rows)),
-        "F1 at each set's best threshold, and the cost of one run:",
+        "nq_eval's F1 at each set's best threshold, and the cost of one run:",
         _table([*titles, *costs], ([row.name, *_best(row), *_costs(row)] for row in rows)),
     ]
     if len(rows) > 1:
         parts += [
-            f"F1 as given minus that of {rows[0].name}, paired over the questions:",
+            f"nq_eval's F1 as given minus that of {rows[0].name}, paired over the questions:",
             _table(titles, ([row.name, *_differences(row, rows[0])] for row in rows[1:])),
         ]
     return "\n\n".join(parts) + "\n"

@@ -13,7 +13,7 @@ from nq.inference.model_folder import open_model_folder
 from nq.pipeline.run import Run, load_run
 from nq.recipes.search_space import Trial
 from nq.system import console, files, stored
-from nq.system.errors import NqError
+from nq.system.errors import Damaged, NqError
 
 FORMAT_VERSION = 1
 
@@ -33,6 +33,7 @@ class Trials:
     run_arguments: Sequence[str]  # the flags for data and devices, passed on to nq.run
     environment: Mapping[str, str]
     inputs_fingerprint: str
+    _runs: dict[str, Run] = dataclasses.field(default_factory=dict, init=False, compare=False)
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Settings that no trial can resolve are a mistake in the sweep, not a failed trial."""
@@ -60,11 +61,16 @@ class Trials:
     def result(self, trial: Trial) -> Result | None:
         """None until the trial has ended with these settings and inputs."""
         path = self._path(trial, "result.json")
-        result = stored.read(path, Result, FORMAT_VERSION) if files.exists(path) else None
+        try:
+            result = stored.read(path, Result, FORMAT_VERSION) if files.exists(path) else None
+        except Damaged:  # Its run is finished, so repeating it only writes this again.
+            return None
         return result if result and result.fingerprint == self._fingerprint(trial) else None
 
     def resolved(self, trial: Trial) -> Run:
-        return load_run(*self._settings(trial))
+        if trial.name not in self._runs:  # Resolving again would repeat its notices.
+            self._runs[trial.name] = load_run(*self._settings(trial))
+        return self._runs[trial.name]
 
     def _settings(self, trial: Trial) -> tuple[list[str], list[str]]:
         return [*self.gin_files, *trial.gin_files], [*self.gin_params, *trial.gin_params]

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import math
-import tempfile
 
 from nq.data.readers import formats
 from nq.data.readers.containers import read_records
@@ -38,11 +37,15 @@ def for_training(recipe: Recipe, model_dir: str, has_dev: bool, saved: int = 0) 
 
 
 def for_records(maker: RecordMaker, source: Source, folder: str) -> list[DiskNeed]:
-    """Scaled up from the first pages. Nothing, if the disks plainly have room."""
-    scratch = tempfile.gettempdir() if files.is_remote(folder) else folder
-    size = sum(map(files.size, source.paths))
-    if _MOST_GROWTH * size < min(map(disk.free_bytes, (folder, scratch))):
-        return []
+    """Nothing, if the disks plainly have room."""
+    free = min(map(disk.free_bytes, (folder, files.scratch_folder(folder))))
+    has_room = _MOST_GROWTH * sum(map(files.size, source.paths)) < free
+    return [] if has_room else sampled_for_records(maker, source, folder)
+
+
+def sampled_for_records(maker: RecordMaker, source: Source, folder: str) -> list[DiskNeed]:
+    """Scaled up from the first pages."""
+    scratch, size = files.scratch_folder(folder), sum(map(files.size, source.paths))
     texts, share = _first_records(source.paths[0], size)
     count = min(len(texts) / share, source.max_examples or math.inf)
     sample, one_epoch = [], dataclasses.replace(maker, epochs=1)
@@ -61,7 +64,7 @@ def for_records(maker: RecordMaker, source: Source, folder: str) -> list[DiskNee
     shuffled = maker.epochs * sum(len(shuffle.compress(one)) + _ROW for one in answers + empty)
     shuffled += sum(len(shuffle.compress(one)) for one in held_out)
     scale = count / max(1, len(sample))
-    begun = disk.used_bytes(files.partial_path(folder, shuffle.FILE_NAME))
+    begun = disk.used_bytes(files.partial_path(scratch, shuffle.FILE_NAME))
     return [DiskNeed(folder, scale * shards), DiskNeed(scratch, 0, scale * shuffled - begun)]
 
 

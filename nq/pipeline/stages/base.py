@@ -18,7 +18,7 @@ from nq.pipeline.costs import StageCost
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.estimates.preflight import Estimate, Preflight
 from nq.recipes.recipe import Recipe
-from nq.system import console, files, stored
+from nq.system import checksums, console, files, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
 
@@ -109,6 +109,10 @@ class Stage(Part):
             raise NqError(f"the stage {self.name} left no model in {folder}")
         write_status(round(time.monotonic() - started, 1))
 
+    def uses(self, context: RunContext) -> set[str]:
+        """The run's inputs that have an effect on it. The runner points out any that none uses."""
+        return set(self.reads)
+
     def is_skipped(self, context: RunContext) -> bool:
         """Whether this run goes without it, so that it leaves nothing."""
         return False
@@ -177,7 +181,7 @@ class ModelStage(Stage):
             path = os.path.join(folder, model_folder.WEIGHTS)
             weights.write(path, arrays)
             info = ModelInfo(
-                weights_fingerprint=files.content_fingerprint([path]),
+                weights_fingerprint=checksums.content_fingerprint([path]),
                 steps=like.info.steps,
                 pretrained=like.info.pretrained,
                 records=like.info.records,
@@ -190,7 +194,7 @@ class ModelStage(Stage):
 
 def _unfitted_recipe(model: ModelFolder) -> Recipe:
     return dataclasses.replace(
-        model, config=model_folder.stored_config(model.path, model.info)
+        model, config=model_folder.stored_config(model.path, model.info, model.is_trusted)
     ).recipe
 
 

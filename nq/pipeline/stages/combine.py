@@ -13,7 +13,7 @@ from nq.config.parts import configurable
 from nq.devices.connection import Device
 from nq.inference import model_folder
 from nq.inference.cascade import Shortlist
-from nq.inference.journal import journals_for
+from nq.inference.journal import Journals, journals_for
 from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
 from nq.inference.predicting import FileCollector
 from nq.pipeline.context import RunContext
@@ -21,8 +21,8 @@ from nq.pipeline.dev import Dev
 from nq.pipeline.stages.base import ModelStage, Stage
 from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
-from nq.system import console, files
-from nq.system.errors import NqError
+from nq.system import console, disk, files
+from nq.system.errors import MachineError, NqError
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -45,7 +45,7 @@ class Combine(Stage):
 
     def run(self, context: RunContext) -> None:
         folder, models = context.folder(self.name), {n: context.model(n) for n in self.inputs}
-        if model_folder.is_model_folder(folder) and context.model(self.name).info.kind == "single":
+        if model_folder.is_model_folder(folder) and model_folder.read_info(folder).kind == "single":
             context.set_aside(self.name, "it is now an ensemble")
         combine(self.ensemble, models, folder, context.dev, context.device)
 
@@ -69,10 +69,11 @@ def combine(
     folder = ModelFolder(
         model_dir, ModelInfo(kind="ensemble", weights_fingerprint=identity), ensemble, members
     )
-    with device.exclusive(model_dir):
+    with device.exclusive(model_dir), disk.explaining_full(model_dir, lambda: _need(members)):
         if dev:
             dev = dev.fingerprinted_for(model_dir, device.is_chief)
         if model_folder.is_model_folder(model_dir) and _is_up_to_date(folder, dev):
+            device.on_chief(lambda: _remove_leftovers(model_dir))
             console.say(f"The ensemble in {model_dir} is up to date")
             return model_folder.open_model_folder(model_dir)
         evidence, survival = [], {}
@@ -100,11 +101,14 @@ def combine(
             for name in (model_folder.INFO, MEMBERS, model_folder.DEV):
                 files.remove(folder.file(name))
             files.rename(copies, folder.file(MEMBERS))
-            fitted = dev.record_fit(folder, evidence) if dev else folder
+            staged = model_folder.begin_update(model_dir)
+            fitted = dev.stage_fit(folder, evidence, staged) if dev else folder
             info = msgspec.structs.replace(
                 fitted.info, dev_scores=fitted.info.dev_scores | survival
             )
-            model_folder.write_model_folder(dataclasses.replace(fitted, info=info), ensemble)
+            model_folder.write_model_folder(
+                dataclasses.replace(fitted, info=info), ensemble, staged
+            )
 
         device.on_chief(write)
     console.say(f"The ensemble is in {model_dir}")
@@ -122,16 +126,38 @@ def survival_rate(shortlist: Shortlist, gold: Gold) -> float:
 
 
 def _is_up_to_date(wanted: ModelFolder, dev: Dev | None) -> bool:
-    found = model_folder.open_model_folder(wanted.path)
-    if found.info.kind != "ensemble":
+    if model_folder.read_info(wanted.path).kind != "ensemble":
         raise NqError(f"{wanted.path}: holds a trained model; put the ensemble in another folder")
     inside = os.path.realpath(wanted.path) + os.sep
     if any(os.path.realpath(one.path).startswith(inside) for one in wanted.members.values()):
         raise NqError(
             f"{wanted.path}: holds one of the members; put the ensemble in another folder"
         )
+    try:
+        found = model_folder.open_model_folder(wanted.path)
+        if not files.is_remote(wanted.path):
+            found.check_files()
+        damage = found.dev_damage()
+    except MachineError:
+        raise
+    except NqError as error:
+        damage = str(error).partition(";")[0]
+    if damage:
+        console.notice(f"{damage}, so the ensemble is made again")
+        return False
     return (
         found.info.weights_fingerprint == wanted.info.weights_fingerprint
         and found.info.dev_fingerprint == (dev.source.fingerprint if dev else None)
         and model_folder.stored_config(found.path, found.info) == wanted.config
     )
+
+
+def _remove_leftovers(model_dir: str) -> None:
+    model_folder.begin_update(model_dir)
+    Journals(model_dir).clear()
+    files.remove_leftovers(model_dir, f"{MEMBERS}|{model_folder.INFO}")
+
+
+def _need(members: Mapping[str, ModelFolder]) -> str:
+    size = sum(disk.used_bytes(member.path) for member in members.values())
+    return f"about {disk.readable(size)}, for a copy of each member"

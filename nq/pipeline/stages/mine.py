@@ -1,13 +1,20 @@
 """The Mine stage: scores every candidate of the training pages, for drawing hard negatives."""
 
+import contextlib
+import dataclasses
+import functools
 import itertools
 import os
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from nq.config import describe
 from nq.config.parts import configurable
 from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.data.readers._page_log import PageLog
 from nq.data.readers.reading import Source
 from nq.data.records import mined
 from nq.devices.connection import Device
@@ -16,12 +23,15 @@ from nq.pipeline.context import RunContext
 from nq.pipeline.costs import StageCost
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Estimate, Preflight
 from nq.pipeline.stages.base import ModelStage, Stage
-from nq.system import console, files, stored
+from nq.system import console, disk, files, stored
+from nq.system.errors import Damaged
 
 if TYPE_CHECKING:
+    from nq.inference.predictor import Predictor
     from nq.pipeline.run import Run
 
 PAGES_PER_SHARD = 1000  # the most that an interruption can lose
+_SCORES = "scores"
 
 
 @configurable
@@ -34,6 +44,9 @@ class Mine(Stage):
     @property
     def inputs(self) -> dict:
         return {self.model: ModelStage}
+
+    def uses(self, context: RunContext) -> set[str]:
+        return {"train"}
 
     def run(self, context: RunContext) -> None:
         folder = context.folder(self.name)
@@ -52,59 +65,117 @@ class Mine(Stage):
         return Estimate()
 
     def cost(self, folder: str) -> StageCost | None:
-        if not files.exists(os.path.join(folder, mined.MANIFEST)):
-            return None
-        return StageCost(self.name, None, None, mined.MinedScores(folder).manifest.seconds)
+        manifest = mined.sound_manifest(folder)
+        return StageCost(self.name, None, None, manifest.seconds) if manifest else None
 
 
 def mine(folder: ModelFolder, source: Source, output_dir: str, device: Device) -> None:
-    """Resumes after the last complete shard, and does nothing if the scores are up to date."""
-    source = fingerprinted_for(source, output_dir, may_write=device.is_chief)
+    """Makes the shards that are missing or damaged, and does nothing if the scores are whole."""
     recipe_settings = describe.bindings(
         folder.recipe,
         only=["max_length", "max_title_length", "markup", "segmenter", "head", "decoder"],
     )
-    fingerprint = describe.fingerprint(
-        folder.info.weights_fingerprint, recipe_settings, source.fingerprint
-    )
-    manifest_path = os.path.join(output_dir, mined.MANIFEST)
-    with device.exclusive(output_dir):
-        if (
-            files.exists(manifest_path)
-            and mined.MinedScores(output_dir).manifest.fingerprint == fingerprint
-        ):
+    model = (folder.info.weights_fingerprint, recipe_settings)
+    with (
+        device.exclusive(output_dir),
+        disk.explaining_full(output_dir, lambda: "2 bytes a candidate"),
+    ):
+        source = fingerprinted_for(source, output_dir, may_write=device.is_chief).labelled()
+        fingerprint = describe.fingerprint(*model, source.fingerprint)
+        if _is_whole(output_dir, fingerprint):
+            device.on_chief(lambda: _remove_leftovers(output_dir, fingerprint))
             console.say(f"The scores in {output_dir} are up to date")
             return
-        from nq.inference.predictor import Predictor
-
-        paths: list[str] = []
-        pages = candidates = 0
-        while files.exists(path := mined.shard_path(output_dir, fingerprint, len(paths))):
-            shard = mined.read_shard(path)
-            pages, candidates = pages + len(shard), candidates + sum(map(len, shard.values()))
-            paths.append(path)
-        if pages:
-            console.say(f"Resuming after {pages:,} pages")
-        started = None if pages else time.monotonic()
-        scores = Predictor.load(folder, device).candidate_scores(source.labelled(), skip=pages)
-        while batch := list(itertools.islice(scores, PAGES_PER_SHARD)):
-            paths.append(mined.shard_path(output_dir, fingerprint, len(paths)))
-            if device.is_chief:
-                mined.write_shard(paths[-1], batch)
-            pages, candidates = pages + len(batch), candidates + sum(len(one) for _, one in batch)
+        log = PageLog(output_dir, _SCORES, describe.fingerprint(*model), fingerprint)
+        device.on_chief(lambda: log.take_over(source, functools.partial(_take_over, log)))
+        with log.watching(source) if device.is_chief else contextlib.nullcontext(source) as watched:
+            manifest = _Miner(folder, watched, output_dir, fingerprint, device).fill()
 
         def finish() -> None:
-            manifest = mined.MinedManifest(
-                fingerprint=fingerprint,
-                shards=len(paths),
-                examples=pages,
-                candidates=candidates,
-                seconds=started and round(time.monotonic() - started, 1),
-            )
-            stored.write(manifest_path, manifest)
-            for name in files.names_in(output_dir):
-                if name.startswith("scores-") and fingerprint not in name:
-                    files.remove(os.path.join(output_dir, name))
+            stored.write(os.path.join(output_dir, mined.MANIFEST), manifest)
+            _remove_leftovers(output_dir, fingerprint)
 
         device.on_chief(finish)
-    console.say(f"Scored {candidates:,} candidates on {pages:,} pages, into {output_dir}")
+    console.say(
+        f"Scored {manifest.candidates:,} candidates on {manifest.examples:,} pages,"
+        f" into {output_dir}"
+    )
+
+
+@dataclasses.dataclass
+class _Miner:
+    model: ModelFolder
+    source: Source
+    output_dir: str
+    fingerprint: str
+    device: Device
+
+    def fill(self) -> mined.MinedManifest:
+        manifest = mined.MinedManifest(
+            fingerprint=self.fingerprint, shards=0, examples=0, candidates=0
+        )
+        started, is_resumed = time.monotonic(), False
+        scores: Iterator[tuple[int, np.ndarray]] | None = None
+        while True:
+            path = mined.shard_path(self.output_dir, self.fingerprint, manifest.shards)
+            shard = _sound_shard(path)
+            self.device.total(0)  # No worker may find the shard that the chief writes next.
+            if shard:
+                scores, is_resumed = None, True
+            else:
+                scores = scores or self._scores_after(manifest.examples)
+                if not (shard := dict(itertools.islice(scores, PAGES_PER_SHARD))):
+                    break
+                if self.device.is_chief:
+                    mined.write_shard(path, list(shard.items()))
+            manifest.shards += 1
+            manifest.examples += len(shard)
+            manifest.candidates += sum(map(len, shard.values()))
+        manifest.seconds = None if is_resumed else round(time.monotonic() - started, 1)
+        return manifest
+
+    def _scores_after(self, pages: int) -> Iterator[tuple[int, np.ndarray]]:
+        if pages:
+            console.say(f"Resuming after {pages:,} pages")
+        return self._predictor.candidate_scores(self.source, skip=pages)
+
+    @functools.cached_property
+    def _predictor(self) -> "Predictor":
+        from nq.inference.predictor import Predictor
+
+        return Predictor.load(self.model, self.device)
+
+
+def _is_whole(output_dir: str, fingerprint: str) -> bool:
+    manifest = mined.sound_manifest(output_dir)
+    if not manifest or manifest.fingerprint != fingerprint:
+        return False
+    try:
+        mined.MinedScores(output_dir).check()
+    except Damaged as error:
+        console.notice(f"{str(error).rpartition(';')[0]}, so it is made again")
+        return False
+    return True
+
+
+def _sound_shard(path: str) -> dict[int, np.ndarray]:
+    try:
+        return mined.read_shard(path)
+    except Damaged:
+        return {}
+
+
+def _take_over(log: PageLog, earlier: PageLog, pages: int) -> bool:
+    for index in range(pages // PAGES_PER_SHARD):
+        old, new = (mined.shard_path(log.folder, one.job, index) for one in (earlier, log))
+        if files.exists(old):
+            files.rename(old, new)
+    return True
+
+
+def _remove_leftovers(output_dir: str, fingerprint: str) -> None:
+    for name in files.names_in(output_dir):
+        if name.startswith(f"{_SCORES}-") and name.endswith(".npz") and fingerprint not in name:
+            files.remove(os.path.join(output_dir, name))
+    for folder in {output_dir, files.scratch_folder(output_dir)}:
+        files.remove_leftovers(folder, f"{_SCORES}-.+|{mined.MANIFEST}")

@@ -12,7 +12,7 @@ from nq.pipeline.context import RunContext
 from nq.pipeline.dev import Dev
 from nq.pipeline.stages.base import ModelStage
 from nq.recipes.recipe import Recipe
-from nq.system import console, hub
+from nq.system import checksums, console, hub
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -70,12 +70,16 @@ def store(stage: Pretrained, model_dir: str, dev: Dev | None, device: Device) ->
 
 
 def is_stored(stage: Pretrained, folder: ModelFolder) -> bool:
-    return folder.info.weights_fingerprint == _public_weights(stage).info.weights_fingerprint
+    stored, paths = folder.info.weights_fingerprint, stage.recipe.encoder.weight_files()
+    if stored == _public_weights(stage).info.weights_fingerprint:
+        return True
+    sampled = checksums.sampled_fingerprint(paths)  # as nq 0.1.0 knew large weights in a folder
+    return stored == _public_weights(stage, sampled).info.weights_fingerprint
 
 
-def _public_weights(stage: Pretrained) -> PublicWeights:
+def _public_weights(stage: Pretrained, revision: str | None = None) -> PublicWeights:
     recipe = stage.recipe
-    origin = {recipe.encoder.weights: hub.revision_of(*recipe.encoder.weight_files())}
+    origin = {recipe.encoder.weights: revision or hub.revision_of(*recipe.encoder.weight_files())}
     layers = describe.bindings(recipe, only=("encoder", "partner", "head"))
     fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens)
     return PublicWeights(

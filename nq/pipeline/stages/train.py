@@ -22,7 +22,7 @@ from nq.pipeline.stages.mine import Mine
 from nq.pipeline.training.job import STATE, TrainingJob
 from nq.pipeline.training.making_records import create_records, record_maker, records_fingerprint
 from nq.recipes.recipe import Recipe
-from nq.system import console, disk, files
+from nq.system import checksums, console, disk, files
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
 
@@ -76,6 +76,12 @@ class Train(ModelStage):
 
     def recipes(self, run: "Run") -> list[Recipe]:
         return [self.recipe]
+
+    def uses(self, context: RunContext) -> set[str]:
+        if not self._has_pages(context):
+            return set(self.reads)
+        used = {self.data, "train", *(["holdout"] if self.data == "train" else [])}
+        return used if self._starts_from_stage(context) else {*used, "init_from"}
 
     def is_skipped(self, context: RunContext) -> bool:
         return self.data == "squad" and not context.inputs.squad
@@ -151,11 +157,15 @@ class Train(ModelStage):
         from nq.pipeline.training.making_model import train
 
         records = self._records(context)
-        context.device.on_chief(lambda: create_records(self.recipe, *records))
+        # A folder is named after its input, so work from before a line was mended is in another.
+        others = [os.path.join(context.records_dir, n) for n in files.names_in(context.records_dir)]
+        others = [one for one in others if one != records.folder and files.is_folder(one)]
+        context.device.on_chief(lambda: create_records(self.recipe, *records, others))
         if not context.dev and (held_out := read_manifest(records.folder).held_out_file):
             paths = (os.path.join(records.folder, held_out),)
-            # By content, since records that are made again have a new time.
-            known = files.content_fingerprint(paths)
+            # By content, since records that are made again have a new time. Samples are enough:
+            # other held-out pages come with other records, and so with another model.
+            known = checksums.sampled_fingerprint(paths)
             context.dev = Dev(
                 Source(paths, None, records.source.num_workers, known_fingerprint=known)
             )
@@ -183,7 +193,11 @@ class Train(ModelStage):
         if self.init_from and self._starts_from_stage(context):
             return context.model(self.init_from)
         path = context.inputs.init_from
-        return model_folder.open_model_folder(path) if path else None
+        return (
+            model_folder.open_model_folder(path, (), (), context.inputs.allow_imports)
+            if path
+            else None
+        )
 
     def _records(self, context: RunContext) -> _Records:
         """The folder's name depends on any mined scores, so it is a guess until they exist."""
@@ -191,6 +205,6 @@ class Train(ModelStage):
         assert source
         holdout = context.inputs.holdout if self.data == "train" else 0.0
         mined_dir = context.folder(self.mined) if self.mined else None
-        is_mined = mined_dir and files.exists(os.path.join(mined_dir, mined.MANIFEST))
+        is_mined = mined_dir and mined.sound_manifest(mined_dir)
         name = records_fingerprint(self.recipe, source, holdout, mined_dir if is_mined else None)
         return _Records(source, os.path.join(context.records_dir, name), holdout, mined_dir)

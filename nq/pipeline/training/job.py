@@ -9,7 +9,7 @@ import msgspec
 from nq.config import describe
 from nq.config.parts import Phase
 from nq.data.records.manifest import Epoch, Manifest
-from nq.inference.model_folder import ModelFolder, is_model_folder
+from nq.inference.model_folder import ModelFolder, is_model_folder, read_info
 from nq.pipeline.dev import Dev
 from nq.pipeline.training.budget import Schedule, plan_schedule
 from nq.pipeline.training.making_records import check_records
@@ -19,7 +19,7 @@ from nq.system.errors import NqError
 
 FORMAT_VERSION = 1
 STATE = "training"  # the folder, inside a model folder, that prediction does not need
-_DEV = "--dev"
+_DEV, _INPUT = "--dev", "the input's checksum"
 
 
 class _Settings(msgspec.Struct, kw_only=True):
@@ -90,19 +90,31 @@ class TrainingJob:
         is_finished = is_model_folder(self.model_dir)
         if not (is_finished or files.names_in(self.state("checkpoints"))):
             return []
-        if not files.exists(self.state("settings.json")):
-            return ["its training settings are gone"]
-        before = stored.read(self.state("settings.json"), _Settings, FORMAT_VERSION).settings
+        if is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint:
+            return []
+        if not files.exists(path := self.state("settings.json")):
+            return [f"{path} is gone"]
+        before = stored.read(path, _Settings, FORMAT_VERSION).settings
         # A finished model may have its thresholds fitted on another dev.
-        after = self._settings() | ({_DEV: before[_DEV]} if is_finished else {})
+        after = self._settings() | ({_DEV: before.get(_DEV, "None")} if is_finished else {})
+        if _INPUT not in before.keys() & after.keys():  # Only a large input's is known, if any.
+            before.pop(_INPUT, None)
+            after.pop(_INPUT, None)
         return describe.differences(before, after)
+
+    @property
+    def fingerprint(self) -> str:
+        """A finished model keeps it, and so does not need its training folder to be recognised."""
+        return describe.fingerprint(self._settings() | {_DEV: None})
 
     def write_settings(self) -> None:
         stored.write(self.state("settings.json"), _Settings(settings=self._settings()))
 
     def _settings(self) -> dict[str, str]:
         sizes = [shard.bytes for epoch in self.epochs for shard in epoch.shards]
+        checksum = self.manifest.input_checksum
         return describe.bindings(self.recipe, Phase.TRAINING) | {
+            **({_INPUT: checksum} if checksum else {}),
             "the records": describe.fingerprint(self.manifest.fingerprint, sizes),
             "the steps": str(self.schedule.steps),
             _DEV: self.dev.source.fingerprint if self.dev else "None",

@@ -5,6 +5,9 @@ import functools
 import os
 from collections.abc import Sequence
 
+import msgspec
+
+from nq.answers import outputs
 from nq.answers.evidence import Evidence
 from nq.config import describe
 from nq.config.parts import Phase
@@ -12,15 +15,16 @@ from nq.data.records import manifest
 from nq.devices import _memory
 from nq.devices.connection import Device, start_xla_quietly
 from nq.inference import model_folder
-from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo
+from nq.inference.model_folder import DEV, WEIGHTS, ModelFolder, ModelInfo
 from nq.inference.predictor import Predictor, load_model, new_model
 from nq.modeling import weights
 from nq.modeling.model import QAModel
-from nq.pipeline.dev import BestWeights, Dev
+from nq.pipeline.dev import KEPT_NOTE, BestWeights, Dev
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.training.job import TrainingJob
+from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
-from nq.system import _retries, console, disk, files, hub
+from nq.system import _retries, checksums, console, disk, files, hub
 from nq.system.errors import NqError
 from nq.training.batch_plan import plan_batches
 from nq.training.loop import RecordsUnreadable, TrainingLoop
@@ -29,7 +33,7 @@ from nq.training.step import TrainStep
 
 def train(job: TrainingJob, device: Device) -> ModelFolder:
     """Trains, or resumes training. For a finished model, it updates only the thresholds."""
-    with device.exclusive(job.model_dir):
+    with device.exclusive(job.model_dir), disk.explaining_full(job.model_dir, lambda: _need(job)):
         if job.dev:
             dev = job.dev.fingerprinted_for(job.model_dir, device.is_chief)
             job = job if dev is job.dev else dataclasses.replace(job, dev=dev)
@@ -43,6 +47,7 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
             steps = model_folder.open_model_folder(job.model_dir).info.steps
             console.say(f"Resuming from step {steps}: {job.model_dir} is trained already")
             refresh(job.model_dir, job.recipe, job.dev, device)
+            device.on_chief(lambda: _remove_state(job))  # A kill may have come just before it.
         else:
             _check_can_finish(job, device)
             # A failed read of the records may leave a step half done, so the next try starts from
@@ -59,12 +64,25 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
 
 
 def _check_can_finish(job: TrainingJob, device: Device) -> None:
+    if job.init_from:
+        job.init_from.check_files()
     for encoder in () if job.init_from else job.recipe.checkpoints:
         encoder.check_files()
     device.check_reads(os.path.join(job.records_dir, manifest.FILE_NAME))
     saved = disk.used_bytes(job.state())
     need = _disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev), saved)
     device.on_chief(lambda: disk.check_space([need]))
+
+
+def _need(job: TrainingJob) -> str:
+    size, _ = disk.peak([_disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev))])
+    return f"about {disk.readable(size)} in all"
+
+
+def _remove_state(job: TrainingJob) -> None:
+    for name in ("checkpoints", "best", KEPT_NOTE):
+        files.remove(job.state(name))
+    files.remove_leftovers(job.state(), ".+")
 
 
 def _train(job: TrainingJob, device: Device) -> None:
@@ -79,6 +97,7 @@ def _train(job: TrainingJob, device: Device) -> None:
             job.state("best"),
             read=lambda source: list(predictor.evidence(source)),
             save=lambda path: device.on_chief(lambda: weights.save(model, path)),
+            is_chief=device.is_chief,
         )
     loop = _make_loop(job, model, device, evaluator)
     progress = loop.run(initialize=functools.partial(_initialize, job, model, device))
@@ -86,28 +105,30 @@ def _train(job: TrainingJob, device: Device) -> None:
         console.say(f"Stopped early at step {progress.step}: F1 on dev has stopped rising")
 
     evidence = None
-    if job.dev and evaluator and progress.best_step:
+    if evaluator and progress.best_step:
         weights.load(model, evaluator.path(progress.best_step))
-        evidence = evaluator.evidence(progress.best_step) or list(
-            predictor.evidence(job.dev.source)
-        )
+        evidence = evaluator.evidence(progress.best_step)
+    if job.dev and not evidence:
+        evidence = list(predictor.evidence(job.dev.source))
 
     def finish() -> None:
         path = os.path.join(job.model_dir, WEIGHTS)
         weights.save(model, path)
         model_folder.write_vocabulary(job.model_dir, vocabulary)
         info = ModelInfo(
-            weights_fingerprint=files.content_fingerprint([path]),
+            weights_fingerprint=checksums.content_fingerprint([path]),
             steps=progress.step,
             best_step=progress.best_step,
             positions=job.schedule.spent[progress.step] if job.schedule.spent else None,
             training_seconds=round(progress.seconds, 1),
             pretrained=_origin(job),
             records=job.manifest.settings,
+            training_fingerprint=job.fingerprint,
         )
-        _write(ModelFolder(job.model_dir, info, recipe), job.dev, evidence)
-        for name in ("checkpoints", "best"):
-            files.remove(job.state(name))
+        staged = model_folder.begin_update(job.model_dir)
+        folder = _fitted(ModelFolder(job.model_dir, info, recipe), job.dev, evidence, staged)
+        model_folder.write_model_folder(folder, recipe, staged)
+        _remove_state(job)
 
     device.on_chief(finish)
     console.say(f"The model is in {job.model_dir}")
@@ -153,7 +174,8 @@ def _make_loop(
         checkpoint_folder=job.state("checkpoints"),
         tensorboard_folder=job.state("tensorboard"),
         judge=evaluator,
-        has_best=lambda step: bool(evaluator and files.exists(evaluator.path(step))),
+        has_best=lambda step: bool(evaluator and evaluator.has(step)),
+        metric=evaluator.metric if evaluator else "",
     )
 
 
@@ -178,24 +200,57 @@ def _origin(job: TrainingJob) -> dict[str, str]:
 
 def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> None:
     """Brings a finished model's prediction settings and thresholds up to date."""
+    device.on_chief(lambda: _tidy(model_dir))
     folder = model_folder.open_model_folder(model_dir)
+    if not files.is_remote(model_dir):  # Remote weights are checked when they are loaded.
+        folder.check_files()
     stored = model_folder.stored_config(model_dir, folder.info)
     has_new_dev = dev and dev.source.fingerprint != folder.info.dev_fingerprint
     if not has_new_dev and not describe.changes(stored, recipe, Phase.PREDICTION):
+        if dev and (damage := folder.dev_damage()):
+            console.notice(f"{damage}, so dev is answered again")
+            _answer_dev_again(folder, stored, dev, device)
         return
     if folder.info.dev_fingerprint and not dev:
         raise NqError(
             f"{model_dir}: new prediction settings need --dev, to fit the thresholds again"
         )
     console.say("Updating the prediction settings and thresholds; the weights are kept")
-    folder = dataclasses.replace(folder, config=recipe)
+    if folder.info.tuned_on:
+        console.notice(f"{model_dir}: this replaces the thresholds of nq.tune; run that again")
+    info = msgspec.structs.replace(folder.info, tuned_on=None, dev_scores={})
+    folder = dataclasses.replace(folder, info=info, config=recipe)
     evidence = list(Predictor.load(folder, device).evidence(dev.source)) if dev else None
-    device.on_chief(lambda: _write(folder, dev, evidence))
+
+    def write() -> None:
+        staged = model_folder.begin_update(model_dir)
+        model_folder.update_model_folder(_fitted(folder, dev, evidence, staged), recipe, staged)
+
+    device.on_chief(write)
 
 
-def _write(folder: ModelFolder, dev: Dev | None, evidence: Sequence[Evidence] | None) -> None:
-    unfitted = folder.config
-    if dev and evidence:
-        fitted = folder.with_decider(folder.decider.fit(evidence, dev.labels(evidence)))
-        folder = dev.record_fit(fitted, evidence)
-    model_folder.write_model_folder(folder, unfitted)
+def _tidy(model_dir: str) -> None:
+    model_folder.begin_update(model_dir)
+    files.remove_leftovers(model_dir, model_folder.INFO)
+
+
+def _answer_dev_again(
+    folder: ModelFolder, unfitted: Recipe | Ensemble, dev: Dev, device: Device
+) -> None:
+    evidence = list(Predictor.load(folder, device).evidence(dev.source))
+
+    def write() -> None:
+        staged = model_folder.begin_update(folder.path)
+        outputs.write_outputs(os.path.join(staged, DEV), evidence, folder.decider)
+        model_folder.update_model_folder(folder, unfitted, staged)
+
+    device.on_chief(write)
+
+
+def _fitted(
+    folder: ModelFolder, dev: Dev | None, evidence: Sequence[Evidence] | None, staged: str
+) -> ModelFolder:
+    if not (dev and evidence):
+        return folder
+    decider = folder.decider.fit(evidence, dev.labels(evidence))
+    return dev.stage_fit(folder.with_decider(decider), evidence, staged)

@@ -1,6 +1,9 @@
 """A recipe's training records: making them, and checking that some fit it."""
 
 import dataclasses
+import functools
+import os
+from collections.abc import Sequence
 
 from nq.config import describe
 from nq.config.parts import Phase
@@ -10,7 +13,7 @@ from nq.data.records import manifest as manifests
 from nq.data.records.manifest import Manifest
 from nq.data.records.mined import MinedScores
 from nq.data.records.page_records import RecordMaker
-from nq.data.records.writer import write_records
+from nq.data.records.writer import remove_leftovers, write_records
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.training.budget import epochs_to_make, plan_schedule
 from nq.recipes.recipe import Recipe
@@ -54,37 +57,52 @@ def _first_epochs(recipe: Recipe) -> int:
 
 
 def create_records(
-    recipe: Recipe, source: Source, folder: str, holdout: float = 0.0, mined_dir: str | None = None
+    recipe: Recipe,
+    source: Source,
+    folder: str,
+    holdout: float = 0.0,
+    mined_dir: str | None = None,
+    other_folders: Sequence[str] = (),
 ) -> Manifest:
-    """Makes the records, unless the folder holds them already."""
+    """Makes the records, unless the folder holds them already.
+
+    `other_folders` may hold unfinished work on the same input, from before it was mended.
+    """
     if bool(mined_dir) != recipe.sampler.NEEDS_MINED_SCORES:
         raise NqError("--mined_dir, from nq.mine, and MinedNegatives must be given together")
     with files.exclusive(folder):
         source = fingerprinted_for(source, folder)
         fingerprint = records_fingerprint(recipe, source, holdout, mined_dir)
         epochs = _first_epochs(recipe)
-        if manifests.has_manifest(folder):
-            found = manifests.read_manifest(folder)
-            if found.fingerprint == fingerprint and not manifests.damaged_shard(folder, found):
-                if plan_schedule(recipe, folder, found):
-                    console.say(f"The records in {folder} are up to date")
-                    return found
+        if found := _earlier_records(folder, fingerprint, source):
+            if path := manifests.damaged_file(folder, found):
+                console.notice(f"{path} is missing or damaged, so the records are made again")
+                epochs = max(epochs, len(found.epochs))
+            elif plan_schedule(recipe, folder, found):
+                remove_leftovers(folder, found)
+                console.say(f"The records in {folder} are up to date")
+                return found
+            else:
                 epochs = epochs_to_make(recipe, found)
-        maker = dataclasses.replace(
-            record_maker(recipe, holdout),
-            epochs=epochs,
-            mined=MinedScores(mined_dir) if mined_dir else None,
-        )
+        if mined := MinedScores(mined_dir) if mined_dir else None:
+            mined.check()
+        maker = dataclasses.replace(record_maker(recipe, holdout), epochs=epochs, mined=mined)
         disk.check_space(_disk_needs.for_records(maker, source, folder))
+        no_input = Source((), known_fingerprint="none")
         while True:
-            manifest = write_records(
-                source,
-                maker,
-                folder,
-                fingerprint=fingerprint,
-                settings=describe.bindings(recipe, Phase.RECORDS),
-                shuffle_buffer=recipe.shuffle_buffer,
-            )
+            with disk.explaining_full(folder, functools.partial(_need, maker, source, folder)):
+                manifest = write_records(
+                    source,
+                    maker,
+                    folder,
+                    fingerprint=fingerprint,
+                    settings=describe.bindings(recipe, Phase.RECORDS),
+                    shuffle_buffer=recipe.shuffle_buffer,
+                    fingerprint_without_input=records_fingerprint(
+                        recipe, no_input, holdout, mined_dir
+                    ),
+                    other_folders=other_folders,
+                )
             if plan_schedule(recipe, folder, manifest):
                 break
             maker = dataclasses.replace(maker, epochs=epochs_to_make(recipe, manifest))
@@ -92,6 +110,22 @@ def create_records(
     console.say(f"Read {manifest.examples:,} pages{held_out}. The records are in {folder}")
     console.say(manifest.summary())
     return manifest
+
+
+def _earlier_records(folder: str, fingerprint: str, source: Source) -> Manifest | None:
+    """The folder's manifest, if it is of this input and these settings."""
+    found = manifests.manifest_to_replace(folder)
+    if not found and manifests.has_manifest(folder):
+        path = os.path.join(folder, manifests.FILE_NAME)
+        console.notice(f"{path} is damaged, so the records are made again")
+    if not found or found.fingerprint != fingerprint:
+        return None
+    return None if len({found.input_checksum, source.checksum} - {None}) > 1 else found
+
+
+def _need(maker: RecordMaker, source: Source, folder: str) -> str:
+    size, _ = disk.peak(_disk_needs.sampled_for_records(maker, source, folder))
+    return f"about {disk.readable(size)} more"
 
 
 def check_records(recipe: Recipe, folder: str) -> Manifest:
@@ -111,7 +145,7 @@ def check_records(recipe: Recipe, folder: str) -> Manifest:
                 f" but the model has {value}; {cure}"
             )
     if path := manifests.damaged_shard(folder, manifest):
-        raise NqError(f"{path}: the shard is missing or cut off; run nq.create_tfrecords again")
+        raise NqError(f"{path}: the shard is missing or damaged; run nq.create_tfrecords again")
     asked = describe.bindings(recipe, Phase.RECORDS)
     for key in manifest.settings.keys() & asked.keys() - {"Recipe.seed"}:
         if manifest.settings[key] != asked[key]:

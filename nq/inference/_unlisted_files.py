@@ -1,0 +1,58 @@
+"""What can be checked in a model folder without checksums, as nq 0.1.0 wrote them.
+
+Its settings may have been edited by hand, so only the signs of a cut count against those.
+"""
+
+import re
+from collections.abc import Sequence
+
+from nq.config import describe
+from nq.config.parts import Part, Phase, parts_within
+from nq.config.resolve import Binding
+from nq.data.windowing.tokenizers import Vocabulary
+from nq.inference._folder_files import INFO, damaged
+from nq.system import checksums, files
+
+FITTED, NOT_FITTED = "# Fitted on dev, and read after config.gin.\n", "# Nothing was fitted.\n"
+_LEAST_VOCABULARY = 0.9  # of the embedding table, which may have spare rows
+
+
+def check_config(path: str, config: Part, bindings: Sequence[Binding]) -> None:
+    """It lists every setting in order, so a cut takes the last."""
+    last = list(describe.bindings(config, Phase.PREDICTION))[-1]
+    ours = {type(one).__name__ for one in parts_within(config) if one.__module__.startswith("nq.")}
+    is_ours = last.rpartition("/")[2].partition(".")[0] in ours
+    if is_ours and not any(one.key == last for one in bindings):
+        raise damaged(f"{path}: is cut off, since it does not set {last}")
+
+
+def check_thresholds(path: str, bindings: Sequence[Binding]) -> None:
+    text = files.read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
+    is_cut_in_a_line = text.startswith(FITTED) and not text.endswith("\n")
+    if is_cut_in_a_line or (not bindings and FITTED.startswith(text.strip())):
+        raise damaged(f"{path}: is empty or cut off")
+
+
+def check_vocabulary(path: str, vocabulary: Vocabulary, rows: int) -> None:
+    if vocabulary.size < _LEAST_VOCABULARY * rows:
+        raise damaged(
+            f"{path}: is cut off, with {vocabulary.size:,} of the model's {rows:,} pieces"
+        )
+
+
+def is_of_weights(fingerprint: str, steps: int) -> bool:
+    """A trained model's fingerprint is that of its weights. Public weights go by their origin."""
+    return bool(steps and re.fullmatch("[0-9a-f]{16}", fingerprint))
+
+
+def check_weights(path: str, fingerprint: str, steps: int) -> None:
+    if is_of_weights(fingerprint, steps):
+        hashes = (checksums.sampled_fingerprint, checksums.content_fingerprint)
+        if all(hashed([path]) != fingerprint for hashed in hashes):
+            raise damaged(f"{path}: does not match its fingerprint in {INFO}")
+        return
+    from nq.modeling import weights
+
+    for name, array in weights.read(path).items():
+        if name.endswith(("word_embeddings.weight", "LayerNorm.weight")) and not array.any():
+            raise damaged(f"{path}: its weight {name} is all zeros")
