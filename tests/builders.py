@@ -1,8 +1,10 @@
 """Tiny checkpoints, pages and evidence, and ways to call the commands."""
 
+import contextlib
 import gc
 import importlib
 import io
+import itertools
 import json
 import os
 import re
@@ -10,8 +12,10 @@ import string
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence
@@ -20,7 +24,7 @@ from nq.config.resolve import SHIPPED
 from nq.data import synthetic
 from nq.data.example import Annotation, Example, Span
 from nq.data.readers import formats
-from nq.inference import model_folder
+from nq.inference import model_folder, model_writing
 from nq.pipeline.run import load_run
 
 ROOT = Path(__file__).parents[1]
@@ -59,6 +63,20 @@ def finish(process, code=0):
     return out, err
 
 
+@contextlib.contextmanager
+def interrupted_at(owner, name, number):
+    """Ctrl-C comes just before that call, and must end the block."""
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def counted(*arguments, **named):
+        if next(calls) == number:
+            raise KeyboardInterrupt
+        return original(*arguments, **named)
+
+    with mock.patch.object(owner, name, counted), pytest.raises(KeyboardInterrupt):
+        yield
+
+
 def documented(file_name, folder):
     """Writes an example file of docs/extending.md, and returns its path."""
     text = (ROOT / "docs/extending.md").read_text().split(f"In `{file_name}`:")[1]
@@ -89,8 +107,8 @@ def untrained_folder(path, gin_files, params=()):
     info = model_folder.ModelInfo(weights_fingerprint="untrained")
     folder = model_folder.ModelFolder(str(path), info, recipe)
     weights.save(model, folder.file(model_folder.WEIGHTS))
-    model_folder.write_vocabulary(folder.path, recipe.vocabulary())
-    model_folder.write_model_folder(folder, recipe)
+    model_writing.write_vocabulary(folder.path, recipe.vocabulary())
+    model_writing.write_model_folder(folder, recipe)
     return path
 
 

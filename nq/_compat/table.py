@@ -80,6 +80,11 @@ MOVED = {
     # inference
     "nq.training.forward": "nq.inference.forward",
     **_modules("nq.pipeline", "nq.inference", "journal model_folder predicting"),
+    **_names(
+        "nq.pipeline.model_folder",
+        "nq.inference.model_writing",
+        "copy_model_folder write_model_folder write_vocabulary",
+    ),
     "nq.pipeline.collector": "nq.inference.cascade",
     "nq.pipeline.reader": "nq.inference.predictor",
     "nq.pipeline.reader:Reader": "nq.inference.predictor:Predictor",
@@ -97,7 +102,8 @@ MOVED = {
     **_names("nq.pipeline.public_weights", "nq.pipeline.stages.pretrained", "is_stored store"),
     **_modules("nq.pipeline", "nq.pipeline.training", "budget making_records"),
     "nq.pipeline.training_job": "nq.pipeline.training.job",
-    **_names("nq.pipeline.training", "nq.pipeline.training.making_model", "refresh train"),
+    "nq.pipeline.training:train": "nq.pipeline.training.making_model:train",
+    "nq.pipeline.training:refresh": "nq.pipeline.training.refreshing:refresh",
     **_modules("nq.pipeline", "nq.pipeline.estimates", "preflight programs"),
     "nq.pipeline.preflight:WINDOWS_AN_EPOCH": "nq.pipeline.estimates.preflight:WINDOWS_PER_EPOCH",
     # experiments and exporting

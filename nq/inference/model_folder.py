@@ -1,31 +1,27 @@
 """A model folder: all that prediction needs, in files that hold no code. See docs/formats.md."""
 
-import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from importlib import metadata
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
-import nq
 from nq.answers import outputs
 from nq.answers.decide import Decider
 from nq.answers.evidence import EvidenceFile
 from nq.config import describe, resolve
 from nq.config.parts import Part, Phase
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.inference import _folder_files, _unlisted_files
+from nq.inference import _folder_files, _folder_settings, _unlisted_files
 from nq.inference._folder_files import CONFIG, DEV, INFO, MEMBERS, THRESHOLDS, TOKENIZER, WEIGHTS
 from nq.recipes.ensemble import Ensemble
 from nq.recipes.loading import report_idle
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, files, stored
-from nq.system.errors import Damaged, MachineError, NqError, Untrusted
+from nq.system.errors import Damaged, MachineError, NqError
 
 FORMAT_VERSION = 1
-_PACKAGES = ("tensorflow", "tensorflow-tpu", "tensorflow-text", "tf-models-official", "numpy")
 
 
 class ModelInfo(msgspec.Struct, kw_only=True):
@@ -178,7 +174,7 @@ def open_to_refit(
 
 def stored_config(path: str, info: ModelInfo, allow_imports: bool = False) -> Recipe | Ensemble:
     """The config as it was given, before anything was fitted."""
-    return _build(info, _read_settings(path, info, CONFIG, allow_imports))
+    return _build(info, _folder_settings.read(path, info.checksums, CONFIG, allow_imports))
 
 
 def holds(path: str, recipe: Recipe, only: Sequence[str] = ()) -> bool:
@@ -194,64 +190,6 @@ def check_checkpoints(path: str, recipe: Recipe) -> None:
     if not holds(path, recipe, only=("encoder", "partner")):
         for encoder in recipe.checkpoints:
             encoder.check_files()
-
-
-def write_model_folder(
-    folder: ModelFolder, unfitted: Recipe | Ensemble, staged: str | None = None
-) -> None:
-    """Writes the settings, and every checksum. The weights or members must be in place already.
-
-    `staged` is what `begin_update` gave, and may hold new answers on dev.
-    """
-    staged = staged or begin_update(folder.path)
-    listed = _folder_files.checksums_in(folder.path, _folder_files.all_names(folder.path))
-    info = msgspec.structs.replace(folder.info, checksums=listed)
-    update_model_folder(dataclasses.replace(folder, info=info), unfitted, staged)
-
-
-def begin_update(path: str) -> str:
-    """An empty place for new files. Any update that a kill interrupted is finished or dropped."""
-    if files.exists(_folder_files.staging_folder(path)):
-        _folder_files.finish_update(
-            path, read_info(path).checksums if is_model_folder(path) else {}
-        )
-    return _folder_files.staging_folder(path)
-
-
-def update_model_folder(folder: ModelFolder, unfitted: Recipe | Ensemble, staged: str) -> None:
-    """Replaces the settings, and any answers on dev that are staged, all in one step."""
-    fitted = describe.changed_bindings(unfitted, folder.config)
-    note = _unlisted_files.FITTED if fitted else _unlisted_files.NOT_FITTED
-    texts = {
-        CONFIG: describe.gin_text(unfitted),
-        THRESHOLDS: note + describe.gin_text(folder.config, fitted),
-    }
-    for name, text in texts.items():
-        files.write_bytes(os.path.join(staged, name), text.encode())
-    packages = {"nq": nq.__version__} | {
-        name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)
-    }
-    listed = folder.info.checksums | _folder_files.checksums_in(staged, _folder_files.STAGED_FILES)
-    if not is_model_folder(folder.path):  # Nothing reads it yet, so model.json can come last.
-        _folder_files.finish_update(folder.path, listed)
-    packages = folder.info.packages or packages
-    info = msgspec.structs.replace(folder.info, packages=packages, checksums=listed)
-    stored.write(folder.file(INFO), info)
-    _folder_files.finish_update(folder.path, listed)
-
-
-def write_vocabulary(path: str, vocabulary: Vocabulary) -> None:
-    for name, content in vocabulary.files.items():
-        files.write_bytes(os.path.join(path, TOKENIZER, name), content)
-
-
-def copy_model_folder(source: str, target: str) -> None:
-    """Copies what prediction needs, and the evidence on dev."""
-    staged = os.path.basename(_folder_files.staging_folder(source))
-    for name in (WEIGHTS, TOKENIZER, MEMBERS, DEV, CONFIG, THRESHOLDS, staged, INFO):
-        if files.exists(os.path.join(source, name)):
-            files.copy(os.path.join(source, name), os.path.join(target, name))
-    begin_update(target)
 
 
 def _open(
@@ -270,9 +208,11 @@ def _open(
             cause = f"is a run's folder; its model is {os.path.join(path, 'model')}"
         raise NqError(f"{path}: {cause}")
     info = read_info(path)
-    settings = {name: _read_settings(path, info, name, allow_imports) for name in names}
+    settings = {
+        name: _folder_settings.read(path, info.checksums, name, allow_imports) for name in names
+    }
     own = [binding for bindings in settings.values() for binding in bindings]
-    with _naming(os.path.join(path, CONFIG)):
+    with _folder_settings.naming(os.path.join(path, CONFIG)):
         config = _build(info, own)
     if CONFIG not in info.checksums and not checksums.are_skipped():
         _unlisted_files.check_config(os.path.join(path, CONFIG), config, own)
@@ -284,7 +224,7 @@ def _open(
         )
         for name in (*weights, *(f"{TOKENIZER}/{one}" for one in config.encoder.tokenizer.FILES)):
             if name not in info.checksums:  # With one, it is the right file wherever it lies.
-                _check_own(os.path.join(path, name), path)
+                _folder_settings.check_own(os.path.join(path, name), path)
     if overrides:
         trained, config = config, _build(info, own + overrides)
         if isinstance(trained, Recipe) and isinstance(config, Recipe):
@@ -292,38 +232,6 @@ def _open(
     models = config.models if isinstance(config, Ensemble) else ()
     members = {n: _open(os.path.join(path, MEMBERS, n), overrides, allow_imports) for n in models}
     return ModelFolder(path, info, config, members, allow_imports)
-
-
-def _read_settings(
-    path: str, info: ModelInfo, name: str, allow_imports: bool
-) -> list[resolve.Binding]:
-    check_own = None if allow_imports else lambda file: _check_own(file, path)
-    if not files.exists(os.path.join(path, name)):
-        _folder_files.check(path, info.checksums, name)
-    try:
-        bindings = resolve.read_stored(_folder_files.current(path, info.checksums, name), check_own)
-    except Untrusted:
-        raise
-    except NqError:
-        _folder_files.check(path, info.checksums, name)  # Damage is the likelier cause.
-        raise
-    _folder_files.check(path, info.checksums, name)
-    return bindings
-
-
-def _check_own(file: str, folder: str) -> None:
-    if not _folder_files.is_own(file, folder):
-        raise Untrusted(f"{file}: lies outside the model folder")
-
-
-@contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
-    """Settings that do not work together have no one line."""
-    try:
-        yield
-    except NqError as error:
-        is_placed = str(error).startswith(os.path.dirname(path))
-        raise error if is_placed else NqError(f"{path}: {error}") from None
 
 
 def _build(info: ModelInfo, bindings: list[resolve.Binding]) -> Recipe | Ensemble:

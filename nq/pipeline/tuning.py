@@ -15,7 +15,7 @@ from nq.answers.scoring.metrics import Gold, judge_answers
 from nq.answers.scoring.predictions import check_overlap
 from nq.config import describe
 from nq.config.parts import Part
-from nq.inference import model_folder
+from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder
 from nq.system import console, files
 from nq.system.errors import NqError
@@ -60,13 +60,13 @@ def save_decider(
     questions, labels = with_gold([evidence_path], gold)
     scores = fitted.judge([members[0] for members in questions], labels).f1_scores()
     with files.exclusive(folder.path):
-        staged = model_folder.begin_update(folder.path)
+        staged = model_writing.begin_update(folder.path)
         # Read again, so that no gin setting but the decider's is saved.
         saved = model_folder.open_to_refit(folder.path, (), (), folder.is_trusted)
         info = msgspec.structs.replace(saved.info, dev_scores=scores, tuned_on=gold_fingerprint)
         unfitted = model_folder.stored_config(folder.path, info, folder.is_trusted)
         tuned = dataclasses.replace(saved.with_decider(fitted), info=info)
-        model_folder.update_model_folder(tuned, unfitted, staged)
+        model_writing.update_model_folder(tuned, unfitted, staged)
     console.say(f"Saved in {folder.file(model_folder.THRESHOLDS)}")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from nq.config import describe
 from nq.config.parts import Part, Phase, configurable
-from nq.inference import model_folder
+from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder, ModelInfo
 from nq.pipeline.context import SOURCES, RunContext
 from nq.pipeline.costs import StageCost
@@ -163,7 +163,7 @@ class ModelStage(Stage):
 
     def run(self, context: RunContext) -> None:
         """Then fits the model's thresholds. A new dev needs only that, and not the work again."""
-        from nq.pipeline.training.making_model import refresh
+        from nq.pipeline.training.refreshing import refresh
 
         super().run(context)
         folder = context.folder(self.name)
@@ -186,8 +186,8 @@ class ModelStage(Stage):
                 pretrained=like.info.pretrained,
                 records=like.info.records,
             )
-            model_folder.write_vocabulary(folder, like.vocabulary())
-            model_folder.write_model_folder(ModelFolder(folder, info, recipe), recipe)
+            model_writing.write_vocabulary(folder, like.vocabulary())
+            model_writing.write_model_folder(ModelFolder(folder, info, recipe), recipe)
 
         context.device.on_chief(write)
 

@@ -11,7 +11,7 @@ from nq.answers.scoring.metrics import Gold, has_long
 from nq.config import describe
 from nq.config.parts import configurable
 from nq.devices.connection import Device
-from nq.inference import model_folder
+from nq.inference import model_folder, model_writing
 from nq.inference.cascade import Shortlist
 from nq.inference.journal import Journals, journals_for
 from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
@@ -97,16 +97,16 @@ def combine(
             copies = files.partial_path(folder.path, MEMBERS)
             files.remove(copies)
             for name, member in members.items():
-                model_folder.copy_model_folder(member.path, os.path.join(copies, name))
+                model_writing.copy_model_folder(member.path, os.path.join(copies, name))
             for name in (model_folder.INFO, MEMBERS, model_folder.DEV):
                 files.remove(folder.file(name))
             files.rename(copies, folder.file(MEMBERS))
-            staged = model_folder.begin_update(model_dir)
+            staged = model_writing.begin_update(model_dir)
             fitted = dev.stage_fit(folder, evidence, staged) if dev else folder
             info = msgspec.structs.replace(
                 fitted.info, dev_scores=fitted.info.dev_scores | survival
             )
-            model_folder.write_model_folder(
+            model_writing.write_model_folder(
                 dataclasses.replace(fitted, info=info), ensemble, staged
             )
 
@@ -153,7 +153,7 @@ def _is_up_to_date(wanted: ModelFolder, dev: Dev | None) -> bool:
 
 
 def _remove_leftovers(model_dir: str) -> None:
-    model_folder.begin_update(model_dir)
+    model_writing.begin_update(model_dir)
     Journals(model_dir).clear()
     files.remove_leftovers(model_dir, f"{MEMBERS}|{model_folder.INFO}")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from nq.config import describe
 from nq.config.parts import configurable
 from nq.devices.connection import Device
-from nq.inference import model_folder
+from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo, PublicWeights
 from nq.pipeline.context import RunContext
 from nq.pipeline.dev import Dev
@@ -50,7 +50,7 @@ def store(stage: Pretrained, model_dir: str, dev: Dev | None, device: Device) ->
     """Makes a model folder of the checkpoint, which then needs no network."""
     from nq.inference.predictor import new_model
     from nq.modeling import weights
-    from nq.pipeline.training.making_model import refresh
+    from nq.pipeline.training.refreshing import refresh
 
     public, recipe = _public_weights(stage), stage.recipe
     if not model_folder.is_model_folder(model_dir):
@@ -61,8 +61,8 @@ def store(stage: Pretrained, model_dir: str, dev: Dev | None, device: Device) ->
         def write() -> None:
             folder = ModelFolder(model_dir, public.info, recipe)
             weights.save(model, folder.file(WEIGHTS))
-            model_folder.write_vocabulary(model_dir, vocabulary)
-            model_folder.write_model_folder(folder, recipe)
+            model_writing.write_vocabulary(model_dir, vocabulary)
+            model_writing.write_model_folder(folder, recipe)
 
         device.on_chief(write)
     refresh(model_dir, recipe, dev, device)

@@ -3,27 +3,19 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
 
-import msgspec
-
-from nq.answers import outputs
-from nq.answers.evidence import Evidence
-from nq.config import describe
-from nq.config.parts import Phase
 from nq.data.records import manifest
 from nq.devices import _memory
 from nq.devices.connection import Device, start_xla_quietly
-from nq.inference import model_folder
-from nq.inference.model_folder import DEV, WEIGHTS, ModelFolder, ModelInfo
+from nq.inference import model_folder, model_writing
+from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo
 from nq.inference.predictor import Predictor, load_model, new_model
 from nq.modeling import weights
 from nq.modeling.model import QAModel
-from nq.pipeline.dev import KEPT_NOTE, BestWeights, Dev
+from nq.pipeline.dev import KEPT_NOTE, BestWeights
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.training.job import TrainingJob
-from nq.recipes.ensemble import Ensemble
-from nq.recipes.recipe import Recipe
+from nq.pipeline.training.refreshing import fitted, refresh
 from nq.system import _retries, checksums, console, disk, files, hub
 from nq.system.errors import NqError
 from nq.training.batch_plan import plan_batches
@@ -114,7 +106,7 @@ def _train(job: TrainingJob, device: Device) -> None:
     def finish() -> None:
         path = os.path.join(job.model_dir, WEIGHTS)
         weights.save(model, path)
-        model_folder.write_vocabulary(job.model_dir, vocabulary)
+        model_writing.write_vocabulary(job.model_dir, vocabulary)
         info = ModelInfo(
             weights_fingerprint=checksums.content_fingerprint([path]),
             steps=progress.step,
@@ -125,9 +117,9 @@ def _train(job: TrainingJob, device: Device) -> None:
             records=job.manifest.settings,
             training_fingerprint=job.fingerprint,
         )
-        staged = model_folder.begin_update(job.model_dir)
-        folder = _fitted(ModelFolder(job.model_dir, info, recipe), job.dev, evidence, staged)
-        model_folder.write_model_folder(folder, recipe, staged)
+        staged = model_writing.begin_update(job.model_dir)
+        folder = fitted(ModelFolder(job.model_dir, info, recipe), job.dev, evidence, staged)
+        model_writing.write_model_folder(folder, recipe, staged)
         _remove_state(job)
 
     device.on_chief(finish)
@@ -196,61 +188,3 @@ def _origin(job: TrainingJob) -> dict[str, str]:
     if job.init_from:
         return job.init_from.info.pretrained
     return {one.weights: hub.revision_of(*one.weight_files()) for one in job.recipe.checkpoints}
-
-
-def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> None:
-    """Brings a finished model's prediction settings and thresholds up to date."""
-    device.on_chief(lambda: _tidy(model_dir))
-    folder = model_folder.open_model_folder(model_dir)
-    if not files.is_remote(model_dir):  # Remote weights are checked when they are loaded.
-        folder.check_files()
-    stored = model_folder.stored_config(model_dir, folder.info)
-    has_new_dev = dev and dev.source.fingerprint != folder.info.dev_fingerprint
-    if not has_new_dev and not describe.changes(stored, recipe, Phase.PREDICTION):
-        if dev and (damage := folder.dev_damage()):
-            console.notice(f"{damage}, so dev is answered again")
-            _answer_dev_again(folder, stored, dev, device)
-        return
-    if folder.info.dev_fingerprint and not dev:
-        raise NqError(
-            f"{model_dir}: new prediction settings need --dev, to fit the thresholds again"
-        )
-    console.say("Updating the prediction settings and thresholds; the weights are kept")
-    if folder.info.tuned_on:
-        console.notice(f"{model_dir}: this replaces the thresholds of nq.tune; run that again")
-    info = msgspec.structs.replace(folder.info, tuned_on=None, dev_scores={})
-    folder = dataclasses.replace(folder, info=info, config=recipe)
-    evidence = list(Predictor.load(folder, device).evidence(dev.source)) if dev else None
-
-    def write() -> None:
-        staged = model_folder.begin_update(model_dir)
-        model_folder.update_model_folder(_fitted(folder, dev, evidence, staged), recipe, staged)
-
-    device.on_chief(write)
-
-
-def _tidy(model_dir: str) -> None:
-    model_folder.begin_update(model_dir)
-    files.remove_leftovers(model_dir, model_folder.INFO)
-
-
-def _answer_dev_again(
-    folder: ModelFolder, unfitted: Recipe | Ensemble, dev: Dev, device: Device
-) -> None:
-    evidence = list(Predictor.load(folder, device).evidence(dev.source))
-
-    def write() -> None:
-        staged = model_folder.begin_update(folder.path)
-        outputs.write_outputs(os.path.join(staged, DEV), evidence, folder.decider)
-        model_folder.update_model_folder(folder, unfitted, staged)
-
-    device.on_chief(write)
-
-
-def _fitted(
-    folder: ModelFolder, dev: Dev | None, evidence: Sequence[Evidence] | None, staged: str
-) -> ModelFolder:
-    if not (dev and evidence):
-        return folder
-    decider = folder.decider.fit(evidence, dev.labels(evidence))
-    return dev.stage_fit(folder.with_decider(decider), evidence, staged)
