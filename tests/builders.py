@@ -116,7 +116,7 @@ def without_checksums(model_dir):
     """Makes a model folder as nq 0.1.0 wrote it."""
     for path in [*Path(model_dir).rglob("model.json"), *Path(model_dir).rglob("predictions.json")]:
         added = ("checksum", "checksums", "training_fingerprint")
-        values = json.loads(path.read_text())
+        values = json.loads(path.read_bytes())
         path.write_text(json.dumps({k: v for k, v in values.items() if k not in added}))
     return model_dir
 

@@ -45,7 +45,23 @@ from tests.builders import candidate, evidence, label, long_evidence, short_evid
 
 VALUES = [
     *(None, True, False, 0, -1, 1, 7, 2**31, 2**63 - 1, 2**63, -(2**63) - 1, 10**30, 0.5, -0.0),
-    *(1e308, -1e308, 1e-320, math.inf, math.nan, "", " ", "1", "1e3", "nan", "inf", "-inf", "yes"),
+    *(
+        1e308,
+        -1e308,
+        1e30,
+        -1e30,
+        1e-320,
+        math.inf,
+        math.nan,
+        "",
+        " ",
+        "1",
+        "1e3",
+        "nan",
+        "inf",
+        "-inf",
+        "yes",
+    ),
     *("NO", "1_0", "\u0661", "\ud800", "\x1b[2J", "\0", "}", '"', "\\", "9" * 5000, "a b " * 50),
     *([], {}, [[]], [0, 0], [5, 2], [0, 10**12], [None], {"a": []}, [{}]),
 ]

@@ -36,6 +36,20 @@ def test_parquet_with_a_name_that_is_not_utf8(path):
         list(read_examples(Source.of(str(path))))
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        fuzzing.zipped(b"{}").replace(b"PK\1\2\x14\3\x14", b"PK\1\2\x14\3\xf2"),
+        b"\x28\xb5\x2f\xfd" + b"\xff" * 20,
+    ],
+    ids=["a zip's version", "zstd"],
+)
+def test_containers_with_errors_of_their_own(content, path):
+    path.write_bytes(content)
+    with pytest.raises(NqError, match="input:1: the file is cut off or damaged"):
+        list(read_examples(Source.of(str(path))))
+
+
 def test_scores_and_thresholds_that_are_not_finite(path):
     one = {"example_id": 1, "long_answer_score": "-inf"}
     path.write_text(json.dumps([one]))
@@ -49,6 +63,7 @@ def test_scores_and_thresholds_that_are_not_finite(path):
     ("fields", "message"),
     [
         ({"shorts": [short_evidence(12, 8, 1.0)]}, "the span 12:8 is empty, reversed"),
+        ({"shorts": [short_evidence(1, 2, 1e308)]}, "has a score beyond 1e"),
         ({"read": [(0, 10**12)]}, "`read` is not ranges"),
         ({"example_id": "one"}, "the id 'one' is not a whole number"),
     ],

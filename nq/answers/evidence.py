@@ -19,6 +19,7 @@ from nq.system import checksums, stored
 from nq.system.errors import Damaged, NqError, located
 
 FORMAT_VERSION = 1
+_LARGEST = 1e30  # Sums and squares of it stay finite.
 TypeLogits = tuple[float, float, float, float, float]  # none, yes, no, short, long
 
 
@@ -147,3 +148,7 @@ def _check(evidence: Evidence) -> None:
     for start, end in spans:
         if not 0 <= start < end <= limits.WORDS:
             raise NqError(f"the span {start}:{end} is empty, reversed or outside any page")
+    for one in filter(None, (*evidence.longs, *evidence.shorts, evidence.answer)):
+        values = (*msgspec.structs.astuple(one), *(getattr(one, "type_logits", None) or ()))
+        if any(type(value) is float and abs(value) > _LARGEST for value in values):
+            raise NqError(f"has a score beyond {_LARGEST:g}, which no model gives")

@@ -50,6 +50,7 @@ def report_idle(
         kinds = (part.__mro__ for part in parts.registered() if part.__name__ in named)
         unbuilt |= named | {base.__name__ for bases in kinds for base in bases}
         unbuilt -= {type(part).__name__ for part in parts.parts_within(tuple(roots))}
+        bindings = [one for one in bindings if not one.scope or one.source == resolve.PARAMETERS]
     resolve.report_idle_parameters(roots, bindings, unbuilt)
 
 

@@ -19,7 +19,7 @@ from nq.data.words import TAG
 from nq.reporting import passages
 from nq.reporting.verdicts import SUCCESSES, VERDICTS, verdict, was_gold_read, word_spans
 from nq.system import console
-from nq.system.errors import NqError
+from nq.system.errors import NqError, printable
 
 _CURVE_POINTS = 200
 _PAGE_LENGTHS = (2_000, 5_000, 10_000, 20_000)
@@ -64,7 +64,7 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
     questions = [described.get(key) or _question(key, rows[key], gold[key], runs) for key in gold]
     facets = _FACETS if with_pages else {"type": _FACETS["type"]}
     return {
-        "gold": str(source),
+        "gold": printable(str(source)),
         "verdicts": VERDICTS,
         "successes": SUCCESSES,
         "runs": [_summary(run) for run in runs],
@@ -77,7 +77,7 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
 def _summary(run: _Run) -> dict[str, Any]:
     bounds = intervals.intervals([run.given])
     return {
-        "path": run.path,
+        "path": printable(run.path),
         "scores": {name: (f1, *bounds[name]) for name, f1 in run.given.f1_scores().items()},
         "curves": list(map(_curve, run.judged, run.given)),
     }

@@ -1,16 +1,34 @@
 import dataclasses
 import itertools
 
+import msgspec
 import numpy as np
 import pytest
 
+from nq.answers.combine import MajorityVote
 from nq.answers.decide import Decider
-from nq.answers.evidence import Candidate
-from nq.answers.rules import ListItemRule, TypeRule, TypeScores, Verifier, YesNoThresholds
+from nq.answers.evidence import Candidate, LongEvidence
+from nq.answers.outputs import with_answers
+from nq.answers.rules import (
+    ListItemRule,
+    TopLevelRule,
+    TypeRule,
+    TypeScores,
+    Verifier,
+    YesNoThresholds,
+)
 from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.data.example import Span
 from nq.system.errors import NqError
-from tests.builders import candidate, evidence, label, long_evidence, short_evidence
+from tests.builders import (
+    candidate,
+    evidence,
+    label,
+    long_evidence,
+    page,
+    recipe_of,
+    short_evidence,
+)
 
 RIGHT = [label((0, 10), [(2, 4)])]
 
@@ -169,3 +187,28 @@ def test_the_verifier_finds_the_logit_that_tells_right_from_wrong():
     assert plain.judge(questions, gold).headline("nq_eval") < 0.7
     assert verified.judge(questions, gold).headline("nq_eval") == 1
     assert verified.rules[0].long_weights == pytest.approx([0] * 6 + [-0.25, 0, 0, 0], abs=0.01)
+
+
+def test_the_top_level_is_found_through_any_depth(tiny):
+    text = "<Ul> <Li> a <Ul> <Li> fox </Li> </Ul> </Li> </Ul>"
+    recipe = recipe_of(tiny, params=["BestWindow.max_candidates=1"])
+    windowing = recipe.windowing(recipe.vocabulary())
+    tokenized = windowing.page(page(text), training=False)
+    (window,) = windowing.windows(tokenized, training=False)
+    logits = {name: np.zeros(48) for name in ("start", "end", "long")}
+    logits["long"][window.edges[0][-1]] = 9
+    found = recipe.decoder.decode(tokenized, [window], [logits], recipe.head)
+    decider = Decider(rules=(TopLevelRule(),))
+    assert found.longs[0].candidate.span == (4, 7)
+    assert decider.decide([msgspec.structs.replace(found, shorts=())])[0].long == (0, 10)
+    voted = MajorityVote().combine(list(with_answers([found], Decider())))
+    assert decider.decide([voted])[0].long == (0, 10)
+
+
+def test_older_evidence_reaches_it_through_the_other_answers():
+    table, row, item = (Candidate(n, Span(n, 9 - n), "<Li>") for n in range(3))
+    longs = [
+        LongEvidence(candidate=one, parent=parent, score=1, logit=1, probability=0.5)
+        for one, parent in ((item, row), (row, table))
+    ]
+    assert Decider(rules=(TopLevelRule(),)).decide([evidence(longs)])[0].long == table.span

@@ -93,3 +93,30 @@ def test_the_encoder_goes_back_under_its_own_names(family, checkpoints, tmp_path
         with pytest.raises(NqError, match="needs WordPiece"):
             command("export", model_dir=model, output_dir=tmp_path / "served")
         assert sorted(path.name for path in tmp_path.iterdir()) == ["again", "model", "out"]
+
+
+def test_plain_text_is_one_paragraph_and_what_cannot_be_answered_is_said(tiny, tmp_path):
+    import tensorflow as tf
+
+    always = ["Thresholds.long=-99.0", "Thresholds.short=-99.0", "Decider.rules=[@TopLevelRule()]"]
+    model = untrained_folder(tmp_path / "model", [tiny], always)
+    command("export", model_dir=model, output_dir=tmp_path / "served")
+    signatures = tf.saved_model.load(str(tmp_path / "served")).signatures
+
+    def serve(text, question="what", signature="serving_default", **more):
+        words = tf.constant(text.split(), tf.string)
+        outputs = signatures[signature](question=tf.constant(question), words=words, **more)
+        return {name: np.asarray(value).tolist() for name, value in outputs.items()}
+
+    plain, tagged = serve("the fox is red"), serve("<P> the fox is red </P>")
+    assert (plain["long_answer"], plain["long_span"]) == (b"the fox is red", [0, 4])
+    assert plain["short_span"] == np.clip(np.subtract(tagged["short_span"], 1), 0, 4).tolist()
+    assert plain["long_score"] == tagged["long_score"] and not plain["is_question_cut"]
+    assert serve("fox", "why " * 13)["is_question_cut"] and serve("")["long_span"] == [-1, -1]
+    for depth in range(1, 6):  # Whichever item wins, the answer is the outermost.
+        nested = "<Li> fox " * depth + "</Li> " * depth
+        assert serve(nested)["long_span"] == [0, 3 * depth]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="have tags but no candidate"):
+        serve("<p> the fox </p>")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="lies outside the words"):
+        serve("the fox", signature="with_candidates", candidates=tf.constant([[0, 3]]))

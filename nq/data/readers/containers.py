@@ -7,6 +7,7 @@ import io
 import itertools
 import lzma
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -27,6 +28,14 @@ _DAMAGE: tuple = (
     isal_zlib.error,
     lzma.LZMAError,
     zipfile.BadZipFile,
+    NotImplementedError,  # a zip's version
+    UnicodeDecodeError,  # a name in a zip
+    # xopen has imported whichever of these is installed.
+    *(
+        sys.modules[name].ZstdError
+        for name in ("backports.zstd", "zstandard")
+        if name in sys.modules
+    ),
 )
 _NOT_DATA = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data; run `git lfs pull`",
