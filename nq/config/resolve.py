@@ -102,7 +102,9 @@ def report_idle_parameters(
 
     A file may also set the `unbuilt` parts, which other commands build from it.
     """
-    holding = _bindings.effective(read_file(BASE_FILE), bindings) if bindings else []
+    if all(map(_bindings.is_shipped, bindings)):
+        return
+    holding = _bindings.effective(read_file(BASE_FILE), bindings)
     built = list(parts_within(tuple(roots)))
     for message in dict.fromkeys(_checks.idle(built, bindings, holding, unbuilt)):
         console.notice(message)
