@@ -191,9 +191,7 @@ def test_a_full_disk_is_named_with_the_need(
         flags = {"records_dir": records, "gin_file": tiny, "gin_param": "MAX_STEPS=1"}
     if name != "create_tfrecords":
         flags["model_dir"] = tmp_path if name == "train" else finished_run / "model"
-    expected = (
-        rf"{tmp_path}.*: cannot be written to the disk at /.* is free\); the work needs .*{need}"
-    )
+    expected = rf"{tmp_path}.*: cannot be .* the disk at /.* free now\); the work needs .*{need}"
     with pytest.raises(NqError, match=expected):
         command(name, **flags)
 

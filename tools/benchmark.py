@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, Callable] = {
     "records": data.records,
     "windows": data.windows,
     "input": data.training_input,
+    "checks": data.checks,
     "step": models.training_step,
     "packed_prediction": packing.prediction,
     "packed_training": packing.training,

@@ -58,10 +58,10 @@ def explaining_full(folder: str, need: Callable[[], str] = str) -> Iterator[None
             raise
         path = _failed_path(error, folder)
         usage, needed = shutil.disk_usage(_nearest(path)), need()
-        cause = "its quota is used up" if "quota" in str(error) else "it is full"
+        cause = "whose quota is used up" if "quota" in str(error) else "which filled up"
         full = DiskFull(
-            f"{path}: cannot be written to the disk at {_mount(path)}, since {cause}"
-            f" ({readable(usage.free)} of {readable(usage.total)} is free);"
+            f"{path}: cannot be written to the disk at {_mount(path)}, {cause}"
+            f" ({readable(usage.free)} of {readable(usage.total)} is free now);"
             f" {needed and f'the work needs {needed}; '}make room, and run the same command again"
         )
         full.errno = errno.ENOSPC

@@ -35,6 +35,7 @@ class Reporter:
                 tf.summary.scalar(name, value)
 
     def close(self) -> None:
+        self._bar.clear()  # A bar that only a message has drawn would not end its line.
         self._bar.close()
         with self._logging():
             self._writer.close()

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from benchmarks.harness import NEW_WORDS, ask_peer, repeated, seconds, write_pages
 from nq.data.example import Example
-from nq.data.readers.reading import Source
+from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.data.readers._page_log import PageLog
+from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.windowing import Windowing
 from nq.data.words import Words
 from nq.pipeline.run import load_run
@@ -79,6 +81,20 @@ def training_input(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     batches = training_batches(shards * 100, recipe.feature_sizes, plan, 0, context)
     took = seconds(lambda: batches.take(8 * 500).reduce(0, lambda count, _: count + 1).numpy())
     yield f"{64 * 500 / took:,.0f} windows/s"
+
+
+def checks(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
+    """What it costs to know a large input, and to recognise the pages read before it was mended."""
+    count = 10_000
+    source = Source.of(write_pages(scratch / "pages", repeated(pages, count)), num_workers=1)
+    first, again = (seconds(lambda: fingerprinted_for(source, str(scratch / "out"))) for _ in "ab")
+    size = (scratch / "pages").stat().st_size / 1e9
+    yield f"a first look at {size:.2f} GB: {size / first:.2f} GB/s; a second: {again:.3f} s"
+    before, after = (PageLog(str(scratch), "records", "same", job) for job in ("before", "after"))
+    with before.watching(source) as watched:
+        seconds(lambda: sum(map_examples(watched, bool, "Reading")))
+    taken = seconds(lambda: after.take_over(source, lambda _, pages: pages == count))
+    yield f"recognising the pages already read, one core: {count / taken:,.0f} pages/s"
 
 
 def _parse(path: str) -> None:

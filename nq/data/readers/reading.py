@@ -76,7 +76,7 @@ class _Outcome(NamedTuple):
     problem: NqError | None = None
 
 
-def raw_records(source: Source, description: str) -> Iterator[RawRecord]:
+def raw_records(source: Source, description: str) -> Generator[RawRecord, None, None]:
     """Each question's record. A SQuAD file is one record on disk, and many here."""
     sizes, counter = [files.size(path) for path in source.paths], itertools.count(1)
     # Bytes come a buffer at a time, so only the mean rate, unsmoothed, gives a sound time left.
@@ -116,7 +116,8 @@ def map_examples(
     """
     with (
         contextlib.closing(_Seen(source)) as seen,
-        error_at_end(raw_records(source, description)) as records,
+        contextlib.closing(raw_records(source, description)) as raw,  # Ends the progress bar.
+        error_at_end(raw) as records,
     ):
         while len(seen) < skip and (record := next(records, None)):
             seen.add(*_process(lambda example: None, source.needs_labels, [record]))
