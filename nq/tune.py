@@ -42,6 +42,10 @@ def main(arguments: Sequence[str]) -> None:
     if options.model_dir:
         opened = model_folder.open_to_refit if options.save else model_folder.open_model_folder
         folder = opened(options.model_dir, *settings, options.allow_imports)
+        if any(settings):
+            tuning.report_idle_settings(
+                opened(options.model_dir, (), (), folder.is_trusted), folder
+            )
         decider, path = folder.decider, options.evidence or folder.dev_evidence().path
     else:
         decider, path = load(Decider, *settings), options.evidence

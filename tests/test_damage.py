@@ -213,11 +213,11 @@ def test_evidence_is_refused_and_edited_predictions_are_pointed_out(
             raise NqError(err)
         return out
 
-    assert "evidence.jsonl" in check(finished_run / "model/dev", apply, seed)
-    assert check(finished_run / "model/dev", evaluate, seed) == {
-        "predictions.json",
-        "submission.csv",
-    }
+    folder = finished_run / "model/dev"
+    for draw in range(5 * seed, 5 * seed + 5):  # Many changes to JSON break it anyway.
+        assert check(folder, apply, draw, "evidence.jsonl")
+        assert len(check(folder, evaluate, draw, "[ps]*", ["cut", "changed"])) == 2
+    assert "submission.csv" not in check(folder, apply, seed)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -17,7 +17,7 @@ from nq.experiments.comparisons.tables import Score
 from nq.inference import journal
 from nq.system import console
 from nq.system.errors import NqError
-from tests.builders import ROOT, ZERO_SHOT, command, page, recipe_of, write_pages
+from tests.builders import ROOT, command, page, recipe_of, write_pages
 
 OBEYED = "\x1b]0;title\x07\u202e\x9b2J\r"
 
@@ -47,19 +47,9 @@ def test_the_same_value_twice_is_no_mistake(tmp_path):
     assert (tmp_path / "dev.jsonl").exists()
 
 
-def test_inputs_that_no_stage_uses_are_pointed_out(
-    pages, finished_run, tmp_path, capsys, monkeypatch
+def test_flags_that_need_another_are_pointed_out(
+    records, tiny, finished_run, tmp_path, capsys, monkeypatch
 ):
-    for name in ("Pretrained.check_ready", "Pretrained.disk_needs"):
-        monkeypatch.setattr(f"nq.pipeline.stages.pretrained.{name}", lambda *_: ())
-    monkeypatch.setattr("nq.pipeline.runner._Execution.advance", lambda _: False)
-    flags = {"train": pages["train"], "holdout": 0.1, "init_from": finished_run / "model"}
-    command("run", output_dir=tmp_path, gin_file=ZERO_SHOT, stage="ranker", **flags)
-    err = capsys.readouterr().err
-    assert [line.split()[1] for line in err.splitlines()] == [f"--{name}" for name in flags]
-
-
-def test_so_are_flags_that_need_another(records, tiny, finished_run, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("nq.pipeline.training.making_model.train", lambda *_: None)
     gin = ["squad_first.gin", tiny]
     command("train", records_dir=records, model_dir=tmp_path, gin_file=gin, max_examples=3)
@@ -67,6 +57,13 @@ def test_so_are_flags_that_need_another(records, tiny, finished_run, tmp_path, c
     err = capsys.readouterr().err
     assert "only with --init_from" in err and "--max_examples has no effect without --dev" in err
     assert "--folds has no effect without --gold" in err
+
+
+def test_so_is_a_setting_that_tuning_cannot_use(finished_run, pages, capsys):
+    params = ["PREDICT_STRIDE=8", "Decider.link='independent'"]
+    command("tune", model_dir=finished_run / "model", gold=pages["dev"], gin_param=params)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "SlidingWindows.predict_stride has no effect" in line
 
 
 def test_a_cut_question_and_a_page_without_candidates_are_pointed_out(

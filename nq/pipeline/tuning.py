@@ -54,6 +54,13 @@ def tune(decider: Decider, path: str, gold: Gold, folds: int) -> Decider:
     return fitted
 
 
+def report_idle_settings(saved: ModelFolder, asked: ModelFolder) -> None:
+    """The evidence is made already, so only the decider's settings count."""
+    others = asked.with_decider(saved.decider).config
+    for key in describe.changed_bindings(saved.config, others):
+        console.notice(f"{key} has no effect, since nq.tune runs no model")
+
+
 def save_decider(
     folder: ModelFolder, fitted: Decider, evidence_path: str, gold: Gold, gold_fingerprint: str
 ) -> None:

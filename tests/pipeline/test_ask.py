@@ -44,7 +44,10 @@ def test_predict_needs_no_model_folder_and_run_makes_one_that_agrees(
     assert "public weights answer, by recipes/zero_shot.gin" in err
     assert "submission.csv passes the submission check" in out
     settings = public | {"gin_file": [ZERO_SHOT, *public["gin_file"]]}
-    command("run", test=pages["test"], output_dir=tmp_path / "run", **settings)
+    unused = {"train": pages["train"], "holdout": 0.1, "init_from": tmp_path}
+    command("run", test=pages["test"], output_dir=tmp_path / "run", **settings, **unused)
+    err = capsys.readouterr().err
+    assert all(f"Notice: --{name} is not used" in err for name in unused)
     direct, stored = (
         list(EvidenceFile(f"{tmp_path}/{n}/evidence.jsonl")) for n in ("direct", "run")
     )

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from nq.data.readers import reading
+from nq.data.readers import _input_fingerprints, reading
 from nq.data.readers.reading import Source
 from nq.data.records import manifest, writer
 from nq.pipeline.stages import mine
 from nq.pipeline.training import making_model
 from nq.system import checksums, files
 from nq.system.errors import MachineError, NqError
-from tests.builders import command, interrupted_at
+from tests.builders import command, interrupted_at, write_checkpoint
 
 COMMANDS = ["create_tfrecords", "predict", "mine"]
 
@@ -165,6 +165,20 @@ def test_work_on_more_epochs_is_no_leftover(work, lines):
     assert "Resuming after 30" in work("create_tfrecords", lines, gin_param="EPOCHS=5")[0]
 
 
+def test_pretrained_weights_that_were_written_again_are_pointed_out(
+    records, tiny, checkpoints, tmp_path, capsys
+):
+    own = shutil.copytree(checkpoints["bert"], tmp_path / "own")
+    params = [f"checkpoint_encoder.weights='{own}'", "MAX_STEPS=1"]
+    for is_changed in (False, False, True):
+        if is_changed:
+            shutil.copy(write_checkpoint(tmp_path / "new", "bert", 1) / "model.safetensors", own)
+        command(
+            "train", records_dir=records, model_dir=tmp_path / "m", gin_file=tiny, gin_param=params
+        )
+        assert ("have changed since" in capsys.readouterr().err) == is_changed
+
+
 @pytest.fixture
 def large(lines, tmp_path, monkeypatch):
     """A file that is known by two small samples. Gives an edit that falls between them."""
@@ -197,7 +211,7 @@ def test_an_edit_between_the_samples_of_a_large_file_is_noticed(
     before = Source.of(path).fingerprint
     assert is_trained()
     with monkeypatch.context() as patch:
-        patch.delattr(checksums, "sampled_fingerprint")  # The folder remembers the file.
+        patch.delattr(_input_fingerprints, "_with_input")  # The folder remembers the file.
         assert not is_trained()
     (tmp_path / "run/.inputs.json").unlink()  # as in a folder of nq 0.1.0, or a careless copy
     assert not is_trained()

@@ -58,3 +58,12 @@ def test_a_dead_worker_is_an_error_and_not_a_hang(monkeypatch):
     monkeypatch.setattr(workers, "SECONDS_BEFORE_WORKERS", 0)
     with pytest.raises(NqError, match="a worker died"):
         list(workers.map_in_processes(lambda _: os._exit(1), range(5), num_workers=2))
+
+
+def test_every_byte_of_a_large_file_counts(tmp_path):
+    with open(tmp_path / "large", "wb") as file:
+        file.truncate(300 << 20)
+        before = checksums.content_fingerprint([file.name])
+        file.seek((1 << 20) + 5)  # between the first two of 256 samples
+        file.write(b"x")
+    assert checksums.content_fingerprint([file.name]) != before

@@ -114,12 +114,12 @@ class _Miner:
         manifest = mined.MinedManifest(
             fingerprint=self.fingerprint, shards=0, examples=0, candidates=0
         )
-        started, is_resumed = time.monotonic(), False
+        started, is_resumed, is_alone = time.monotonic(), False, self.device.num_workers == 1
         scores: Iterator[tuple[int, np.ndarray]] | None = None
         while True:
             path = mined.shard_path(self.output_dir, self.fingerprint, manifest.shards)
-            shard = _sound_shard(path)
-            self.device.total(0)  # No worker may find the shard that the chief writes next.
+            # Several workers must make the same calls, so they redo all after the first gap.
+            shard = _sound_shard(path) if is_alone or not scores else {}
             if shard:
                 scores, is_resumed = None, True
             else:
@@ -135,6 +135,7 @@ class _Miner:
         return manifest
 
     def _scores_after(self, pages: int) -> Iterator[tuple[int, np.ndarray]]:
+        self.device.total(0)  # Every worker has seen the gap before the chief fills it.
         if pages:
             console.say(f"Resuming after {pages:,} pages")
         return self._predictor.candidate_scores(self.source, skip=pages)

@@ -1,5 +1,6 @@
 """From records to a finished model folder."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -38,6 +39,7 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
         if model_folder.is_model_folder(job.model_dir):
             steps = model_folder.open_model_folder(job.model_dir).info.steps
             console.say(f"Resuming from step {steps}: {job.model_dir} is trained already")
+            _report_changed_checkpoints(job)
             refresh(job.model_dir, job.recipe, job.dev, device)
             device.on_chief(lambda: _remove_state(job))  # A kill may have come just before it.
         else:
@@ -64,6 +66,20 @@ def _check_can_finish(job: TrainingJob, device: Device) -> None:
     saved = disk.used_bytes(job.state())
     need = _disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev), saved)
     device.on_chief(lambda: disk.check_space([need]))
+
+
+def _report_changed_checkpoints(job: TrainingJob) -> None:
+    """A local folder of pretrained weights may be written again, or be deleted, under its name."""
+    began_with = model_folder.read_info(job.model_dir).pretrained
+    for encoder in () if job.init_from else job.recipe.checkpoints:
+        with contextlib.suppress(NqError):
+            paths = encoder.weight_files() if os.path.isdir(encoder.weights) else None
+            known = paths and (hub.revision_of(*paths), checksums.sampled_fingerprint(paths))
+            if known and began_with.get(encoder.weights, known[0]) not in known:
+                console.notice(
+                    f"the weights in {encoder.weights} have changed since {job.model_dir} was"
+                    " trained from them; to train on the new ones, choose another folder"
+                )
 
 
 def _need(job: TrainingJob) -> str:
