@@ -55,9 +55,11 @@ def _main_with_stage_processes(arguments: Sequence[str]) -> None:
 
 
 def _plan(options: flags.FlagValues, device: Any) -> tuple[Any, Any]:
+    from nq.config import resolve
     from nq.pipeline.context import SOURCES, RunInputs
     from nq.pipeline.run import load_run
     from nq.pipeline.runner import Runner
+    from nq.recipes.loading import read_settings
 
     run = load_run(options.gin_file, options.gin_param)
     sources = {name: cli.source(options, name) for name in SOURCES}
@@ -66,6 +68,7 @@ def _plan(options: flags.FlagValues, device: Any) -> tuple[Any, Any]:
         holdout=options.holdout,
         init_from=options.init_from,
         allow_imports=options.allow_imports,
+        inherited=resolve.inherited(read_settings(options.gin_file, options.gin_param)),
     )
     return Runner(inputs, options.output_dir, device, options.records_dir), run
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from nq.system import checksums, files, stored
+from nq.system import checksums, console, files, stored
 from nq.system.errors import NqError
 
 SUBMISSION, PREDICTIONS, EVIDENCE = "submission.csv", "predictions.json", "evidence.jsonl"
@@ -34,8 +34,14 @@ def change(path: str, ids: Sequence[int] = ()) -> str | None:
     try:
         listing = stored.decode(content, _Listing, FORMAT_VERSION, beside)
     except NqError:
-        is_ours = name == PREDICTIONS and b'"checksums"' in content
-        return f"{path}: does not match its own checksum" if is_ours else None
+        is_ours = b'"checksums"' in content
+        if name == EVIDENCE and (
+            is_ours or content.startswith(b'{"format_version"') or not content
+        ):
+            console.notice(f"{beside} is damaged, so {path} cannot be checked against it")
+        return (
+            f"{path}: does not match its own checksum" if is_ours and name == PREDICTIONS else None
+        )
     if name in listing.checksums:
         return checksums.mismatch(path, listing.checksums[name], PREDICTIONS)
     listed = [one.example_id for one in listing.predictions]

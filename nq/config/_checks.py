@@ -77,13 +77,25 @@ def idle(
     named = {one.name for one in references(*holding)}
     for binding in bindings:
         owner, is_parameter = binding.owner, binding.source == PARAMETERS
+        if binding.is_macro and is_parameter and not _feeds_any(binding, built, holding):
+            yield f"{binding.where} has no effect: no part in use takes its value"
         if binding.is_macro or is_shipped(binding) or (owner in unbuilt and not is_parameter):
             continue
-        owners = [one for one in built if owner in (base.__name__ for base in type(one).__mro__)]
+        owners = [one for one in built if owner in _class_names(one)]
         if not (owners if owner[0].isupper() else owner in named):
             yield f"{binding.where} has no effect: no {owner} is in use"
         elif owners and (other := _other_value(binding, owners, holding)):
             yield f"{binding.where} has no effect: {other}"
+
+
+def _class_names(part: Part) -> list[str]:
+    return [base.__name__ for base in type(part).__mro__]
+
+
+def _feeds_any(macro: Binding, built: Sequence[Part], holding: Sequence[Binding]) -> bool:
+    names = {name for part in built for name in _class_names(part)}
+    fed = (one for one in holding if Reference(f"%{macro.key}") in references(one))
+    return any(one.is_macro or one.owner in names or one.owner[0].islower() for one in fed)
 
 
 def _other_value(
@@ -91,7 +103,10 @@ def _other_value(
 ) -> str | None:
     """As when code made the part, and passed its own value."""
     rivals = [
-        one for one in holding if one.setting == binding.setting and one.where != binding.where
+        one
+        for one in holding
+        if one.setting == binding.setting and one.where != binding.where
+        if any(one.owner in _class_names(part) for part in owners)
     ]
     is_plain = isinstance(binding.value, bool | int | float | str | None)
     is_outdone = any(not is_shipped(one) for one in rivals) or binding not in holding

@@ -95,6 +95,14 @@ def build(root: type[P], bindings: Sequence[Binding]) -> P:
         gin.clear_config()
 
 
+def inherited(bindings: Sequence[Binding]) -> dict[str, str]:
+    """The settings that get their value from a binding to a base class, and where that is."""
+    holding = _bindings.effective(read_file(BASE_FILE), bindings)
+    macros = {one.key: one for one in holding if one.is_macro}
+    origins = {one.name: _bindings.origin(one, macros) for one in holding if one.is_inherited}
+    return {name: one.where for name, one in origins.items() if one.source != BASE_FILE}
+
+
 def report_idle_parameters(
     roots: Sequence[Part], bindings: Sequence[Binding], unbuilt: Collection[str] = ()
 ) -> None:
@@ -198,7 +206,9 @@ def _bind(binding: Binding) -> None:
     try:
         for key in keys:
             gin.parse_config(f"{key} = {binding.value!r}")
-    except (ValueError, KeyError, SyntaxError) as error:
+    except SyntaxError:  # It was parsed once already, so its repr is at fault: 1e400 is `inf`.
+        raise NqError(f"{binding.where}: the value is not a finite real number") from None
+    except (ValueError, KeyError) as error:
         raise NqError(f"{binding.where}: {_with_hint(_first_line(error))}") from None
 
 

@@ -57,7 +57,8 @@ def check(path: str, listed: Mapping[str, str], name: str) -> None:
 
 
 def damaged(problem: str) -> Damaged:
-    return Damaged(f"{problem}; copy the model folder again or, {checksums.IF_DELIBERATE}")
+    refit = ", fit them with nq.tune --save," * (f"{THRESHOLDS}: " in problem)
+    return Damaged(f"{problem}; copy the model folder again{refit} or, {checksums.IF_DELIBERATE}")
 
 
 def is_own(path: str, folder: str) -> bool:

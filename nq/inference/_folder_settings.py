@@ -13,11 +13,18 @@ from nq.system.errors import NqError, Untrusted
 def read(
     path: str, listed: Mapping[str, str], name: str, allow_imports: bool
 ) -> list[resolve.Binding]:
-    check = None if allow_imports else lambda file: check_own(file, path)
-    if not files.exists(os.path.join(path, name)):
+    own = _folder_files.current(path, listed, name)
+
+    def check(file: str) -> None:
+        if file != own or name not in listed:
+            check_own(file, path)
+        elif not _folder_files.is_own(file, path):  # With a checksum, it may lie anywhere.
+            _folder_files.check(path, listed, name)
+
+    if not files.exists(own):
         _folder_files.check(path, listed, name)
     try:
-        bindings = resolve.read_stored(_folder_files.current(path, listed, name), check)
+        bindings = resolve.read_stored(own, None if allow_imports else check)
     except Untrusted:
         raise
     except NqError:

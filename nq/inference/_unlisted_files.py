@@ -3,15 +3,22 @@
 Its settings may have been edited by hand, so only the signs of a cut count against those.
 """
 
+import contextlib
+import itertools
+import os
 import re
 from collections.abc import Sequence
 
+from nq.answers.decide import Decider
+from nq.answers.evidence import EvidenceFile
+from nq.answers.outputs import EVIDENCE
 from nq.config import describe
 from nq.config.parts import Part, Phase, parts_within
 from nq.config.resolve import Binding
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.inference._folder_files import INFO, damaged
-from nq.system import checksums, files
+from nq.inference._folder_files import CONFIG, DEV, INFO, THRESHOLDS, damaged
+from nq.system import checksums, console, files
+from nq.system.errors import NqError
 
 FITTED, NOT_FITTED = "# Fitted on dev, and read after config.gin.\n", "# Nothing was fitted.\n"
 _LEAST_VOCABULARY = 0.9  # of the embedding table, which may have spare rows
@@ -28,15 +35,35 @@ def check_config(path: str, config: Part, bindings: Sequence[Binding]) -> None:
 
 def check_thresholds(path: str, bindings: Sequence[Binding]) -> None:
     text = files.read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
-    is_cut_in_a_line = text.startswith(FITTED) and not text.endswith("\n")
-    if is_cut_in_a_line or (not bindings and FITTED.startswith(text.strip())):
+    if not bindings and FITTED.startswith(text.strip()):
         raise damaged(f"{path}: is empty or cut off")
 
 
+def compare_with_dev(path: str, decider: Decider) -> None:
+    """The first answer on dev has its scores less the thresholds that were fitted."""
+    if decider.thresholds.quantiles:  # They depend on all the questions.
+        return
+    with contextlib.suppress(NqError):  # Prediction does not need dev/.
+        for first in itertools.islice(EvidenceFile(os.path.join(path, DEV, EVIDENCE)), 1):
+            was, (now,) = first.answer, decider.decide([first])
+            if (
+                was
+                and abs(was.long_score - now.long_score) + abs(was.short_score - now.short_score)
+                > 1e-6
+            ):
+                console.notice(
+                    f"{path}: its settings no longer give its answers on dev, so {THRESHOLDS} or"
+                    f" {CONFIG} was edited or cut off"
+                )
+
+
 def check_vocabulary(path: str, vocabulary: Vocabulary, rows: int) -> None:
-    if vocabulary.size < _LEAST_VOCABULARY * rows:
-        raise damaged(
-            f"{path}: is cut off, with {vocabulary.size:,} of the model's {rows:,} pieces"
+    pieces = len(vocabulary.tokenizer.pieces(vocabulary.files))
+    if pieces < _LEAST_VOCABULARY * rows:
+        raise damaged(f"{path}: is cut off, with {pieces:,} of the model's {rows:,} pieces")
+    if pieces < rows:
+        console.notice(
+            f"{path} has {pieces:,} pieces, but the weights have {rows:,}; is it cut off?"
         )
 
 

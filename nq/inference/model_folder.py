@@ -1,8 +1,9 @@
 """A model folder: all that prediction needs, in files that hold no code. See docs/formats.md."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -22,6 +23,7 @@ from nq.system import checksums, console, files, stored
 from nq.system.errors import Damaged, MachineError, NqError
 
 FORMAT_VERSION = 1
+_MOST_MODELS = 200  # Members that are links could double at each level.
 
 
 class ModelInfo(msgspec.Struct, kw_only=True):
@@ -78,18 +80,16 @@ class ModelFolder:
         names = [f"{TOKENIZER}/{name}" for name in self.recipe.encoder.tokenizer.FILES]
         for name in names:
             _folder_files.check(self.path, self.info.checksums, name)
-        vocabulary = self.recipe.vocabulary(self.file(TOKENIZER))
-        if self._is_unlisted(names[0]):
-            rows = self.recipe.encoder.vocab_size
-            _unlisted_files.check_vocabulary(self.file(names[0]), vocabulary, rows)
-        return vocabulary
+        return self.recipe.vocabulary(self.file(TOKENIZER))
 
     def check_files(self) -> None:
         """Refuses damaged weights or vocabularies. Opening a folder checks only its settings."""
         for member in self.members.values():
             member.check_files()
         if isinstance(self.config, Recipe):
-            self.vocabulary()
+            encoder, vocabulary = self.config.encoder, self.vocabulary()
+            if self._is_unlisted(name := f"{TOKENIZER}/{encoder.tokenizer.FILES[0]}"):
+                _unlisted_files.check_vocabulary(self.file(name), vocabulary, encoder.vocab_size)
             _folder_files.check(self.path, self.info.checksums, WEIGHTS)
             if self._is_unlisted(WEIGHTS):
                 fingerprint = self.info.weights_fingerprint
@@ -197,7 +197,11 @@ def _open(
     overrides: list[resolve.Binding],
     allow_imports: bool,
     names: Sequence[str] = (CONFIG, THRESHOLDS),
+    opened: Iterator[int] | None = None,
 ) -> ModelFolder:
+    opened = opened or itertools.count()
+    if next(opened) > _MOST_MODELS:
+        raise NqError(f"{path}: is in an ensemble of over {_MOST_MODELS} models")
     if not is_model_folder(path):
         cause = (
             f"has no {INFO}, so no finished model; has nq.train ended?"
@@ -218,20 +222,36 @@ def _open(
         _unlisted_files.check_config(os.path.join(path, CONFIG), config, own)
         if THRESHOLDS in settings:
             _unlisted_files.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
-    if isinstance(config, Recipe) and not allow_imports:
-        weights = [WEIGHTS] * (
-            not _unlisted_files.is_of_weights(info.weights_fingerprint, info.steps)
-        )
-        for name in (*weights, *(f"{TOKENIZER}/{one}" for one in config.encoder.tokenizer.FILES)):
-            if name not in info.checksums:  # With one, it is the right file wherever it lies.
-                _folder_settings.check_own(os.path.join(path, name), path)
+            if not info.tuned_on:
+                _unlisted_files.compare_with_dev(path, ModelFolder(path, info, config).decider)
+    if not allow_imports:
+        for name in _unverified(info, config):
+            _folder_settings.check_own(os.path.join(path, name), path)
     if overrides:
         trained, config = config, _build(info, own + overrides)
         if isinstance(trained, Recipe) and isinstance(config, Recipe):
             _check_same_model(path, trained, config)
     models = config.models if isinstance(config, Ensemble) else ()
-    members = {n: _open(os.path.join(path, MEMBERS, n), overrides, allow_imports) for n in models}
+    members = {
+        name: _open(os.path.join(path, MEMBERS, name), overrides, allow_imports, opened=opened)
+        for name in models
+    }
+    for name, member in members.items():
+        found = member.info.weights_fingerprint
+        if info.checksums.get(f"{MEMBERS}/{name}", found) != found and not checksums.are_skipped():
+            raise _folder_files.damaged(f"{member.path}: is not the model that {INFO} lists")
     return ModelFolder(path, info, config, members, allow_imports)
+
+
+def _unverified(info: ModelInfo, config: Recipe | Ensemble) -> list[str]:
+    """What no checksum identifies, and so must not be a link out of the folder."""
+    if isinstance(config, Ensemble):
+        names = [f"{MEMBERS}/{name}" for name in config.models]
+    else:
+        names = [f"{TOKENIZER}/{name}" for name in config.encoder.tokenizer.FILES]
+        if not _unlisted_files.is_of_weights(info.weights_fingerprint, info.steps):
+            names.append(WEIGHTS)
+    return [name for name in names if name not in info.checksums]
 
 
 def _build(info: ModelInfo, bindings: list[resolve.Binding]) -> Recipe | Ensemble:

@@ -28,6 +28,9 @@ def write_model_folder(
     """
     staged = staged or begin_update(folder.path)
     listed = _folder_files.checksums_in(folder.path, _folder_files.all_names(folder.path))
+    listed |= {
+        f"{MEMBERS}/{name}": one.info.weights_fingerprint for name, one in folder.members.items()
+    }
     info = msgspec.structs.replace(folder.info, checksums=listed)
     update_model_folder(dataclasses.replace(folder, info=info), unfitted, staged)
 
@@ -35,9 +38,10 @@ def write_model_folder(
 def begin_update(path: str) -> str:
     """An empty place for new files. Any update that a kill interrupted is finished or dropped."""
     if files.exists(_folder_files.staging_folder(path)):
-        _folder_files.finish_update(
-            path, read_info(path).checksums if is_model_folder(path) else {}
-        )
+        listed = read_info(path).checksums if is_model_folder(path) else {}
+        # The folder may be someone else's, so nothing is moved through a link.
+        own = (name for name in listed if _folder_files.is_own(os.path.join(path, name), path))
+        _folder_files.finish_update(path, {name: listed[name] for name in own})
     return _folder_files.staging_folder(path)
 
 

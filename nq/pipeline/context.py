@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from nq.data.readers.reading import Source
@@ -29,6 +29,8 @@ class RunInputs:
     holdout: float = 0.0  # the share of train pages kept back; they are dev if there is no other
     init_from: str | None = None  # a model folder, for stages that would start from pretrained
     allow_imports: bool = False  # for that folder
+    # The settings that reach a part through its base class, and where each is bound
+    inherited: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
 
 @dataclasses.dataclass

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+from nq.config import describe
 from nq.config.parts import Count, Part, configurable
 from nq.pipeline.stages import combine, mine, pretrained  # noqa: F401  (so that gin knows them)
 from nq.pipeline.stages.base import Stage
 from nq.pipeline.stages.train import Train
 from nq.recipes.ensemble import PLAIN_NAME
 from nq.recipes.loading import load
+from nq.system import console
 from nq.system.errors import NqError
+from nq.training.settings import Training
 
 _RESERVED_NAMES = ("records", "superseded")
 
@@ -76,4 +79,8 @@ def _each(kind: type | tuple[type, ...]) -> tuple[type, ...]:
 
 
 def load_run(gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:
-    return load(Run, gin_files, gin_params)
+    run = load(Run, gin_files, gin_params)
+    for recipe in () if run.training_stages else run.result.recipes(run)[:1]:
+        for key in describe.changed_bindings(Training(), recipe.training):
+            console.notice(f"{key} has no effect, since no stage trains")
+    return run

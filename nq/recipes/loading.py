@@ -28,7 +28,8 @@ def load(root: type[P], gin_files: Sequence[str] = (), gin_params: Sequence[str]
     try:
         part = resolve.build(root, bindings)
     except NqError as error:
-        if "Recipe.encoder = None" not in str(error):
+        is_unset = all(one.name not in ("ENCODER", "Recipe.encoder") for one in bindings)
+        if not (is_unset and "Recipe.encoder = None" in str(error)):
             raise
         where = [one.where for one in bindings if one.name == "Run.stages"][-1]
         raise NqError(

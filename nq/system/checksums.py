@@ -94,13 +94,13 @@ def of_text(lines: Iterable[bytes]) -> str:
 
 
 def are_skipped() -> bool:
-    return bool(os.environ.get(_OVERRIDE))
+    return os.environ.get(_OVERRIDE, "") not in ("", "0")
 
 
 def mismatch(path: str, expected: str | None, listed_in: str) -> str | None:
     """What is wrong with a stored file, as the start of a message. Older ones have no checksum."""
     if not files.exists(path):
-        return f"{path}: is missing, though {listed_in} lists it"
+        return f"{path}: is missing"
     if expected is None or are_skipped() or of_file(path) == expected:
         return None
     return f"{path}: does not match its checksum in {listed_in}"

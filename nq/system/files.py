@@ -91,7 +91,9 @@ def remove(path: str) -> None:
         for one in () if os.path.islink(path) else (Path(path), *Path(path).rglob("*")):
             if one.is_file() and not one.is_symlink():
                 os.truncate(one, 0)
-    if is_folder(path):
+    if not is_remote(path) and os.path.islink(path):
+        os.remove(path)
+    elif is_folder(path):
         (_gfile().rmtree if is_remote(path) else shutil.rmtree)(path)
     elif exists(path):
         (_gfile().remove if is_remote(path) else os.remove)(path)

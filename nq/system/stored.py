@@ -36,7 +36,9 @@ def decode(content: bytes, kind: type[T], newest_version: int, where: str) -> T:
             )
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Damaged(f"{where}: is damaged, or is another kind of file: {error}") from None
+        raise Damaged(
+            f"{where}: is damaged, or is another kind of file: {error}; copy or make it again"
+        ) from None
 
 
 def encode(document: object) -> bytes:

@@ -109,16 +109,31 @@ def test_a_file_s_binding_to_an_unused_part_is_pointed_out(line, notice, mine, c
     assert capsys.readouterr().err == f"Notice: mine.gin:2 has no effect: {notice}\n"
 
 
-def test_so_is_one_that_the_checkpoint_overrules(tiny, capsys):
-    load_run([tiny], ["WordPiece.lower_case=False"])
-    assert "has no effect: WordPiece.lower_case is True" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("params", "notice"),
+    [
+        (["WordPiece.lower_case=False"], "has no effect: WordPiece.lower_case is True"),
+        (["Encoder.weights='/other'"], "has no effect: Encoder.weights is '/"),
+        (["Training.epochs=3", "EPOCHS=4"], "EPOCHS=4 has no effect: no part in use takes"),
+    ],
+)
+def test_so_is_one_that_is_overruled(params, notice, tiny, capsys):
+    load_run([tiny], params)
+    assert notice in capsys.readouterr().err
+
+
+def test_so_is_a_setting_of_training_where_nothing_trains(capsys):
+    load_run(["recipes/zero_shot.gin"], ["EPOCHS=3"])
+    assert (
+        capsys.readouterr().err == "Notice: Training.epochs has no effect, since no stage trains\n"
+    )
 
 
 @pytest.mark.parametrize("name", RECIPES + ENSEMBLES)
-def test_a_recipe_is_quiet_as_a_user_s_own_file(name, tiny, mine, capsys):
+def test_a_recipe_is_quiet_as_a_user_s_own_file(name, mine, capsys):
     own = mine((SHIPPED / name).read_text())
     load_run([own])
-    load_run([name, tiny], ["Recipe.augmenters=[]"])
+    load_run([name, "encoders/minilm.gin"], ["Recipe.augmenters=[]"])
     load(Decider, [own])
     assert not capsys.readouterr().err
 
@@ -142,6 +157,7 @@ DOUBLING = "\n".join(f"A{n} = [%A{n + 1}, %A{n + 1}]" for n in range(60))
         ("include './mine.gin'", "mine.gin: includes itself"),
         ("\ninclude 'other.gin'", "mine.gin:2: other.gin: no such gin file"),
         ("SEED = " + "[" * 3000, "mine.gin:1: "),
+        ("SEED = 1e400", "mine.gin:1: the value is not a finite"),
         ("SEED = {[]: 1}", "mine.gin:1: cannot be read as gin"),
         ("SEED = 1\0", "mine.gin:1: "),
     ],

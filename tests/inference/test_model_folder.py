@@ -9,8 +9,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from nq.inference.model_folder import open_model_folder
+from nq.devices.connection import DeviceRequest, connect
+from nq.inference.model_folder import ModelFolder, ModelInfo, open_model_folder
+from nq.inference.model_writing import write_model_folder
 from nq.pipeline.answerer import Answerer
+from nq.pipeline.stages.combine import combine
+from nq.recipes.ensemble import Ensemble
 from nq.system.errors import NqError
 from tests.builders import command, untrained_folder, weights_of, without_checksums
 
@@ -170,3 +174,62 @@ def test_links_are_followed_only_to_verified_files_or_within_a_download_cache(mo
     for name in ("model.json", "config.gin", "thresholds.gin", "weights.safetensors"):
         link(name, tmp_path / "blobs")
     open_model_folder(str(model)).check_files()
+
+
+def test_a_folder_of_links_with_checksums_opens(model, tmp_path):
+    farm = shutil.copytree(model, tmp_path / "farm", copy_function=os.symlink)
+    open_model_folder(str(farm)).check_files()
+
+
+def cut_in_a_number(model):
+    path = model / "thresholds.gin"
+    path.write_text(path.read_text().rpartition(".")[0])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "notice"),
+    [
+        (keep_lines("tokenizer/vocab.txt", 0.98), "pieces, but the weights have"),
+        (cut_in_a_number, "thresholds.gin or config.gin was edited or cut off"),
+    ],
+)
+def test_small_cuts_without_checksums_are_pointed_out(spoil, notice, model, capsys):
+    open_model_folder(str(without_checksums(model))).check_files()
+    assert not capsys.readouterr().err
+    spoil(model)
+    open_model_folder(str(model)).check_files()
+    assert notice in capsys.readouterr().err
+
+
+def test_an_ensemble_knows_its_members_and_is_gathered_again(model, tiny, pages, tmp_path, capsys):
+    def gather():
+        members = {"a": open_model_folder(str(model))}
+        combine(Ensemble(members=("a",)), members, str(both), None, connect(DeviceRequest()))
+        return open_model_folder(str(both)).fingerprint
+
+    both, other = tmp_path / "both", untrained_folder(tmp_path / "other", [tiny])
+    before = gather()
+    evidence = model / "dev/evidence.jsonl"
+    command("tune", model_dir=both, gold=pages["dev"], evidence=evidence, save=True)
+    for message in ("members/a: is not the model that model.json lists", "a: lies outside"):
+        shutil.rmtree(both / "members/a")
+        (both / "members/a").symlink_to(other)
+        with pytest.raises(NqError, match=message):
+            open_model_folder(str(both))
+        assert gather() == before
+        without_checksums(both)
+    assert "replaces the thresholds of nq.tune" in capsys.readouterr().err
+    (both / "model.json").write_text("{")
+    assert gather() == before
+
+
+def test_members_that_double_at_each_level_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("nq.inference.model_folder._MOST_MODELS", 5)
+    ensemble = Ensemble(members=("a", "b"))
+    info = ModelInfo(kind="ensemble", weights_fingerprint="")
+    write_model_folder(ModelFolder(str(tmp_path), info, ensemble), ensemble)
+    (tmp_path / "members").mkdir()
+    for name in ensemble.members:
+        (tmp_path / "members" / name).symlink_to(tmp_path)
+    with pytest.raises(NqError, match="an ensemble of over 5 models"):
+        open_model_folder(str(tmp_path), allow_imports=True)

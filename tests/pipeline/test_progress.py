@@ -65,7 +65,7 @@ def test_an_edit_to_what_was_read_is_not_passed_over(name, kept, work, lines):
         work(name, [*lines[:20], "{broken\n"])
     lines[12] = json.dumps(json.loads(lines[12]) | {"question_text": "who"}) + "\n"
     output, result = work(name, lines)
-    assert (f"Resuming after {kept} pages" if kept else "has changed after 12 pages") in output
+    assert (f"Resuming after {kept} pages" if kept else "only its first 12 pages") in output
     assert result == work(name, lines, "unbroken")[1]
 
 
@@ -217,7 +217,9 @@ def test_an_edit_between_the_samples_of_a_large_file_is_noticed(
     assert not is_trained()
     edit()
     assert Source.of(path).fingerprint != before
-    assert is_trained() and not is_trained()
+    assert is_trained()
+    (tmp_path / "run/.inputs.json").unlink()
+    assert not is_trained()
 
 
 def test_it_is_noticed_in_records_from_a_new_folder_too(large, tiny, tmp_path):

@@ -13,6 +13,8 @@ import pytest
 from nq.answers.evidence import EvidenceFile
 from nq.data import mined
 from nq.data.reading import Source, read_examples
+from nq.errors import NqError
+from nq.pipeline.model_folder import open_model_folder
 from nq.system import files
 from tests.builders import ROOT, command, weights_of
 from tests.released import runs
@@ -199,3 +201,19 @@ def test_a_new_run_downloads_nothing_for_a_fingerprint_and_notices_an_edit(hashe
         command("run", output_dir="new", **flags)
         assert ("Training for" in capsys.readouterr().out) == is_trained
     assert not hashed
+
+
+def test_a_binding_that_was_ignored_trains_nothing_again(capsys):
+    """Corrected: a binding to a base class now reaches its subclasses."""
+    before, params = contents("single"), [*runs.SINGLE["gin_param"], "SpanScorer.gold_spans=2"]
+    with pytest.raises(NqError, match=r'to keep it, add --gin_param="StartEnd.gold_spans=1"'):
+        command("run", output_dir="single", **runs.SINGLE | {"gin_param": params})
+    params.append("StartEnd.gold_spans=1")
+    command("run", output_dir="single", **runs.SINGLE | {"gin_param": params})
+    assert contents("single") == before
+
+
+@pytest.mark.parametrize("name", ["single", "mined", "ensemble"])
+def test_a_model_folder_passes_the_checks_without_a_notice(name, capsys):
+    open_model_folder(f"{name}/model").check_files()
+    assert not capsys.readouterr().err

@@ -21,8 +21,9 @@ from nq.system import checksums, console, files, stored
 S = TypeVar("S", Source, Source | None)
 
 _FORMAT_VERSION = 1
-_NOTE = ".inputs.json"
-_NOT_WORK = (_NOTE, f".{_NOTE}{files.PARTIAL}", "log.txt")
+# Copying `folder/*` drops a hidden file, so a note that cannot be made again is not hidden.
+_NOTE, _NEEDED_NOTE = ".inputs.json", "nq-inputs.json"
+_NOT_WORK = (*(f".{name}{files.PARTIAL}" for name in (_NOTE, _NEEDED_NOTE)), "log.txt")
 
 
 class _Note(msgspec.Struct, kw_only=True):
@@ -30,6 +31,7 @@ class _Note(msgspec.Struct, kw_only=True):
     by_content: bool
     fingerprints: dict[str, str] = {}  # by a hash of an input's sizes and times
     contents: dict[str, str] = {}  # the hash of all bytes, by fingerprint
+    has_edit: bool = False  # whether two contents had the same samples
 
 
 def fingerprinted_for(source: S, *folders: str, may_write: bool = True) -> S:
@@ -50,7 +52,9 @@ def fingerprinted_for(source: S, *folders: str, may_write: bool = True) -> S:
         note = _with_input(note, stamp, source.paths)
     for folder, before in zip(folders, notes, strict=True):
         if may_write and before != note and (not before or before.by_content == note.by_content):
-            stored.write(os.path.join(folder, _NOTE), note)
+            is_needed = note.has_edit or not note.by_content
+            is_needed |= files.exists(os.path.join(folder, _NEEDED_NOTE))
+            stored.write(os.path.join(folder, _NEEDED_NOTE if is_needed else _NOTE), note)
     known = note.fingerprints.get(stamp, stamp)
     return dataclasses.replace(source, known_fingerprint=known, checksum=note.contents.get(known))
 
@@ -63,12 +67,14 @@ def _with_input(note: _Note, stamp: str, paths: Sequence[str]) -> _Note:
         note,
         fingerprints=note.fingerprints | {stamp: known},
         contents=note.contents | {known: whole},
+        has_edit=note.has_edit or known != sampled,
     )
 
 
 def _read(folder: str) -> _Note | None:
     """None for a folder that is new."""
     names = files.names_in(folder)
-    if _NOTE in names:
-        return stored.read(os.path.join(folder, _NOTE), _Note, _FORMAT_VERSION)
+    for name in (_NEEDED_NOTE, _NOTE):
+        if name in names:
+            return stored.read(os.path.join(folder, name), _Note, _FORMAT_VERSION)
     return _Note(by_content=True) if set(names) - set(_NOT_WORK) else None

@@ -46,7 +46,10 @@ class PageLog:
                     os.rmdir(files.scratch_folder(earlier.folder))  # if that was all it held
                 return
             if pages:
-                console.notice(f"{source} has changed after {pages:,} pages, so it is read again")
+                console.notice(
+                    f"{source}: the unfinished work in {earlier.folder} cannot be carried on, since"
+                    f" only its first {pages:,} pages are known to be the same"
+                )
 
     @contextlib.contextmanager
     def watching(self, source: Source) -> Iterator[Source]:

@@ -22,7 +22,7 @@ from nq.pipeline.stages.base import ModelStage, Stage
 from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
 from nq.system import console, disk, files
-from nq.system.errors import MachineError, NqError
+from nq.system.errors import Damaged, MachineError, NqError
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -45,7 +45,7 @@ class Combine(Stage):
 
     def run(self, context: RunContext) -> None:
         folder, models = context.folder(self.name), {n: context.model(n) for n in self.inputs}
-        if model_folder.is_model_folder(folder) and model_folder.read_info(folder).kind == "single":
+        if (info := _earlier_info(folder)) and info.kind == "single":
             context.set_aside(self.name, "it is now an ensemble")
         combine(self.ensemble, models, folder, context.dev, context.device)
 
@@ -72,10 +72,13 @@ def combine(
     with device.exclusive(model_dir), disk.explaining_full(model_dir, lambda: _need(members)):
         if dev:
             dev = dev.fingerprinted_for(model_dir, device.is_chief)
-        if model_folder.is_model_folder(model_dir) and _is_up_to_date(folder, dev):
+        earlier = _earlier_info(model_dir)
+        if earlier and _is_up_to_date(folder, dev):
             device.on_chief(lambda: _remove_leftovers(model_dir))
             console.say(f"The ensemble in {model_dir} is up to date")
             return model_folder.open_model_folder(model_dir)
+        if earlier and earlier.tuned_on:
+            console.notice(f"{model_dir}: this replaces the thresholds of nq.tune; run that again")
         evidence, survival = [], {}
         if dev:
             with journals_for(model_dir, device.num_workers == 1) as journals:
@@ -125,6 +128,19 @@ def survival_rate(shortlist: Shortlist, gold: Gold) -> float:
     return sum(survived) / max(1, len(survived))
 
 
+def _earlier_info(model_dir: str) -> ModelInfo | None:
+    """None if there is none, or if it is the damaged one of an ensemble, which can be replaced."""
+    try:
+        return (
+            model_folder.read_info(model_dir) if model_folder.is_model_folder(model_dir) else None
+        )
+    except Damaged:
+        if not files.exists(os.path.join(model_dir, MEMBERS)):
+            raise
+        console.notice(f"{model_dir}/{model_folder.INFO} is damaged, so the ensemble is made again")
+        return None
+
+
 def _is_up_to_date(wanted: ModelFolder, dev: Dev | None) -> bool:
     if model_folder.read_info(wanted.path).kind != "ensemble":
         raise NqError(f"{wanted.path}: holds a trained model; put the ensemble in another folder")
@@ -147,9 +163,14 @@ def _is_up_to_date(wanted: ModelFolder, dev: Dev | None) -> bool:
         return False
     return (
         found.info.weights_fingerprint == wanted.info.weights_fingerprint
+        and _weights_of(found) == _weights_of(wanted)
         and found.info.dev_fingerprint == (dev.source.fingerprint if dev else None)
         and model_folder.stored_config(found.path, found.info) == wanted.config
     )
+
+
+def _weights_of(ensemble: ModelFolder) -> dict[str, str]:
+    return {name: member.info.weights_fingerprint for name, member in ensemble.members.items()}
 
 
 def _remove_leftovers(model_dir: str) -> None:

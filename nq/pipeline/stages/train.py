@@ -19,7 +19,7 @@ from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.estimates.preflight import NQ_DEV_PAGES, Estimate, Preflight
 from nq.pipeline.stages.base import ModelStage
 from nq.pipeline.stages.mine import Mine
-from nq.pipeline.training.job import STATE, TrainingJob
+from nq.pipeline.training.job import STATE, TrainingJob, check_inherited
 from nq.pipeline.training.making_records import create_records, record_maker, records_fingerprint
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, disk, files
@@ -94,6 +94,7 @@ class Train(ModelStage):
             raise NqError(f"the stage {self.name} draws mined negatives, but has no Train.mined")
         if not self._has_pages(context):
             return
+        check_inherited(self.recipe, context.folder(self.name), context.inputs.inherited)
         context.device.check_hardware(self.recipe.hardware)
         self.recipe.vocabulary()  # A name that cannot be downloaded fails here.
         if not self._starts_from_stage(context) and not self._starting_model(context):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Mapping
 
 import msgspec
 
@@ -25,6 +26,23 @@ _DEV, _INPUT = "--dev", "the input's checksum"
 class _Settings(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     settings: dict[str, str]
+    checksum: str | None = None  # nq 0.1.0 wrote none.
+
+
+def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:
+    """nq 0.1.0 ignored these bindings. Its work must not be thrown over without the user's say."""
+    path = os.path.join(model_dir, STATE, "settings.json")
+    try:
+        before = stored.read(path, _Settings, FORMAT_VERSION)
+    except NqError:  # `changes` deals with one that is missing or damaged.
+        return
+    for key, value in () if before.checksum else describe.bindings(recipe, Phase.TRAINING).items():
+        was, where = before.settings.get(key, value), inherited.get(key.rpartition("/")[2])
+        if where and was != value:
+            raise NqError(
+                f"{model_dir}: was trained with {key} = {was}, since nq 0.1.0 did not apply {where}"
+                f' to subclasses; to keep it, add --gin_param="{key}={was}", or else move it away'
+            )
 
 
 @dataclasses.dataclass(frozen=True)

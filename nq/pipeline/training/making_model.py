@@ -43,6 +43,12 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
             refresh(job.model_dir, job.recipe, job.dev, device)
             device.on_chief(lambda: _remove_state(job))  # A kill may have come just before it.
         else:
+            if files.exists(os.path.join(job.model_dir, WEIGHTS)) and not files.names_in(
+                job.state("checkpoints")
+            ):
+                console.notice(
+                    f"{job.model_dir} has no {model_folder.INFO}, so it is trained again"
+                )
             _check_can_finish(job, device)
             # A failed read of the records may leave a step half done, so the next try starts from
             # the last checkpoint. One of several workers cannot do that by itself.
