@@ -40,7 +40,7 @@ def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]
         was, where = before.settings.get(key, value), inherited.get(key.rpartition("/")[2])
         if where and was != value:
             raise NqError(
-                f"{model_dir}: was trained with {key} = {was}, since nq 0.1.0 did not apply {where}"
+                f"{model_dir}: was trained with {key} = {was}, when nq did not apply {where}"
                 f' to subclasses; to keep it, add --gin_param="{key}={was}", or else move it away'
             )
 
