@@ -63,7 +63,7 @@ def test_scores_and_thresholds_that_are_not_finite(path):
     ("fields", "message"),
     [
         ({"shorts": [short_evidence(12, 8, 1.0)]}, "the span 12:8 is empty, reversed"),
-        ({"shorts": [short_evidence(1, 2, 1e308)]}, "has a score beyond 1e"),
+        ({"shorts": [short_evidence(1, 2, 1e308)]}, "is damaged.*Expected `float` <= 1e"),
         ({"read": [(0, 10**12)]}, "`read` is not ranges"),
         ({"example_id": "one"}, "the id 'one' is not a whole number"),
     ],

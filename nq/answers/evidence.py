@@ -6,6 +6,7 @@ holds one JSON object a question; docs/formats.md describes it.
 
 import bisect
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -19,8 +20,8 @@ from nq.system import checksums, stored
 from nq.system.errors import Damaged, NqError, located
 
 FORMAT_VERSION = 1
-_LARGEST = 1e30  # Sums and squares of it stay finite.
-TypeLogits = tuple[float, float, float, float, float]  # none, yes, no, short, long
+_Score = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]  # Its sums and squares stay finite.
+TypeLogits = tuple[_Score, _Score, _Score, _Score, _Score]  # none, yes, no, short, long
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -32,9 +33,9 @@ class Candidate(msgspec.Struct, frozen=True):
 class LongEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     candidate: Candidate
     parent: Candidate | None = None
-    score: float  # against "no answer": above 0 is more likely than not
-    logit: float
-    probability: float
+    score: _Score  # against "no answer": above 0 is more likely than not
+    logit: _Score
+    probability: _Score
     type_logits: TypeLogits | None = None  # of the window that gave the score
     top_level: Candidate | None = None  # the outermost around it, if that is not its parent
 
@@ -44,14 +45,14 @@ class ShortEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
     yes_no: YesNo = "NONE"  # set in place of spans by a vote
     text: str = ""
     within: tuple[Candidate, ...] = ()  # outermost first
-    score: float
-    probability: float
-    start_logit: float = 0.0
-    end_logit: float = 0.0
-    start_probability: float = 0.0
-    end_probability: float = 0.0  # given the start
-    null_start_logit: float = 0.0  # [CLS] in the span's own window
-    null_end_logit: float = 0.0
+    score: _Score
+    probability: _Score
+    start_logit: _Score = 0.0
+    end_logit: _Score = 0.0
+    start_probability: _Score = 0.0
+    end_probability: _Score = 0.0  # given the start
+    null_start_logit: _Score = 0.0  # [CLS] in the span's own window
+    null_end_logit: _Score = 0.0
     type_logits: TypeLogits | None = None
 
     def lies_in(self, candidate: Candidate) -> bool:
@@ -62,10 +63,10 @@ class Answer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     """The best answers that are not blank. Each is given if its score is 0 or more."""
 
     long: Span | None = None
-    long_score: float
+    long_score: _Score
     shorts: tuple[Span, ...] = ()
     yes_no: YesNo = "NONE"
-    short_score: float
+    short_score: _Score
 
 
 class Evidence(msgspec.Struct, kw_only=True, frozen=True):
@@ -148,7 +149,3 @@ def _check(evidence: Evidence) -> None:
     for start, end in spans:
         if not 0 <= start < end <= limits.WORDS:
             raise NqError(f"the span {start}:{end} is empty, reversed or outside any page")
-    for one in filter(None, (*evidence.longs, *evidence.shorts, evidence.answer)):
-        values = (*msgspec.structs.astuple(one), *(getattr(one, "type_logits", None) or ()))
-        if any(type(value) is float and abs(value) > _LARGEST for value in values):
-            raise NqError(f"has a score beyond {_LARGEST:g}, which no model gives")

@@ -20,6 +20,7 @@ from nq.config.parts import Part, configurable
 from nq.data import synthetic
 from nq.data.records.augment import Augmenter
 from nq.data.records.sampling import Sampler
+from nq.data.windowing import tokenizers
 from nq.data.windowing.markup import Markup
 from nq.data.windowing.segment import CandidateWindows, Segmenter
 from nq.modeling.heads.answer_types import FiveTypes
@@ -132,6 +133,7 @@ def use_each_part(base):
 
 
 def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
+    tokenizers._cached_splitter.cache_clear()  # An earlier test's would not be made again.
     use_each_part(recipe_of(tiny))
     albert = recipe_of(str(checkpoints["albert"] / "tiny.gin"))
     make_records(albert)

@@ -87,8 +87,10 @@ def checks(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     """What it costs to know a large input, and to recognise the pages read before it was mended."""
     count = 10_000
     source = Source.of(write_pages(scratch / "pages", repeated(pages, count)), num_workers=1)
-    first, again = (seconds(lambda: fingerprinted_for(source, str(scratch / "out"))) for _ in "ab")
-    size = (scratch / "pages").stat().st_size / 1e9
+    with open(scratch / "large", "wb") as file:
+        file.writelines([(scratch / "pages").read_bytes()] * 10)
+    large, size = Source.of(file.name), (scratch / "large").stat().st_size / 1e9
+    first, again = (seconds(lambda: fingerprinted_for(large, str(scratch / "out"))) for _ in "ab")
     yield f"a first look at {size:.2f} GB: {size / first:.2f} GB/s; a second: {again:.3f} s"
     before, after = (PageLog(str(scratch), "records", "same", job) for job in ("before", "after"))
     with before.watching(source) as watched:
