@@ -186,8 +186,11 @@ class MajorityVote(Combiner):
         known: list[Candidate] = [*(long.candidate for long in member.longs), *around]
         chosen = [candidate for candidate in known if candidate.span == member.answer.long][:1]
         score = member.answer.long_score
-        figures = {"score": score, "logit": score, "probability": float(score >= 0)}
-        return [member.placed(LongEvidence(candidate=one, **figures)) for one in chosen]  # type: ignore[arg-type]
+        longs = (
+            LongEvidence(candidate=one, score=score, logit=score, probability=float(score >= 0))
+            for one in chosen
+        )
+        return list(map(member.placed, longs))
 
     def _shorts(self, member: Evidence) -> list[ShortEvidence]:
         answer = member.answer

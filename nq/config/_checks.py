@@ -8,7 +8,7 @@ from nq.config._bindings import PARAMETERS, Binding, Reference, is_shipped, leav
 from nq.config.parts import Part
 from nq.system.errors import NqError
 
-_MOST_VALUES = 100_000  # The largest shipped ensemble has about 1,000.
+_MOST_VALUES = 100_000  # far above any shipped ensemble
 
 
 def check_names(base: Sequence[Binding], bindings: Sequence[Binding]) -> None:

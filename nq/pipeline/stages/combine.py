@@ -73,7 +73,7 @@ def combine(
         if dev:
             dev = dev.fingerprinted_for(model_dir, device.is_chief)
         earlier = _earlier_info(model_dir)
-        if earlier and _is_up_to_date(folder, dev):
+        if earlier and _is_up_to_date(earlier, folder, dev):
             device.on_chief(lambda: _remove_leftovers(model_dir))
             console.say(f"The ensemble in {model_dir} is up to date")
             return model_folder.open_model_folder(model_dir)
@@ -141,8 +141,8 @@ def _earlier_info(model_dir: str) -> ModelInfo | None:
         return None
 
 
-def _is_up_to_date(wanted: ModelFolder, dev: Dev | None) -> bool:
-    if model_folder.read_info(wanted.path).kind != "ensemble":
+def _is_up_to_date(earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None) -> bool:
+    if earlier.kind != "ensemble":
         raise NqError(f"{wanted.path}: holds a trained model; put the ensemble in another folder")
     inside = os.path.realpath(wanted.path) + os.sep
     if any(os.path.realpath(one.path).startswith(inside) for one in wanted.members.values()):

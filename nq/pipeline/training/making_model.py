@@ -78,10 +78,12 @@ def _report_changed_checkpoints(job: TrainingJob) -> None:
     """A local folder of pretrained weights may be written again, or be deleted, under its name."""
     began_with = model_folder.read_info(job.model_dir).pretrained
     for encoder in () if job.init_from else job.recipe.checkpoints:
+        before = began_with.get(encoder.weights)
+        if not (before and os.path.isdir(encoder.weights)):
+            continue
         with contextlib.suppress(NqError):
-            paths = encoder.weight_files() if os.path.isdir(encoder.weights) else None
-            known = paths and (hub.revision_of(*paths), checksums.sampled_fingerprint(paths))
-            if known and began_with.get(encoder.weights, known[0]) not in known:
+            paths = encoder.weight_files()
+            if before != hub.revision_of(*paths) and before != checksums.sampled_fingerprint(paths):
                 console.notice(
                     f"the weights in {encoder.weights} have changed since {job.model_dir} was"
                     " trained from them; to train on the new ones, choose another folder"
