@@ -20,7 +20,8 @@ def text(words: Sequence[str], spans: Sequence[Span | None], yes_no: str = "NONE
 
 def main(evidence_path: str, pages: str, count: str = "5") -> None:
     evidence = EvidenceFile(evidence_path).by_id()
-    for example in read_examples(Source.of(pages, max_examples=min(int(count), len(evidence)))):
+    source = Source.of(pages, max_examples=min(int(count), len(evidence)))
+    for example in list(read_examples(source)):  # An open bar is redrawn after each line.
         answer, words = evidence[example.example_id].answer, example.words
         assert answer
         has_long, has_short = answer.long_score >= 0, answer.short_score >= 0
