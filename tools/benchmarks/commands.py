@@ -1,15 +1,11 @@
 """Whole commands, each in a process of its own."""
 
 import json
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import nq
-from benchmarks.harness import repeated, write_pages
+from benchmarks.harness import repeated, run_command, write_pages
 from nq.data.example import Example
 from nq.data.readers import formats
 from nq.pipeline.estimates.preflight import NQ_DEV_PAGES
@@ -22,17 +18,17 @@ _SMALL += ["--gin_param=ContextMarkers.max_contexts=3", "--gin_param=MAX_STEPS=1
 def start_up(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     modules = Path(nq.__file__).parent.glob("*.py")
     names = [path.stem for path in modules if "COMMAND.run" in path.read_text()]
-    slowest = max(_run(name, "--help")[0] for name in names)
+    slowest = max(run_command(name, "--help")[0] for name in names)
     yield f"the slowest --help of {len(names)}: {slowest:.2f} s"
     flags = _scoring_files(pages, NQ_DEV_PAGES, scratch)
-    yield f"evaluate on {NQ_DEV_PAGES:,} questions' labels: {_run('evaluate', *flags)[0]:.2f} s"
+    yield f"evaluate on {NQ_DEV_PAGES:,} questions' labels: {run_command('evaluate', *flags)[0]:.2f} s"
 
 
 def scaling(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     """Start-up is the time for one page, and is taken off."""
     pages = sorted(pages, key=lambda page: not page.label.long)
     train = write_pages(scratch / "train", pages)
-    _run("run", *_SMALL, f"--train={train}", f"--output_dir={scratch}/run")
+    run_command("run", *_SMALL, f"--train={train}", f"--output_dir={scratch}/run")
     sizes = {"create_tfrecords": 1000, "predict": 300, "evaluate": NQ_DEV_PAGES}
     for name, size in sizes.items():
         results = []
@@ -47,7 +43,7 @@ def scaling(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
                     "--num_workers=1",
                 ]
                 flags += [f"--model_dir={scratch}/run/model"] * (name == "predict")
-            results.append(_run(name, *flags))
+            results.append(run_command(name, *flags))
         (start, _), (small, low), (large, high) = results
         yield (
             f"{name}, {size:,} and {10 * size:,}: {small - start:.1f} and {large - start:.1f} s"
@@ -68,13 +64,3 @@ def _scoring_files(pages: Sequence[Example], count: int, scratch: Path) -> list[
     (scratch / "gold").write_text("\n".join(map(json.dumps, gold)))
     (scratch / "predictions").write_text(json.dumps({"predictions": predictions}))
     return [f"--gold={scratch}/gold", f"--predictions={scratch}/predictions"]
-
-
-def _run(name: str, *flags: str) -> tuple[float, int]:
-    """Seconds, and peak memory in MiB."""
-    started, program = time.perf_counter(), [sys.executable, "-m", f"nq.{name}", *flags]
-    with subprocess.Popen(program, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(program)} failed")
-    return time.perf_counter() - started, usage.ru_maxrss >> 10

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from nq.data.windowing.windows import Window
 from nq.recipes.recipe import Recipe
 
 NEW_WORDS = 0.02  # The share of a page's words that are new, in the runs that say so.
+BASELINE = "bdbe001"  # the commit that speed-ups are measured against
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def repeated(pages: Sequence[Example], count: int, new_words: float = 0.0) -> Iterator[Example]:
@@ -48,6 +51,26 @@ def seconds(work: Callable[[], object]) -> float:
         started = time.perf_counter()
         work()
         return time.perf_counter() - started
+
+
+def baseline(scratch: Path) -> Path:
+    """A checkout of BASELINE."""
+    if not (folder := scratch / BASELINE).exists():
+        folder.mkdir()
+        archive = subprocess.check_output(["git", "-C", str(ROOT), "archive", BASELINE])
+        subprocess.run(["tar", "-x", "-C", str(folder)], input=archive, check=True)
+    return folder
+
+
+def run_command(name: str, *flags: str, checkout: Path = ROOT) -> tuple[float, int]:
+    """Seconds, and the peak memory of its largest process in MiB."""
+    started, program = time.perf_counter(), [sys.executable, "-m", f"nq.{name}", *flags]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(program, stdout=quiet, stderr=quiet, cwd=checkout) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(program)} failed in {checkout}")
+    return time.perf_counter() - started, usage.ru_maxrss >> 10
 
 
 def ask_peer(name: str, **task: object) -> dict[str, float]:
