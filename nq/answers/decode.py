@@ -94,9 +94,10 @@ class Decoder(Part, abc.ABC):
     def _checked_ratings(
         self, windows: Sequence[Window], outputs: Sequence[Outputs], head: Interpreter
     ) -> list[Ratings]:
-        if any(np.isnan(values).any() for one in outputs for values in one.values()):
-            raise NqError(f"the model gave NaN for example {windows[0].page.example.example_id}")
-        return self.rate(windows, outputs, head) if windows else []
+        if not windows:
+            return []
+        _refuse_nan(windows[0].page, outputs)
+        return self.rate(windows, outputs, head)
 
     def _longs(self, example: Example, ratings: list[Ratings]) -> tuple[LongEvidence, ...]:
         best: dict[int, tuple[float, Ratings, int]] = {}
@@ -231,6 +232,11 @@ class Votes(Decoder):
         )
 
 
+def _refuse_nan(page: TokenizedPage, outputs: Sequence[Outputs]) -> None:
+    if any(np.isnan(values).any() for one in outputs for values in one.values()):
+        raise NqError(f"the model gave NaN for example {page.example.example_id}")
+
+
 def _below_best(logits: np.ndarray) -> np.ndarray:
     return logits.astype(np.float64) - logits.max(initial=2 * IMPOSSIBLE)
 
@@ -276,7 +282,7 @@ def _short_evidence(
     log_probability, log_start = logit - spans.log_normalizer, spans.start_log_probabilities[first]
     return ShortEvidence(
         spans=(span,),
-        text=" ".join(example.words[span.start : span.end][:_MAX_TEXT_WORDS]),
+        text=_text(example, span),
         within=tuple(_candidate(example, index) for index in example.candidates.around(span)),
         score=_short_float(rank + rating.span_rank_to_score),
         probability=_short_float(np.exp(log_probability) * rating.span_prior),
@@ -288,6 +294,10 @@ def _short_evidence(
         null_end_logit=_short_float(spans.logits[0, 0] - spans.start_logits[0]),
         type_logits=_type_logits(rating.scores),
     )
+
+
+def _text(example: Example, span: Span) -> str:
+    return " ".join(example.words[span.start : min(span.end, span.start + _MAX_TEXT_WORDS)])
 
 
 def _candidate(example: Example, index: int) -> Candidate:

@@ -1,7 +1,7 @@
 """Runs a model forward over windows, on all devices."""
 
-import functools
-from collections.abc import Iterator, Sequence
+import bisect
+from collections.abc import Collection, Iterator, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,12 @@ from nq.devices.connection import Device
 from nq.devices.hardware import Hardware
 from nq.modeling import packing
 from nq.modeling.model import QAModel
-from nq.system._placement import on_this_host
 from nq.system.errors import DoesNotFit
 from nq.training.batch_plan import WINDOWS_PER_PACKED_ROW
 
 _BATCHES_PER_CHUNK = 8
 _POSITIONS_PER_CALL = 64  # On a CPU, one more call costs about as much as this much padding.
+_Inputs = tuple[np.ndarray, np.ndarray]  # a window's ids and roles
 
 
 class _Batch(NamedTuple):
@@ -32,38 +32,47 @@ class _Batch(NamedTuple):
 class Forward:
     """Accelerators get one static shape, padded or packed. A CPU gets windows of like length."""
 
-    def __init__(self, model: QAModel, device: Device, hardware: Hardware, max_length: int) -> None:
+    def __init__(
+        self,
+        model: QAModel,
+        device: Device,
+        hardware: Hardware,
+        max_length: int,
+        names: Collection[str] | None = None,
+    ) -> None:
+        """With `names`, only those outputs are computed, and they are read-only."""
         assert hardware.predict_batch_size
-        self._device, self._max_length = device, max_length
+        self._device, self._max_length, self._names = device, max_length, names
         self._rows = hardware.predict_batch_size
         self._is_static = device.kind != "CPU" or bool(hardware.xla)
         self._packs = self._is_static and bool(hardware.packing)
         self._slots = self._rows * (WINDOWS_PER_PACKED_ROW if self._packs else 1)
-        call = functools.partial(model.__call__, packed_rows=self._rows if self._packs else None)
+
+        def call(features: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            outputs = model(features, packed_rows=self._rows if self._packs else None)
+            return {name: outputs[name] for name in names or outputs}
+
         self._call = tf.function(call, jit_compile=True) if hardware.xla else call
         shape = [self._slots, max_length] if self._is_static else [None, None]
         specs = [tf.TensorSpec([2, device.replicas, *shape], tf.int32)]
         specs.append(tf.TensorSpec([device.replicas, shape[0], 1], tf.int32))
         self._step = tf.function(self._on_all_replicas, input_signature=specs)
-        self._arrange = tf.function(
-            lambda lengths: packing.arrange(
-                lengths, max_length, self._rows, self._slots, tf.size(lengths) // self._rows + 1
-            ),
-            input_signature=[tf.TensorSpec([None], tf.int32)],
-        )
 
-    def share_of_chunk(self, window: Window) -> float:
+    def share_of_chunk(self, window: Sized) -> float:
         """The window's share of one call's work. Full calls waste the least on padding."""
         length = self._max_length if self._is_static and not self._packs else len(window)
         return length / (_BATCHES_PER_CHUNK * self._rows * self._device.replicas * self._max_length)
 
     def __call__(self, windows: Sequence[Window]) -> list[Outputs]:
         """Each window's outputs, in the order given."""
+        return self._outputs([(window.input_ids(), window.roles) for window in windows])
+
+    def _outputs(self, windows: Sequence[_Inputs]) -> list[Outputs]:
         outputs: dict[int, Outputs] = {}
-        for batch in self.batches(np.array([len(window) for window in windows], np.int32)):
-            results = self._run(windows, batch)
-            for index, slot in zip(batch.windows, batch.slots, strict=True):
-                outputs[index] = {name: values[slot] for name, values in results.items()}
+        for batch in self.batches(np.array([len(ids) for ids, _ in windows], np.int32)):
+            results = self._run(windows, batch).items()
+            for index, slot in zip(batch.windows.tolist(), batch.slots.tolist(), strict=True):
+                outputs[index] = {name: values[slot] for name, values in results}
         return [outputs[index] for index in range(len(windows))]
 
     def batches(self, lengths: np.ndarray) -> Iterator[_Batch]:
@@ -73,11 +82,26 @@ class Forward:
         size = self._slots * self._device.replicas
         places, offsets = np.arange(len(lengths)), np.zeros_like(lengths)
         if self._packs and len(lengths):
-            with on_this_host():
-                places, offsets = (part.numpy() for part in self._arrange(lengths))
+            places, offsets = self._arrange(lengths)
         for number in np.unique(places // size):
             own = np.flatnonzero(places // size == number)
             yield _Batch(own, places[own] % size, size, self._max_length, offsets[own])
+
+    def _arrange(self, lengths: np.ndarray) -> np.ndarray:
+        """As `packing.arrange`, whose loop in TensorFlow could not keep up with eight chips."""
+        order = np.argsort(lengths, kind="stable")
+        windows, left = order.tolist(), lengths[order].tolist()
+        placed, passes = np.empty((len(left), 2), np.int32), 0
+        while left:
+            held = 0
+            for row in range(self._rows):
+                used = 0
+                while held < self._slots and (fit := bisect.bisect(left, self._max_length - used)):
+                    slot, offset = passes * self._slots + held, row * self._max_length + used
+                    placed[windows.pop(fit - 1)] = slot, offset
+                    held, used = held + 1, used + left.pop(fit - 1)
+            passes += 1
+        return placed.T
 
     def _by_length(self, lengths: np.ndarray) -> Iterator[_Batch]:
         order, replicas = np.argsort(-lengths, kind="stable"), self._device.replicas
@@ -90,12 +114,12 @@ class Forward:
             yield _Batch(order[:count], np.arange(count), _round_up(count, replicas), length)
             order = order[count:]
 
-    def _run(self, windows: Sequence[Window], batch: _Batch) -> dict[str, np.ndarray]:
+    def _run(self, windows: Sequence[_Inputs], batch: _Batch) -> dict[str, np.ndarray]:
         replicas = self._device.replicas
         inputs = np.zeros([2, batch.size, batch.length], np.int32)
-        for index, slot in zip(batch.windows, batch.slots, strict=True):
-            window = windows[index]
-            inputs[:, slot, : len(window)] = window.input_ids(), window.roles
+        for index, slot in zip(batch.windows.tolist(), batch.slots.tolist(), strict=True):
+            ids, roles = windows[index]
+            inputs[0, slot, : len(ids)], inputs[1, slot, : len(ids)] = ids, roles
         offsets = np.zeros(batch.size, np.int32)
         offsets[batch.slots] = batch.offsets
         try:
@@ -103,6 +127,8 @@ class Forward:
                 outputs = self._step(
                     inputs.reshape(2, replicas, -1, batch.length), offsets.reshape(replicas, -1, 1)
                 )
+            if self._names:  # Unlike `numpy`, this makes no copy.
+                return {name: np.asarray(values) for name, values in outputs.items()}
             return {name: values.numpy() for name, values in outputs.items()}
         except tf.errors.ResourceExhaustedError:
             raise DoesNotFit(

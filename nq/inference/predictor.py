@@ -3,9 +3,12 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import loky
 import numpy as np
 
 from nq.answers.evidence import Evidence
@@ -13,10 +16,10 @@ from nq.answers.window_scores import Outputs
 from nq.data.example import Example
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.data.windowing.windowing import Windowing
 from nq.data.windowing.windows import TokenizedPage, Window
 from nq.devices import _memory
 from nq.devices.connection import Device
+from nq.inference._page_work import Decoding, PageInputs, PageOutputs, Windower
 from nq.inference.cascade import Shortlist
 from nq.inference.forward import Forward
 from nq.inference.model_folder import WEIGHTS, ModelFolder, PublicWeights
@@ -25,6 +28,9 @@ from nq.modeling.model import QAModel
 from nq.recipes.recipe import Recipe
 from nq.system import console, workers
 from nq.system.errors import error_at_end
+
+_MOST_WORKERS = 16  # before the model, and after it; more would only wait for the main process
+_POSITIONS_PER_TASK = 1 << 16
 
 
 class WindowedPage(NamedTuple):
@@ -68,8 +74,10 @@ class Predictor:
     ) -> None:
         self._recipe = recipe
         self._windowing = recipe.windowing(vocabulary)
-        self._forward = Forward(
-            model, device, recipe.hardware.over(device.defaults), recipe.max_length
+        hardware = recipe.hardware.over(device.defaults)
+        # One for each set of outputs, so that mining computes no spans on the device either.
+        self._forward = functools.cache(
+            functools.partial(Forward, model, device, hardware, recipe.max_length)
         )
 
     @classmethod
@@ -82,74 +90,80 @@ class Predictor:
         decoder = self._recipe.decoder
         if shortlist is not None:
             decoder = dataclasses.replace(decoder, spans_inside_candidates=True)
-        for (page, windows), outputs in self._read(source, skip, shortlist, "Predicting"):
-            yield decoder.decode(page, windows, outputs, self._recipe.head)
+        return self._read(source, skip, shortlist, Decoding.of(self._recipe, decoder, False))
 
     def candidate_scores(self, source: Source, skip: int = 0) -> Iterator[tuple[int, np.ndarray]]:
-        for (page, windows), outputs in self._read(source, skip, None, "Mining"):
-            scores = self._recipe.decoder.candidate_scores(
-                page, windows, outputs, self._recipe.head
-            )
-            yield page.example.example_id, scores
+        return self._read(source, skip, None, Decoding.of(self._recipe, self._recipe.decoder, True))
 
     def _read(
         self,
         source: Source | Sequence[Example],
         skip: int,
         shortlist: Shortlist | None,
-        description: str,
-    ) -> Iterator[tuple[WindowedPage, list[Outputs]]]:
-        """The model runs in a thread, while this one windows and decodes other pages."""
-        waiting: collections.deque[WindowedPage] = collections.deque()
-        ready: collections.deque[Outputs] = collections.deque()
-        windower = _Windower(self._windowing, shortlist)
+        decoding: Decoding,
+    ) -> Iterator[Any]:
+        """Workers cut pages into windows, a thread runs the model, and other workers decode."""
+        windower = Windower(self._windowing, shortlist, bool(decoding.names))
         if isinstance(source, Source):
-            pages = map_examples(source, windower, description, skip)
+            count = source.num_workers or min(loky.cpu_count(), _MOST_WORKERS)
+            description = "Mining" if decoding.is_mining else "Predicting"
+            shared = dataclasses.replace(source, num_workers=count)
+            pages, notice = map_examples(shared, windower, description, skip), source.notice
         else:
-            pages = (windower(example) for example in source[skip:])
+            count, pages, notice = 1, (windower(one) for one in source[skip:]), console.notice
+        with (
+            contextlib.closing(pages),
+            error_at_end(self._noting_oddities(pages, notice)) as good,
+            contextlib.closing(self._outputs(good, decoding)) as tasks,
+            contextlib.closing(workers.map_in_processes(decoding, tasks, count)) as results,
+        ):
+            yield from itertools.chain.from_iterable(results)
+
+    def _outputs(
+        self, pages: Iterable[PageInputs], decoding: Decoding
+    ) -> Generator[list[PageOutputs], None, None]:
+        """A few pages at a time, as soon as the model has read all their windows."""
+        forward = self._forward(decoding.names)
+        waiting: collections.deque[PageInputs] = collections.deque()
+        ready: collections.deque[Outputs] = collections.deque()
+        results = workers.map_in_thread(forward._outputs, _chunks(pages, waiting, forward), ahead=2)
+        with contextlib.closing(results):
+            for outputs in results:
+                ready.extend(outputs)
+                task, size = [], 0
+                while waiting and len(waiting[0].lengths) <= len(ready):
+                    page = waiting.popleft()
+                    task.append(decoding.gathered(page, [ready.popleft() for _ in page.lengths]))
+                    if (size := size + len(page.ids)) >= _POSITIONS_PER_TASK:
+                        yield task
+                        task, size = [], 0
+                if task:
+                    yield task
+
+    def _noting_oddities(
+        self, pages: Iterable[PageInputs], notice: Callable[[str], None]
+    ) -> Iterator[PageInputs]:
         cut, bare = [], []
-        with contextlib.closing(pages), error_at_end(pages) as good:
-            results = workers.map_in_thread(self._forward, self._chunks(good, waiting), ahead=2)
-            with contextlib.closing(results):
-                for outputs in results:
-                    ready.extend(outputs)
-                    while waiting and len(waiting[0].windows) <= len(ready):
-                        done = waiting.popleft()
-                        example = done.page.example
-                        cut += [example.question] * done.page.is_question_cut
-                        bare += [example.example_id] * (not len(example.candidates))
-                        yield done, [ready.popleft() for _ in done.windows]
-        notice = source.notice if isinstance(source, Source) else console.notice
+        for page in pages:
+            cut += filter(None, [page.cut_question])
+            bare += [page.example_id] * (not page.has_candidates)
+            yield page
         if cut:
             notice(self._windowing.cut_notice(f"{len(cut):,} question(s), such as {cut[0][:80]!r}"))
         if bare:
             notice(f"{len(bare):,} page(s) have no candidate to answer with, such as id {bare[0]}")
 
-    def _chunks(
-        self, pages: Iterable[WindowedPage], waiting: collections.deque
-    ) -> Iterator[list[Window]]:
-        chunk: list[Window] = []
-        filled = 0.0
-        for windowed in pages:
-            waiting.append(windowed)
-            for window in windowed.windows:
-                chunk.append(window)
-                filled += self._forward.share_of_chunk(window)
-                if filled > 1 - 1e-9:
-                    yield chunk
-                    chunk, filled = [], 0.0
-        yield chunk  # Even if it is empty, since pages without windows may still be waiting.
 
-
-@dataclasses.dataclass(frozen=True)
-class _Windower:
-    windowing: Windowing
-    shortlist: Shortlist | None
-
-    def __call__(self, example: Example) -> WindowedPage:
-        only = None if self.shortlist is None else self.shortlist[example.example_id]
-        page = self.windowing.page(example, training=False, only=only)
-        windows = self.windowing.windows(page, training=False)
-        if only is not None:
-            windows = [window for window in windows if len(window.candidates)]
-        return WindowedPage(page, windows)
+def _chunks(
+    pages: Iterable[PageInputs], waiting: collections.deque, forward: Forward
+) -> Iterator[list[tuple[np.ndarray, np.ndarray]]]:
+    chunk, filled = [], 0.0
+    for page in pages:
+        waiting.append(page)
+        for ids, roles in page.by_window():
+            chunk.append((ids, roles))
+            filled += forward.share_of_chunk(ids)
+            if filled > 1 - 1e-9:
+                yield chunk
+                chunk, filled = [], 0.0
+    yield chunk  # Even if it is empty, since pages without windows may still be waiting.

@@ -68,7 +68,7 @@ def _in_order(
     pending: collections.deque = collections.deque()
     for task in tasks:
         pending.append(pool.submit(function, task))
-        if len(pending) > ahead:
+        while len(pending) > ahead or (pending and pending[0].done()):
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()

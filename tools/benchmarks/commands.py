@@ -21,7 +21,8 @@ def start_up(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     slowest = max(run_command(name, "--help")[0] for name in names)
     yield f"the slowest --help of {len(names)}: {slowest:.2f} s"
     flags = _scoring_files(pages, NQ_DEV_PAGES, scratch)
-    yield f"evaluate on {NQ_DEV_PAGES:,} questions' labels: {run_command('evaluate', *flags)[0]:.2f} s"
+    took, _ = run_command("evaluate", *flags)
+    yield f"evaluate on {NQ_DEV_PAGES:,} questions' labels: {took:.2f} s"
 
 
 def scaling(pages: Sequence[Example], scratch: Path) -> Iterator[str]:

@@ -105,21 +105,38 @@ class CrossSpans(StartEnd):
     def call(self, layers: Layers, hidden: Tensor, features: Features) -> Logits:
         logits = super().call(layers, hidden, features)
         firsts, lasts = tf.split(layers["cross_outputs"](hidden), 2, axis=-1)
+        starts, ends = has_role(features, Role.WORD_START), has_role(features, Role.WORD_END)
+        if "short_starts" not in features:
+            return logits | {"cross": self._band(firsts, lasts, starts, ends)}
         cross = tf.matmul(firsts, lasts, transpose_b=True) * self.rank**-0.5  # [batch, first, last]
         batch, length = tf.shape(cross)[0], tf.shape(cross)[1]
         first, last = tf.range(length)[:, None], tf.range(length)[None]
         is_pair = (first <= last) & ((first > 0) | (last == 0))  # [CLS] pairs only with itself.
-        is_pair &= has_role(features, Role.WORD_START)[:, :, None]
-        is_pair &= has_role(features, Role.WORD_END)[:, None]
-        cross = tf.where(is_pair, cross, IMPOSSIBLE)
-        if "short_starts" in features:
-            pairs = cross + logits["start"][:, :, None] + logits["end"][:, None]
-            return logits | {"pairs": tf.reshape(pairs, [batch, -1])}
-        # Only short spans leave the device. Rows one longer than the matrix's follow its diagonal.
-        flat = tf.pad(
-            tf.reshape(cross, [batch, -1]), [[0, 0], [0, length]], constant_values=IMPOSSIBLE
-        )
-        return logits | {"cross": tf.reshape(flat, [batch, length, -1])[:, :, : self.max_pieces]}
+        cross = tf.where(is_pair & starts[:, :, None] & ends[:, None], cross, IMPOSSIBLE)
+        pairs = cross + logits["start"][:, :, None] + logits["end"][:, None]
+        return logits | {"pairs": tf.reshape(pairs, [batch, -1])}
+
+    def _band(self, firsts: Tensor, lasts: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+        """[batch, length, width], for the span from i to i + k. Prediction needs no longer one."""
+        batch, length = tf.shape(starts)[0], starts.shape[1] or tf.shape(starts)[1]
+        width = (min if starts.shape[1] else tf.minimum)(self.max_pieces, length)
+        blocks = (length + width - 1) // width
+
+        def two_blocks(values: Tensor) -> tuple[Tensor, Tensor]:
+            """Each block and the next: a span that starts in the first ends in one of them."""
+            padded = tf.pad(values, [[0, 0], [0, (blocks + 1) * width - length], [0, 0]])
+            split = tf.reshape(padded, [batch, blocks + 1, width, values.shape[-1]])
+            return split[:, :-1], split[:, 1:]
+
+        near = tf.concat(two_blocks(lasts), axis=2)  # [batch, blocks, 2 x width, rank]
+        cross = tf.matmul(two_blocks(firsts)[0], near, transpose_b=True) * self.rank**-0.5
+        may_end = tf.concat(two_blocks(ends[..., None]), axis=2)[:, :, None, :, 0]
+        cross = tf.reshape(tf.where(may_end, cross, IMPOSSIBLE), [batch, blocks, 2 * width * width])
+        # Rows one longer than a block's follow its diagonal.
+        cross = tf.pad(cross, [[0, 0], [0, 0], [0, width]])
+        band = tf.reshape(cross, [batch, blocks * width, 2 * width + 1])[:, :length, :width]
+        is_pair = (tf.range(length)[:, None] > 0) | (tf.range(width) == 0)
+        return tf.where(is_pair & starts[:, :, None], band, IMPOSSIBLE)
 
     def log_likelihoods(self, logits: Logits, features: Features) -> Tensor:
         length = tf.shape(logits["start"])[1]

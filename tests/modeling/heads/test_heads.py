@@ -123,6 +123,27 @@ def test_the_cross_head_has_one_softmax_over_the_possible_pairs():
     assert np.exp(scores.start_log_probabilities) == pytest.approx([0.1, 0.6, 0.2, 0.1])
 
 
+@pytest.mark.parametrize("max_pieces", [1, 4, 5, 23, 40])
+@pytest.mark.parametrize("length", [23, None])
+def test_the_band_of_prediction_is_a_part_of_trainings_matrix(max_pieces, length):
+    spans, rng = CrossSpans(rank=3, max_pieces=max_pieces), np.random.default_rng(0)
+    hidden = tf.constant(rng.normal(size=(2, 23, 6)), tf.float32)
+    roles = tf.constant(
+        rng.choice([WORD, WORD, WORD - Role.WORD_START, WORD - Role.WORD_END, 0], (2, 23))
+    )
+    layers = {"qa_outputs": lambda hidden: 0 * hidden[..., :2], "cross_outputs": tf.identity}
+    predict = tf.function(
+        lambda hidden, roles: spans.call(layers, hidden, {"roles": roles})["cross"],
+        input_signature=[tf.TensorSpec([None, length, 6]), tf.TensorSpec([None, length], tf.int64)],
+    )
+    logits = spans.call(layers, hidden, {"roles": roles, "short_starts": None})
+    matrix = np.reshape(logits["pairs"], (2, 23, 23))
+    matrix = np.pad(matrix.clip(-1e4), [(0, 0), (0, 0), (0, 23)], constant_values=-1e4)
+    first = np.arange(23)[:, None]
+    wanted = matrix[:, first, first + np.arange(min(max_pieces, 23))]
+    np.testing.assert_allclose(predict(hidden, roles), wanted, atol=1e-5)
+
+
 def test_the_end_depends_on_the_start_alike_in_training_and_prediction():
     spans = ConditionalEnd(num_starts=2)
     tf_keras.utils.set_random_seed(0)

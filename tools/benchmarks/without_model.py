@@ -1,0 +1,54 @@
+"""Times nq.predict or nq.mine with random logits in the model's place. It reads its task as JSON.
+
+It runs the nq of the working folder, which may be an earlier commit's, so it uses released names.
+"""
+
+import gc
+import importlib
+import json
+import os
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+
+def _replace_model() -> None:
+    import tensorflow as tf
+
+    forward = importlib.import_module("nq.training.forward").Forward
+    make, logits = forward.__init__, {}
+
+    def init(self: Any, *arguments: Any, **options: Any) -> None:
+        make(self, *arguments, **options)
+        real, rng = self._step, np.random.default_rng(0)
+
+        def step(*_: object) -> dict[str, tf.Tensor]:
+            if not logits:  # The shapes are static, so one batch serves for all.
+                for name, one in real.get_concrete_function().structured_outputs.items():
+                    logits[name] = tf.constant(rng.normal(0, 2, one.shape), one.dtype)
+            return logits
+
+        self._step = step
+
+    forward.__init__ = init
+
+
+def _time(command: str, runs: list[list[str]]) -> list[tuple[float, float]]:
+    """For each run's flags: the seconds that passed, and those that this process computed."""
+    sys.path.insert(0, os.getcwd())
+    main = importlib.import_module(f"nq.{command}").main
+    importlib.import_module("nq.system.workers").SECONDS_BEFORE_WORKERS = 0
+    _replace_model()
+    times = []
+    for flags in runs:
+        gc.freeze()  # A pass over TensorFlow's objects would fall on some runs and not on others.
+        wall, own = time.perf_counter(), time.process_time()
+        main(flags)
+        times.append((time.perf_counter() - wall, time.process_time() - own))
+    return times
+
+
+if __name__ == "__main__":
+    print(json.dumps(_time(**json.load(sys.stdin))))
