@@ -6,6 +6,8 @@ from typing import overload
 
 import numpy as np
 
+from nq.data._ranges import ranges
+
 # As in NQ's pages: punctuation stands alone, but not inside numbers or before a clitic's letters.
 WORD = re.compile(r"\d+(?:[.,]\d+)+|(?<=\w)'s\b|\w+|\S")
 CANDIDATE_TAGS = ("P", "Table", "Tr", "Ul", "Ol", "Dl", "Li", "Dd", "Dt")
@@ -60,8 +62,9 @@ class Words(Sequence[str]):
         return self._text[self._bounds[0] : self._bounds[-1] - 1]
 
     def at(self, indices: np.ndarray) -> list[str]:
-        edges = zip(self._bounds[indices].tolist(), self._bounds[indices + 1].tolist(), strict=True)
-        return [self._text[start : end - 1].decode() for start, end in edges]
+        starts = self._bounds[indices]
+        letters = ranges(starts, self._bounds[indices + 1] - starts)
+        return np.frombuffer(self._text, np.uint8)[letters].tobytes().decode().split(" ")[:-1]
 
     def keys(self) -> tuple[np.ndarray, np.ndarray]:
         """uint64 [words, 2], each word's bytes and the space after them; [words], whether they fit.

@@ -16,6 +16,7 @@ from nq.data.example import Example
 from nq.data.windowing._window_table import WindowTable
 from nq.data.windowing.segment import CandidateWindows, SlidingWindows
 from nq.data.windowing.windowing import Windowing
+from nq.data.windowing.windows import TokenizedPage
 from nq.inference._vectorized import decoders, evidence, heads
 from nq.inference.cascade import Shortlist
 from nq.modeling.heads.base import Head
@@ -61,10 +62,15 @@ class Windower:
     is_vectorized: bool
 
     def __call__(self, example: Example) -> PageInputs:
-        only = None if self.shortlist is None else self.shortlist[example.example_id]
-        page = self.windowing.page(example, training=False, only=only)
-        windows = self.windowing.windows(page, training=False)
-        if only is not None:
+        return self.at_once([example])[0]
+
+    def at_once(self, examples: Sequence[Example]) -> list[PageInputs]:
+        only = None if self.shortlist is None else [self.shortlist[e.example_id] for e in examples]
+        return list(map(self._inputs, self.windowing._pages(examples, False, only)))
+
+    def _inputs(self, page: TokenizedPage) -> PageInputs:
+        example, windows = page.example, self.windowing.windows(page, training=False)
+        if self.shortlist is not None:
             windows = [window for window in windows if len(window.candidates)]
         question = example.question if page.is_question_cut else None
         about = (example.example_id, question, bool(len(example.candidates)))

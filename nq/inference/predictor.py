@@ -108,9 +108,10 @@ class Predictor:
             count = source.num_workers or min(loky.cpu_count(), _MOST_WORKERS)
             description = "Mining" if decoding.is_mining else "Predicting"
             shared = dataclasses.replace(source, num_workers=count)
-            pages, notice = map_examples(shared, windower, description, skip), source.notice
+            pages = map_examples(shared, windower, description, skip, windower.at_once)
         else:
-            count, pages, notice = 1, (windower(one) for one in source[skip:]), console.notice
+            count, pages = 1, (windower(example) for example in source[skip:])
+        notice = source.notice if isinstance(source, Source) else console.notice
         with (
             contextlib.closing(pages),
             error_at_end(self._noting_oddities(pages, notice)) as good,

@@ -107,12 +107,17 @@ def raw_records(source: Source, description: str) -> Generator[RawRecord, None, 
 
 
 def map_examples(
-    source: Source, function: Callable[[Example], R], description: str, skip: int = 0
+    source: Source,
+    function: Callable[[Example], R],
+    description: str,
+    skip: int = 0,
+    at_once: Callable[[list[Example]], list[R]] | None = None,
 ) -> Generator[R, None, None]:
     """Yields `function(example)` for each distinct example, in the files' order.
 
     The first `skip` distinct examples are read and checked, but yield nothing: a caller that
-    was interrupted has their results already.
+    was interrupted has their results already. `at_once` is a faster form of `function`, for
+    several examples.
     """
     with (
         contextlib.closing(_Seen(source)) as seen,
@@ -120,13 +125,13 @@ def map_examples(
         error_at_end(raw) as records,
     ):
         while len(seen) < skip and (record := next(records, None)):
-            seen.add(*_process(lambda example: None, source.needs_labels, [record]))
+            seen.add(*_process(lambda example: None, None, source.needs_labels, [record]))
         limit = source.max_examples and max(0, source.max_examples - len(seen))
         # A pass takes only as many records as are still wanted, so none beyond them is parsed.
         while limit != 0:
             before = seen.records
             tasks = _in_tasks(itertools.islice(records, limit))
-            work = functools.partial(_process, function, source.needs_labels)
+            work = functools.partial(_process, function, at_once, source.needs_labels)
             with contextlib.closing(workers.map_in_processes(work, tasks, source.num_workers)) as m:
                 for outcome in itertools.chain.from_iterable(m):
                     if seen.add(outcome):
@@ -165,20 +170,30 @@ def _in_tasks(records: Iterable[RawRecord]) -> Iterator[list[RawRecord]]:
 
 
 def _process(
-    function: Callable[[Example], Any], needs_labels: bool, records: list[RawRecord]
+    function: Callable[[Example], Any],
+    at_once: Callable[[list[Example]], list] | None,
+    needs_labels: bool,
+    records: list[RawRecord],
 ) -> list[_Outcome]:
-    outcomes = []
-    for record in records:
+    outcomes, examples = [], {}
+    for index, record in enumerate(records):
         try:
             example = formats.parse_example(record.text)
             if needs_labels and example.annotations is None:
                 raise NqError("the page has no annotations, so it cannot be trained on or scored")
         except NqError as error:
             outcomes.append(_Outcome(record.where, problem=error))
-            continue
-        with located(record.where):
-            result = function(example)
-        outcomes.append(_Outcome(record.where, example.example_id, _content_hash(example), result))
+        else:
+            outcomes.append(_Outcome(record.where, example.example_id, _content_hash(example)))
+            examples[index] = example
+    results = {}
+    if at_once:
+        with contextlib.suppress(NqError):  # One at a time, they show which is at fault.
+            results = dict(zip(examples, at_once(list(examples.values())), strict=True))
+    for index, example in examples.items():
+        with located(outcomes[index].where):
+            result = results[index] if results else function(example)
+        outcomes[index] = outcomes[index]._replace(result=result)
     return outcomes
 
 

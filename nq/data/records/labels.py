@@ -1,9 +1,8 @@
 """A page's gold answer, seen from each of its windows."""
 
 import dataclasses
+import functools
 from typing import NamedTuple, Protocol
-
-import numpy as np
 
 from nq.data.example import AnswerType, Span, hull
 from nq.data.windowing.windows import TokenizedPage, Window
@@ -67,6 +66,10 @@ class PageGold:
             return None
         return cls(page, offered[-1], tuple(_pieces(page, short) for short in label.shorts))
 
+    @functools.cached_property
+    def _long_pieces(self) -> tuple[int, int] | None:
+        return _pieces(self.page, self.page.example.candidates.span(self.candidate))
+
     def in_window(self, window: Window) -> WindowGold | None:
         page = self.page
         first, last = int(page.opens[self.candidate]), int(page.closes[self.candidate])
@@ -80,12 +83,12 @@ class PageGold:
                 return pieces[0] + window.offset, pieces[1] + window.offset
             return None
 
-        row = np.flatnonzero(window.candidates == self.candidate)[0]
+        row = window.candidates.tolist().index(self.candidate)
         return WindowGold(
             page_type=page.example.label.answer_type,
             long=(int(window.edges[0][row]), int(window.edges[1][row])),
             has_long_start=first >= window.start,
-            long_text=positions(_pieces(page, page.example.candidates.span(self.candidate))),
+            long_text=positions(self._long_pieces),
             shorts=tuple(map(positions, self.shorts)),
         )
 

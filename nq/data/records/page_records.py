@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,28 @@ class _WithCutQuestion(PageRecords):
     """Not a field, since programs unpack the tuple."""
 
 
+class _Draft:
+    """A page's records so far."""
+
+    page: TokenizedPage  # as the latest epoch saw it
+
+    def __init__(self, example: Example, is_held_out: bool) -> None:
+        self.example, self.is_held_out = example, is_held_out
+        self.records: list[TrainingRecord] = []
+        self.unreachable = ["page left out by an augmenter"] if example.label.answer_type else []
+
+    def is_tokenized(self, augmented: Example | None) -> bool:
+        return hasattr(self, "page") and self.page.example is augmented
+
+    def finished(self) -> PageRecords:
+        page_type = self.example.label.answer_type
+        if self.is_held_out:
+            return PageRecords(page_type, [], [], formats.to_kaggle_json(self.example))
+        is_cut = hasattr(self, "page") and self.page.is_question_cut
+        kind = _WithCutQuestion if is_cut else PageRecords
+        return kind(page_type, self.records, self.unreachable)
+
+
 @dataclasses.dataclass(frozen=True)
 class RecordMaker:
     """Its randomness depends only on (seed, epoch, id), so any number of workers gives the same."""
@@ -51,32 +74,35 @@ class RecordMaker:
     boost: float = 1.0
 
     def __call__(self, example: Example) -> PageRecords:
-        page_type = example.label.answer_type
-        if is_held_out(example.example_id, self.holdout):
-            return PageRecords(page_type, [], [], formats.to_kaggle_json(example))
-        records: list[TrainingRecord] = []
-        unreachable = ["page left out by an augmenter"] if page_type else []
-        page = None
+        return self._at_once([example])[0]
+
+    def _at_once(self, examples: Sequence[Example]) -> list[PageRecords]:
+        """Each step is done for all the pages, so that its code stays in the CPU's cache."""
+        drafts = [_Draft(one, is_held_out(one.example_id, self.holdout)) for one in examples]
         for epoch in range(self.epochs):
-            draw_epoch = epoch if self.fresh_epochs else 0
-            rng = self._rng(example, draw_epoch)
-            augmented = self._augment(example, rng)
-            if augmented is None:
-                continue
-            if page is None or page.example is not augmented:
-                page = self.windowing.page(augmented, training=True)
-            chosen = self._choose(page, draw_epoch, rng)
+            self._add_epoch([draft for draft in drafts if not draft.is_held_out], epoch)
+        return [draft.finished() for draft in drafts]
+
+    def _add_epoch(self, drafts: list[_Draft], epoch: int) -> None:
+        draw_epoch = epoch if self.fresh_epochs else 0
+        rngs = [self._rng(draft.example, draw_epoch) for draft in drafts]
+        augmented = map(self._augment, (draft.example for draft in drafts), rngs)
+        kept = [row for row in zip(drafts, rngs, augmented, strict=True) if row[2] is not None]
+        changed = {draft: one for draft, _, one in kept if not draft.is_tokenized(one)}
+        pages = self.windowing._pages(list(changed.values()), training=True)
+        for draft, page in zip(changed, pages, strict=True):
+            draft.page = page
+        chosen = [self._choose(draft.page, draw_epoch, rng) for draft, rng, _ in kept]
+        for (draft, rng, _), windows in zip(kept, chosen, strict=True):
             if epoch == 0:
-                labels = {targets.label for _, targets in chosen}
-                unreachable = why_unreachable(page, labels, self.labeller)
-            records += [
+                labels = {targets.label for _, targets in windows}
+                draft.unreachable = why_unreachable(draft.page, labels, self.labeller)
+            draft.records += [
                 TrainingRecord(
                     epoch, targets.label, rng.random(), rng.random(), serialize(window, targets)
                 )
-                for window, targets in chosen
+                for window, targets in windows
             ]
-        kind = _WithCutQuestion if page and page.is_question_cut else PageRecords
-        return kind(page_type, records, unreachable)
 
     def sample(self, example: Example) -> list[tuple[Window, AnswerType]]:
         """One epoch's windows of a page, for counting them."""

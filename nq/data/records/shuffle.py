@@ -9,6 +9,8 @@ import time
 import zlib
 from collections.abc import Iterator
 
+from isal import isal_zlib
+
 from nq.config import describe
 from nq.data.example import AnswerType
 from nq.data.records.page_records import PageRecords, _WithCutQuestion
@@ -21,12 +23,12 @@ _MACHINE_FAULT = re.compile("I/O error|is full|locked|unable to open|readonly")
 
 
 def compress(content: bytes) -> bytes:
-    return zlib.compress(content, 1)
+    return isal_zlib.compress(content, 1)  # zlib's format, several times as fast
 
 
 def _decompress(stored: bytes) -> bytes:
     """nq 0.1.0 did not compress. Neither a record nor a page starts as zlib's output does."""
-    return zlib.decompress(stored) if stored.startswith(b"x") else stored
+    return isal_zlib.decompress(stored) if stored.startswith(b"x") else stored
 
 
 class DiskShuffle:

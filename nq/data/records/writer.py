@@ -107,7 +107,8 @@ def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
         console.say(f"Resuming after {shuffle.counts['examples']:,} pages")
     while True:
         boosted = dataclasses.replace(maker, boost=shuffle.boost)
-        results = map_examples(source, boosted, "Records", skip=shuffle.counts["examples"])
+        at_once = boosted._at_once if type(maker).__call__ is RecordMaker.__call__ else None
+        results = map_examples(source, boosted, "Records", shuffle.counts["examples"], at_once)
         with error_at_end(results) as pages:
             for page in pages:
                 shuffle.add(page)

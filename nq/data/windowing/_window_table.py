@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nq.data._ranges import following, is_within, ranges
 from nq.data.windowing.windows import Role, TokenizedPage, Window
 
 Places = np.ndarray | slice
@@ -134,21 +135,3 @@ class WindowTable:
         for column, part in enumerate(parts):
             starts[:, column], sizes[:, column] = part
         return ranges(starts.ravel(), sizes.ravel())
-
-
-def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The numbers in each range, one range after another."""
-    shifts = np.repeat(starts + sizes - np.cumsum(sizes), sizes)
-    return np.add(shifts, np.arange(len(shifts)), out=shifts)
-
-
-def following(values: np.ndarray, width: int) -> np.ndarray:
-    """[places] to a view [width, places]: each value and those after it, then zeros."""
-    padded = np.concatenate([values, np.zeros(width, values.dtype)])
-    return np.ndarray((width, len(values)), values.dtype, padded, strides=padded.strides * 2)
-
-
-def is_within(room: np.ndarray, width: int) -> np.ndarray:
-    """[width, places]: whether k is below a place's room."""
-    kind = np.min_scalar_type(width)  # Bytes compare eight times as fast.
-    return np.arange(width, dtype=kind)[:, None] < room.clip(0, width).astype(kind)

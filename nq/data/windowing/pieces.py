@@ -2,10 +2,11 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nq.data._ranges import ranges
 from nq.data.windowing.markup import Marker, Markup
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.words import Words
@@ -30,15 +31,22 @@ class PieceCache:
 
     def encode(self, *texts: Sequence[str | Marker]) -> tuple[np.ndarray, np.ndarray]:
         """All piece ids in order, and how many each token gave."""
+        return next(self._encode_each([texts]))
+
+    def _encode_each(
+        self, pages: Sequence[Sequence[Sequence[str | Marker]]]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The tokenizer is called once for them all, since a call costs as much as 400 words."""
         if len(self._rows) > _MAX_CACHED_WORDS:
             self._clear()
-        rows = np.concatenate([self._rows_of(tokens) for tokens in texts])
+        each = [np.concatenate([self._rows_of(tokens) for tokens in texts]) for texts in pages]
         if unknown := len(self._rows) - self._known:
             self._learn(list(itertools.islice(reversed(self._rows), unknown))[::-1])
-        ends = self._bounds[rows + 1]
-        counts = ends - self._bounds[rows]
-        shifts = np.repeat(ends - np.cumsum(counts), counts)
-        return self._ids[np.arange(len(shifts)) + shifts], counts
+        bounds, ids = self._bounds, self._ids  # The caller may go on to clear them.
+        for rows in each:
+            starts = bounds.take(rows)
+            counts = bounds[1:].take(rows) - starts
+            yield ids.take(ranges(starts, counts)), counts
 
     def _rows_of(self, tokens: Sequence[str | Marker]) -> np.ndarray:
         if not isinstance(tokens, Words):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nq.data.example import Example, Span
-from nq.data.windowing.markup import Markup
+from nq.data.windowing.markup import Marked, Markup
 from nq.data.windowing.pieces import PieceCache
 from nq.data.windowing.segment import Segmenter
 from nq.data.windowing.tokenizers import Vocabulary
@@ -31,14 +31,40 @@ class Windowing:
         self, example: Example, training: bool, only: Sequence[Span] | None = None
     ) -> TokenizedPage:
         """Tokenizes a page. `only` limits the candidates to those that a cascade chose."""
-        marked = self.markup.mark(example, training)
-        question = self.markup.question_words(example.question)
-        # One call for both, since each call to the tokenizer has a fixed cost.
-        ids, counts = self._cache.encode(question, marked.tokens)
-        num_question_pieces = int(counts[: len(question)].sum())
+        return self._tokenized([example], training, [only])[0]
+
+    def _pages(
+        self, examples: Sequence[Example], training: bool, only: Sequence | None = None
+    ) -> list[TokenizedPage]:
+        """`page` for several, which is faster."""
+        only = only or [None] * len(examples)
+        if type(self).page is Windowing.page:
+            return self._tokenized(examples, training, only)
+        return list(map(self.page, examples, [training] * len(examples), only))
+
+    def _tokenized(
+        self, examples: Sequence[Example], training: bool, only: Sequence
+    ) -> list[TokenizedPage]:
+        marked = [self.markup.mark(example, training) for example in examples]
+        questions = [self.markup.question_words(example.question) for example in examples]
+        texts = [(words, one.tokens) for words, one in zip(questions, marked, strict=True)]
+        rows = zip(examples, marked, self._cache._encode_each(texts), only, strict=True)
+        return [self._assembled(*row, training) for row in rows]
+
+    def _assembled(
+        self,
+        example: Example,
+        marked: Marked,
+        pieces: tuple[np.ndarray, np.ndarray],  # of the question, and then of the page
+        only: Sequence[Span] | None,
+        training: bool,
+    ) -> TokenizedPage:
+        ids, counts = pieces
+        num_question_words = len(counts) - len(marked.tokens)
+        num_question_pieces = int(counts[:num_question_words].sum())
         question_ids = ids[: min(num_question_pieces, self.max_question_length)]
         ids = ids[num_question_pieces:]
-        words = np.repeat(marked.words, counts[len(question) :])
+        words = np.repeat(marked.words, counts[num_question_words:])
 
         candidates, visible = example.candidates, example.visible
         opens = np.searchsorted(words, candidates.starts)
@@ -59,7 +85,7 @@ class Windowing:
             max_length=self.max_length,
             ids=ids,
             words=words,
-            is_inserted=self._is_inserted[ids],
+            is_inserted=self._is_inserted.take(ids),
             offered=offered,
             opens=np.where(candidates.starts < visible.start, -1, opens),
             closes=np.where(candidates.ends > visible.end, len(ids), closes),

@@ -47,7 +47,7 @@ class TokenizedPage:
 
     def pieces_of(self, span: Span) -> tuple[int, int]:
         """The first and last piece of some words. The last is the lower if they have none."""
-        first, end = np.searchsorted(self.words, span).tolist()
+        first, end = map(int, map(self.words.searchsorted, span))
         while first < end and self.is_inserted[first]:
             first += 1
         return first, end - 1
@@ -60,7 +60,7 @@ class TokenizedPage:
     @functools.cached_property
     def text_roles(self) -> np.ndarray:
         """[pieces]: their roles in a window that offers every candidate."""
-        roles = self.word_roles | Role.REAL | Role.SECOND_SEGMENT
+        roles = self.word_roles | (Role.REAL | Role.SECOND_SEGMENT)
         opens, closes = self.opens[self.offered], self.closes[self.offered]
         roles[opens[opens >= 0]] |= Role.CANDIDATE_START
         roles[closes[closes < len(roles)]] |= Role.CANDIDATE_END
@@ -68,10 +68,11 @@ class TokenizedPage:
 
     @functools.cached_property
     def word_roles(self) -> np.ndarray:
-        words = np.where(self.is_inserted, -1, self.words)
-        is_edge = np.ones(len(words) + 1, bool)
-        is_edge[1:-1] = words[1:] != words[:-1]
-        return (is_edge[:-1] * Role.WORD_START + is_edge[1:] * Role.WORD_END) * ~self.is_inserted
+        words, is_inserted = self.words, self.is_inserted
+        is_edge = np.ones(len(words) + 1, np.uint8)
+        is_edge[1:-1] = (words[1:] != words[:-1]) | is_inserted[1:] | is_inserted[:-1]
+        roles = (is_edge[:-1] * Role.WORD_START + is_edge[1:] * Role.WORD_END) * ~is_inserted
+        return roles.astype(np.int32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 from nq.answers import decode
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import IMPOSSIBLE
+from nq.data._ranges import is_within
 from nq.data.example import Span
-from nq.data.windowing._window_table import is_within
 from nq.inference._vectorized.decoders import PageRatings
 
 _Hit = tuple[float, int, int]  # a span's rank, and its first place, and how many follow that

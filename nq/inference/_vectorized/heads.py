@@ -7,15 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nq.answers.window_scores import IMPOSSIBLE
+from nq.data._ranges import following, is_within, ranges
 from nq.data.example import AnswerType
-from nq.data.windowing._window_table import (
-    EVERYWHERE,
-    Places,
-    WindowTable,
-    following,
-    is_within,
-    ranges,
-)
+from nq.data.windowing._window_table import EVERYWHERE, Places, WindowTable
 from nq.modeling.heads import answer_types
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.boundary import BoundaryHead
