@@ -52,7 +52,7 @@ class Command:
         )
         self.skipping_flag()
         if with_workers:
-            about = "Processes that read pages; by default, all cores."
+            about = "Processes that read pages, and as many that decode; by default, one a core."
             self.flag(flags.DEFINE_integer, "num_workers", None, about, lower_bound=1)
 
     def skipping_flag(self) -> None:

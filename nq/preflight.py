@@ -18,6 +18,9 @@ COMMAND = cli.Command(__doc__)
 COMMAND.flag(flags.DEFINE_string, "tpu_type", "v5e-8", "v2, v3, v4, v5e, v5p or v6e, and a size.")
 COMMAND.path("stage", "Check this training stage alone.")
 COMMAND.path("records_dir", "Records of some NQ pages, to scale the size of an epoch from.")
+COMMAND.flag(
+    flags.DEFINE_integer, "host_cores", None, "The TPU host's; by default, 12.", lower_bound=1
+)
 COMMAND.gin_flags()
 
 
@@ -40,7 +43,7 @@ def main(arguments: Sequence[str]) -> None:
         windows = manifest.epochs[0].windows * NQ_TRAIN_PAGES // sum(manifest.pages.values())
     obstacle = _why_no_compiler()
     console.say(f"Estimating by arithmetic: {obstacle}" if obstacle else "Asking the TPU compiler")
-    Preflight(tpu, windows, by_arithmetic=bool(obstacle)).check(run, options.stage)
+    Preflight(tpu, windows, bool(obstacle), options.host_cores).check(run, options.stage)
 
 
 def _why_no_compiler() -> str | None:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from absl import app, flags, logging
 
-from benchmarks import commands, data, fast_paths, footprint, host, models, packing
+from benchmarks import commands, data, fast_paths, footprint, host, models, packing, prediction
 from nq.data.readers.reading import Source, read_examples
 
 BENCHMARKS: dict[str, Callable] = {
@@ -29,6 +29,8 @@ BENCHMARKS: dict[str, Callable] = {
     "zero_shot": models.zero_shot,
     "start": commands.start_up,
     "scaling": commands.scaling,
+    "prediction": prediction.without_model,
+    "mining": prediction.mining,
     "host": host.costs,
     "stages": footprint.stages,
     "disk": footprint.disk,

@@ -18,6 +18,8 @@ from nq.training.batch_plan import WINDOWS_PER_PACKED_ROW
 
 _BATCHES_PER_CHUNK = 8
 _POSITIONS_PER_CALL = 64  # On a CPU, one more call costs about as much as this much padding.
+# Beside a narrower encoder's work a call costs more, so more windows are sorted and more padded.
+_WIDE, _MOST_TIMES_MORE = 384, 16
 _Inputs = tuple[np.ndarray, np.ndarray]  # a window's ids and roles
 
 
@@ -46,6 +48,8 @@ class Forward:
         self._rows = hardware.predict_batch_size
         self._is_static = device.kind != "CPU" or bool(hardware.xla)
         self._packs = self._is_static and bool(hardware.packing)
+        narrowness = min(max(1, (_WIDE // model.spec.hidden_size) ** 2), _MOST_TIMES_MORE)
+        self._times_more = 1 if self._is_static else narrowness
         self._slots = self._rows * (WINDOWS_PER_PACKED_ROW if self._packs else 1)
 
         def call(features: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -56,12 +60,14 @@ class Forward:
         shape = [self._slots, max_length] if self._is_static else [None, None]
         specs = [tf.TensorSpec([2, device.replicas, *shape], tf.int32)]
         specs.append(tf.TensorSpec([device.replicas, shape[0], 1], tf.int32))
+        rows = _BATCHES_PER_CHUNK * self._times_more * self._rows * device.replicas
+        self._positions_per_chunk = rows * max_length
         self._step = tf.function(self._on_all_replicas, input_signature=specs)
 
     def share_of_chunk(self, window: Sized) -> float:
         """The window's share of one call's work. Full calls waste the least on padding."""
         length = self._max_length if self._is_static and not self._packs else len(window)
-        return length / (_BATCHES_PER_CHUNK * self._rows * self._device.replicas * self._max_length)
+        return length / self._positions_per_chunk
 
     def __call__(self, windows: Sequence[Window]) -> list[Outputs]:
         """Each window's outputs, in the order given."""
@@ -110,7 +116,7 @@ class Forward:
             length = min(self._max_length, _round_up(int(lengths[order[0]]), 8))
             most = replicas * (self._rows * self._max_length // length)
             padding = np.cumsum(lengths[order[0]] - lengths[order[:most]])
-            count = int(np.sum(padding <= _POSITIONS_PER_CALL))
+            count = int(np.sum(padding <= _POSITIONS_PER_CALL * self._times_more))
             yield _Batch(order[:count], np.arange(count), _round_up(count, replicas), length)
             order = order[count:]
 

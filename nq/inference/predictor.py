@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import loky
 import numpy as np
 
 from nq.answers.evidence import Evidence
@@ -29,8 +28,7 @@ from nq.recipes.recipe import Recipe
 from nq.system import console, workers
 from nq.system.errors import error_at_end
 
-_MOST_WORKERS = 16  # before the model, and after it; more would only wait for the main process
-_POSITIONS_PER_TASK = 1 << 16
+_POSITIONS_PER_TASK = 1 << 16  # that a worker is given to decode: a few pages
 
 
 class WindowedPage(NamedTuple):
@@ -105,10 +103,9 @@ class Predictor:
         """Workers cut pages into windows, a thread runs the model, and other workers decode."""
         windower = Windower(self._windowing, shortlist, bool(decoding.names))
         if isinstance(source, Source):
-            count = source.num_workers or min(loky.cpu_count(), _MOST_WORKERS)
+            count = source.num_workers
             description = "Mining" if decoding.is_mining else "Predicting"
-            shared = dataclasses.replace(source, num_workers=count)
-            pages = map_examples(shared, windower, description, skip, windower.at_once)
+            pages = map_examples(source, windower, description, skip, windower.at_once)
         else:
             count, pages = 1, (windower(example) for example in source[skip:])
         notice = source.notice if isinstance(source, Source) else console.notice

@@ -21,14 +21,15 @@ R = TypeVar("R")
 
 # A worker takes seconds to import TensorFlow, so a short job is done without any.
 SECONDS_BEFORE_WORKERS = 3.0
+_MOST_WORKERS = 32  # More would only wait for the main process, and a TPU's host has hundreds.
 _worker_function: Callable
 
 
 def map_in_processes(
     function: Callable[[T], R], tasks: Iterable[T], num_workers: int | None
 ) -> Generator[R, None, None]:
-    """Yields `function(task)` in order. `num_workers=None` takes all cores."""
-    num_workers = num_workers or loky.cpu_count()
+    """Yields `function(task)` in order. `num_workers=None` takes all cores, up to 32."""
+    num_workers = num_workers or min(loky.cpu_count(), _MOST_WORKERS)
     tasks = iter(tasks)
     spent = 0.0
     for index, task in enumerate(tasks):

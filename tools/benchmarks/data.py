@@ -14,6 +14,7 @@ from nq.data.readers._page_log import PageLog
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.windowing import Windowing
 from nq.data.words import Words
+from nq.inference._page_work import Windower
 from nq.pipeline.run import load_run
 from nq.pipeline.training.making_records import create_records
 from nq.system import workers
@@ -110,8 +111,8 @@ def _with_texts(pages: Sequence[Example]) -> list[tuple[Example, str]]:
 
 
 def _cut(windowing: Windowing, pages: Sequence[tuple[Example, str]]) -> None:
-    """From each page's text, like the peer."""
-    for example, text in pages:
-        page = dataclasses.replace(example, words=Words.of(text))
-        for window in windowing.windows(windowing.page(page, training=False), training=False):
-            _ = window.input_ids(), window.roles
+    """From each page's text, like the peer, to ids and roles. Workers get 20 pages at a time."""
+    windower = Windower(windowing, None, is_vectorized=True)
+    for first in range(0, len(pages), 20):
+        some = pages[first : first + 20]
+        windower.at_once([dataclasses.replace(one, words=Words.of(text)) for one, text in some])

@@ -46,11 +46,11 @@ def windows_of(recipe: Recipe, pages: Iterable[Example]) -> Iterator[Window]:
         yield from windowing.windows(windowing.page(page, training=False), training=False)
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        started = time.perf_counter()
+        started = clock()
         work()
-        return time.perf_counter() - started
+        return clock() - started
 
 
 def baseline(scratch: Path) -> Path:

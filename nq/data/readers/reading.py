@@ -27,7 +27,7 @@ class Source:
 
     paths: tuple[str, ...]
     max_examples: int | None = None
-    num_workers: int | None = None  # None takes all cores
+    num_workers: int | None = None  # None takes one for each core
     skip_bad_records: bool = False
     needs_labels: bool = False
     # A run reads its inputs several times, and should not repeat itself.

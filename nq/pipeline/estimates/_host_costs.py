@@ -1,16 +1,35 @@
-"""What a recipe costs the host, in time and disk. The `host` benchmark gives the constants."""
+"""What a recipe costs the host. The `host` and `prediction` benchmarks give the constants."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from nq.config import describe
 from nq.config.parts import Phase
+from nq.inference._page_work import Decoding
 from nq.pipeline.estimates import _window_counts
 from nq.recipes.recipe import Recipe
 from nq.system.disk import DiskNeed
 
-# Seconds, for windows that slide and for those of one candidate each
-_PREDICTION_PER_WINDOW = {False: 6e-4, True: 3.9e-4}  # on one thread, however many cores there are
-_RECORDS_PER_PAGE = {False: 1 / 390, True: 1 / 335}  # for two epochs, on two cores
+CORES = 12  # The smallest v5e host has 24 threads.
+
+
+class _Work(NamedTuple):
+    """In milliseconds."""
+
+    on_one_core: float
+    in_main_process: float  # when workers do the rest
+
+    def seconds(self, cores: int) -> float:
+        if cores == 1:
+            return self.on_one_core / 1000
+        return max(self.in_main_process, (self.on_one_core + self.in_main_process) / cores) / 1000
+
+
+# For windows that slide, and for those of one candidate each
+_RECORDS_PER_PAGE = {False: _Work(2.6, 0.5), True: _Work(3, 0.5)}  # for two epochs
+_PREDICTION_PER_WINDOW = {False: _Work(0.2, 0.03), True: _Work(0.1, 0.03)}
+_MINING_PER_WINDOW = _Work(0.04, 0.01)  # of one candidate
+_ONE_BY_ONE_PER_WINDOW = _Work(0.7, 0.05)  # for parts that have no vectorized form
 # Bytes
 _PER_PIECE, _PER_WINDOW = 2.93, 150
 _SHUFFLED_SHARE = 0.7  # of a record's size, when it is compressed in the shuffle file
@@ -22,19 +41,26 @@ def records_key(recipe: Recipe, mined: str | None) -> Hashable:
     return tuple(settings.items()), recipe.encoder.tokenizer, mined
 
 
-def records(recipe: Recipe, pages: int, windows: int, epochs: int) -> tuple[float, DiskNeed]:
+def records(
+    recipe: Recipe, pages: int, windows: int, epochs: int, cores: int
+) -> tuple[float, DiskNeed]:
     """The seconds and the disk for all the epochs. `windows` is the number in one."""
     counts = _window_counts.count(recipe)
     if not counts.trained:
         return 0.0, DiskNeed("", 0)
     shards = epochs * windows * (_PER_WINDOW + _PER_PIECE * counts.lengths.mean())
     shuffle = _SHUFFLED_SHARE * shards * counts.drawn / counts.trained
-    per_page = _RECORDS_PER_PAGE[recipe.segmenter.ONE_CANDIDATE_A_WINDOW]
+    per_page = _RECORDS_PER_PAGE[recipe.segmenter.ONE_CANDIDATE_A_WINDOW].seconds(cores)
     # Reading a page is taken to cost as much as one epoch of it.
     return pages * per_page * (1 + epochs) / 3, DiskNeed("", shards, shuffle)
 
 
-def prediction(recipe: Recipe) -> float:
+def prediction(recipe: Recipe, is_mining: bool, cores: int) -> float:
     """The seconds for one page."""
-    per_window = _PREDICTION_PER_WINDOW[recipe.segmenter.ONE_CANDIDATE_A_WINDOW]
-    return per_window * _window_counts.count(recipe).predicted
+    is_by_candidate = recipe.segmenter.ONE_CANDIDATE_A_WINDOW
+    work = _PREDICTION_PER_WINDOW[is_by_candidate]
+    if not Decoding.of(recipe, recipe.decoder, is_mining).names:
+        work = _ONE_BY_ONE_PER_WINDOW
+    elif is_mining and is_by_candidate:
+        work = _MINING_PER_WINDOW
+    return work.seconds(cores) * _window_counts.count(recipe).predicted

@@ -21,8 +21,8 @@ NQ_TRAIN_PAGES, NQ_DEV_PAGES = 307_373, 7_830
 WINDOWS_PER_EPOCH = 495_000  # the 2nd place's count, on all of NQ
 _GAPS = 1.1  # Packed rows are not quite full.
 LEFT_OUT = (
-    "These are estimates, not measurements. The host's part assumes two cores. They leave out the\n"
-    "sum of gradients between chips, start-up and compiling, checkpoints, and the test pages."
+    "These are estimates, not measurements. They leave out the sum of gradients between chips,\n"
+    "start-up and compiling, checkpoints, and the test pages."
 )
 _costs: dict[Hashable, Cost] = {}  # Stages often share a program, and each takes minutes.
 
@@ -52,9 +52,10 @@ class Preflight:
         tpu: TpuType,
         windows_an_epoch: int | None = WINDOWS_PER_EPOCH,
         by_arithmetic: bool = False,
+        host_cores: int | None = None,
     ) -> None:
         self._tpu, self._windows_per_epoch = tpu, windows_an_epoch
-        self._by_arithmetic = by_arithmetic
+        self._by_arithmetic, self._cores = by_arithmetic, host_cores or _host_costs.CORES
         self._records_counted: set[Hashable] = set()
 
     def check(self, run: "Run", only_stage: str | None = None) -> float:
@@ -69,7 +70,9 @@ class Preflight:
         seconds, kept = total.seconds or 0.0, sum(need.kept for need in total.disk)
         console.say(
             f"\nAll of NQ on a {self._tpu.name}: about {_duration(seconds)}, of which the TPU waits"
-            f" {_duration(total.idle_seconds)} for the host.\nDisk, beside the inputs and the"
+            f" {_duration(total.idle_seconds)} for the host.\nWith {self._cores} core(s) in the"
+            f" host, {_pace(seconds - total.idle_seconds, total.idle_seconds)} for most of the"
+            " time.\nDisk, beside the inputs and the"
             f" pretrained weights: {disk.readable(disk.peak(total.disk)[0])} at most, and"
             f" {disk.readable(kept)} at the end.\n{LEFT_OUT}"
         )
@@ -86,8 +89,8 @@ class Preflight:
         if (key := _host_costs.records_key(recipe, mined)) in self._records_counted:
             return Estimate()
         self._records_counted.add(key)
-        seconds, need = _host_costs.records(recipe, NQ_TRAIN_PAGES, windows, epochs)
-        console.say(f"  records: {disk.readable(need.kept)}, {_duration(seconds)}")
+        seconds, need = _host_costs.records(recipe, NQ_TRAIN_PAGES, windows, epochs, self._cores)
+        console.say(f"  records: {disk.readable(need.kept)}, {_duration(seconds)}; {_pace(0, 1)}")
         return Estimate(seconds, seconds, (need,))
 
     def training(
@@ -127,7 +130,9 @@ class Preflight:
                 f"prediction does not fit a {self._tpu.name}; lower Hardware.predict_batch_size"
             )
 
-    def prediction(self, recipe: Recipe, pages: int, purpose: str) -> Estimate:
+    def prediction(
+        self, recipe: Recipe, pages: int, purpose: str, is_mining: bool = False
+    ) -> Estimate:
         """For a number of NQ's pages. `purpose` labels the printed line."""
         hardware = recipe.hardware.over(TPU_DEFAULTS)
         rows, cost = hardware.predict_batch_size or 1, self.prediction_cost(recipe)
@@ -137,12 +142,12 @@ class Preflight:
             filled = _GAPS * counts.predicted_pieces / recipe.max_length
             rows_per_page = min(rows_per_page, max(filled, rows_per_page / WINDOWS_PER_PACKED_ROW))
         on_tpu = rows_per_page * cost.seconds(self._tpu) / (rows * self._tpu.devices)
-        on_host = _host_costs.prediction(recipe)
+        on_host = _host_costs.prediction(recipe, is_mining, self._cores)
         per_page = max(on_tpu, on_host)  # The two work side by side.
         console.say(
-            f"    a page of {counts.predicted:.0f} windows: {on_tpu * 1000:,.0f} ms on the TPU,"
-            f" {on_host * 1000:,.0f} ms on the host\n"
-            f"    {purpose}: {_duration(pages * per_page)}"
+            f"    a page of {counts.predicted:.0f} windows: {on_tpu * 1000:,.1f} ms on the TPU,"
+            f" {on_host * 1000:,.1f} ms on the host\n"
+            f"    {purpose}: {_duration(pages * per_page)}; {_pace(on_tpu, on_host)}"
         )
         return Estimate(pages * per_page, pages * (per_page - on_tpu))
 
@@ -226,6 +231,10 @@ def _graph(recipe: Recipe) -> Hashable:
         for encoder in recipe.encoders
     )
     return encoders, recipe.partner and recipe.partner.join, recipe.head, recipe.max_length
+
+
+def _pace(on_chips: float, on_host: float) -> str:
+    return "the host sets the pace" if on_host > on_chips else "the chips set the pace"
 
 
 def _duration(seconds: float) -> str:

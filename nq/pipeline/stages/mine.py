@@ -61,7 +61,9 @@ class Mine(Stage):
     def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
         for recipe in run.stage(self.model).recipes(run):
             console.say(f"\nStage {self.name}: with the model of {self.model}")
-            return preflight.prediction(recipe, NQ_TRAIN_PAGES, "mining all training pages")
+            return preflight.prediction(
+                recipe, NQ_TRAIN_PAGES, "mining all training pages", is_mining=True
+            )
         return Estimate()
 
     def cost(self, folder: str) -> StageCost | None:

@@ -78,12 +78,24 @@ def compiler(monkeypatch):
 
 def test_the_time_for_all_of_nq_counts_the_hosts_part(compiler, monkeypatch, capsys):
     monkeypatch.setattr(_host_costs, "records", lambda *_: (600, DiskNeed("", 1e9, 2e9)))
-    monkeypatch.setattr(_host_costs, "prediction", lambda _: 0.5)
+    monkeypatch.setattr(_host_costs, "prediction", lambda *_: 0.5)
     run = load_run([], ["BATCH_SIZE=32", "EPOCHS=3"])
     seconds = preflight.Preflight(V5E, windows_an_epoch=3200).check(run)
     assert seconds == pytest.approx(300 * 0.04 + 600 + 3 * 7830 * 0.5)
     # The records, and seven times BERT-large's 1.34 GB
     assert "10.3 GB at most, and 2.3 GB at the end" in capsys.readouterr().out
+
+
+def test_it_says_whether_the_chips_or_the_host_set_the_pace(capsys):
+    def paces(*params, **options):
+        run = load_run(["recipes/first_place.gin", "encoders/minilm.gin"], params)
+        preflight.Preflight(V5E, by_arithmetic=True, **options).check(run, "uniform")
+        out = capsys.readouterr().out
+        patterns = ("mining all .*; the (chips|host) set", "in the host, the (chips|host) set")
+        return [re.search(pattern, out)[1] for pattern in patterns]
+
+    assert paces() == ["chips", "chips"]
+    assert paces("uniform/Recipe.encoder=%ENCODER", host_cores=1) == ["host", "host"]
 
 
 def test_a_job_that_does_not_fit_gets_a_cure_that_was_compiled(compiler):
