@@ -14,7 +14,17 @@ from pathlib import Path
 
 from absl import app, flags, logging
 
-from benchmarks import commands, data, fast_paths, footprint, host, models, packing, prediction
+from benchmarks import (
+    commands,
+    data,
+    fast_paths,
+    fitting,
+    footprint,
+    host,
+    models,
+    packing,
+    prediction,
+)
 from nq.data.readers.reading import Source, read_examples
 
 BENCHMARKS: dict[str, Callable] = {
@@ -31,6 +41,7 @@ BENCHMARKS: dict[str, Callable] = {
     "scaling": commands.scaling,
     "prediction": prediction.without_model,
     "mining": prediction.mining,
+    "fitting": fitting.commands,
     "host": host.costs,
     "stages": footprint.stages,
     "disk": footprint.disk,
