@@ -9,7 +9,8 @@ import numpy as np
 from nq.answers.evidence import Answer, Evidence
 from nq.answers.rules import Choice, Labels, Rule
 from nq.answers.scoring.metrics import AnswerOutcomes, Metric, judge_answers
-from nq.answers.thresholds import Thresholds
+from nq.answers.thresholds import FourThresholds, Thresholds
+from nq.answers.window_scores import IMPOSSIBLE
 from nq.config.parts import Part, configurable
 from nq.system.errors import NqError
 
@@ -32,6 +33,12 @@ class Decider(Part):
         """The names of its parts that read type logits."""
         parts: list[Rule | Thresholds] = [*self.rules, self.thresholds]
         return [type(part).__name__ for part in parts if part.NEEDS_TYPES]
+
+    @property
+    def _decides_singly(self) -> bool:
+        """Whether a question's answer is known not to depend on the other questions."""
+        is_shipped = type(self) is Decider and type(self.thresholds) in (Thresholds, FourThresholds)
+        return is_shipped and not self.thresholds.quantiles
 
     def decide(self, evidence: Iterable[Evidence]) -> list[Answer]:
         choices = [self._choose(one) for one in evidence]
@@ -73,22 +80,16 @@ class Decider(Part):
             short = next((one for one in evidence.shorts if one.lies_in(long.candidate)), None)
         if long and long.parent and not long.top_level:
             long = evidence.placed(long)
-        choice = Choice(long_evidence=long, short_evidence=short)
-        if long:
-            choice = dataclasses.replace(
-                choice,
-                long=long.candidate.span,
-                long_score=long.score,
-                type_logits=long.type_logits,
-            )
-        if short:
-            choice = dataclasses.replace(
-                choice,
-                shorts=short.spans,
-                yes_no=short.yes_no,
-                short_score=short.score,
-                type_logits=short.type_logits or choice.type_logits,
-            )
+        choice = Choice(
+            long=long.candidate.span if long else None,
+            long_score=long.score if long else IMPOSSIBLE,
+            shorts=short.spans if short else (),
+            yes_no=short.yes_no if short else "NONE",
+            short_score=short.score if short else IMPOSSIBLE,
+            type_logits=(short and short.type_logits) or (long and long.type_logits),
+            long_evidence=long,
+            short_evidence=short,
+        )
         if (long or short) and not choice.type_logits and self.needs_types:
             raise NqError(f"{self.needs_types[0]} needs answer types; this evidence has none")
         return choice

@@ -13,7 +13,7 @@ import numpy as np
 
 from nq.answers import _output_checks
 from nq.data import limits
-from nq.data.example import Span, YesNo, hull
+from nq.data.example import Span, YesNo
 from nq.data.readers.containers import read_records
 from nq.data.readers.formats import parse_id
 from nq.system import checksums, stored
@@ -24,13 +24,14 @@ _Score = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]  # Its sums and squar
 TypeLogits = tuple[_Score, _Score, _Score, _Score, _Score]  # none, yes, no, short, long
 
 
-class Candidate(msgspec.Struct, frozen=True):
+# These hold no cycles, and a file has millions, so the garbage collector need not track them.
+class Candidate(msgspec.Struct, frozen=True, gc=False):
     index: int
     span: Span
     tag: str
 
 
-class LongEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+class LongEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
     candidate: Candidate
     parent: Candidate | None = None
     score: _Score  # against "no answer": above 0 is more likely than not
@@ -40,7 +41,7 @@ class LongEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True
     top_level: Candidate | None = None  # the outermost around it, if that is not its parent
 
 
-class ShortEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+class ShortEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
     spans: tuple[Span, ...]
     yes_no: YesNo = "NONE"  # set in place of spans by a vote
     text: str = ""
@@ -56,10 +57,10 @@ class ShortEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
     type_logits: TypeLogits | None = None
 
     def lies_in(self, candidate: Candidate) -> bool:
-        return not self.spans or candidate.span.contains(hull(self.spans))
+        return all(map(candidate.span.contains, self.spans))
 
 
-class Answer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+class Answer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
     """The best answers that are not blank. Each is given if its score is 0 or more."""
 
     long: Span | None = None
@@ -69,7 +70,7 @@ class Answer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     short_score: _Score
 
 
-class Evidence(msgspec.Struct, kw_only=True, frozen=True):
+class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     format_version: int = FORMAT_VERSION
     example_id: str  # as text, since many JSON readers round large numbers
     question: str
@@ -87,8 +88,10 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True):
         known = [one for short in self.shorts for one in short.within]
         for other in (long, *self.longs):
             known += filter(None, (other.candidate, other.parent, other.top_level))
-        span = long.candidate.span
-        around = {one for one in known if one.span.contains(span) and one.span != span}
+        start, end = span = long.candidate.span
+        around = {
+            one for one in known if one.span[0] <= start and end <= one.span[1] and one.span != span
+        }
         if not around:
             return long
         parent, *others = sorted(around, key=lambda one: (one.span.end - one.span.start, one.index))
@@ -138,14 +141,16 @@ class EvidenceFile:
 def _check(evidence: Evidence) -> None:
     if any(not 0 <= start <= end <= limits.CANDIDATES for start, end in evidence.read):
         raise NqError("`read` is not ranges of a page's candidates")
-    candidates = [
-        one for long in evidence.longs for one in (long.candidate, long.parent, long.top_level)
+    spans = [
+        one.span
+        for long in evidence.longs
+        for one in (long.candidate, long.parent, long.top_level)
+        if one
     ]
-    candidates += [one for short in evidence.shorts for one in short.within]
-    spans = [one.span for one in candidates if one]
+    spans += [one.span for short in evidence.shorts for one in short.within]
     spans += [span for short in evidence.shorts for span in short.spans]
     if answer := evidence.answer:
         spans += filter(None, (answer.long, *answer.shorts))
-    for start, end in spans:
-        if not 0 <= start < end <= limits.WORDS:
-            raise NqError(f"the span {start}:{end} is empty, reversed or outside any page")
+    for span in spans:
+        if not 0 <= span[0] < span[1] <= limits.WORDS:  # Unpacking a Span takes twice as long.
+            raise NqError(f"the span {span[0]}:{span[1]} is empty, reversed or outside any page")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -16,6 +17,7 @@ from nq.system import checksums, files, stored
 
 FILE_NAMES = (SUBMISSION, PREDICTIONS, EVIDENCE)
 CSV_HEADER = ("example_id", "PredictionString")
+_BATCH = 32  # questions
 
 
 def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
@@ -28,7 +30,7 @@ def write_outputs(folder: str, evidence: Iterable[Evidence], decider: Decider) -
     answers: dict[int, Answer] = {}
 
     def written(file: IO[bytes]) -> Iterator[bytes]:
-        for one in with_answers(evidence, decider):
+        for one in _answered(evidence, decider):
             assert one.answer
             answers[int(one.example_id)] = one.answer
             file.write(line := encode(one))
@@ -47,6 +49,16 @@ def write_outputs(folder: str, evidence: Iterable[Evidence], decider: Decider) -
         submission.flush()
         predictions.flush()
     return answers
+
+
+def _answered(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
+    """As `with_answers`, in one pass if it can. A file's damage may then show only at its end."""
+    if not decider._decides_singly:
+        yield from with_answers(evidence, decider)
+        return
+    stream = iter(evidence)
+    while batch := list(itertools.islice(stream, _BATCH)):
+        yield from with_answers(batch, decider)
 
 
 def _submission_csv(answers: dict[int, Answer]) -> bytes:
