@@ -1,6 +1,7 @@
 """The last step to an answer: is its score high enough to give it?"""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -98,7 +99,7 @@ class Thresholds(Part):
 
     def _scores(self, choices: Sequence[Choice], kind: str) -> dict[str, np.ndarray]:
         """The scores that an answer must pass, by the name of each one's threshold."""
-        return {kind: np.array([getattr(choice, f"{kind}_score") for choice in choices], float)}
+        return {kind: np.fromiter(map(operator.attrgetter(f"{kind}_score"), choices), float)}
 
     def _search(
         self, problem: _Problem, scores: dict[str, np.ndarray], allowed: np.ndarray

@@ -114,17 +114,32 @@ def f1(terms: np.ndarray) -> float:
     return float(numerator / denominator) if denominator else 0.0
 
 
+class _Remembering(tuple[Label, ...]):
+    """A question's labels, with their verdicts so far. A search judges the same answers often."""
+
+    def __init__(self, labels: Iterable[Label]) -> None:
+        self.verdicts: dict[tuple, bytes] = {}
+
+
+def _remembering(gold: Iterable[Sequence[Label]]) -> list[Sequence[Label]]:
+    return [one if isinstance(one, _Remembering) else _Remembering(one) for one in gold]
+
+
 def judge(gold: Iterable[Sequence[Label]], predictions: Iterable[Prediction]) -> AnswerOutcomes:
-    long, short = [], []
-    for labels, prediction in zip(gold, predictions, strict=True):
-        long.append((*_judge_long(labels, prediction.label), prediction.long_score))
-        short.append((*_judge_short(labels, prediction.label), prediction.short_score))
-    tables = (np.array(rows, np.float64).reshape(-1, 5).T for rows in (long, short))
-    return AnswerOutcomes(*(Outcomes(*table[:4].astype(bool), table[4]) for table in tables))  # type: ignore[call-arg]
+    given = list(predictions)
+    verdicts = [_verdict(labels, one.label) for labels, one in zip(gold, given, strict=True)]
+    return _outcomes(verdicts, given)
 
 
 def judge_answers(gold: Iterable[Sequence[Label]], answers: Iterable[Answer]) -> AnswerOutcomes:
-    return judge(gold, map(Prediction.of, answers))
+    given, verdicts = list(answers), []
+    for labels, answer in zip(gold, given, strict=True):
+        known = labels.verdicts if isinstance(labels, _Remembering) else {}
+        key = (answer.long, *answer.shorts, answer.yes_no)
+        if not (verdict := known.get(key)):
+            verdict = known[key] = _verdict(labels, Prediction.of(answer).label)
+        verdicts.append(verdict)
+    return _outcomes(verdicts, given)
 
 
 def has_long(labels: Sequence[Label]) -> bool:
@@ -164,6 +179,18 @@ def nq_eval_figures(judged: AnswerOutcomes) -> dict[str, float]:
             at_best = float(precision[best]) if reached[best] else 0.0
             figures[f"{kind}-precision-at-precision>={target}"] = at_best
     return figures
+
+
+def _verdict(labels: Sequence[Label], given: Label) -> bytes:
+    """The four flags of Outcomes, for the long and then the short answer."""
+    return bytes(_judge_long(labels, given) + _judge_short(labels, given))
+
+
+def _outcomes(verdicts: list[bytes], given: Sequence[Prediction | Answer]) -> AnswerOutcomes:
+    flags = np.frombuffer(b"".join(verdicts), bool).reshape(-1, 8).T.copy()
+    long = np.array([one.long_score for one in given], np.float64)
+    short = np.array([one.short_score for one in given], np.float64)
+    return AnswerOutcomes(Outcomes(*flags[:4], long), Outcomes(*flags[4:], short))  # type: ignore[call-arg]
 
 
 def _judge_long(labels: Sequence[Label], given: Label) -> tuple[bool, bool, bool, bool]:
