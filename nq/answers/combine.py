@@ -5,22 +5,20 @@ it but did not list an answer gives it a probability of 0, and its own lowest li
 """
 
 import abc
-import collections
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Sequence
+from typing import Generic, TypeVar
 
-import msgspec
 import numpy as np
 
+from nq.answers._aligned import Aligned, Opinions, align
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence, index_ranges
-from nq.answers.window_scores import IMPOSSIBLE, log_odds, sigmoid, softmax
+from nq.answers.window_scores import _LIMIT
 from nq.config.parts import NonNegative, Part, configurable
 from nq.system.errors import NqError
 
 Listed = TypeVar("Listed", LongEvidence, ShortEvidence)
-_AVERAGED = ("logit", "start_logit", "end_logit", "null_start_logit", "null_end_logit")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,12 +44,10 @@ class Combiner(Part, abc.ABC):
         """The combined score, where 0 is even odds."""
 
     def combine(self, members: Sequence[Evidence]) -> Evidence:
-        self.check_members(len(members))
-        read = [i for member in members for indices in member.read for i in range(*indices)]
-        longs = self._merge(members, [self._longs(m) for m in members], lambda x: x.candidate.span)
-        shorts = self._merge(
-            members, [self._shorts(m) for m in members], lambda x: (x.spans, x.yes_no)
-        )
+        members = list(members)  # They may be unpacked whenever they are read.
+        longs, shorts = map(self._merge, self._align(members))
+        ranges = {indices for member in members for indices in member.read}
+        read = [i for indices in ranges for i in range(*indices)]
         return Evidence(
             example_id=members[0].example_id,
             question=members[0].question,
@@ -70,113 +66,143 @@ class Combiner(Part, abc.ABC):
     def _shorts(self, member: Evidence) -> Sequence[ShortEvidence]:
         return member.shorts
 
-    def _merge(
-        self,
-        members: Sequence[Evidence],
-        lists: Sequence[Sequence[Listed]],
-        key: Callable[[Listed], Hashable],
-    ) -> tuple[Listed, ...]:
-        weights = self.weights or (1.0,) * len(members)
-        floors = [min((one.score for one in listed), default=IMPOSSIBLE) for listed in lists]
-        found: dict[Hashable, dict[int, Listed]] = collections.defaultdict(dict)
-        for number, listed in enumerate(lists):
-            for one in listed if weights[number] else ():
-                found[key(one)][number] = one
-        merged = []
-        for by_member in found.values():
-            answer = next(iter(by_member.values()))
-            places = (answer.candidate,) if isinstance(answer, LongEvidence) else answer.within
-            voters = [
-                number
-                for number, member in enumerate(members)
-                if number in by_member or not places or any(map(member.has_read, places))
-            ]
-            total = sum(weights[number] for number in voters)
+    def _weights(self, count: int) -> tuple[float, ...]:
+        return self.weights or (1.0,) * count
+
+    def _align(self, members: Sequence[Evidence]) -> tuple[Aligned, Aligned]:
+        self.check_members(len(members))
+        weights = self._weights(len(members))
+        return (
+            align(LongEvidence, members, [self._longs(one) for one in members], weights),
+            align(ShortEvidence, members, [self._shorts(one) for one in members], weights),
+        )
+
+    def _merge(self, aligned: Aligned) -> tuple:
+        shares = aligned.table.shares(self._weights(len(aligned.opinions.members)))
+        scores = self._scores(aligned, shares)
+        order = np.argsort(-scores, kind="stable")
+        answers = [aligned.opinions.answers[column] for column in order.tolist()]
+        return tuple(aligned.table.merged(answers, order, shares, scores))
+
+    def _scores(self, aligned: Aligned, shares: np.ndarray) -> np.ndarray:
+        """[answers]: `score` of each."""
+        views, table, scores = aligned.opinions, aligned.table, []
+        arrays = (one.T.tolist() for one in (shares, table.entries, views.scores, table.counts))
+        for answer, *column in zip(views.answers, *arrays, strict=True):
             opinions = [
-                Opinion(
-                    weights[number] / total,
-                    members[number],
-                    by_member.get(number),
-                    by_member[number].score if number in by_member else floors[number],
-                )
-                for number in voters
+                Opinion(share, member, aligned.listed[entry], score)
+                for member, share, entry, score, counts in zip(views.members, *column, strict=True)
+                if counts
             ]
-            fields = {**_means(answer, opinions), "score": self.score(answer, opinions)}
-            merged.append(msgspec.structs.replace(answer, **fields))
-        return tuple(sorted(merged, key=lambda one: -one.score))
+            scores.append(self.score(answer, opinions))
+        return np.array(scores, np.float64)
+
+
+class _Summing(Combiner):
+    """Scores by weighted sums of values that do not depend on the weights, so many at once."""
+
+    @abc.abstractmethod
+    def _values(self, opinions: Opinions) -> np.ndarray:
+        """[sums, members, answers]"""
+
+    def _from_sums(self, sums: np.ndarray) -> np.ndarray:
+        """[sums, answers] to [answers]."""
+        return sums[0]
+
+    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
+        rows = [(one.weight, bool(one.listed), one.score, one.probability) for one in opinions]
+        shares, is_listed, scores, probabilities = np.array(rows, float).reshape(-1, 4).T[..., None]
+        kind = LongEvidence if isinstance(answer, LongEvidence) else ShortEvidence
+        members = [one.member for one in opinions]
+        column = Opinions(kind, [answer], members, is_listed > 0, scores, probabilities)
+        return self._total(self._values(column), shares).item()
+
+    def _total(self, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return self._from_sums((shares * values).sum(axis=1))
+
+    def _scores(self, aligned: Aligned, shares: np.ndarray) -> np.ndarray:
+        if type(self).score is not _Summing.score:
+            return super()._scores(aligned, shares)
+        return self._total(self._values(aligned.opinions), shares)
 
 
 @configurable
-class WeightedMean(Combiner):
+class WeightedMean(_Summing):
     """The mean of the members' probabilities, after softmax."""
 
     by_word: bool = False  # Blends each word's start and end probabilities, then multiplies.
 
-    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
-        if not (self.by_word and isinstance(answer, ShortEvidence) and answer.spans):
-            return log_odds(sum(opinion.weight * opinion.probability for opinion in opinions))
-        start = end = 0.0
-        for opinion in opinions:
-            shorts = [short for short in opinion.member.shorts if short.spans]
-            starts = [
-                s.start_probability for s in shorts if s.spans[0].start == answer.spans[0].start
-            ]
-            ends = [s.end_probability for s in shorts if s.spans[-1].end == answer.spans[-1].end]
-            start += opinion.weight * max(starts, default=0.0)
-            end += opinion.weight * max(ends, default=0.0)
-        return log_odds(start * end)
+    def _values(self, opinions: Opinions) -> np.ndarray:
+        if not (self.by_word and opinions.kind is ShortEvidence):
+            return opinions.probabilities[None]
+        columns = [column for column, one in enumerate(opinions.answers) if one.spans]
+        values = np.zeros((3, *opinions.probabilities.shape))  # of YES or NO, of starts, of ends
+        values[0] = opinions.probabilities
+        values[0, :, columns] = 0
+        spans = [one.spans for one in opinions.answers if one.spans]
+        firsts, lasts = [one[0].start for one in spans], [one[-1].end for one in spans]
+        for number, member in enumerate(opinions.members):
+            shorts = [short for short in member.shorts if short.spans]
+            # Sorted, so that each word keeps its highest probability.
+            starts = dict(sorted([(s.spans[0].start, s.start_probability) for s in shorts]))
+            ends = dict(sorted([(s.spans[-1].end, s.end_probability) for s in shorts]))
+            values[1, number, columns] = [starts.get(word, 0.0) for word in firsts]
+            values[2, number, columns] = [ends.get(word, 0.0) for word in lasts]
+        return values
+
+    def _from_sums(self, sums: np.ndarray) -> np.ndarray:
+        return _log_odds(sums[0] if len(sums) == 1 else sums[0] + sums[1] * sums[2])
 
 
 @configurable
-class LogitSum(Combiner):
+class LogitSum(_Summing):
     """The weighted sum of the members' scores, before any softmax, over the sum of the weights."""
 
-    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
-        return sum(opinion.weight * opinion.score for opinion in opinions)
+    def _values(self, opinions: Opinions) -> np.ndarray:
+        return opinions.scores[None]
 
 
 @configurable
 class RankedSpans(LogitSum):
     """As LogitSum, but a member that lists no spans gives each the score of its candidate."""
 
-    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
-        if isinstance(answer, ShortEvidence):
-            opinions = [self._by_candidate(answer, opinion) for opinion in opinions]
-        return super().score(answer, opinions)
-
-    @staticmethod
-    def _by_candidate(short: ShortEvidence, opinion: Opinion) -> Opinion:
-        around = [long.score for long in opinion.member.longs if short.lies_in(long.candidate)]
-        is_ranker = around and not opinion.member.shorts
-        return dataclasses.replace(opinion, score=max(around)) if is_ranker else opinion
+    def _values(self, opinions: Opinions) -> np.ndarray:
+        scores = opinions.scores.copy()
+        for own, member in zip(scores, opinions.members, strict=True):
+            if opinions.kind is ShortEvidence and not member.shorts:
+                for column, short in enumerate(opinions.answers):
+                    around = [long.score for long in member.longs if short.lies_in(long.candidate)]
+                    own[column] = max(around, default=own[column])
+        return scores[None]
 
 
 @configurable
-class SigmoidSum(Combiner):
+class SigmoidSum(_Summing):
     """The weighted sum of the sigmoid of an answer's score in each member that lists it."""
 
-    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
-        return log_odds(sum(one.weight * sigmoid(one.score) for one in opinions if one.listed))
+    def _values(self, opinions: Opinions) -> np.ndarray:
+        return (opinions.is_listed * np.exp(-np.logaddexp(0.0, -opinions.scores)))[None]
+
+    def _from_sums(self, sums: np.ndarray) -> np.ndarray:
+        return _log_odds(sums[0])
 
 
 @configurable
-class MajorityVote(Combiner):
+class MajorityVote(_Summing):
     """Each member votes for its own answer, under its own thresholds, or for a blank.
 
     An answer's score is its share of the votes minus the blanks'. Members' margins break ties.
     """
 
-    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
-        total = 0.0
-        for opinion in opinions:
-            own = opinion.member.answer
+    def _values(self, opinions: Opinions) -> np.ndarray:
+        votes = np.zeros_like(opinions.scores)
+        for number, member in enumerate(opinions.members):
+            own = member.answer
             assert own
-            margin = own.long_score if isinstance(answer, LongEvidence) else own.short_score
-            if opinion.listed or margin < 0:
-                total += opinion.weight * (
-                    (1 if margin >= 0 else -1) + 1e-3 * math.tanh(margin / 10)
-                )
-        return total
+            margin = own.long_score if opinions.kind is LongEvidence else own.short_score
+            vote = (1 if margin >= 0 else -1) + 1e-3 * math.tanh(margin / 10)
+            votes[number, opinions.is_listed[number] | (margin < 0)] = vote
+        return votes[None]
 
     def _longs(self, member: Evidence) -> list[LongEvidence]:
         if not member.answer:
@@ -209,19 +235,6 @@ class MajorityVote(Combiner):
         ]
 
 
-def _means(answer: Listed, opinions: Sequence[Opinion]) -> dict[str, Any]:
-    """The other figures, so that any rule can follow any combiner."""
-    listing = [(one.weight, one.listed) for one in opinions if one.listed]
-    total = sum(weight for weight, _ in listing)
-    means: dict[str, Any] = {}
-    for name in answer.__struct_fields__:
-        if name.endswith("probability") or name in _AVERAGED:
-            mean = sum(weight * getattr(listed, name) for weight, listed in listing)
-            means[name] = mean / total if name in _AVERAGED else mean
-    typed = [(weight, listed.type_logits) for weight, listed in listing if listed.type_logits]
-    if typed:
-        # Members that left the answer out count as sure that there is none.
-        probabilities = sum(weight * softmax(logits) for weight, logits in typed)
-        probabilities = probabilities + np.array([max(0, 1 - total), 0, 0, 0, 0])
-        means["type_logits"] = tuple(np.log(np.maximum(probabilities, 1e-30)).tolist())
-    return means
+def _log_odds(probabilities: np.ndarray) -> np.ndarray:
+    probabilities = probabilities.clip(_LIMIT, 1 - _LIMIT)
+    return np.log(probabilities) - np.log1p(-probabilities)
