@@ -6,6 +6,7 @@ python -m nq.ensemble --method=mean --fit_weights --gold=nq-dev-all.jsonl.gz \\
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from absl import flags
@@ -69,12 +70,12 @@ def main(arguments: Sequence[str]) -> None:
         blend = dataclasses.replace(
             blend, combiner=dataclasses.replace(blend.combiner, weights=weights)
         )
+    read = functools.lru_cache(maxsize=1)(tuning._read_packed)  # Often the two are the same files.
     if dev_paths:
-        blend = tuning.fit_blend(
-            blend, dev_paths, read_gold(cli.source(options, "gold")), options.folds
-        )
+        gold = read_gold(cli.source(options, "gold"))
+        blend = tuning._fit_blend(blend, dev_paths, read(tuple(dev_paths)), gold, options.folds)
     if options.output_dir:
-        evidence = blend.combine(list(tuning.read_members(paths).values()))
+        evidence = blend._combine_lazily(blend._unpack(read(tuple(paths)).values()))
         tuning.write_answers(options.output_dir, evidence, blend.decider)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from nq.answers.evidence import Answer, Evidence
+from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence
 from nq.answers.rules import Choice, Labels, Rule
 from nq.answers.scoring.metrics import AnswerOutcomes, Metric, judge_answers
 from nq.answers.thresholds import FourThresholds, Thresholds
@@ -41,21 +41,10 @@ class Decider(Part):
         return is_shipped and not self.thresholds.quantiles
 
     def decide(self, evidence: Iterable[Evidence]) -> list[Answer]:
-        choices = [self._choose(one) for one in evidence]
-        for rule in self.rules:
-            choices = [rule.apply(choice) for choice in choices]
-        long, short = self.thresholds.margins(choices)
-        return list(map(Choice.answer, choices, long.tolist(), short.tolist()))
+        return self._answer([self._choose(one) for one in evidence])
 
     def fit(self, evidence: Sequence[Evidence], gold: Labels) -> "Decider":
-        if not self.fit_on_dev:
-            return self
-        choices, rules = [self._choose(one) for one in evidence], []
-        for rule in self.rules:
-            rules.append(rule.fit(choices, gold))
-            choices = [rules[-1].apply(choice) for choice in choices]
-        thresholds = self.thresholds.fit(choices, gold, self.metric)
-        return dataclasses.replace(self, rules=tuple(rules), thresholds=thresholds)
+        return self._fit([self._choose(one) for one in evidence], gold) if self.fit_on_dev else self
 
     def judge(self, evidence: Sequence[Evidence], gold: Labels) -> AnswerOutcomes:
         """The outcomes of the answers as given."""
@@ -71,6 +60,22 @@ class Decider(Part):
             answers.update(zip(held, fitted.decide(evidence[i] for i in held), strict=True))
         return judge_answers(gold, (answers[i] for i in range(len(evidence)))).at(0)
 
+    def _answer(self, choices: list[Choice]) -> list[Answer]:
+        for rule in self.rules:
+            choices = [rule.apply(choice) for choice in choices]
+        long, short = self.thresholds.margins(choices)
+        return list(map(Choice.answer, choices, long.tolist(), short.tolist()))
+
+    def _fit(self, choices: list[Choice], gold: Labels) -> "Decider":
+        if not self.fit_on_dev:
+            return self
+        rules = []
+        for rule in self.rules:
+            rules.append(rule.fit(choices, gold))
+            choices = [rules[-1].apply(choice) for choice in choices]
+        thresholds = self.thresholds.fit(choices, gold, self.metric)
+        return dataclasses.replace(self, rules=tuple(rules), thresholds=thresholds)
+
     def _choose(self, evidence: Evidence) -> Choice:
         long, short = next(iter(evidence.longs), None), next(iter(evidence.shorts), None)
         is_likely = self.link == "short_if_likely" and short and short.score >= 0
@@ -80,13 +85,17 @@ class Decider(Part):
             short = next((one for one in evidence.shorts if one.lies_in(long.candidate)), None)
         if long and long.parent and not long.top_level:
             long = evidence.placed(long)
+        return self._choice(long, short)
+
+    def _choice(self, long: LongEvidence | None, short: ShortEvidence | None) -> Choice:
+        long_types = long.type_logits if long else None
         choice = Choice(
             long=long.candidate.span if long else None,
             long_score=long.score if long else IMPOSSIBLE,
             shorts=short.spans if short else (),
             yes_no=short.yes_no if short else "NONE",
             short_score=short.score if short else IMPOSSIBLE,
-            type_logits=(short and short.type_logits) or (long and long.type_logits),
+            type_logits=(short.type_logits if short else None) or long_types,
             long_evidence=long,
             short_evidence=short,
         )

@@ -5,8 +5,8 @@ holds one JSON object a question; docs/formats.md describes it.
 """
 
 import bisect
-from collections.abc import Iterator, Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,6 +20,7 @@ from nq.system import checksums, stored
 from nq.system.errors import Damaged, NqError, located
 
 FORMAT_VERSION = 1
+_Kept = TypeVar("_Kept")
 _Score = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]  # Its sums and squares stay finite.
 TypeLogits = tuple[_Score, _Score, _Score, _Score, _Score]  # none, yes, no, short, long
 
@@ -129,9 +130,12 @@ class EvidenceFile:
             raise Damaged(f"{problem}; predict again or, {checksums.IF_DELIBERATE}")
 
     def by_id(self) -> dict[int, Evidence]:
-        found: dict[int, Evidence] = {}
+        return self._by_id(lambda one: one)
+
+    def _by_id(self, keep: Callable[[Evidence], _Kept]) -> dict[int, _Kept]:
+        found: dict[int, _Kept] = {}
         for one in self:
-            if found.setdefault(parse_id(one.example_id), one) != one:
+            if found.setdefault(parse_id(one.example_id), kept := keep(one)) != kept:
                 raise NqError(f"{self.path}: the id {one.example_id} occurs twice")
         if not found:
             raise NqError(f"{self.path}: holds no evidence")

@@ -17,7 +17,7 @@ from nq.system import checksums, files, stored
 
 FILE_NAMES = (SUBMISSION, PREDICTIONS, EVIDENCE)
 CSV_HEADER = ("example_id", "PredictionString")
-_BATCH = 32  # questions
+_BATCH = 16  # questions
 
 
 def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:

@@ -1,11 +1,15 @@
 """Fits deciders and ensembles on stored evidence, with no model."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
 
 from nq.answers import outputs
+from nq.answers._packed import Packed
 from nq.answers.blend import Blend, Members
 from nq.answers.decide import Decider
 from nq.answers.evidence import Evidence, EvidenceFile
@@ -20,25 +24,30 @@ from nq.inference.model_folder import ModelFolder
 from nq.system import console, files
 from nq.system.errors import NqError
 
+_T = TypeVar("_T")
+
+
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Lists with an object for each question keep setting off full garbage collections."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
 
 def read_members(paths: Sequence[str]) -> dict[int, list[Evidence]]:
     """For each question, each file's evidence. The files must hold the same questions."""
-    members = [EvidenceFile(path).by_id() for path in paths]
-    for path, member in zip(paths, members, strict=True):
-        if odd := member.keys() ^ members[0].keys():
-            raise NqError(
-                f"{path} and {paths[0]} differ in {len(odd):,} questions, such as {min(odd)}"
-            )
-    return {example_id: [member[example_id] for member in members] for example_id in members[0]}
+    return _by_question(paths, [EvidenceFile(path).by_id() for path in paths])
 
 
 def with_gold(paths: Sequence[str], gold: Gold) -> tuple[Members, Labels]:
-    questions = read_members(paths)
-    check_overlap(paths[0], questions, gold, "are left out")
-    ids = [example_id for example_id in questions if example_id in gold]
-    return [questions[i] for i in ids], [gold[i] for i in ids]
+    return _labelled(paths, read_members(paths), gold)
 
 
+@_collecting_rarely()
 def tune(decider: Decider, path: str, gold: Gold, folds: int) -> Decider:
     questions, labels = with_gold([path], gold)
     evidence = [members[0] for members in questions]
@@ -78,14 +87,22 @@ def save_decider(
 
 
 def fit_blend(blend: Blend, paths: Sequence[str], gold: Gold, folds: int) -> Blend:
-    questions, labels = with_gold(paths, gold)
+    return _fit_blend(blend, paths, _read_packed(paths), gold, folds)
+
+
+@_collecting_rarely()
+def _fit_blend(
+    blend: Blend, paths: Sequence[str], found: dict[int, list[Packed]], gold: Gold, folds: int
+) -> Blend:
+    packed, labels = _labelled(paths, found, gold)
+    questions = blend._prepare(blend._unpack(packed))
     fitted = blend.fit(questions, labels)
     rows = {}
     for number, path in enumerate(paths):
-        answers = [answer for members in questions if (answer := members[number].answer)]
+        answers = [answer for members in packed if (answer := members[number].answer)]
         if len(answers) == len(labels):
             rows[f"{path}, with its own thresholds"] = judge_answers(labels, answers).at(0)
-    rows["ensemble, fitted on dev"] = fitted.decider.judge(fitted.combine(questions), labels)
+    rows["ensemble, fitted on dev"] = fitted._judge(questions, labels)
     rows[f"ensemble, cross-validated, {folds} folds"] = blend.cross_validate(
         questions, labels, folds
     )
@@ -94,10 +111,32 @@ def fit_blend(blend: Blend, paths: Sequence[str], gold: Gold, folds: int) -> Ble
     return fitted
 
 
+@_collecting_rarely()
 def write_answers(output_dir: str, evidence: Sequence[Evidence], decider: Decider) -> None:
     with files.exclusive(output_dir):
         outputs.write_outputs(output_dir, evidence, decider)
     console.say(f"Wrote {', '.join(outputs.FILE_NAMES)} in {output_dir}")
+
+
+def _read_packed(paths: Sequence[str]) -> dict[int, list[Packed]]:
+    return _by_question(paths, [EvidenceFile(path)._by_id(Packed.of) for path in paths])
+
+
+def _by_question(paths: Sequence[str], members: Sequence[dict[int, _T]]) -> dict[int, list[_T]]:
+    for path, member in zip(paths, members, strict=True):
+        if odd := member.keys() ^ members[0].keys():
+            raise NqError(
+                f"{path} and {paths[0]} differ in {len(odd):,} questions, such as {min(odd)}"
+            )
+    return {example_id: [member[example_id] for member in members] for example_id in members[0]}
+
+
+def _labelled(
+    paths: Sequence[str], questions: dict[int, _T], gold: Gold
+) -> tuple[list[_T], Labels]:
+    check_overlap(paths[0], questions, gold, "are left out")
+    ids = [example_id for example_id in questions if example_id in gold]
+    return [questions[i] for i in ids], [gold[i] for i in ids]
 
 
 def _show_fit(before: Part, after: Part) -> None:

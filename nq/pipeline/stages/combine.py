@@ -2,11 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from nq.answers._packed import Packed
+from nq.answers.evidence import Evidence
 from nq.answers.scoring.metrics import Gold, has_long
 from nq.config import describe
 from nq.config.parts import configurable
@@ -79,7 +81,8 @@ def combine(
             return model_folder.open_model_folder(model_dir)
         if earlier and earlier.tuned_on:
             console.notice(f"{model_dir}: this replaces the thresholds of nq.tune; run that again")
-        evidence, survival = [], {}
+        evidence: Sequence[Evidence] = []
+        survival = {}
         if dev:
             with journals_for(model_dir, device.num_workers == 1) as journals:
                 unchanged = [member.fingerprint for member in members.values()]
@@ -90,10 +93,11 @@ def combine(
                         f"The gold candidate survives the cut to {ensemble.candidates_kept} for"
                         f" {survival['cascade-survival']:.1%} of dev's answerable questions"
                     )
-                questions = list(collector.members(folder))
+                packed = [list(map(Packed.of, one)) for one in collector.members(folder)]
+            questions = ensemble.blend._unpack(packed)
             blend = ensemble.blend.fit(questions, dev.labels([members[0] for members in questions]))
             folder = dataclasses.replace(folder, config=dataclasses.replace(ensemble, blend=blend))
-            evidence = blend.combine(questions)
+            evidence = blend._combine_lazily(questions)
 
         def write() -> None:
             # An earlier ensemble stays whole until the slow part, copying, is done.

@@ -1,0 +1,164 @@
+"""What a Decider would choose under any weights, without combining the members' evidence again.
+
+Many questions are scored at once, and only the chosen answers become objects. So this repeats
+`Decider.link` in arrays. A test compares the two.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nq.answers._aligned import Aligned, Table
+from nq.answers.combine import _Summing
+from nq.answers.decide import Decider
+from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence
+from nq.answers.rules import Choice
+from nq.answers.thresholds import Thresholds
+from nq.answers.window_scores import IMPOSSIBLE
+from nq.data.example import Span, hull
+
+_BLOCK = 256  # Questions. Their arrays fit in a processor's cache.
+_ANYWHERE = Span(np.iinfo(np.int32).max, -1)  # YES or NO lies in every candidate.
+_NONE = -1  # the column of no answer
+
+
+Chooser = Callable[[tuple[float, ...]], list[Choice]]  # from weights to each question's Choice
+
+
+def chooser(
+    combiner: _Summing, decider: Decider, questions: Sequence[Sequence[Evidence]]
+) -> Chooser:
+    """It serves any weights that are 0 for the same members as the combiner's own."""
+    blocks = [
+        _Block(combiner, decider, questions[start : start + _BLOCK])
+        for start in range(0, len(questions), _BLOCK)
+    ]
+    return lambda weights: [choice for block in blocks for choice in block.choices(weights)]
+
+
+class _Numbers(NamedTuple):
+    """What is kept of an Aligned. The answers themselves would take most of the memory."""
+
+    table: Table
+    values: np.ndarray  # [sums, members, answers]
+    origins: np.ndarray  # [2, answers]
+    edges: np.ndarray  # [answers * 2]: the first word of each, and the end of its last
+
+    @classmethod
+    def of(cls, combiner: _Summing, aligned: Aligned) -> "_Numbers":
+        answers = aligned.opinions.answers
+        if aligned.table.kind is LongEvidence:
+            spans = [long.candidate.span for long in answers]
+        else:
+            spans = [
+                one.spans[0] if len(one.spans) == 1 else hull(one.spans) if one.spans else _ANYWHERE
+                for one in answers
+            ]
+        edges = np.fromiter(itertools.chain.from_iterable(spans), np.int32)
+        return cls(aligned.table, combiner._values(aligned.opinions), aligned.origins, edges)
+
+
+class _Columns:
+    """The answers of one kind to a block of questions."""
+
+    def __init__(self, questions: Sequence[_Numbers]) -> None:
+        tables, values, origins, edges = zip(*questions, strict=True)
+        self.table, self.values = Table.joined(tables), np.concatenate(values, axis=-1)
+        self.origins = np.concatenate(origins, axis=-1, dtype=np.int32)
+        self.starts, self.ends = np.concatenate([*edges, _ANYWHERE]).reshape(-1, 2).T.copy()
+        sizes = np.array([table.entries.shape[1] for table in tables])[:, None]
+        places, firsts = np.arange(sizes.max() + 1), sizes.cumsum(axis=0) - sizes
+        # [questions, 1 + most answers]: no answer, then each question's columns, then no answer
+        self.slots = np.where((places > 0) & (places <= sizes), firsts + places - 1, _NONE)
+        self.met: dict[int, Any] = {_NONE: None}  # those chosen so far, as a member listed them
+
+
+class _Scored:
+    """The same under some weights."""
+
+    def __init__(self, columns: _Columns, combiner: _Summing, weights: Sequence[float]) -> None:
+        self.columns, self.shares = columns, columns.table.shares(weights)
+        self.scores = np.append(combiner._total(columns.values, self.shares), -np.inf)  # by column
+
+    def best(self, is_allowed: np.ndarray | bool = True) -> np.ndarray:
+        """[questions]: a column. Of equal ones the first wins, as in a stable sort."""
+        slots = self.columns.slots
+        places = np.where(is_allowed, self.scores[slots], -np.inf).argmax(axis=1)
+        return slots[np.arange(len(slots)), places]
+
+
+class _Block:
+    def __init__(
+        self, combiner: _Summing, decider: Decider, questions: Sequence[Sequence[Evidence]]
+    ) -> None:
+        self._combiner, self._decider, self._questions = combiner, decider, questions
+        # Plain thresholds read only a Choice's spans and scores, and the rest takes most time.
+        self._is_plain = not decider.rules and type(decider.thresholds) is Thresholds
+        numbers = [
+            [_Numbers.of(combiner, aligned) for aligned in combiner._align(list(members))]
+            for members in questions
+        ]
+        self._longs, self._shorts = map(_Columns, zip(*numbers, strict=True))
+
+    def choices(self, weights: Sequence[float]) -> list[Choice]:
+        longs, shorts = (
+            _Scored(one, self._combiner, weights) for one in (self._longs, self._shorts)
+        )
+        long, short = self._link(longs, shorts)
+        chosen = self._answers(longs, long), self._answers(shorts, short)
+        if not self._is_plain:
+            return list(map(self._decider._choice, *chosen))
+        scores = longs.scores[long].tolist(), shorts.scores[short].tolist()
+        return list(map(_plain_choice, *chosen, *scores))
+
+    def _link(self, longs: _Scored, shorts: _Scored) -> tuple[np.ndarray, np.ndarray]:
+        link, long, short = self._decider.link, longs.best(), shorts.best()
+        if link in ("long_around_short", "short_if_likely"):
+            around = longs.best(self._contains(self._longs.slots, short[:, None]))
+            leads = short != _NONE if link == "long_around_short" else shorts.scores[short] >= 0
+            long = np.where(leads & (around != _NONE), around, long)
+        if link != "independent":
+            inside = shorts.best(self._contains(long[:, None], self._shorts.slots))
+            short = np.where(long != _NONE, inside, short)
+        return long, short
+
+    def _contains(self, long: np.ndarray, short: np.ndarray) -> np.ndarray:
+        longs, shorts = self._longs, self._shorts
+        return (longs.starts[long] <= shorts.starts[short]) & (
+            shorts.ends[short] <= longs.ends[long]
+        )
+
+    def _answers(self, scored: _Scored, chosen: np.ndarray) -> list[Any]:
+        columns, met = scored.columns, scored.columns.met
+        for row, column in enumerate(chosen.tolist()):
+            if column not in met:
+                met[column] = self._look_up(columns, row, column)
+        answers = [met[column] for column in chosen.tolist()]
+        if self._is_plain:
+            return answers
+        found, chosen = list(filter(None, answers)), chosen[chosen != _NONE]
+        merged = iter(columns.table.merged(found, chosen, scored.shares, scored.scores))
+        return [one and next(merged) for one in answers]
+
+    def _look_up(self, columns: _Columns, row: int, column: int) -> LongEvidence | ShortEvidence:
+        members, (member, place) = self._questions[row], columns.origins[:, column].tolist()
+        if columns is self._shorts:
+            return self._combiner._shorts(members[member])[place]
+        long = self._combiner._longs(members[member])[place]
+        if long.parent and not long.top_level and not self._is_plain:
+            return self._combiner.combine(members).placed(long)
+        return long
+
+
+def _plain_choice(
+    long: LongEvidence | None, short: ShortEvidence | None, long_score: float, short_score: float
+) -> Choice:
+    return Choice(
+        long.candidate.span if long else None,
+        long_score if long else IMPOSSIBLE,
+        short.spans if short else (),
+        short.yes_no if short else "NONE",
+        short_score if short else IMPOSSIBLE,
+    )
