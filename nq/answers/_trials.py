@@ -96,10 +96,14 @@ class _Block:
         self._combiner, self._decider, self._questions = combiner, decider, questions
         # Plain thresholds read only a Choice's spans and scores, and the rest takes most time.
         self._is_plain = not decider.rules and type(decider.thresholds) is Thresholds
-        numbers = [
-            [_Numbers.of(combiner, aligned) for aligned in combiner._align(list(members))]
-            for members in questions
-        ]
+        # Those that a Decider would place otherwise than their member did, by row and span.
+        self._placed: dict[tuple[int, Span], LongEvidence] = {}
+        numbers = []
+        for row, members in enumerate(questions):
+            longs, shorts = combiner._align(list(members))
+            numbers.append((_Numbers.of(combiner, longs), _Numbers.of(combiner, shorts)))
+            if not self._is_plain:
+                self._place(row, tuple(longs.opinions.answers), tuple(shorts.opinions.answers))
         self._longs, self._shorts = map(_Columns, zip(*numbers, strict=True))
 
     def choices(self, weights: Sequence[float]) -> list[Choice]:
@@ -147,9 +151,13 @@ class _Block:
         if columns is self._shorts:
             return self._combiner._shorts(members[member])[place]
         long = self._combiner._longs(members[member])[place]
-        if long.parent and not long.top_level and not self._is_plain:
-            return self._combiner.combine(members).placed(long)
-        return long
+        return self._placed.get((row, long.candidate.span), long)
+
+    def _place(self, row: int, longs: tuple, shorts: tuple) -> None:
+        whole = Evidence(example_id="", question="", read=(), longs=longs, shorts=shorts)
+        for long in longs:
+            if long.parent and not long.top_level and (placed := whole.placed(long)) != long:
+                self._placed[row, long.candidate.span] = placed
 
 
 def _plain_choice(

@@ -107,9 +107,8 @@ class Blend(Part):
 
     def _fit_decider(self, questions: Members, gold: Labels) -> tuple["Blend", float]:
         if isinstance(questions, _Prepared):
-            choices = questions.choices(self.combiner)
-            decider = self.decider._fit(choices, gold)
-            outcomes = judge_answers(gold, decider._answer(choices)).at(0)
+            decider, answers = self.decider._fit_and_answer(questions.choices(self.combiner), gold)
+            outcomes = judge_answers(gold, answers).at(0)
         else:
             evidence = self.combine(questions)
             decider = self.decider.fit(evidence, gold)

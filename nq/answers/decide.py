@@ -44,7 +44,9 @@ class Decider(Part):
         return self._answer([self._choose(one) for one in evidence])
 
     def fit(self, evidence: Sequence[Evidence], gold: Labels) -> "Decider":
-        return self._fit([self._choose(one) for one in evidence], gold) if self.fit_on_dev else self
+        if not self.fit_on_dev:
+            return self
+        return self._fit([self._choose(one) for one in evidence], gold)[0]
 
     def judge(self, evidence: Sequence[Evidence], gold: Labels) -> AnswerOutcomes:
         """The outcomes of the answers as given."""
@@ -63,18 +65,28 @@ class Decider(Part):
     def _answer(self, choices: list[Choice]) -> list[Answer]:
         for rule in self.rules:
             choices = [rule.apply(choice) for choice in choices]
+        return self._apply_thresholds(choices)
+
+    def _apply_thresholds(self, choices: list[Choice]) -> list[Answer]:
         long, short = self.thresholds.margins(choices)
         return list(map(Choice.answer, choices, long.tolist(), short.tolist()))
 
-    def _fit(self, choices: list[Choice], gold: Labels) -> "Decider":
-        if not self.fit_on_dev:
-            return self
+    def _fit(self, choices: list[Choice], gold: Labels) -> tuple["Decider", list[Choice]]:
+        """Also gives the choices as the fitted rules leave them."""
         rules = []
         for rule in self.rules:
             rules.append(rule.fit(choices, gold))
             choices = [rules[-1].apply(choice) for choice in choices]
         thresholds = self.thresholds.fit(choices, gold, self.metric)
-        return dataclasses.replace(self, rules=tuple(rules), thresholds=thresholds)
+        return dataclasses.replace(self, rules=tuple(rules), thresholds=thresholds), choices
+
+    def _fit_and_answer(
+        self, choices: list[Choice], gold: Labels
+    ) -> tuple["Decider", list[Answer]]:
+        if not self.fit_on_dev:
+            return self, self._answer(choices)
+        fitted, choices = self._fit(choices, gold)
+        return fitted, fitted._apply_thresholds(choices)
 
     def _choose(self, evidence: Evidence) -> Choice:
         long, short = next(iter(evidence.longs), None), next(iter(evidence.shorts), None)
