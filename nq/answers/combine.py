@@ -14,7 +14,7 @@ import numpy as np
 
 from nq.answers._aligned import Aligned, Opinions, align
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence, index_ranges
-from nq.answers.window_scores import _LIMIT
+from nq.answers.window_scores import _log_odds, _sigmoids
 from nq.config.parts import NonNegative, Part, configurable
 from nq.system.errors import NqError
 
@@ -181,7 +181,7 @@ class SigmoidSum(_Summing):
     """The weighted sum of the sigmoid of an answer's score in each member that lists it."""
 
     def _values(self, opinions: Opinions) -> np.ndarray:
-        return (opinions.is_listed * np.exp(-np.logaddexp(0.0, -opinions.scores)))[None]
+        return (opinions.is_listed * _sigmoids(opinions.scores))[None]
 
     def _from_sums(self, sums: np.ndarray) -> np.ndarray:
         return _log_odds(sums[0])
@@ -233,8 +233,3 @@ class MajorityVote(_Summing):
                 probability=float(answer.short_score >= 0),
             )
         ]
-
-
-def _log_odds(probabilities: np.ndarray) -> np.ndarray:
-    probabilities = probabilities.clip(_LIMIT, 1 - _LIMIT)
-    return np.log(probabilities) - np.log1p(-probabilities)

@@ -52,12 +52,20 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def sigmoid(log_odds: float) -> float:
-    return float(np.exp(-np.logaddexp(0.0, -log_odds)))
+    return float(_sigmoids(log_odds))
+
+
+def _sigmoids(log_odds: np.ndarray | float) -> np.ndarray:
+    return np.exp(-np.logaddexp(0.0, -log_odds))
 
 
 def log_odds(probability: float) -> float:
-    probability = min(max(probability, _LIMIT), 1 - _LIMIT)
-    return float(np.log(probability) - np.log1p(-probability))
+    return float(_log_odds(probability))
+
+
+def _log_odds(probabilities: np.ndarray | float) -> np.ndarray:
+    limited = np.minimum(np.maximum(probabilities, _LIMIT, dtype=np.float64), 1 - _LIMIT)
+    return np.log(limited) - np.log1p(-limited)
 
 
 def long_log_odds(type_logits: np.ndarray | tuple[float, ...]) -> float:

@@ -22,6 +22,8 @@ from nq.inference.cascade import Shortlist
 from nq.modeling.heads.base import Head
 from nq.recipes.recipe import Recipe
 
+_FOR_TABLES = (SlidingWindows.windows, CandidateWindows.windows)
+
 
 class Sealed:
     """Passes from one worker to another as bytes, which the main process need not open."""
@@ -95,15 +97,9 @@ class Decoding:
 
     @classmethod
     def of(cls, recipe: Recipe, decoder: decode.Decoder, is_mining: bool) -> "Decoding":
-        is_known = type(recipe.segmenter).windows in (
-            SlidingWindows.windows,
-            CandidateWindows.windows,
-        )
         names = heads.outputs_read(recipe.head, with_spans=not is_mining)
-        is_vectorized = is_known and names and decoders.form_of(decoder)
-        return cls(
-            decoder, recipe.head, is_mining, frozenset(names or ()) if is_vectorized else None
-        )
+        is_vectorized = type(recipe.segmenter).windows in _FOR_TABLES and decoders.form_of(decoder)
+        return cls(decoder, recipe.head, is_mining, names if is_vectorized else None)
 
     def gathered(self, page: PageInputs, outputs: Sequence[Outputs]) -> PageOutputs:
         """Leaves out the padding, which is most of a packed window's outputs."""
@@ -123,9 +119,9 @@ class Decoding:
             finish = evidence.candidate_scores if self.is_mining else evidence.evidence
             result = finish(form(self.decoder, windows, outputs, self.head))
         else:
-            page = windows[0]
+            page, windows = windows
             method = self.decoder.candidate_scores if self.is_mining else self.decoder.decode
-            result = method(*windows, outputs, self.head)
+            result = method(page, windows, outputs, self.head)
         return (page.example.example_id, result) if self.is_mining else result
 
 

@@ -141,7 +141,8 @@ class Predictor:
     def _noting_oddities(
         self, pages: Iterable[PageInputs], notice: Callable[[str], None]
     ) -> Iterator[PageInputs]:
-        cut, bare = [], []
+        cut: list[str] = []
+        bare: list[int] = []
         for page in pages:
             cut += filter(None, [page.cut_question])
             bare += [page.example_id] * (not page.has_candidates)

@@ -90,7 +90,8 @@ def _small_checkpoint(scratch: Path) -> Path:
     for name, values in safetensors.numpy.load_file(tiny.file("model.safetensors")).items():
         sizes = {128: 16} if "embeddings" in name else {128: 16, 512: 64}
         corner = values[tuple(slice(sizes.get(size)) for size in values.shape)]
-        weights |= {} if ".layer.1." in name else {name: np.ascontiguousarray(corner)}
+        if ".layer.1." not in name:
+            weights[name] = np.ascontiguousarray(corner)
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
     config = json.loads(Path(tiny.file("config.json")).read_text())
     config |= {"hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 1}

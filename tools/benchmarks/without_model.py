@@ -18,7 +18,8 @@ def _replace_model() -> None:
     import tensorflow as tf
 
     forward = importlib.import_module("nq.training.forward").Forward
-    make, logits = forward.__init__, {}
+    make = forward.__init__
+    logits: dict[str, tf.Tensor] = {}
 
     def init(self: Any, *arguments: Any, **options: Any) -> None:
         make(self, *arguments, **options)
@@ -39,7 +40,7 @@ def _time(command: str, runs: list[list[str]]) -> list[tuple[float, float]]:
     """For each run's flags: the seconds that passed, and those that this process computed."""
     sys.path.insert(0, os.getcwd())
     main = importlib.import_module(f"nq.{command}").main
-    importlib.import_module("nq.system.workers").SECONDS_BEFORE_WORKERS = 0
+    vars(importlib.import_module("nq.system.workers"))["SECONDS_BEFORE_WORKERS"] = 0
     _replace_model()
     times = []
     for flags in runs:

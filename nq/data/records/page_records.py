@@ -39,22 +39,17 @@ class _WithCutQuestion(PageRecords):
 class _Draft:
     """A page's records so far."""
 
-    page: TokenizedPage  # as the latest epoch saw it
-
     def __init__(self, example: Example, is_held_out: bool) -> None:
         self.example, self.is_held_out = example, is_held_out
+        self.page: TokenizedPage | None = None  # as the latest epoch saw it
         self.records: list[TrainingRecord] = []
         self.unreachable = ["page left out by an augmenter"] if example.label.answer_type else []
-
-    def is_tokenized(self, augmented: Example | None) -> bool:
-        return hasattr(self, "page") and self.page.example is augmented
 
     def finished(self) -> PageRecords:
         page_type = self.example.label.answer_type
         if self.is_held_out:
             return PageRecords(page_type, [], [], formats.to_kaggle_json(self.example))
-        is_cut = hasattr(self, "page") and self.page.is_question_cut
-        kind = _WithCutQuestion if is_cut else PageRecords
+        kind = _WithCutQuestion if self.page and self.page.is_question_cut else PageRecords
         return kind(page_type, self.records, self.unreachable)
 
 
@@ -85,15 +80,12 @@ class RecordMaker:
 
     def _add_epoch(self, drafts: list[_Draft], epoch: int) -> None:
         draw_epoch = epoch if self.fresh_epochs else 0
-        rngs = [self._rng(draft.example, draw_epoch) for draft in drafts]
-        augmented = map(self._augment, (draft.example for draft in drafts), rngs)
-        kept = [row for row in zip(drafts, rngs, augmented, strict=True) if row[2] is not None]
-        changed = {draft: one for draft, _, one in kept if not draft.is_tokenized(one)}
-        pages = self.windowing._pages(list(changed.values()), training=True)
-        for draft, page in zip(changed, pages, strict=True):
-            draft.page = page
-        chosen = [self._choose(draft.page, draw_epoch, rng) for draft, rng, _ in kept]
-        for (draft, rng, _), windows in zip(kept, chosen, strict=True):
+        rngs = {draft: self._rng(draft.example, draw_epoch) for draft in drafts}
+        augmented = {draft: self._augment(draft.example, rng) for draft, rng in rngs.items()}
+        pages = self._tokenized({draft: one for draft, one in augmented.items() if one})
+        chosen = {one: self._choose(page, draw_epoch, rngs[one]) for one, page in pages.items()}
+        for draft, windows in chosen.items():
+            draft.page, rng = pages[draft], rngs[draft]
             if epoch == 0:
                 labels = {targets.label for _, targets in windows}
                 draft.unreachable = why_unreachable(draft.page, labels, self.labeller)
@@ -103,6 +95,13 @@ class RecordMaker:
                 )
                 for window, targets in windows
             ]
+
+    def _tokenized(self, examples: dict[_Draft, Example]) -> dict[_Draft, TokenizedPage]:
+        """A page that no augmenter changes is tokenized once for all epochs."""
+        same = {d: d.page for d, one in examples.items() if d.page and d.page.example is one}
+        changed = [draft for draft in examples if draft not in same]
+        pages = self.windowing._pages([examples[draft] for draft in changed], training=True)
+        return same | dict(zip(changed, pages, strict=True))
 
     def sample(self, example: Example) -> list[tuple[Window, AnswerType]]:
         """One epoch's windows of a page, for counting them."""

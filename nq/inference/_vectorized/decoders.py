@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nq.answers import decode
-from nq.answers.window_scores import _LIMIT, IMPOSSIBLE
+from nq.answers.window_scores import IMPOSSIBLE, _log_odds, _sigmoids
 from nq.data.example import AnswerType
 from nq.data.windowing._window_table import EVERYWHERE, Places, WindowTable
-from nq.inference._vectorized.heads import PageScores, sigmoid
+from nq.inference._vectorized.heads import PageScores
 from nq.modeling.heads.base import Head
 
 
@@ -110,9 +110,9 @@ class _Votes(PageRatings):
         np.maximum.at(best, windows, logits)
         gaps = logits - best[windows]
         tied = np.bincount(windows[gaps == 0], minlength=len(best))
-        votes = np.where(tied < 2, has_long, _log_odds(sigmoid(has_long) / np.maximum(tied, 1)))
+        votes = np.where(tied < 2, has_long, _log_odds(_sigmoids(has_long) / np.maximum(tied, 1)))
         scores = gaps + votes[windows]
-        return LongRatings(scores, scores, sigmoid(scores))
+        return LongRatings(scores, scores, _sigmoids(scores))
 
     def spans(self) -> SpanRatings:
         logits, table = self.span_logits(EVERYWHERE), self.table
@@ -125,7 +125,7 @@ class _Votes(PageRatings):
             share = 1 / np.maximum(1, np.add.reduceat(by_start, table.openings, dtype=np.float64))
             yes, no, short = np.exp(types - np.logaddexp.reduce(types))[1 : AnswerType.LONG]
             votes = _log_odds(yes + no + short * share**self.decoder.span_confidence)
-        return SpanRatings(votes - best, np.zeros(len(votes)), sigmoid(has_short))
+        return SpanRatings(votes - best, np.zeros(len(votes)), _sigmoids(has_short))
 
 
 _FORMS: dict[Callable, type[PageRatings]] = {
@@ -140,8 +140,3 @@ def form_of(decoder: decode.Decoder) -> type[PageRatings] | None:
     names = ("decode", "candidate_scores", "span_logits")
     is_plain = all(getattr(type(decoder), name) is getattr(decode.Decoder, name) for name in names)
     return _FORMS.get(type(decoder).rate) if is_plain else None
-
-
-def _log_odds(probabilities: np.ndarray) -> np.ndarray:
-    probabilities = probabilities.clip(_LIMIT, 1 - _LIMIT)
-    return np.log(probabilities) - np.log1p(-probabilities)

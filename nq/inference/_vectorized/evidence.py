@@ -128,8 +128,8 @@ class _Listing:
         order = np.argsort(-ranks[ahead, row], kind="stable")
         row, ahead, words = row[order], ahead[order], self._table.page.words
         pieces = (firsts - self._table.offsets[windows])[row]
-        columns = (numbers[row], words[pieces], words[pieces + ahead] + 1)
-        columns += (ranks[ahead, row], firsts[row], ahead)
+        columns = [numbers[row], words[pieces], words[pieces + ahead] + 1]
+        columns += [ranks[ahead, row], firsts[row], ahead]
         for number, start, end, *hit in zip(*(one.tolist() for one in columns), strict=True):
             if len(found := groups[number].found) < groups[number].count:
                 found.setdefault(Span(start, end), tuple(hit))

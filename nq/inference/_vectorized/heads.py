@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE
+from nq.answers.window_scores import IMPOSSIBLE, _sigmoids
 from nq.data._ranges import following, is_within, ranges
 from nq.data.example import AnswerType
 from nq.data.windowing._window_table import EVERYWHERE, Places, WindowTable
@@ -78,7 +78,7 @@ class PageScores:
         return logits - self.table.by_place(by_window.astype(logits.dtype))
 
 
-def outputs_read(head: Head, with_spans: bool) -> set[str] | None:
+def outputs_read(head: Head, with_spans: bool) -> frozenset[str] | None:
     """The names of the outputs that PageScores needs. None if it cannot read this head."""
     methods: list[Callable] = [type(head).read_long, type(head.spans).read]
     methods += [type(head.types).read] if head.types else []
@@ -86,11 +86,7 @@ def outputs_read(head: Head, with_spans: bool) -> set[str] | None:
         return None
     if not (with_spans or _FORMS[methods[0]].needs_spans):
         del methods[1]
-    return {name for method in methods for name in _FORMS[method].outputs}
-
-
-def sigmoid(log_odds: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -log_odds))
+    return frozenset(name for method in methods for name in _FORMS[method].outputs)
 
 
 def _start_end(page: PageScores, width: int) -> Spans:
@@ -142,7 +138,7 @@ def _opening_tag(page: PageScores) -> Longs:
 
 def _candidate(page: PageScores) -> Longs:
     log_odds = page.long_log_odds
-    return Longs(log_odds, np.zeros(len(log_odds)), sigmoid(log_odds))
+    return Longs(log_odds, np.zeros(len(log_odds)), _sigmoids(log_odds))
 
 
 def _joint(page: PageScores) -> Longs:
