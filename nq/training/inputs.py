@@ -13,6 +13,7 @@ from nq.system._placement import on_this_host
 from nq.training.batch_plan import BatchPlan
 
 WEIGHT = "weight"  # 1 / (the real windows in the global batch), or 0 for padding
+_PARSING_THREADS = 4
 
 
 def training_batches(
@@ -52,14 +53,17 @@ def training_batches(
         by_pass = tf.reshape(placed, [passes, plan.replicas, windows, size])
         return tf.transpose(by_pass[:, own], [1, 0, 2, 3])
 
-    specs = batch_spec(sizes, plan)
+    specs, options = batch_spec(sizes, plan), tf.data.Options()
+    # The tuning thread sleeps for up to a minute at a time, and freeing an iterator waits for it.
+    options.autotune.enabled = False
     return (
         tf.data.TFRecordDataset(list(shards), buffer_size=8 << 20)
         .skip(first_step * plan.batch_size)
         .batch(plan.batch_size)
-        .map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+        .map(parse, num_parallel_calls=_PARSING_THREADS, deterministic=True)
         .unbatch()
         .prefetch(4 * local)
+        .with_options(options)
     )
 
 

@@ -80,6 +80,7 @@ def test_batches_are_static_and_each_host_gets_its_own_windows(tmp_path):
             [str(tmp_path / "shard")], {"ids": 3}, BatchPlan(5, 2, 1), 1, context
         )
         assert dataset.element_spec["ids"].shape == [1, 3, 3]
+        assert dataset.options().autotune.enabled is False  # Its thread would stall the next stage.
         return [
             (batch["ids"][0, :, 0].tolist(), batch[WEIGHT][0, :, 0])
             for batch in dataset.as_numpy_iterator()
