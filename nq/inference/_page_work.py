@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+from isal import isal_zlib
 
 from nq.answers import decode
+from nq.answers.evidence import encode
 from nq.answers.window_scores import IMPOSSIBLE, Outputs
 from nq.data.example import Example
 from nq.data.windowing._window_table import WindowTable
@@ -32,10 +34,13 @@ class Sealed:
         self._content, self._pickled = content, pickled
 
     def __reduce__(self) -> tuple:
-        return Sealed, (None, self._pickled or cloudpickle.dumps(self._content))
+        return Sealed, (
+            None,
+            self._pickled or isal_zlib.compress(cloudpickle.dumps(self._content), 0),
+        )
 
     def open(self) -> Any:
-        return pickle.loads(self._pickled) if self._pickled else self._content
+        return pickle.loads(isal_zlib.decompress(self._pickled)) if self._pickled else self._content
 
 
 class PageInputs(NamedTuple):
@@ -94,6 +99,7 @@ class Decoding:
     head: Head
     is_mining: bool
     names: frozenset[str] | None  # the outputs that the vectorized form reads, if there is one
+    encodes: bool = False  # True gives evidence as JSON, which costs the main process far less.
 
     @classmethod
     def of(cls, recipe: Recipe, decoder: decode.Decoder, is_mining: bool) -> "Decoding":
@@ -122,7 +128,9 @@ class Decoding:
             page, windows = windows
             method = self.decoder.candidate_scores if self.is_mining else self.decoder.decode
             result = method(page, windows, outputs, self.head)
-        return (page.example.example_id, result) if self.is_mining else result
+        if self.is_mining:
+            return page.example.example_id, result
+        return encode(result) if self.encodes else result
 
 
 def _end_to_end(outputs: Sequence[Outputs], lengths: Sequence[int], name: str) -> np.ndarray:

@@ -13,6 +13,7 @@ from nq.data.readers.reading import Source
 from nq.system import _retries, console, files, stored
 from nq.system.errors import Damaged, resumable
 
+_Produce = Callable[[int], Iterable[Evidence | bytes]]
 _EVIDENCE = "evidence"
 _WITH_CRC = re.compile(rb'(.*),"crc":(\d+)}\n')
 
@@ -22,8 +23,8 @@ class Journals:
         self._folder = folder
         self._filled: set[str] = set()
 
-    def fill(self, fingerprint: str, produce: Callable[[int], Iterable[Evidence]]) -> EvidenceFile:
-        """`produce(n)` must yield all the evidence but the first n."""
+    def fill(self, fingerprint: str, produce: _Produce) -> EvidenceFile:
+        """`produce(n)` must yield all the evidence but the first n. It may be encoded already."""
         path, whole = self._paths(fingerprint)
         if fingerprint not in self._filled:
             if files.exists(whole):  # An earlier command's, which may have been cut since.
@@ -67,7 +68,7 @@ class Journals:
         )
 
 
-def _append(path: str, produce: Callable[[int], Iterable[Evidence]]) -> None:
+def _append(path: str, produce: _Produce) -> None:
     try:
         with files.naming(path), open(path, "ab") as journal:
             lengths = _sound_lines(path)
@@ -75,7 +76,8 @@ def _append(path: str, produce: Callable[[int], Iterable[Evidence]]) -> None:
             if lengths:
                 console.say(f"Resuming after {len(lengths):,} pages")
             for evidence in produce(len(lengths)):
-                fields = encode(evidence).removesuffix(b"}\n")
+                line = evidence if isinstance(evidence, bytes) else encode(evidence)
+                fields = line.removesuffix(b"}\n")
                 journal.write(b'%b,"crc":%d}\n' % (fields, zlib.crc32(fields)))
                 journal.flush()
     except BaseException:

@@ -69,13 +69,15 @@ class FileCollector(Collector):
         cut = None if shortlist is None else sorted(shortlist.items())
         key = describe.fingerprint(folder.fingerprint, self.source.fingerprint, cut)
 
-        def produce(skip: int) -> Iterable[Evidence]:
+        def produce(skip: int) -> Iterable[Evidence | bytes]:
             if isinstance(folder.config, Ensemble):
                 return itertools.islice(self.combined(folder, shortlist), skip, None)
             from nq.inference.predictor import Predictor
 
             console.say(f"Predicting with {folder.path}")
-            return Predictor.load(folder, self.device).evidence(watched, skip, shortlist)
+            return Predictor.load(folder, self.device)._evidence(
+                watched, skip, shortlist, encodes=True
+            )
 
         settings = describe.fingerprint(folder.fingerprint, cut)
         with self.journals.following(self.source, settings, key) as watched:

@@ -85,10 +85,20 @@ class Predictor:
     def evidence(
         self, source: Source | Sequence[Example], skip: int = 0, shortlist: Shortlist | None = None
     ) -> Iterator[Evidence]:
+        return self._evidence(source, skip, shortlist, encodes=False)
+
+    def _evidence(
+        self,
+        source: Source | Sequence[Example],
+        skip: int,
+        shortlist: Shortlist | None,
+        encodes: bool,
+    ) -> Iterator[Any]:
         decoder = self._recipe.decoder
         if shortlist is not None:
             decoder = dataclasses.replace(decoder, spans_inside_candidates=True)
-        return self._read(source, skip, shortlist, Decoding.of(self._recipe, decoder, False))
+        decoding = dataclasses.replace(Decoding.of(self._recipe, decoder, False), encodes=encodes)
+        return self._read(source, skip, shortlist, decoding)
 
     def candidate_scores(self, source: Source, skip: int = 0) -> Iterator[tuple[int, np.ndarray]]:
         return self._read(source, skip, None, Decoding.of(self._recipe, self._recipe.decoder, True))

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import io
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from nq.answers.outputs import CSV_HEADER
 from nq.answers.scoring.predictions import parse_cell, read_text
 from nq.data.example import Example
 from nq.data.readers import formats
-from nq.data.readers.reading import Source, read_examples
+from nq.data.readers.reading import Source, map_examples
 from nq.system.errors import NqError
 
 REJECTED, WRONG = "rejected", "scored as wrong"
@@ -34,15 +35,11 @@ def check_submission(path: str, pages: Source) -> list[Problem]:
     rows, problems = _read_rows(path)
     if problems and not rows:
         return problems
-    for example in read_examples(pages, "Checking"):
-        for kind in ("long", "short"):
-            name = f"{example.example_id}_{kind}"
-            if not (row := rows.pop(name, None)):
-                problems.append(Problem(REJECTED, "a row is missing", path, name))
-            elif row.value and (fault := _fault(row.value, kind, example)):
-                problems.append(
-                    Problem(WRONG, fault, f"{path}:{row.line}", f"{name} {row.value!r}")
-                )
+    check = functools.partial(_check_page, path, rows.copy())
+    for found, names in map_examples(pages, check, "Checking"):
+        problems += found
+        for name in names:
+            rows.pop(name, None)
     for name, row in rows.items():
         problems.append(Problem(REJECTED, _why_unknown(name), f"{path}:{row.line}", repr(name)))
     return problems
@@ -57,6 +54,19 @@ def summarise(problems: Sequence[Problem]) -> Iterator[str]:
         details = [problem.detail for problem in found[:_EXAMPLES_SHOWN]]
         details += [f"and {len(found) - len(details):,} more"] * (len(found) > len(details))
         yield f"{found[0].where}: would be {fate}: {kind}: {', '.join(details)}"
+
+
+def _check_page(
+    path: str, rows: dict[str, _Row], example: Example
+) -> tuple[list[Problem], list[str]]:
+    """Its problems, and the names of its rows."""
+    names, problems = {kind: f"{example.example_id}_{kind}" for kind in ("long", "short")}, []
+    for kind, name in names.items():
+        if not (row := rows.get(name)):
+            problems.append(Problem(REJECTED, "a row is missing", path, name))
+        elif row.value and (fault := _fault(row.value, kind, example)):
+            problems.append(Problem(WRONG, fault, f"{path}:{row.line}", f"{name} {row.value!r}"))
+    return problems, list(names.values())
 
 
 def _read_rows(path: str) -> tuple[dict[str, _Row], list[Problem]]:
