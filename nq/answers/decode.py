@@ -22,6 +22,7 @@ from nq.answers.window_scores import (
 from nq.config.parts import Count, NonNegative, Part, configurable
 from nq.data.example import Example, Span
 from nq.data.windowing.windows import TokenizedPage, Window
+from nq.data.words import Words
 from nq.system.errors import NqError
 
 _MAX_TEXT_WORDS = 40
@@ -297,7 +298,10 @@ def _short_evidence(
 
 
 def _text(example: Example, span: Span) -> str:
-    return " ".join(example.words[span.start : min(span.end, span.start + _MAX_TEXT_WORDS)])
+    end = min(span.end, span.start + _MAX_TEXT_WORDS)
+    if isinstance(example.words, Words):
+        return example.words._between(span.start, end).decode()
+    return " ".join(example.words[span.start : end])
 
 
 def _candidate(example: Example, index: int) -> Candidate:

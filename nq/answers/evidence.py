@@ -103,9 +103,10 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
 
 def index_ranges(indices: Sequence[int] | np.ndarray) -> tuple[Span, ...]:
     """[0, 1, 2, 5] gives 0:3 and 5:6."""
-    ordered = np.unique(indices)
-    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
-    return tuple(Span(int(run[0]), int(run[-1]) + 1) for run in runs if len(run))
+    present = set(indices.tolist() if isinstance(indices, np.ndarray) else map(int, indices))
+    starts = sorted(index for index in present if index - 1 not in present)
+    ends = sorted(index + 1 for index in present if index + 1 not in present)
+    return tuple(map(Span, starts, ends))
 
 
 def encode(evidence: Evidence) -> bytes:

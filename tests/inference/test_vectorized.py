@@ -15,7 +15,7 @@ from nq.answers.window_scores import IMPOSSIBLE
 from nq.config.parts import configurable
 from nq.data import synthetic
 from nq.data.example import Span
-from nq.data.readers.reading import Source, read_examples
+from nq.data.readers.reading import Source, map_examples, read_examples
 from nq.data.windowing.markup import ContextMarkers, PlainText
 from nq.data.windowing.segment import CandidateWindows, SlidingWindows
 from nq.devices.connection import DeviceRequest, connect
@@ -203,14 +203,17 @@ def test_workers_decode_and_change_nothing(tiny, pages, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "SECONDS_BEFORE_WORKERS", 0)
     monkeypatch.setattr(predictor, "_POSITIONS_PER_TASK", 1)
     shipped = predictor.Predictor(folder.recipe, vocabulary, model, device)
-    alone, shared = (
-        list(shipped.evidence(Source.of(pages["dev"], num_workers=count))) for count in (1, 2)
-    )
-    assert shared == alone and len(alone) == 20
+    alone = list(shipped.evidence(Source.of(pages["dev"], num_workers=1)))
+    source = Source.of(pages["dev"], num_workers=2)
+    assert list(shipped.evidence(source)) == alone and len(alone) == 20
 
+    def one_reader(source, *rest):
+        """Workers that tokenize take seconds to start, and have just been tried."""
+        return map_examples(dataclasses.replace(source, num_workers=1), *rest)
+
+    monkeypatch.setattr(predictor, "map_examples", one_reader)
     decoder = SignedVotes(span_confidence=folder.recipe.decoder.span_confidence)
     own = dataclasses.replace(folder.recipe, decoder=decoder)
-    source = Source.of(pages["dev"], num_workers=2)
     signed = predictor.Predictor(own, vocabulary, model, device).evidence(source)
     for given, wanted in zip(signed, alone, strict=True):
         assert int(given.question) != os.getpid()

@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import nq
-from benchmarks.harness import repeated, run_command, write_pages
+from benchmarks.harness import NEW_WORDS, repeated, run_command, write_pages
+from benchmarks.prediction import small_model
 from nq.data.example import Example
 from nq.data.readers import formats
 from nq.pipeline.estimates.preflight import NQ_DEV_PAGES
-
-# Cheap windows, so that the time goes to what grows with the input, and not to the model.
-_SMALL = ["--gin_file=recipes/baseline.gin", "--gin_file=encoders/bert_tiny.gin"]
-_SMALL += ["--gin_param=ContextMarkers.max_contexts=3", "--gin_param=MAX_STEPS=1"]
 
 
 def start_up(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
@@ -28,23 +25,24 @@ def start_up(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
 def scaling(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     """Start-up is the time for one page, and is taken off."""
     pages = sorted(pages, key=lambda page: not page.label.long)
-    train = write_pages(scratch / "train", pages)
-    run_command("run", *_SMALL, f"--train={train}", f"--output_dir={scratch}/run")
-    sizes = {"create_tfrecords": 1000, "predict": 300, "evaluate": NQ_DEV_PAGES}
+    models = {"predict": "best", "mine": "first_place"}
+    sizes = {"create_tfrecords": 1000, "predict": 400, "mine": 400, "evaluate": NQ_DEV_PAGES}
     for name, size in sizes.items():
         results = []
+        model = (
+            [f"--model_dir={small_model(models[name], pages, scratch)}"] if name in models else []
+        )
         for count in (1, size, 10 * size):
             if name == "evaluate":
                 flags = _scoring_files(pages, count, scratch)
             else:
-                path = write_pages(scratch / "pages", repeated(pages, count))
+                path = write_pages(scratch / "pages", repeated(pages, count, NEW_WORDS))
                 flags = [
                     f"--input={path}",
                     f"--output_dir={scratch}/{name}{count}",
                     "--num_workers=1",
                 ]
-                flags += [f"--model_dir={scratch}/run/model"] * (name == "predict")
-            results.append(run_command(name, *flags))
+            results.append(run_command(name, *flags, *model))
         (start, _), (small, low), (large, high) = results
         yield (
             f"{name}, {size:,} and {10 * size:,}: {small - start:.1f} and {large - start:.1f} s"

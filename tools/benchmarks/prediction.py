@@ -27,7 +27,7 @@ from nq.pipeline.run import load_run
 
 _JOBS = (("mine", "first_place"), ("predict", "best"), ("predict", "second_place"))
 _LIKE_EIGHT_CHIPS = ["--gin_param=Hardware.xla=True", "--gin_param=Hardware.predict_batch_size=128"]
-_MINED_PAGES = 3000
+_MINED_PAGES = 5000
 _outputs = itertools.count()
 
 

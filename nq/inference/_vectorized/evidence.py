@@ -13,6 +13,7 @@ from nq.data.example import Span
 from nq.inference._vectorized.decoders import PageRatings
 
 _Hit = tuple[float, int, int]  # a span's rank, and its first place, and how many follow that
+_POWERS_OF_TEN = np.array([float(10**places) for places in range(23)])
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -53,8 +54,12 @@ class _Listing:
     def longs(self) -> tuple[LongEvidence, ...]:
         rated, pairs = self._ratings.longs(), self._table.pairs
         order = np.lexsort((pairs.candidates, -rated.ranks))
-        _, best_of_each = np.unique(pairs.candidates[order], return_index=True)
-        listed = order[np.sort(best_of_each)[: self._ratings.decoder.max_candidates]]
+        best: dict[int, int] = {}
+        for candidate, pair in zip(pairs.candidates[order].tolist(), order.tolist(), strict=True):
+            best.setdefault(candidate, pair)
+            if len(best) == self._ratings.decoder.max_candidates:
+                break
+        listed = np.array(list(best.values()), np.intp)
         listed = listed[rated.ranks[listed] > -np.inf]
         candidates, indices = self._example.candidates, pairs.candidates[listed]
         logits = self._ratings.scores.long.logits
@@ -104,7 +109,8 @@ class _Listing:
         spans = self._ratings.scores.spans
         logits = spans.start_logits + spans.end_logits.max(axis=0)
         ranks = logits + self._table.by_place(self._spans.logit_to_rank)
-        return np.where((self._ratings.room > 0) & (logits > IMPOSSIBLE / 2), ranks, -np.inf)
+        ranks[np.flatnonzero((self._ratings.room <= 0) | (logits <= IMPOSSIBLE / 2))] = -np.inf
+        return ranks
 
     def _search(self, groups: list[_Group], effort: int) -> list[_Group]:
         """Tries `effort` starts for each span wanted. Returns the groups that need more."""
@@ -130,9 +136,9 @@ class _Listing:
         pieces = (firsts - self._table.offsets[windows])[row]
         columns = [numbers[row], words[pieces], words[pieces + ahead] + 1]
         columns += [ranks[ahead, row], firsts[row], ahead]
-        for number, start, end, *hit in zip(*(one.tolist() for one in columns), strict=True):
-            if len(found := groups[number].found) < groups[number].count:
-                found.setdefault(Span(start, end), tuple(hit))
+        for hit in zip(*(one.tolist() for one in columns), strict=True):
+            if len((group := groups[hit[0]]).found) < group.count:
+                group.found.setdefault(Span(hit[1], hit[2]), hit[3:])
         return [one for one in groups if len(one.found) < one.count and one.bar > _LOWEST]
 
     def _described(self, hits: dict[Span, _Hit]) -> tuple[ShortEvidence, ...]:
@@ -186,9 +192,11 @@ class _Listing:
 
 def _rounded(*columns: np.ndarray) -> list[tuple[float, ...]]:
     """Row by row, to float32's seven digits."""
-    values = np.concatenate(columns).tolist()
-    rounded, rows = (
-        list(map(float, ("%.7g " * len(values) % tuple(values)).split())),
-        len(columns[0]),
-    )
-    return [tuple(rounded[row::rows]) for row in range(rows)]
+    values = np.array(columns, np.float64).T
+    with np.errstate(divide="ignore"):
+        places = 6 - np.floor(np.log10(np.abs(values)))
+    is_exact = (places >= 0) & (places <= 22)  # A double holds these powers of ten exactly.
+    scales = _POWERS_OF_TEN[np.where(is_exact, places, 0).astype(int)]
+    rounded = np.rint(values * scales) / scales
+    rounded[~is_exact] = list(map(decode._short_float, values[~is_exact].tolist()))
+    return list(map(tuple, rounded.tolist()))
