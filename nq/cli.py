@@ -52,7 +52,7 @@ class Command:
         )
         self.skipping_flag()
         if with_workers:
-            about = "Processes that read pages, and as many that decode; by default, one a core."
+            about = "Processes that read pages, and as many that decode; by default, by the cores."
             self.flag(flags.DEFINE_integer, "num_workers", None, about, lower_bound=1)
 
     def skipping_flag(self) -> None:

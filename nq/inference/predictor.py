@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import loky
 import numpy as np
 
 from nq.answers.evidence import Evidence
@@ -72,6 +73,8 @@ class Predictor:
     ) -> None:
         self._recipe = recipe
         self._windowing = recipe.windowing(vocabulary)
+        # On a CPU, the model needs most of the cores itself.
+        self._num_workers = max(1, loky.cpu_count() // 4) if device.kind == "CPU" else None
         hardware = recipe.hardware.over(device.defaults)
         # One for each set of outputs, so that mining computes no spans on the device either.
         self._forward = functools.cache(
@@ -113,9 +116,10 @@ class Predictor:
         """Workers cut pages into windows, a thread runs the model, and other workers decode."""
         windower = Windower(self._windowing, shortlist, bool(decoding.names))
         if isinstance(source, Source):
-            count = source.num_workers
+            count = source.num_workers or self._num_workers
             description = "Mining" if decoding.is_mining else "Predicting"
-            pages = map_examples(source, windower, description, skip, windower.at_once)
+            shared = dataclasses.replace(source, num_workers=count)
+            pages = map_examples(shared, windower, description, skip, windower.at_once)
         else:
             count, pages = 1, (windower(example) for example in source[skip:])
         notice = source.notice if isinstance(source, Source) else console.notice

@@ -27,7 +27,7 @@ from nq.pipeline.run import load_run
 
 _JOBS = (("mine", "first_place"), ("predict", "best"), ("predict", "second_place"))
 _LIKE_EIGHT_CHIPS = ["--gin_param=Hardware.xla=True", "--gin_param=Hardware.predict_batch_size=128"]
-_MINED_PAGES = 5000
+_MINED_PAGES = 3000
 _outputs = itertools.count()
 
 
@@ -37,9 +37,9 @@ def without_model(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
         model = small_model(recipe, pages, scratch)
         windows = len(list(windows_of(open_model_folder(model).recipe, pages))) / len(pages)
         flags = [f"--model_dir={model}", *_LIKE_EIGHT_CHIPS]
-        theirs, _ = _per_page(command, flags, pages, 10, scratch, baseline(scratch), cores=1)
+        theirs, _ = _per_page(command, flags, pages, 5, scratch, baseline(scratch), cores=1)
         ours, _ = _per_page(command, flags, pages, 40, scratch, ROOT, cores=1)
-        _, serial = _per_page(command, flags, pages, 40, scratch, ROOT, cores=2)
+        _, serial = _per_page(command, flags, pages, 120, scratch, ROOT, cores=2)
         yield (
             f"{command} with {recipe}, {windows:.0f} windows a page: {ours * 1000:.2f} ms a page on"
             f" one core, {theirs / ours:.1f} times the rate of {BASELINE} ({theirs * 1000:.1f} ms);"
@@ -109,7 +109,10 @@ def _per_page(
     checkout: Path,
     cores: int,
 ) -> np.ndarray:
-    """The seconds that pass, and those that the main process computes: medians of three."""
+    """The seconds that pass, and those that the main process computes.
+
+    On one core they are medians of three. Workers are slow to start, so they get one long run.
+    """
     short, long = (
         write_pages(scratch / f"pages-{count}", repeated(pages, count * len(pages), NEW_WORDS))
         for count in (2, 2 + repeats)
@@ -117,7 +120,10 @@ def _per_page(
     runs = [
         [*flags, f"--input={path}", f"--output_dir={scratch}/{next(_outputs)}"]
         + [f"--num_workers={cores}"]
-        for path in (short, *(short, long) * 3)  # The first pays for the imports.
+        for path in (
+            short,
+            *(short, long) * (3 if cores == 1 else 1),
+        )  # The first pays for the imports.
     ]
     printed = subprocess.check_output(
         [sys.executable, "-I", str(Path(__file__).with_name("without_model.py"))],

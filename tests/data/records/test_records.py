@@ -148,16 +148,16 @@ def test_an_interrupted_run_goes_on_to_the_same_records(make, monkeypatch, capsy
     whole, calls, original = (
         contents(make("whole", "EmptyShare.share=0.2")),
         [],
-        RecordMaker.__call__,
+        RecordMaker._at_once,
     )
 
-    def interrupted_once(self, example):
-        calls.append(example)
+    def interrupted_once(self, examples):
+        calls.extend(examples)
         if len(calls) == 25:
             raise KeyboardInterrupt
-        return original(self, example)
+        return original(self, examples)
 
-    monkeypatch.setattr(RecordMaker, "__call__", interrupted_once)
+    monkeypatch.setattr(RecordMaker, "_at_once", interrupted_once)
     monkeypatch.setattr(shuffle, "COMMIT_SECONDS", 0)
     monkeypatch.setattr(reading, "_TASK_BYTES", 1)
     with pytest.raises(KeyboardInterrupt):
