@@ -88,6 +88,7 @@ MOVED = {
     "nq.pipeline.collector": "nq.inference.cascade",
     "nq.pipeline.reader": "nq.inference.predictor",
     "nq.pipeline.reader:Reader": "nq.inference.predictor:Predictor",
+    "nq.pipeline.reader:WindowedPage": "nq.inference._page_work:WindowedPage",
     # pipeline
     "nq.pipeline.answerer:Page": "nq.pipeline.answerer:DocumentOrPath",
     "nq.pipeline.running": "nq.pipeline.runner",

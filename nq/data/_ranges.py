@@ -17,5 +17,5 @@ def following(values: np.ndarray, width: int) -> np.ndarray:
 
 def is_within(room: np.ndarray, width: int) -> np.ndarray:
     """[width, places]: whether k is below a place's room."""
-    kind = np.min_scalar_type(width)  # Bytes compare eight times as fast.
+    kind = np.min_scalar_type(width)  # Narrow numbers compare faster.
     return np.arange(width, dtype=kind)[:, None] < room.clip(0, width).astype(kind)

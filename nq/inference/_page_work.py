@@ -18,7 +18,7 @@ from nq.data.example import Example
 from nq.data.windowing._window_table import WindowTable
 from nq.data.windowing.segment import CandidateWindows, SlidingWindows
 from nq.data.windowing.windowing import Windowing
-from nq.data.windowing.windows import TokenizedPage
+from nq.data.windowing.windows import TokenizedPage, Window
 from nq.inference._vectorized import decoders, evidence, heads
 from nq.inference.cascade import Shortlist
 from nq.modeling.heads.base import Head
@@ -27,8 +27,13 @@ from nq.recipes.recipe import Recipe
 _FOR_TABLES = (SlidingWindows.windows, CandidateWindows.windows)
 
 
+class WindowedPage(NamedTuple):
+    page: TokenizedPage
+    windows: list[Window]
+
+
 class Sealed:
-    """Passes from one worker to another as bytes, which the main process need not open."""
+    """Passes from worker to worker as compressed bytes, which the main process need not open."""
 
     def __init__(self, content: Any, pickled: bytes = b"") -> None:
         self._content, self._pickled = content, pickled
@@ -50,7 +55,7 @@ class PageInputs(NamedTuple):
     lengths: list[int]  # of each window
     ids: np.ndarray  # the windows end to end
     roles: np.ndarray
-    windows: Sealed  # a WindowTable, or a page and its windows
+    windows: Sealed  # a WindowTable or a WindowedPage
 
     def by_window(self) -> list[tuple[np.ndarray, np.ndarray]]:
         bounds = itertools.pairwise(itertools.accumulate(self.lengths, initial=0))
@@ -88,7 +93,9 @@ class Windower:
         none = np.zeros(0, np.int32)
         ids = np.concatenate([none, *(window.input_ids() for window in windows)])
         roles = np.concatenate([none, *(window.roles for window in windows)])
-        return PageInputs(*about, list(map(len, windows)), ids, roles, Sealed((page, windows)))
+        return PageInputs(
+            *about, list(map(len, windows)), ids, roles, Sealed(WindowedPage(page, windows))
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import loky
 import numpy as np
@@ -16,7 +16,6 @@ from nq.answers.window_scores import Outputs
 from nq.data.example import Example
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.data.windowing.windows import TokenizedPage, Window
 from nq.devices import _memory
 from nq.devices.connection import Device
 from nq.inference._page_work import Decoding, PageInputs, PageOutputs, Windower
@@ -30,11 +29,6 @@ from nq.system import console, workers
 from nq.system.errors import error_at_end
 
 _POSITIONS_PER_TASK = 1 << 16  # that a worker is given to decode: a few pages
-
-
-class WindowedPage(NamedTuple):
-    page: TokenizedPage
-    windows: list[Window]
 
 
 def new_model(

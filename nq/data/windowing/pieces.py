@@ -21,7 +21,7 @@ class PieceCache:
 
     A dictionary holds every token's row. In front of it is a hash table of recent words, which
     NumPy searches for a whole page at once, so that Python looks up only the rare ones. The table
-    makes windowing 1.7 times as fast, and records 1.3 times (the `word_table` benchmark).
+    makes windowing 1.6 times as fast, and records 1.2 times (the `word_table` benchmark).
     """
 
     def __init__(self, vocabulary: Vocabulary, markup: Markup) -> None:
@@ -36,7 +36,7 @@ class PieceCache:
     def _encode_each(
         self, pages: Sequence[Sequence[Sequence[str | Marker]]]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The tokenizer is called once for them all, since a call costs as much as 400 words."""
+        """The tokenizer is called once for them all, since a call costs as much as many words."""
         if len(self._rows) > _MAX_CACHED_WORDS:
             self._clear()
         each = [np.concatenate([self._rows_of(tokens) for tokens in texts]) for texts in pages]

@@ -26,10 +26,11 @@ class _Work(NamedTuple):
 
 
 # For windows that slide, and for those of one candidate each
-_RECORDS_PER_PAGE = {False: _Work(2.6, 0.5), True: _Work(3, 0.5)}  # for two epochs
-_PREDICTION_PER_WINDOW = {False: _Work(0.2, 0.03), True: _Work(0.1, 0.03)}
-_MINING_PER_WINDOW = _Work(0.04, 0.01)  # of one candidate
-_ONE_BY_ONE_PER_WINDOW = _Work(0.7, 0.05)  # for parts that have no vectorized form
+_RECORDS_PER_PAGE = {False: _Work(4.6, 0.64), True: _Work(4.0, 0.32)}  # for two epochs
+_PREDICTION_PER_WINDOW = {False: _Work(0.2, 0.063), True: _Work(0.14, 0.028)}
+_MINING_PER_WINDOW = _Work(0.037, 0.013)  # of one candidate
+# For parts with no vectorized form: the rate of nq 0.1.0, and the larger share above.
+_ONE_BY_ONE_PER_WINDOW = _Work(0.8, 0.063)
 # Bytes
 _PER_PIECE, _PER_WINDOW = 2.93, 150
 _SHUFFLED_SHARE = 0.7  # of a record's size, when it is compressed in the shuffle file
