@@ -235,7 +235,7 @@ def test_unfinished_records_and_evidence_lead_to_the_same_result(
     monkeypatch.setattr(shuffle, "COMMIT_SECONDS", 0)
     with interrupted_at(shuffle.DiskShuffle, "add", 6):
         make(tmp_path / "records")
-    with interrupted_at(journal, "encode", 6):
+    with interrupted_at(journal, "_line", 6):
         predict(tmp_path / "out")
     assert not check(tmp_path / "records", make, seed, ".*")
     assert not check(tmp_path / "out", predict, seed, ".*", DAMAGE if seed else ["changed"])

@@ -172,7 +172,7 @@ NO_SPACE = os.strerror(errno.ENOSPC)
             tf.errors.ResourceExhaustedError(None, None, f"a; {NO_SPACE}"),
             "MB in all",
         ),
-        ("predict", journal, "encode", OSError(errno.ENOSPC, NO_SPACE), "kB a question"),
+        ("predict", journal, "_line", OSError(errno.ENOSPC, NO_SPACE), "kB a question"),
     ],
     ids=["records", "training", "prediction"],
 )

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 
-from nq.answers._packed import Mapped, Packed
-from nq.answers._trials import Chooser, chooser
+from nq.answers._ensembling.packed import Mapped, Packed
+from nq.answers._ensembling.trials import Chooser, chooser
 from nq.answers.combine import Combiner, WeightedMean, _Summing
 from nq.answers.decide import Decider, split_into_folds
 from nq.answers.evidence import Answer, Evidence

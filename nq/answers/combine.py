@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from nq.answers._aligned import Aligned, Opinions, align
+from nq.answers._ensembling.aligned import Aligned, Opinions, align
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import _log_odds, _sigmoids
 from nq.config.parts import NonNegative, Part, configurable

@@ -76,14 +76,17 @@ def _append(path: str, produce: _Produce) -> None:
             if lengths:
                 console.say(f"Resuming after {len(lengths):,} pages")
             for evidence in produce(len(lengths)):
-                line = evidence if isinstance(evidence, bytes) else encode(evidence)
-                fields = line.removesuffix(b"}\n")
-                journal.write(b'%b,"crc":%d}\n' % (fields, zlib.crc32(fields)))
+                journal.write(_line(evidence))
                 journal.flush()
     except BaseException:
         if files.exists(path) and not files.size(path):
             files.remove(path)
         raise
+
+
+def _line(evidence: Evidence | bytes) -> bytes:
+    fields = (evidence if isinstance(evidence, bytes) else encode(evidence)).removesuffix(b"}\n")
+    return b'%b,"crc":%d}\n' % (fields, zlib.crc32(fields))
 
 
 def _sound_lines(path: str) -> list[int]:

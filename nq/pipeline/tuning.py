@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from nq.answers import outputs
-from nq.answers._packed import Packed
+from nq.answers._ensembling.packed import Packed
 from nq.answers.blend import Blend, Members
 from nq.answers.decide import Decider
 from nq.answers.evidence import Evidence, EvidenceFile

@@ -191,15 +191,15 @@ def test_an_interrupted_prediction_goes_on_and_bad_input_harms_nothing(
     run_copy, pages, tmp_path, monkeypatch, capsys
 ):
     flags = {"model_dir": run_copy / "model", "output_dir": tmp_path / "out"}
-    calls, encode = iter(range(5)), journal.encode
+    calls, line = iter(range(5)), journal._line
 
     def interrupt(evidence):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return encode(evidence)
+        return line(evidence)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(journal, "encode", interrupt)
+        patch.setattr(journal, "_line", interrupt)
         command("predict", input=pages["test"], **flags)
     assert not (tmp_path / "out/submission.csv").exists()
     command("predict", input=pages["test"], **flags)

@@ -56,7 +56,7 @@ def _interrupt():
         command("run", output_dir="interrupted_training", **runs.SINGLE)
     with mock.patch.object(spill, "COMMIT_SECONDS", 0), _at_call(spill.Spill, "add", 26):
         command("run", output_dir="interrupted_records", **runs.SINGLE)
-    with _at_call(journal, "encode", 6):
+    with _at_call(journal, "_line", 6):
         flags = {"model_dir": "single/model", "input": runs.PAGES["test"]}
         command("predict", output_dir="interrupted_prediction", **flags)
 

@@ -146,7 +146,7 @@ def test_failed_writes_of_records_and_evidence_change_nothing(
     command("create_tfrecords", input=pages["train"], gin_file=tiny, output_dir=tmp_path)
     for shard in records.glob("*.tfrecord"):
         assert (tmp_path / shard.name).read_bytes() == shard.read_bytes()
-    fail(monkeypatch, journal, "encode", IO_ERROR, [False, False, True] * 4)
+    fail(monkeypatch, journal, "_line", IO_ERROR, [False, False, True] * 4)
     command("predict", model_dir=finished_run / "model", input=pages["test"], output_dir=tmp_path)
     name = "submission.csv"
     assert (tmp_path / name).read_text() == (finished_run / name).read_text()

@@ -1,6 +1,6 @@
 """Times nq.predict or nq.mine with random logits in the model's place. It reads its task as JSON.
 
-It runs the nq of the working folder, which may be an earlier commit's, so it uses released names.
+It runs the nq of the working folder, which may be an earlier commit's.
 """
 
 import gc
@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ import numpy as np
 def _replace_model() -> None:
     import tensorflow as tf
 
-    forward = importlib.import_module("nq.training.forward").Forward
+    (path,) = Path("nq").glob("*/forward.py")  # Its folder differs between commits.
+    forward = importlib.import_module(f"nq.{path.parent.name}.forward").Forward
     make = forward.__init__
     logits: dict[str, tf.Tensor] = {}
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from nq.answers._packed import Packed
+from nq.answers._ensembling.packed import Packed
 from nq.answers.evidence import Evidence
 from nq.answers.scoring.metrics import Gold, has_long
 from nq.config import describe

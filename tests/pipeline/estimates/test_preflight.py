@@ -87,15 +87,17 @@ def test_the_time_for_all_of_nq_counts_the_hosts_part(compiler, monkeypatch, cap
 
 
 def test_it_says_whether_the_chips_or_the_host_set_the_pace(capsys):
-    def paces(*params, **options):
-        run = load_run(["recipes/first_place.gin", "encoders/minilm.gin"], params)
+    def paces(files=(), params=(), **options):
+        run = load_run(["recipes/first_place.gin", *files], params)
         preflight.Preflight(V5E, by_arithmetic=True, **options).check(run, "uniform")
         out = capsys.readouterr().out
         patterns = ("mining all .*; the (chips|host) set", "in the host, the (chips|host) set")
         return [re.search(pattern, out)[1] for pattern in patterns]
 
     assert paces() == ["chips", "chips"]
-    assert paces("uniform/Recipe.encoder=%ENCODER", host_cores=1) == ["host", "host"]
+    assert paces(host_cores=1) == ["host", "host"]
+    small = paces(["encoders/bert_tiny.gin"], ["uniform/Recipe.encoder=%ENCODER"], host_cores=99)
+    assert small[0] == "host"  # The main process is the limit.
 
 
 def test_a_job_that_does_not_fit_gets_a_cure_that_was_compiled(compiler):

@@ -7,8 +7,8 @@ import typing
 import msgspec
 import pytest
 
-from nq.answers import _trials
-from nq.answers._packed import Packed
+from nq.answers._ensembling import trials
+from nq.answers._ensembling.packed import Packed
 from nq.answers.blend import Blend
 from nq.answers.combine import (
     Combiner,
@@ -80,13 +80,13 @@ class PlainBlend(Blend):
 @pytest.mark.parametrize("combiner", COMBINERS)
 @pytest.mark.parametrize("link", typing.get_args(Link))
 def test_trials_choose_as_a_decider_does(combiner, link, monkeypatch):
-    monkeypatch.setattr(_trials, "_BLOCK", 13)  # The last block has one question.
+    monkeypatch.setattr(trials, "_BLOCK", 13)  # The last block has one question.
     bare, ruled = Decider(link=link), Decider(link=link, rules=(TopLevelRule(),))
     for start, weights in [((1, 1, 1), (4.0, 0.5, 1.0)), ((0, 1, 1), (0.0, 1.0, 2.0))]:
         first, tried = (dataclasses.replace(combiner, weights=one) for one in (start, weights))
         choices = [ruled._choose(tried.combine(members)) for members in QUESTIONS]
-        assert _trials.chooser(first, ruled, QUESTIONS)(weights) == choices
-        quick = _trials.chooser(first, bare, QUESTIONS)(weights)
+        assert trials.chooser(first, ruled, QUESTIONS)(weights) == choices
+        quick = trials.chooser(first, bare, QUESTIONS)(weights)
         assert bare._answer(quick) == bare._answer(choices)
 
 

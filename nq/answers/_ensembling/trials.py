@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nq.answers._aligned import Aligned, Table
+from nq.answers._ensembling.aligned import Aligned, Table
 from nq.answers.combine import _Summing
 from nq.answers.decide import Decider
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence

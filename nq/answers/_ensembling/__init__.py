@@ -1,0 +1,1 @@
+"""The arrays behind combining and behind the search for weights."""
