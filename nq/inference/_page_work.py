@@ -130,7 +130,7 @@ class Decoding:
             assert form
             decode._refuse_nan(page, [outputs])
             finish = evidence.candidate_scores if self.is_mining else evidence.evidence
-            result = finish(form(self.decoder, windows, outputs, self.head))
+            result: Any = finish(form(self.decoder, windows, outputs, self.head))
         else:
             page, windows = windows
             method = self.decoder.candidate_scores if self.is_mining else self.decoder.decode
