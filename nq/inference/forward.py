@@ -96,7 +96,8 @@ class Forward:
     def _arrange(self, lengths: np.ndarray) -> np.ndarray:
         """As `packing.arrange`, whose loop in TensorFlow could not keep up with eight chips."""
         order = np.argsort(lengths, kind="stable")
-        windows, left = order.tolist(), lengths[order].tolist()
+        # A window that is too long must get a place too, so that `_run` fails on it.
+        windows, left = order.tolist(), lengths[order].clip(max=self._max_length).tolist()
         placed, passes = np.empty((len(left), 2), np.int32), 0
         while left:
             held = 0

@@ -48,6 +48,8 @@ def test_a_window_has_the_same_logits_alone_grouped_padded_and_packed(family, ch
             for name, values in wanted.items():
                 np.testing.assert_allclose(given[name][: values.shape[1]], values[0], atol=1e-5)
     assert calls[True, True] <= calls[True, False] / 2
+    (too_long,) = forward.batches(np.array([recipe.max_length + 1, 5], np.int32))
+    assert sorted(too_long.offsets) == [0, recipe.max_length]
 
 
 def test_packed_training_gives_the_weights_of_padded_training(tiny, pages, tmp_path):
