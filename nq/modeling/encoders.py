@@ -7,7 +7,16 @@ from typing import Any, Literal
 
 import gin
 
-from nq.config.parts import BelowOne, Count, Part, Positive, Probability, configurable
+from nq.config.parts import (
+    BelowOne,
+    Count,
+    Part,
+    Phase,
+    Positive,
+    Probability,
+    configurable,
+    new_setting,
+)
 from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
 from nq.modeling.families.albert import AlbertFamily
 from nq.modeling.families.base import Family, find_family
@@ -46,6 +55,8 @@ class Encoder(Part):
     initializer_range: Positive = 0.02
     dropout: BelowOne = 0.1
     attention_dropout: BelowOne = 0.1
+    # False draws each row's own masks. That is slower, and they then depend on the batch's plan.
+    shares_dropout: bool = new_setting(True, Phase.TRAINING)
 
     def __post_init__(self) -> None:
         super().__post_init__()

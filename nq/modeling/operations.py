@@ -50,17 +50,22 @@ def normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: flo
 
 
 def dropout_factors(
-    shape: list, rate: float, seed: tf.Tensor | None, site: int, dtype: tf.DType
+    shape: list,
+    rate: float,
+    seed: tf.Tensor | None,
+    site: int,
+    dtype: tf.DType,
+    rows: int | tf.Tensor = 1,
 ) -> tf.Tensor | None:
-    """[1, *shape]: 0 or 1 / (1 - rate), from the seed alone. None if nothing is dropped.
+    """[rows, *shape]: 0 or 1 / (1 - rate), from the seed alone. None if nothing is dropped.
 
-    The windows of one pass share a mask. Each still gets ordinary dropout, so the expected
-    gradient is the same, and only a fraction of the random numbers is drawn.
+    With one row, the windows of a pass share a mask. Each still gets ordinary dropout, so the
+    expected gradient is the same, and only a fraction of the random numbers is drawn.
     """
     if seed is None or not rate:
         return None
     # "auto_select" lets a TPU use its hardware generator.
-    draws = tf.random.stateless_uniform([1, *shape], seed + [0, site], alg="auto_select")
+    draws = tf.random.stateless_uniform([rows, *shape], seed + [0, site], alg="auto_select")
     return tf.cast(tf.cast(draws >= rate, tf.float32) / (1 - rate), dtype)
 
 

@@ -62,9 +62,10 @@ class Block(tf_keras.layers.Layer):
         """`hidden` is [batch, length, width]. `bias` is added to the attention scores."""
         spec, length = self._spec, tf.shape(hidden)[1]
         ops = operations if operations.is_compiled() else uncompiled
+        rows = _dropout_rows(spec, hidden)
 
         def dropout(site: int, rate: float, *shape: object) -> tf.Tensor | None:
-            return dropout_factors(list(shape), rate, seed, site, self.compute_dtype)
+            return dropout_factors(list(shape), rate, seed, site, self.compute_dtype, rows)
 
         query, key, value = (ops.project(hidden, one) for one in (self.query, self.key, self.value))
         kept = dropout(0, spec.attention_dropout, spec.num_heads, length, length)
@@ -124,8 +125,8 @@ class Transformer(tf_keras.layers.Layer):
     ) -> tf.Tensor:
         """Returns float32 [batch, length, width]."""
         hidden = self.embed(ids, segments, positions)
-        shape = [tf.shape(hidden)[1], hidden.shape[2]]
-        kept = dropout_factors(shape, self.spec.dropout, seed, 0, hidden.dtype)
+        shape, rows = [tf.shape(hidden)[1], hidden.shape[2]], _dropout_rows(self.spec, hidden)
+        kept = dropout_factors(shape, self.spec.dropout, seed, 0, hidden.dtype, rows)
         hidden = hidden if kept is None else hidden * kept
         if self.projection:
             hidden = self.projection(hidden)
@@ -156,6 +157,10 @@ class Transformer(tf_keras.layers.Layer):
             yield from dense_weights("encoder.embedding_hidden_mapping_in", self.projection)
         for index, block in enumerate(self.blocks):
             yield from block.named_weights(f"encoder.layer.{index}")
+
+
+def _dropout_rows(spec: Encoder, hidden: tf.Tensor) -> int | tf.Tensor:
+    return 1 if spec.shares_dropout else tf.shape(hidden)[0]
 
 
 def _dense(

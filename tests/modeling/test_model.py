@@ -146,3 +146,13 @@ def test_two_encoders_are_joined(join, checkpoints, tmp_path):
     }
     expected = model.head_layers["long_outputs"](joined[join])[..., 0]
     np.testing.assert_allclose(model(FEATURES)["long"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_rows_share_their_dropout_masks_unless_told_not_to(shares, tiny):
+    recipe = recipe_of(tiny, params=[f"Encoder.shares_dropout={shares}"])
+    model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size)
+    weights.load_pretrained(model)
+    same_twice = {"input_ids": tf.tile([[5, 6, 7, 8]], [2, 1]), "roles": tf.ones([2, 4], tf.int32)}
+    first, second = model(same_twice, tf.constant([1, 2]))["start"].numpy()
+    assert np.allclose(first, second, atol=1e-6) == shares
