@@ -135,14 +135,14 @@ class WeightedMean(_Summing):
     def _values(self, opinions: Opinions) -> np.ndarray:
         if not (self.by_word and opinions.kind is ShortEvidence):
             return opinions.probabilities[None]
-        columns = [column for column, one in enumerate(opinions.answers) if one.spans]
-        values = np.zeros((3, *opinions.probabilities.shape))  # of YES or NO, of starts, of ends
+        columns = [column for column, one in enumerate(opinions.answers) if len(one.spans) == 1]
+        values = np.zeros((3, *opinions.probabilities.shape))  # of whole answers, starts, ends
         values[0] = opinions.probabilities
         values[0, :, columns] = 0
-        spans = [one.spans for one in opinions.answers if one.spans]
+        spans = [one.spans for one in opinions.answers if len(one.spans) == 1]
         firsts, lasts = [one[0].start for one in spans], [one[-1].end for one in spans]
         for number, member in enumerate(opinions.members):
-            shorts = [short for short in member.shorts if short.spans]
+            shorts = [short for short in member.shorts if len(short.spans) == 1]
             # Sorted, so that each word keeps its highest probability.
             starts = dict(sorted([(s.spans[0].start, s.start_probability) for s in shorts]))
             ends = dict(sorted([(s.spans[-1].end, s.end_probability) for s in shorts]))

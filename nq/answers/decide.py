@@ -91,8 +91,8 @@ class Decider(Part):
     def _choose(self, evidence: Evidence) -> Choice:
         long, short = next(iter(evidence.longs), None), next(iter(evidence.shorts), None)
         is_likely = self.link == "short_if_likely" and short and short.score >= 0
-        if short and (is_likely or self.link == "long_around_short"):
-            long = next((one for one in evidence.longs if short.lies_in(one.candidate)), long)
+        if long and short and (is_likely or self.link == "long_around_short"):
+            long = _around(short, evidence.longs)
         if self.link != "independent" and long:
             short = next((one for one in evidence.shorts if one.lies_in(long.candidate)), None)
         if long and long.parent and not long.top_level:
@@ -114,6 +114,20 @@ class Decider(Part):
         if (long or short) and not choice.type_logits and self.needs_types:
             raise NqError(f"{self.needs_types[0]} needs answer types; this evidence has none")
         return choice
+
+
+def _around(short: ShortEvidence, longs: Sequence[LongEvidence]) -> LongEvidence:
+    """The best candidate around a span. One that is not listed scores as the worst that is."""
+    listed = next((one for one in longs if short.lies_in(one.candidate)), None)
+    if listed or not short.within:
+        return listed or longs[0]
+    return LongEvidence(
+        candidate=short.within[0],
+        score=min(one.score for one in longs),
+        logit=min(one.logit for one in longs),
+        probability=0.0,
+        type_logits=short.type_logits,
+    )
 
 
 def split_into_folds(count: int, folds: int) -> list[tuple[list[int], list[int]]]:

@@ -2,16 +2,18 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence, index_ranges
+from nq.answers import _entries
+from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import (
     IMPOSSIBLE,
     Interpreter,
     Outputs,
+    SpanSet,
     WindowScores,
     log_odds,
     long_log_odds,
@@ -22,10 +24,10 @@ from nq.answers.window_scores import (
 from nq.config.parts import Count, NonNegative, Part, configurable
 from nq.data.example import Example, Span
 from nq.data.windowing.windows import TokenizedPage, Window
-from nq.data.words import Words
 from nq.system.errors import NqError
 
-_MAX_TEXT_WORDS = 40
+_MOST_GAP = 50.0  # between logits whose exponent is taken
+_Ranked = tuple[float, ShortEvidence]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Ratings:
     span_ranks: np.ndarray  # [positions, width]
     span_rank_to_score: float = 0.0  # added to a rank
     span_prior: float = 1.0  # multiplies a span's probability
+    several_rank: float = -np.inf  # of the window's answer of several spans
 
 
 @configurable
@@ -89,8 +92,8 @@ class Decoder(Part, abc.ABC):
         """The window's span logits, with -inf where there is no span."""
         window, logits = scores.window, scores.spans.logits
         within = window.candidates if self.spans_inside_candidates else None
-        is_possible = window.possible_spans(logits.shape[1], within) & (logits > IMPOSSIBLE / 2)
-        return np.where(is_possible, logits, -np.inf)
+        is_possible = window.possible_spans(logits.shape[1], within, on_tags=False)
+        return np.where(is_possible & (logits > IMPOSSIBLE / 2), logits, -np.inf)
 
     def _checked_ratings(
         self, windows: Sequence[Window], outputs: Sequence[Outputs], head: Interpreter
@@ -118,13 +121,13 @@ class Decoder(Part, abc.ABC):
             parents = around[: around.index(index)]
             longs.append(
                 LongEvidence(
-                    candidate=_candidate(example, index),
-                    parent=_candidate(example, parents[-1]) if parents else None,
-                    top_level=_candidate(example, parents[0]) if parents[1:] else None,
-                    score=_short_float(rating.long_scores[row]),
-                    logit=_short_float(rating.scores.long.logits[row]),
-                    probability=_short_float(rating.long_probabilities[row]),
-                    type_logits=_type_logits(rating.scores),
+                    candidate=_entries.candidate(example, index),
+                    parent=_entries.candidate(example, parents[-1]) if parents else None,
+                    top_level=_entries.candidate(example, parents[0]) if parents[1:] else None,
+                    score=_entries.rounded(rating.long_scores[row]),
+                    logit=_entries.rounded(rating.scores.long.logits[row]),
+                    probability=_entries.rounded(rating.long_probabilities[row]),
+                    type_logits=_entries.type_logits(rating.scores),
                 )
             )
         return tuple(longs)
@@ -143,7 +146,37 @@ class Decoder(Part, abc.ABC):
                     break
             chosen |= {span: hit for span, hit in group.items() if span not in chosen}
         ranked = sorted(chosen.items(), key=lambda item: -item[1][0])
-        return tuple(_short_evidence(example, span, *hit) for span, hit in ranked)
+        shorts = [(hit[0], _short_evidence(example, span, *hit)) for span, hit in ranked]
+        return self._with_sets(shorts, filter(None, map(self._set_evidence, ratings)))
+
+    def _set_spans(self, window: Window, several: SpanSet | None) -> tuple[Span, ...]:
+        return several.spans(window, self.spans_inside_candidates) if several else ()
+
+    def _set_logit(self, window: Window, several: SpanSet | None) -> float:
+        return several.logit if several and self._set_spans(window, several) else -np.inf
+
+    def _set_evidence(self, rating: Ratings) -> _Ranked | None:
+        window, spans, rank = rating.scores.window, rating.scores.spans, rating.several_rank
+        if not spans.several or rank == -np.inf:
+            return None
+        return rank, _entries.of_several_spans(
+            window.page.example,
+            self._set_spans(window, spans.several),
+            _entries.type_logits(rating.scores),
+            score=rank + rating.span_rank_to_score,
+            probability=np.exp(spans.several.logit - spans.log_normalizer) * rating.span_prior,
+            logit=spans.several.logit,
+            null_start_logit=spans.start_logits[0],
+            null_end_logit=spans.logits[0, 0] - spans.start_logits[0],
+        )
+
+    def _with_sets(self, singles: list[_Ranked], sets: Iterable[_Ranked]) -> tuple:
+        """All in order of rank. Answers of several spans take no single span's place."""
+        distinct: dict[frozenset[Span], _Ranked] = {}
+        for ranked in sorted(sets, key=lambda ranked: -ranked[0]):
+            distinct.setdefault(frozenset(ranked[1].spans), ranked)
+        listed = singles + list(distinct.values())[: self.max_spans]
+        return tuple(short for _, short in sorted(listed, key=lambda ranked: -ranked[0]))
 
 
 @configurable
@@ -167,10 +200,11 @@ class BestWindow(Decoder):
                 long[owners[window.page.opens[window.candidates]] != number] = -np.inf
                 spans[window.text][owners[window.start : window.end] != number] = -np.inf
             margins, probabilities = long - scores.long.null_logit, scores.long.probabilities
-            if self.rank_by == "margin":
-                ratings.append(Ratings(scores, margins, margins, probabilities, spans - null_span))
-            else:
-                ratings.append(Ratings(scores, long, margins, probabilities, spans, -null_span))
+            by_margin = self.rank_by == "margin"
+            shift = null_span * by_margin
+            several = self._set_logit(window, scores.spans.several) - shift
+            longs = (margins if by_margin else long, margins, probabilities)
+            ratings.append(Ratings(scores, *longs, spans - shift, shift - null_span, 1.0, several))
         return ratings
 
 
@@ -222,15 +256,17 @@ class Votes(Decoder):
         # Nested candidates that overrun the window at both ends cannot be told apart.
         tied = int(np.sum(long == 0))
         long = long + (has_long if tied < 2 else log_odds(sigmoid(has_long) / tied))
-        spans, best_span = _below_best(self.span_logits(scores)), has_short
+        spans, several = self.span_logits(scores).astype(np.float64), scores.spans.several
+        set_logit = self._set_logit(scores.window, several)
+        best, vote = spans.max(initial=max(2 * IMPOSSIBLE, set_logit)), has_short
         if self.span_confidence:
             _, yes, no, short, _ = softmax(scores.type_logits)
-            share = 1 / max(1.0, np.exp(spans).sum())
-            best_span = log_odds(yes + no + short * share**self.span_confidence)
+            of_sets = np.exp(min(several.total_logit - best, _MOST_GAP)) if several else 0.0
+            share = 1 / max(1.0, np.exp(spans - best).sum() + of_sets)
+            vote = log_odds(yes + no + short * share**self.span_confidence)
         probabilities = np.exp(-np.logaddexp(0, -long))
-        return Ratings(
-            scores, long, long, probabilities, spans + best_span, span_prior=sigmoid(has_short)
-        )
+        shorts = (spans - best + vote, 0.0, sigmoid(has_short), set_logit - best + vote)
+        return Ratings(scores, long, long, probabilities, *shorts)
 
 
 def _refuse_nan(page: TokenizedPage, outputs: Sequence[Outputs]) -> None:
@@ -283,35 +319,17 @@ def _short_evidence(
     log_probability, log_start = logit - spans.log_normalizer, spans.start_log_probabilities[first]
     return ShortEvidence(
         spans=(span,),
-        text=_text(example, span),
-        within=tuple(_candidate(example, index) for index in example.candidates.around(span)),
-        score=_short_float(rank + rating.span_rank_to_score),
-        probability=_short_float(np.exp(log_probability) * rating.span_prior),
-        start_logit=_short_float(spans.start_logits[first]),
-        end_logit=_short_float(logit - spans.start_logits[first]),
-        start_probability=_short_float(np.exp(log_start)),
-        end_probability=_short_float(np.exp(log_probability - log_start)),
-        null_start_logit=_short_float(spans.start_logits[0]),
-        null_end_logit=_short_float(spans.logits[0, 0] - spans.start_logits[0]),
-        type_logits=_type_logits(rating.scores),
+        text=_entries.text(example, span),
+        within=tuple(
+            _entries.candidate(example, index) for index in example.candidates.around(span)
+        ),
+        score=_entries.rounded(rank + rating.span_rank_to_score),
+        probability=_entries.rounded(np.exp(log_probability) * rating.span_prior),
+        start_logit=_entries.rounded(spans.start_logits[first]),
+        end_logit=_entries.rounded(logit - spans.start_logits[first]),
+        start_probability=_entries.rounded(np.exp(log_start)),
+        end_probability=_entries.rounded(np.exp(log_probability - log_start)),
+        null_start_logit=_entries.rounded(spans.start_logits[0]),
+        null_end_logit=_entries.rounded(spans.logits[0, 0] - spans.start_logits[0]),
+        type_logits=_entries.type_logits(rating.scores),
     )
-
-
-def _text(example: Example, span: Span) -> str:
-    end = min(span.end, span.start + _MAX_TEXT_WORDS)
-    if isinstance(example.words, Words):
-        return example.words._between(span.start, end).decode()
-    return " ".join(example.words[span.start : end])
-
-
-def _candidate(example: Example, index: int) -> Candidate:
-    return Candidate(index, example.candidates.span(index), example.tag(index))
-
-
-def _type_logits(scores: WindowScores) -> tuple | None:
-    return None if scores.type_logits is None else tuple(map(_short_float, scores.type_logits))
-
-
-def _short_float(value: float | np.floating) -> float:
-    """Rounds to float32's seven digits, which halves the size of the evidence file."""
-    return float(f"{value:.7g}")

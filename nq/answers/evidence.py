@@ -43,7 +43,7 @@ class LongEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True
 
 
 class ShortEvidence(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
-    spans: tuple[Span, ...]
+    spans: tuple[Span, ...]  # likeliest first
     yes_no: YesNo = "NONE"  # set in place of spans by a vote
     text: str = ""
     within: tuple[Candidate, ...] = ()  # outermost first
@@ -66,7 +66,7 @@ class Answer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=F
 
     long: Span | None = None
     long_score: _Score
-    shorts: tuple[Span, ...] = ()
+    shorts: tuple[Span, ...] = ()  # likeliest first
     yes_no: YesNo = "NONE"
     short_score: _Score
 

@@ -65,7 +65,9 @@ def _submission_csv(answers: dict[int, Answer]) -> bytes:
     rows = []
     for example_id, answer in answers.items():
         long = _cell([answer.long]) if answer.long and answer.long_score >= 0 else ""
-        short = answer.yes_no if answer.yes_no != "NONE" else _cell(answer.shorts)
+        short = (
+            answer.yes_no if answer.yes_no != "NONE" else _cell(answer.shorts[:1])
+        )  # It takes one.
         rows.append((f"{example_id}_long", long))
         rows.append((f"{example_id}_short", short if answer.short_score >= 0 else ""))
     text = io.StringIO()
@@ -94,4 +96,6 @@ def _predictions_json(answers: dict[int, Answer], listed: dict[str, str]) -> byt
         for example_id, answer in answers.items()
     ]
     document = {"format_version": FORMAT_VERSION, "score_threshold": 0, "predictions": predictions}
+    if any(len(answer.shorts) > 1 for answer in answers.values()):
+        document["likeliest_span_first"] = True
     return stored.encode(document | {"checksums": listed}) + b"\n"

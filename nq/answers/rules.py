@@ -12,9 +12,11 @@ from nq.answers.scoring.metrics import AnswerOutcomes, Label, judge_answers
 from nq.answers.window_scores import IMPOSSIBLE, long_log_odds, short_log_odds
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType, Span, YesNo
+from nq.data.words import TAG
 from nq.system.errors import NqError
 
 Labels = Sequence[Sequence[Label]]  # the annotators' labels for each choice
+_NEVER = -IMPOSSIBLE  # a threshold that nothing passes
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -131,12 +133,59 @@ class YesNoThresholds(Rule):
         gains *= np.array(
             [bool(c.type_logits and c.type_logits[kind] >= c.type_logits[other]) for c in choices]
         )
-        order = np.argsort(-logits, kind="stable")
-        totals = np.cumsum(gains[order])
-        if totals.max() <= 0:
-            return -IMPOSSIBLE
-        best = int(np.argmax(totals))
-        return float(logits[order][best : best + 2].mean())
+        return _best_cut(logits, gains)
+
+
+@configurable
+class YesOrNo(Rule):
+    """Says yes or no if the long answer's window finds the two together likelier than the rest.
+
+    It is then as sure as of the long answer, since no span's score speaks for a yes or a no.
+    """
+
+    threshold: float = 0.0  # on the log-odds of yes or no, against a span or a long answer alone
+    no_threshold: float = 0.0  # on the log-odds of no, against yes
+
+    NEEDS_TYPES = True
+    _FEWEST_TO_FIT: ClassVar[int] = 20  # With fewer such questions, both keep their values.
+
+    def apply(self, choice: Choice) -> Choice:
+        either, no = self._log_odds(choice)
+        if either < self.threshold:
+            return choice
+        yes_no: YesNo = "NO" if no >= self.no_threshold else "YES"
+        score = choice.long_score
+        return dataclasses.replace(choice, yes_no=yes_no, short_score=score, is_short_vetoed=False)
+
+    def fit(self, choices: Sequence[Choice], gold: Labels) -> "YesOrNo":
+        def is_right(rule: YesOrNo) -> np.ndarray:
+            return judge_choices(list(map(rule.apply, choices)), gold).short.correct.astype(int)
+
+        yes, no = (is_right(YesOrNo(threshold=-_NEVER, no_threshold=t)) for t in (_NEVER, -_NEVER))
+        if np.sum(yes | no) < self._FEWEST_TO_FIT:
+            return self
+        either, of_no = np.array(list(map(self._log_odds, choices))).T
+        no_threshold = _best_cut(of_no, no - yes)
+        gains = np.where(of_no >= no_threshold, no, yes) - is_right(YesOrNo(threshold=_NEVER))
+        threshold = _best_cut(either, gains)
+        return dataclasses.replace(self, threshold=threshold, no_threshold=no_threshold)
+
+    @staticmethod
+    def _log_odds(choice: Choice) -> tuple[float, float]:
+        if not (logits := choice.long_evidence and choice.long_evidence.type_logits):
+            return 2 * IMPOSSIBLE, 0.0
+        _, yes, no, short, long = logits
+        return float(np.logaddexp(yes, no) - np.logaddexp(short, long)), no - yes
+
+
+def _best_cut(values: np.ndarray, gains: np.ndarray) -> float:
+    """The threshold at or above which the gains add up to the most."""
+    order = np.argsort(-values, kind="stable")
+    totals = np.cumsum(gains[order])
+    if totals.max() <= 0:
+        return _NEVER
+    best = int(np.argmax(totals))
+    return float(values[order][best : best + 2].mean())
 
 
 @configurable
@@ -165,6 +214,34 @@ class TopLevelRule(Rule):
         around = [one.span for one in known if one.span.contains(long.candidate.span)]
         widest = max(around, key=lambda span: span.end - span.start, default=choice.long)
         return dataclasses.replace(choice, long=widest)
+
+
+@configurable
+class LevelRule(TopLevelRule):
+    """As TopLevelRule, but only for the kinds of candidate that annotators seldom choose."""
+
+    # Fitted: each tag for which the candidate around it is right more often.
+    widened: tuple[str, ...] = ("P", "Tr")
+
+    def apply(self, choice: Choice) -> Choice:
+        return super().apply(choice) if self._nested_tag(choice) in self.widened else choice
+
+    def fit(self, choices: Sequence[Choice], gold: Labels) -> "LevelRule":
+        wide, own = (
+            judge_choices(some, gold).long.correct.astype(int)
+            for some in (list(map(super().apply, choices)), choices)
+        )
+        tags = np.array(list(map(self._nested_tag, choices)))
+        gains = {tag: (wide - own)[tags == tag].sum() for tag in {*tags.tolist(), *self.widened}}
+        # Where dev says nothing, a tag stays as it was set.
+        widened = (tag for tag, gain in gains.items() if gain + (tag in self.widened) > 0)
+        return dataclasses.replace(self, widened=tuple(sorted(widened)))
+
+    @staticmethod
+    def _nested_tag(choice: Choice) -> str:
+        long = choice.long_evidence
+        tag = TAG.fullmatch(long.candidate.tag) if long and long.parent else None
+        return tag[2] if tag else ""
 
 
 @configurable

@@ -2,16 +2,35 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nq.data.example import AnswerType
+from nq.data.example import AnswerType, Span, hull
 from nq.data.windowing.windows import Window
 
 Outputs = Mapping[str, np.ndarray]  # a model's outputs for one window
 IMPOSSIBLE = -1e4  # the logit of what a head cannot predict
 _LIMIT = 1e-15
+
+
+class SpanSet(NamedTuple):
+    """A window's best answer of several spans. Its logits are on the scale of its single spans'."""
+
+    words: list[np.ndarray]  # for each span, likeliest first, the position of each word's start
+    logit: float
+    total_logit: float  # of all answers of several spans together
+
+    def spans(self, window: Window, inside_candidates: bool) -> tuple[Span, ...]:
+        """Without tags at their edges. None, unless two or more are left that go together."""
+        may_be_edge = np.zeros(len(window), bool)
+        may_be_edge[window.text] = ~window.is_tag[window.text]
+        texts = (words[may_be_edge[words]] for words in self.words)
+        spans = tuple(window.word_span(words[0], words[-1]) for words in texts if len(words))
+        if len(spans) < 2:
+            return ()
+        around = window.page.example.candidates.around(hull(spans))
+        return spans if not inside_candidates or np.isin(around, window.candidates).any() else ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +39,7 @@ class SpanScores:
     start_logits: np.ndarray  # [positions]
     start_log_probabilities: np.ndarray  # [positions]
     log_normalizer: float  # A span's probability is exp(its logit - this).
+    several: SpanSet | None = None
 
 
 @dataclasses.dataclass(frozen=True)

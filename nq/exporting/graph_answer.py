@@ -9,6 +9,7 @@ from nq.answers.decide import Decider
 from nq.answers.thresholds import VETOED, FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import AnswerType
+from nq.data.words import TAG
 from nq.exporting.graph_evidence import Listed
 from nq.exporting.graph_heads import long_log_odds, short_log_odds
 from nq.exporting.graph_pieces import GraphPage
@@ -53,31 +54,44 @@ class _Choice(NamedTuple):
 def decide(
     decider: Decider, page: GraphPage, longs: Listed, shorts: Listed
 ) -> dict[str, tf.Tensor]:
-    choice = _choose(decider.link, longs, shorts)
+    choice = _choose(decider.link, page, *map(_filled, (longs, shorts)))
     for rule in decider.rules:
         choice = twin_of(rule, "apply", _RULES)(rule, choice, page)
     long_score, short_score = _margins(decider.thresholds, choice)
     long, short, is_yes_no = choice.long, choice.short, choice.kind < _SHORT
-    short_start, short_end = (tf.where(is_yes_no, -1, edge) for edge in (short.starts, short.ends))
+    spans = tf.concat([short.several, [[short.starts, short.ends]]], 0)
+    is_set, rows = short.several[0, 0] >= 0, tf.range(tf.shape(spans)[0])
+    spans = spans[(spans[:, 0] >= 0) & ~is_yes_no & ~(is_set & (rows == rows[-1]))]
     yes_no = tf.gather(["NONE", "YES", "NO", "NONE", "NONE"], choice.kind)
 
     def text(start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
         return tf.strings.reduce_join(page.words[start:end], separator=" ")
 
-    short_text = tf.where(is_yes_no, yes_no, text(short_start, short_end))
+    starts, ends = tf.unstack(tf.sort(spans, axis=0), 2, axis=1)
+    texts = tf.strings.reduce_join(
+        tf.gather(page.words, tf.ragged.range(starts, ends)), 1, separator=" "
+    )
+    short_text = tf.where(is_yes_no, yes_no, tf.strings.reduce_join(texts, separator="; "))
     return {
         "long_span": tf.stack([long.starts, long.ends]),
         "long_score": long_score,
         "long_answer": tf.where(long_score >= 0, text(long.starts, long.ends), ""),
-        "short_span": tf.stack([short_start, short_end]),
+        "short_span": tf.concat([spans, [[-1, -1]]], 0)[0],
+        "short_spans": spans,
         "yes_no": yes_no,
         "short_score": short_score,
         "short_answer": tf.where(short_score >= 0, short_text, ""),
     }
 
 
+def _filled(listed: Listed) -> Listed:
+    none = tf.fill([tf.size(listed.starts), 1, 2], -1)
+    return listed._replace(several=none) if listed.several is None else listed
+
+
 def _first(listed: Listed, is_eligible: tf.Tensor) -> Listed:
-    none = Listed([-1], [-1], [IMPOSSIBLE], tf.zeros([1, 5]), tf.zeros([1, 4]))
+    no_spans = tf.fill([1, listed.several.shape[1], 2], -1)
+    none = Listed([-1], [-1], [IMPOSSIBLE], tf.zeros([1, 5]), tf.zeros([1, 4]), no_spans)
     return Listed(
         *(tf.concat([rows[is_eligible], row], 0)[0] for rows, row in zip(listed, none, strict=True))
     )
@@ -87,9 +101,19 @@ def _holds(long: Listed, short: Listed) -> tf.Tensor:
     return (long.starts <= short.starts) & (short.ends <= long.ends) & (short.starts >= 0)
 
 
-def _choose(link: str, longs: Listed, shorts: Listed) -> _Choice:
+def _with_unlisted(page: GraphPage, longs: Listed, short: Listed) -> Listed:
+    """Puts the outermost candidate around the span last, with the worst listed score."""
+    is_around = page.contains(short.starts, short.ends) & (tf.size(longs.starts) > 0)
+    starts, ends = page.starts[is_around][:1], page.ends[is_around][:1]
+    figures = (tf.reduce_min(longs.scores), short.types, tf.zeros([4]), tf.fill([1, 2], -1))
+    added = (starts, ends, *(one[None][: tf.size(starts)] for one in figures))
+    return Listed(*(tf.concat(pair, 0) for pair in zip(longs, added, strict=True)))
+
+
+def _choose(link: str, page: GraphPage, longs: Listed, shorts: Listed) -> _Choice:
     short = _first(shorts, shorts.starts >= 0)
     leads = {"long_around_short": True, "short_if_likely": short.scores >= 0}.get(link, False)
+    longs = _with_unlisted(page, longs, short)
     around = _holds(longs, short) & leads
     long = _first(longs, around | ~tf.reduce_any(around))
     if link != "independent":
@@ -120,6 +144,15 @@ def _yes_no(rule: rules.YesNoThresholds, choice: _Choice, page: GraphPage) -> _C
     return choice.with_kind(kind)
 
 
+def _yes_or_no(rule: rules.YesOrNo, choice: _Choice, page: GraphPage) -> _Choice:
+    types, long = choice.long.types, choice.long
+    either = tf.reduce_logsumexp(types[_YES:_SHORT]) - tf.reduce_logsumexp(types[_SHORT:])
+    says = (long.starts >= 0) & (either >= rule.threshold)
+    kind = tf.where(types[_NO] - types[_YES] >= rule.no_threshold, _NO, _YES)
+    said = choice._replace(kind=tf.where(says, kind, choice.kind))
+    return said.with_scores(long.scores, tf.where(says, long.scores, choice.short.scores))
+
+
 def _list_item(rule: rules.ListItemRule, choice: _Choice, page: GraphPage) -> _Choice:
     long, short = choice.long, choice.short
     is_item = tf.strings.regex_full_match(tf.gather(page.words, page.starts), "<Li.*")
@@ -128,11 +161,21 @@ def _list_item(rule: rules.ListItemRule, choice: _Choice, page: GraphPage) -> _C
     return choice.with_long(page, is_item & is_inside, innermost=True)
 
 
-def _top_level(rule: rules.TopLevelRule, choice: _Choice, page: GraphPage) -> _Choice:
+def _top_level(
+    rule: rules.TopLevelRule, choice: _Choice, page: GraphPage, applies: tf.Tensor | bool = True
+) -> _Choice:
     long = choice.long
-    around = page.contains(long.starts, long.ends)
+    around = page.contains(long.starts, long.ends) & applies
     outer = around & ((page.starts < long.starts) | (long.ends < page.ends))
     return choice.with_long(page, outer, innermost=False)
+
+
+def _level(rule: rules.LevelRule, choice: _Choice, page: GraphPage) -> _Choice:
+    first = tf.strings.reduce_join(page.words[choice.long.starts :][:1])
+    name = tf.strings.regex_replace(first, f"^{TAG.pattern}$", r"\2")
+    return _top_level(
+        rule, choice, page, tf.reduce_any(name == tf.constant(rule.widened, tf.string))
+    )
 
 
 def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice:
@@ -167,5 +210,7 @@ _RULES: dict = {
     rules.YesNoThresholds.apply: _yes_no,
     rules.ListItemRule.apply: _list_item,
     rules.TopLevelRule.apply: _top_level,
+    rules.YesOrNo.apply: _yes_or_no,
+    rules.LevelRule.apply: _level,
     rules.Verifier.apply: _verifier,
 }

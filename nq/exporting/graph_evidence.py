@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from nq.answers.decode import BestWindow, Decoder, MeanOverWindows, Votes
+from nq.answers.decode import _MOST_GAP, BestWindow, Decoder, MeanOverWindows, Votes
 from nq.answers.window_scores import IMPOSSIBLE
-from nq.exporting import graph_heads
+from nq.exporting import graph_heads, graph_sets
 from nq.exporting.graph_heads import Scores
+from nq.exporting.graph_sets import Sets
 from nq.exporting.graph_windows import Windows
 from nq.exporting.twins import twin_of
 from nq.modeling.heads.base import Head
@@ -23,6 +24,8 @@ class Listed(NamedTuple):
     scores: tf.Tensor
     types: tf.Tensor  # [listed, 5]
     logits: tf.Tensor  # [listed, 4]: start and end at [CLS], then a span's own; else zeros
+    # [listed, most spans, 2], as in Sets. Start and end are then those of the spans' hull.
+    several: tf.Tensor = None
 
 
 class _Ratings(NamedTuple):
@@ -31,6 +34,9 @@ class _Ratings(NamedTuple):
     long_scores: tf.Tensor
     span_ranks: tf.Tensor  # [windows, length, width]
     span_scores: tf.Tensor
+    sets: Sets
+    set_ranks: tf.Tensor  # [windows]
+    set_scores: tf.Tensor
 
 
 def decode(
@@ -50,10 +56,27 @@ def decode(
         tf.gather(ratings.scores.types, tf.gather(window, pairs)),
         tf.zeros([tf.size(pairs), 4]),
     )
-    return longs, _shorts(decoder, windows, ratings, listed)
+    both = zip(_singles(decoder, windows, ratings, listed), _sets(decoder, ratings), strict=True)
+    ranks, *shorts = (tf.concat(pair, 0) for pair in both)
+    return longs, Listed(*(tf.gather(field, _ranked(ranks)) for field in shorts))
 
 
-def _shorts(decoder: Decoder, windows: Windows, ratings: _Ratings, candidates: tf.Tensor) -> Listed:
+def _sets(decoder: Decoder, ratings: _Ratings) -> tuple[tf.Tensor, ...]:
+    """The ranks of the best distinct answers of several spans, and then the fields of Listed."""
+    scores, sets, ranked = ratings.scores, ratings.sets, _ranked(ratings.set_ranks)
+    edges = tf.sort(tf.gather(sets.spans, ranked), axis=1)
+    keys = tf.strings.reduce_join(tf.strings.as_string(edges), axis=[1, 2], separator=" ")
+    rows = tf.gather(ranked, _firsts(keys))[: decoder.max_spans]
+    null = scores.starts[:, 0]
+    logits = tf.stack([null, scores.spans[:, 0, 0] - null, *[sets.logits / 2] * 2], axis=1)
+    fields = (ratings.set_ranks, *sets.hulls, ratings.set_scores, scores.types, logits, sets.spans)
+    return tuple(tf.gather(field, rows) for field in fields)
+
+
+def _singles(
+    decoder: Decoder, windows: Windows, ratings: _Ratings, candidates: tf.Tensor
+) -> tuple[tf.Tensor, ...]:
+    """As `_sets`, for the best single spans."""
     places = tf.cast(tf.where(ratings.span_ranks > -math.inf), tf.int32)  # [spans, 3]
     places = tf.gather(places, _ranked(tf.gather_nd(ratings.span_ranks, places)))
     window, first, extra = tf.unstack(places, 3, axis=1)
@@ -82,12 +105,14 @@ def _shorts(decoder: Decoder, windows: Windows, ratings: _Ratings, candidates: t
     for place in (places * [1, 0, 0], places):
         start = tf.gather_nd(scores.starts, place[:, :2])
         logits += [start, tf.gather_nd(scores.spans, place) - start]
-    return Listed(
+    return (
+        tf.gather_nd(ratings.span_ranks, places),
         tf.gather(starts, rows),
         tf.gather(ends, rows) + 1,
         tf.gather_nd(ratings.span_scores, places),
         tf.gather(scores.types, places[:, 0]),
         tf.stack(logits, axis=1),
+        tf.fill([tf.size(rows), ratings.sets.spans.shape[1], 2], -1),
     )
 
 
@@ -106,7 +131,8 @@ def _firsts(keys: tf.Tensor) -> tf.Tensor:
 def _possible(decoder: Decoder, head: Head, windows: Windows, scores: Scores) -> tuple:
     """The long and the span logits, with -inf for what cannot be an answer."""
     width = min(head.spans.max_pieces, windows.length)
-    is_span = graph_heads.possible_spans(windows, width, decoder.spans_inside_candidates)
+    inside = decoder.spans_inside_candidates
+    is_span = graph_heads.possible_spans(windows, width, inside, on_tags=False)
     return (
         tf.where(scores.longs > IMPOSSIBLE / 2, scores.longs, -math.inf),  # type: ignore[operator]
         tf.where(is_span & (scores.spans > IMPOSSIBLE / 2), scores.spans, -math.inf),
@@ -126,9 +152,11 @@ def _best_window(decoder: BestWindow, head: Head, windows: Windows, outputs: Log
         spans = tf.where(is_own[..., None], spans, -math.inf)
     long_margins = longs - tf.gather(scores.null_longs, window)
     span_margins = spans - scores.spans[:, :1, :1]
+    sets = graph_sets.read(head.spans, windows, outputs, decoder.spans_inside_candidates)
+    set_ranks, set_margins = sets.logits, sets.logits - scores.spans[:, 0, 0]
     if decoder.rank_by == "margin":
-        longs, spans = long_margins, span_margins
-    return _Ratings(scores, longs, long_margins, spans, span_margins)
+        longs, spans, set_ranks = long_margins, span_margins, set_margins
+    return _Ratings(scores, longs, long_margins, spans, span_margins, sets, set_ranks, set_margins)
 
 
 def _most_context(windows: Windows) -> tf.Tensor:
@@ -162,12 +190,16 @@ def _votes(decoder: Votes, head: Head, windows: Windows, outputs: Logits) -> _Ra
     shared = tf.sigmoid(has_long) / tf.maximum(tied, 2.0)
     has_long = tf.where(tied < 2, has_long, tf.math.log(shared) - tf.math.log1p(-shared))
     longs += tf.gather(has_long, window)
-    spans -= tf.maximum(tf.reduce_max(spans, axis=[1, 2], keepdims=True), 2 * IMPOSSIBLE)
+    sets = graph_sets.read(head.spans, windows, outputs, decoder.spans_inside_candidates)
+    best = tf.maximum(tf.reduce_max(spans, axis=[1, 2]), tf.maximum(sets.logits, 2 * IMPOSSIBLE))
+    spans -= best[:, None, None]
     best_span = graph_heads.short_log_odds(scores.types)
     if decoder.span_confidence:
         none, yes, no, short, long = tf.unstack(tf.nn.softmax(scores.types), 5, axis=1)
-        share = 1 / tf.maximum(1.0, tf.reduce_sum(tf.exp(spans), axis=[1, 2]))
+        of_sets = tf.exp(tf.minimum(sets.total_logits - best, _MOST_GAP))
+        share = 1 / tf.maximum(1.0, tf.reduce_sum(tf.exp(spans), axis=[1, 2]) + of_sets)
         right = share**decoder.span_confidence
         best_span = tf.math.log((yes + no + short * right) / (none + long + short * (1 - right)))
     spans += best_span[:, None, None]
-    return _Ratings(scores, longs, longs, spans, spans)
+    set_ranks = sets.logits - best + best_span
+    return _Ratings(scores, longs, longs, spans, spans, sets, set_ranks, set_ranks)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from nq.answers.window_scores import IMPOSSIBLE
+from nq.exporting import graph_sets
 from nq.exporting.graph_windows import Windows
 from nq.exporting.twins import twin_of
 from nq.modeling.heads.answer_types import BinaryType, FiveTypes, TwoTypes
@@ -15,6 +16,7 @@ from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.logits import Logits
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEnd
+from nq.modeling.heads.tagged_spans import TaggedSpans
 
 
 class Scores(NamedTuple):
@@ -28,6 +30,11 @@ class Scores(NamedTuple):
 def read(head: Head, windows: Windows, outputs: Logits) -> Scores:
     width = min(head.spans.max_pieces, windows.length)
     spans, starts = twin_of(head.spans, "read", _SPANS)(outputs, windows, width)
+    if isinstance(head.spans, TaggedSpans):
+        is_span = tf.range(windows.length)[:, None] > 0
+        spans += tf.where(
+            is_span, graph_sets.log_share_of_one(head.spans, outputs)[:, None, None], 0
+        )
     types = tf.zeros([tf.size(windows.start), 5])
     if head.types:
         types = twin_of(head.types, "read", _TYPES)(outputs)
@@ -43,7 +50,9 @@ def following(values: tf.Tensor, width: int, fill: float | bool = IMPOSSIBLE) ->
     return tf.gather(tf.pad(values, padding, constant_values=fill), indices, axis=-1)
 
 
-def possible_spans(windows: Windows, width: int, inside_candidates: bool) -> tf.Tensor:
+def possible_spans(
+    windows: Windows, width: int, inside_candidates: bool, on_tags: bool = True
+) -> tf.Tensor:
     """[windows, length, width]"""
     limits = tf.where(windows.is_text, (windows.end + windows.offset)[:, None], 0)
     if inside_candidates:
@@ -52,6 +61,8 @@ def possible_spans(windows: Windows, width: int, inside_candidates: bool) -> tf.
             tf.where(is_inside, stops, 0), windows.pairs[:, 0], tf.size(windows.start)
         )
     starts_word, ends_word = windows.word_edges
+    if not on_tags:
+        starts_word, ends_word = starts_word & ~windows.is_tag, ends_word & ~windows.is_tag
     lasts = tf.range(windows.length)[:, None] + tf.range(width)
     return starts_word[..., None] & following(ends_word, width, False) & (lasts < limits[..., None])
 
@@ -134,6 +145,7 @@ def _candidate(head: Head, windows: Windows, outputs: Logits, scores: Scores) ->
 
 _SPANS: dict = {
     StartEnd.read: _start_end,
+    TaggedSpans.read: _start_end,
     CrossSpans.read: _cross,
     ConditionalEnd.read: _conditional,
     NoSpans.read: _no_spans,

@@ -7,6 +7,7 @@ import tensorflow as tf
 from nq.data.windowing.segment import CandidateWindows, SlidingWindows
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windows import Role
+from nq.data.words import TAG
 from nq.exporting.graph_pieces import GraphPage, Pieces, where
 from nq.exporting.twins import twin_of
 from nq.recipes.recipe import Recipe
@@ -39,8 +40,10 @@ class Windows:
         }
         cut = twin_of(recipe.segmenter, "windows", twins)  # type: ignore[arg-type]
         # `pairs` is [pairs, 2]: each window with each candidate that can be its long answer.
-        self.start, self.end, self._before, self._after, self.pairs = cut(recipe.segmenter)
-        self.offset = tf.size(prefix) + self._before + len(self.marks) // 2 - self.start
+        self.start, self.end, before, self._after, self.pairs, *header = cut(recipe.segmenter)
+        self._header_start, self._header_size = header
+        lead = tf.size(prefix) + self._header_size + before
+        self.offset = lead + len(self.marks) // 2 - self.start
         self.lengths = self.offset + self.end + len(self.marks) // 2 + self._after + 1
         self.piece = tf.range(self.length) - self.offset[:, None]  # [windows, length]
         self.is_text = (self.piece >= self.start[:, None]) & (self.piece < self.end[:, None])
@@ -58,6 +61,9 @@ class Windows:
         ids = self.along(self.pieces.ids, piece)
         for mark, place in zip(self.marks, (start - 1, end), strict=False):
             ids = tf.where(self.piece == place, mark, ids)
+        in_header = positions - tf.size(self._prefix)
+        header = self.along(self.pieces.ids, self._header_start[:, None] + in_header)
+        ids = tf.where(in_header < self._header_size[:, None], header, ids)
         prefix = tf.pad(self._prefix, [[0, self.length - tf.size(self._prefix)]])
         ids = tf.where(positions < tf.size(self._prefix), prefix, ids)
         ids = tf.where(positions == self.lengths[:, None] - 1, self._closing, ids)
@@ -70,6 +76,12 @@ class Windows:
         is_edge = tf.concat([[-2], words], 0) != tf.concat([words, [-2]], 0)
         starts, ends = (self.along(edge & (words >= 0)) for edge in (is_edge[:-1], is_edge[1:]))
         return starts & self.is_text, ends & self.is_text
+
+    @functools.cached_property
+    def is_tag(self) -> tf.Tensor:
+        """[windows, length]"""
+        is_tag = tf.strings.regex_full_match(self.page.words, TAG.pattern)
+        return self.along(tf.gather(is_tag, self.pieces.words)) & self.is_text
 
     def roles(self) -> tf.Tensor:
         """Without the candidates' bits, which only losses read."""
@@ -109,7 +121,8 @@ class Windows:
         start = tf.range(tf.minimum(size, self._count(size, stride))) * stride
         end = tf.minimum(size, start + self._room)
         holds = self._offered & (self.opens < end[:, None]) & (self.closes >= start[:, None])
-        return start, end, 0 * start, 0 * start, tf.cast(tf.where(holds), tf.int32)
+        none = 0 * start
+        return start, end, none, none, tf.cast(tf.where(holds), tf.int32), none, none
 
     def _by_candidate(self, segmenter: CandidateWindows) -> tuple[tf.Tensor, ...]:
         page, size = self.page, tf.size(self.pieces.ids)
@@ -119,16 +132,48 @@ class Windows:
         stride = segmenter.strides().get("PREDICT_STRIDE", 1)
         is_parent = tf.concat([page.starts, [tf.int32.max]], 0)[1:] < page.ends
         is_split = (~is_parent | segmenter.split_parents) & segmenter.split
-        counts = tf.where(is_split, self._count(self.closes + 1 - self.opens, stride), 1)
+        most = self._room - stride if segmenter.split else self._room // 2
+        most = tf.minimum(segmenter.header, most)
+        counts = tf.where(is_split, self._count(self.closes + 1 + most - self.opens, stride), 1)
         offered = where(offers & self._offered)
         numbers = tf.ragged.range(tf.gather(counts, offered))
         candidate = tf.gather(offered, numbers.value_rowids())
         start = tf.gather(self.opens, candidate) + numbers.flat_values * stride
-        end = tf.minimum(tf.gather(self.closes, candidate) + 1, start + self._room)
-        spare = (self._room - (end - start)) * int(segmenter.neighbours)
+        tops, bottoms = self._headers() if segmenter.header else (0 * self.opens,) * 2
+
+        def room_at(start: tf.Tensor, candidate: tf.Tensor) -> tf.Tensor:
+            shown = tf.minimum(tf.gather(bottoms, candidate), start) - tf.gather(tops, candidate)
+            return self._room - tf.clip_by_value(shown, 0, most)
+
+        # The counts allow for the longest header, so the window before may have reached the end.
+        reached = start - stride + room_at(start - stride, candidate)
+        is_needed = (numbers.flat_values == 0) | (reached <= tf.gather(self.closes, candidate))
+        start, candidate = start[is_needed], candidate[is_needed]
+        room = room_at(start, candidate)
+        end = tf.minimum(tf.gather(self.closes, candidate) + 1, start + room)
+        spare = (room - (end - start)) * int(segmenter.neighbours)
         before = tf.minimum(start, tf.maximum(spare // 2, spare - (size - end)))
         pairs = tf.stack([tf.range(tf.size(candidate)), candidate], axis=1)
-        return start, end, before, tf.minimum(size - end, spare - before), pairs
+        header = (tf.gather(tops, candidate), self._room - room)
+        return start, end, before, tf.minimum(size - end, spare - before), pairs, *header
+
+    def _headers(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """[candidates] twice: the range of the pieces of the innermost table's header."""
+        page, matches = self.page, tf.strings.regex_full_match
+
+        def nearest(is_one: tf.Tensor, words: tf.Tensor, shift: int) -> tf.Tensor:
+            """The first such word at or after each of `words`; with -1, the last before."""
+            places = tf.concat([[-1], where(is_one), [tf.size(page.words)]], 0)
+            return tf.gather(places, tf.searchsorted(places, words) + shift)
+
+        tops = page.starts + 1
+        data = tf.minimum(nearest(matches(page.words, "<(Td|Table).*"), tops, 0), page.ends)
+        bottoms = tf.maximum(tops, nearest(page.words == "</Tr>", data, -1) + 1)
+        is_table = matches(tf.gather(page.words, page.starts), "<Table.*")
+        around = page.contains(page.starts, page.ends) & is_table
+        table = tf.reduce_max(tf.where(around, tf.range(tf.size(tops)), -1), axis=1)
+        edges = (tf.searchsorted(self.pieces.words, one) for one in (tops, bottoms))
+        return tuple(tf.where(table < 0, 0, tf.gather(one, tf.maximum(table, 0))) for one in edges)
 
     def _count(self, size: tf.Tensor, stride: int) -> tf.Tensor:
         return 1 + (tf.maximum(0, size - self._room) + stride - 1) // stride

@@ -77,6 +77,7 @@ def _signatures(recipe: Recipe, vocabulary: Vocabulary, model: QAModel) -> dict[
             outputs[f"{kind}_span"] = tf.where(span < 0, span, moved)
             untagged = tf.strings.regex_replace(text, "^<P> ?| ?</P>$", "")
             outputs[f"{kind}_answer"] = tf.where(added > 0, untagged, text)
+        outputs["short_spans"] -= added
         return outputs
 
     return {

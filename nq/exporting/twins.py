@@ -14,6 +14,7 @@ from nq.answers.decide import Decider
 from nq.config.parts import Part, Phase
 from nq.data.windowing import markup, segment
 from nq.modeling.heads import answer_types, boundary, candidate, joint, opening_tag, spans
+from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.recipes.recipe import Recipe
 from nq.system.errors import NqError
 
@@ -22,11 +23,12 @@ SERVED: tuple[type[Part], ...] = (
     *(segment.SlidingWindows, segment.CandidateWindows),
     *(opening_tag.OpeningTagHead, joint.JointHead, boundary.BoundaryHead, candidate.CandidateHead),
     *(spans.StartEnd, spans.CrossSpans, spans.ConditionalEnd, spans.NoSpans),
+    TaggedSpans,
     *(answer_types.FiveTypes, answer_types.TwoTypes, answer_types.BinaryType),
     *(decode.BestWindow, decode.MeanOverWindows, decode.Votes),
     *(Decider, thresholds.Thresholds, thresholds.FourThresholds),
     *(rules.TypeRule, rules.TypeScores, rules.YesNoThresholds, rules.ListItemRule),
-    *(rules.TopLevelRule, rules.Verifier),
+    *(rules.TopLevelRule, rules.Verifier, rules.YesOrNo, rules.LevelRule),
 )
 # A subclass may override these and still be served.
 _OVERRIDABLE = {
@@ -38,7 +40,10 @@ _OVERRIDABLE = {
     *("fit", "judge", "cross_validate", "candidate_scores", "check", "check_segmenter"),
     *("max_answer_pieces", "predicts_yes_no", "PREDICTS_YES_NO", "HAS_END_LOGITS"),
     *("NEEDS_TYPES", "NEEDS_STARTS", "_target_spans", "_fit", "_abc_impl"),
+    *("PREDICTS_SEVERAL", "predicts_several_spans"),
 }
+# Settings that are newer than the release, and that the twins know or that prediction does not read
+_KNOWN_SETTINGS = ("header", "labelling", "kept_back")
 
 
 def check_served(recipe: Recipe) -> None:
@@ -92,5 +97,6 @@ def _differences(part: Part) -> Iterator[str]:
     for name, field in fields.items():
         # A setting that is newer than the twins. Those of training are in the layers themselves.
         is_unknown = field.metadata.get("is_new") and getattr(part, name) != field.default
+        is_unknown = is_unknown and name not in _KNOWN_SETTINGS
         if is_unknown and field.metadata["phase"] in (Phase.RECORDS, Phase.PREDICTION):
             yield f"{kind.__name__}.{name} = {getattr(part, name)!r}"

@@ -269,7 +269,15 @@ def _check_same_model(path: str, trained: Recipe, asked: Recipe) -> None:
     if fixed or trained.added_tokens != asked.added_tokens:
         change = fixed[0] if fixed else "Recipe.segmenter"
         raise NqError(f"{path}: a trained model cannot change {change}; it needs no gin settings")
-    of_training = ("training", "sampler", "augmenters", "seed", "fresh_epochs", "shuffle_buffer")
+    of_training: tuple[str, ...] = (
+        "training",
+        "sampler",
+        "augmenters",
+        "seed",
+        "fresh_epochs",
+        "shuffle_buffer",
+    )
+    of_training += ("labelling", "kept_back")
     if idle := describe.changes(trained, asked, Phase.TRAINING, of_training) + idle:
         console.notice(f"{idle[0]} has no effect on a trained model")
 

@@ -3,6 +3,7 @@
 from nq.answers.decide import Decider
 from nq.answers.decode import BestWindow, Decoder
 from nq.config.parts import (
+    BelowOne,
     Count,
     Natural,
     Part,
@@ -10,7 +11,9 @@ from nq.config.parts import (
     affects_prediction,
     affects_training,
     configurable,
+    new_setting,
 )
+from nq.data.records.answer_labels import AnswerLabels
 from nq.data.records.augment import Augmenter
 from nq.data.records.sampling import EmptyShare, Sampler
 from nq.data.windowing.markup import Markup, TagTokens
@@ -19,7 +22,7 @@ from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import Windowing
 from nq.devices.hardware import Hardware
 from nq.modeling.encoders import Encoder, Partner
-from nq.modeling.heads import boundary, candidate, joint  # noqa: F401  (so that gin knows them)
+from nq.modeling.heads import boundary, candidate, joint, tagged_spans  # noqa: F401  (for gin)
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.system.errors import NqError
@@ -36,7 +39,10 @@ class Recipe(Part):
     augmenters: tuple[Augmenter, ...] = ()
     markup: Markup = TagTokens()
     segmenter: Segmenter = SlidingWindows()
+    # None makes each window of the gold candidate a positive, and every other a negative.
+    labelling: AnswerLabels | None = new_setting(None)
     sampler: Sampler = EmptyShare()
+    kept_back: BelowOne = new_setting(0.0)  # the share of pages that is left for a second look
     fresh_epochs: bool = True  # False repeats the first epoch's crops and negatives.
     shuffle_buffer: Count | None = None  # None shuffles a whole epoch.
     head: Head = OpeningTagHead()

@@ -130,7 +130,7 @@ def _question(
         return {
             "verdict": verdict(long, short, labels, answer, was_read),
             "long": _positions([answer.long] if answer.long else []),
-            "short": text(answer.shorts, answer.yes_no),
+            "short": text(sorted(answer.shorts), answer.yes_no),
             "scores": (round(answer.long_score, 2), round(answer.short_score, 2)),
             "given": (bool(long.answered), bool(short.answered)),
         }

@@ -46,7 +46,8 @@ class Distilled(Objective):
         for name, student in logits.items():
             wanted = tf.nn.log_softmax(tf.stop_gradient(teacher[name]) / self.temperature)
             given = tf.nn.log_softmax(student / self.temperature)
-            divergences.append(tf.reduce_sum(tf.exp(wanted) * (wanted - given), axis=-1))
+            terms = tf.exp(wanted) * (wanted - given)  # Tags have a softmax for each position.
+            divergences.append(tf.reduce_sum(terms, axis=list(range(1, len(terms.shape)))))
         # The square keeps the size of the gradient the same at any temperature.
         soft = self.temperature**2 * tf.add_n(divergences) / len(divergences)
         return (1 - self.soft_share) * head.loss(logits, features) + self.soft_share * soft

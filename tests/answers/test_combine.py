@@ -5,7 +5,7 @@ import pytest
 from nq.answers.blend import Blend
 from nq.answers.combine import LogitSum, MajorityVote, SigmoidSum, WeightedMean
 from nq.answers.decide import Decider
-from nq.answers.evidence import Answer
+from nq.answers.evidence import Answer, ShortEvidence
 from nq.answers.window_scores import sigmoid
 from nq.data.example import Span
 from nq.system.errors import NqError
@@ -91,3 +91,21 @@ def test_weights_are_fitted_towards_the_better_member():
     assert Blend(fit_weights=True).cross_validate(questions, gold, 3).f1_scores()["long-f1"] == 1
     with pytest.raises(NqError, match="needs 2 numbers"):
         WeightedMean(weights=(1,)).combine([wrong, right])
+
+
+@pytest.mark.parametrize(
+    "combiner",
+    [WeightedMean(), WeightedMean(by_word=True), LogitSum(), SigmoidSum(), MajorityVote()],
+)
+def test_several_spans_are_one_answer_in_whatever_order(combiner):
+    spans = (Span(2, 3), Span(6, 8))
+
+    def member(own_order, rival):
+        several = ShortEvidence(spans=own_order, score=1, probability=0.4)
+        single = short_evidence(*rival, 0.9, 0.5, start_probability=0.7, end_probability=0.7)
+        answer = Answer(long_score=0, shorts=own_order, short_score=1)
+        low = short_evidence(8, 9, -9, 0.0)
+        return evidence(shorts=[several, single, low], answer=answer)
+
+    best, *others = combiner.combine([member(spans, (2, 3)), member(spans[::-1], (4, 5))]).shorts
+    assert best.spans == spans and all(len(one.spans) == 1 for one in others)

@@ -10,12 +10,14 @@ from nq.answers.decide import Decider
 from nq.answers.evidence import Candidate, LongEvidence
 from nq.answers.outputs import with_answers
 from nq.answers.rules import (
+    LevelRule,
     ListItemRule,
     TopLevelRule,
     TypeRule,
     TypeScores,
     Verifier,
     YesNoThresholds,
+    YesOrNo,
 )
 from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.data.example import Span
@@ -212,3 +214,53 @@ def test_older_evidence_reaches_it_through_the_other_answers():
         for one, parent in ((item, row), (row, table))
     ]
     assert Decider(rules=(TopLevelRule(),)).decide([evidence(longs)])[0].long == table.span
+
+
+@pytest.mark.parametrize("link", ["short_if_likely", "long_around_short"])
+def test_a_leading_span_brings_its_candidate_though_that_is_not_listed(link):
+    one = evidence(
+        [long_evidence(0, 5), long_evidence(1, -4)],
+        [short_evidence(72, 74, 9), short_evidence(2, 4, 1)],
+    )
+    answer = decide(one, link=link)
+    assert (answer.long, answer.long_score, answer.shorts) == ((70, 80), -4, ((72, 74),))
+    assert decide(one, link=link, thresholds=Thresholds(short_brings_long=True)).long_score == 9
+    in_the_title = msgspec.structs.replace(one.shorts[0], within=())
+    one = msgspec.structs.replace(one, shorts=(in_the_title, one.shorts[1]))
+    assert decide(one, link=link).shorts == ((2, 4),)
+
+
+@pytest.mark.parametrize(
+    ("types", "said"),
+    [((0, 1, 0.9, 1.5, -9), "YES"), ((0, 0, 1, 0, 0), "NO"), ((0, 1, 1, 1, 1.1), "NONE")],
+)
+def test_yes_and_no_compete_together_and_are_as_sure_as_the_long_answer(types, said):
+    answer = decide(question(3, short_score=-7, types=types), rules=(YesOrNo(),))
+    assert (answer.yes_no, answer.short_score) == (said, -7 if said == "NONE" else 3)
+
+
+def test_yes_or_no_is_fitted_only_on_enough_such_questions():
+    """The model leans to no, and to a span."""
+    kinds = {"YES": (0, 0, 1, 2, -9), "NO": (0, 0, 3, 4, -9), "NONE": (0, 0, 2, 9, -9)}
+    said = list(kinds) * 10
+    questions = [question(1, types=kinds[one]) for one in said]
+    gold = [RIGHT if one == "NONE" else [label((0, 10), yes_no=one)] for one in said]
+    decider = Decider(rules=(YesOrNo(),))
+    assert [answer.yes_no for answer in decider.fit(questions, gold).decide(questions)] == said
+    assert decider.fit(questions[:27], gold[:27]).rules == decider.rules
+
+
+def test_the_level_of_each_kind_of_nested_answer_is_fitted():
+    whole = Candidate(9, Span(0, 30), "<Table>")
+
+    def nested(tag):
+        own = Candidate(0, Span(0, 10), tag)
+        return evidence(
+            [LongEvidence(candidate=own, parent=whole, score=1, logit=1, probability=1)]
+        )
+
+    questions = list(map(nested, ["<Tr>", '<Li_class="a">', "<Dd>", "<P>"]))
+    decider = Decider(rules=(LevelRule(),))
+    assert [one.long.end for one in decider.decide(questions)] == [30, 10, 10, 30]
+    fitted = decider.fit(questions[:2], [[label((0, 10))], [label((0, 30))]])
+    assert [one.long.end for one in fitted.decide(questions)] == [10, 30, 10, 30]

@@ -82,6 +82,14 @@ def test_spans_stay_inside_one_candidate_and_under_the_cap(decode):
     assert decode(BestWindow(), title, {}, capped).shorts[0].score == 5
 
 
+@pytest.mark.parametrize("decoder", [BestWindow(), BestWindow(spans_inside_candidates=False)])
+def test_no_span_starts_or_ends_on_a_tag(decode, decoder):
+    evidence = decode(decoder, {"start": {6: 9, 7: 2}, "end": {9: 9, 6: 9, 8: 1}}, {})
+    assert best(evidence.shorts) == ((7, 9), 3)
+    edges = {short.text.split()[end] for short in evidence.shorts for end in (0, -1)}
+    assert edges <= {"hall", "red", "fox", "owl", "deer"}
+
+
 def test_a_long_logit_off_an_opening_tag_counts_only_as_published(decode):
     first = {"long": {3: 2, 7: 9}}
     assert best(decode(BestWindow(), first, {}).longs) == (0, 2)

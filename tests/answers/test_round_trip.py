@@ -5,17 +5,23 @@ import random
 import numpy as np
 import pytest
 
+from nq.answers.scoring.gold import read_gold
+from nq.answers.window_scores import IMPOSSIBLE
 from nq.data import synthetic
 from nq.data.example import AnswerType, hull
 from nq.data.readers.reading import Source, read_examples
 from nq.data.records.labels import PageGold, WindowGold
+from nq.data.windowing.windows import Role
 from nq.modeling.heads.boundary import BoundaryHead
 from nq.modeling.heads.joint import JointHead
-from tests.builders import FAMILIES, page, recipe_of
+from nq.modeling.heads.tagged_spans import BEGINS, INSIDE, OUTSIDE
+from nq.pipeline.training.making_records import record_maker
+from tests.builders import FAMILIES, page, recipe_of, write_pages
 
 LIFT_THE_CAP = [f"{name}.max_pieces=512" for name in ("StartEnd", "CrossSpans", "ConditionalEnd")]
 # As published, the one window that is labelled with a span may not be the one that counts.
 LIFT_THE_CAP.append("BestWindow.most_context_only=False")
+LIFT_THE_CAP.append("LevelRule.widened=[]")  # as it is fitted where rows are the answers
 RECIPES = [
     "second_place",
     "second_place_published",
@@ -29,6 +35,8 @@ RECIPES = [
     "eighth_place",
     "fourth_place",
     "best",
+    "best_v2",
+    "second_place_kinds",
 ]
 
 
@@ -38,8 +46,18 @@ def peaks(size, *positions):
     return logits
 
 
+def perfect_tags(window, spans):
+    tags = np.full(len(window), OUTSIDE)
+    for first, last in spans:
+        tags[first], tags[first + 1 : last + 1] = BEGINS, INSIDE
+    is_word = (window.roles & Role.WORD_START > 0) & (np.arange(len(window)) > 0)
+    return np.where(is_word[:, None], 20 * np.eye(3)[tags], [0, IMPOSSIBLE, IMPOSSIBLE])
+
+
 def perfect_outputs(head, window, gold):
-    targets = {name: values[0] for name, values in head.targets(gold).features.items()}
+    features = head.targets(gold).features
+    targets = {name: values[0] for name, values in features.items()}
+    spans = [s for s in zip(features["short_starts"], features["short_ends"], strict=True) if s[0]]
     size, kind = len(window), targets["answer_type"]
     start, end = targets["short_starts"], targets["short_ends"]
     outputs = {
@@ -52,6 +70,8 @@ def perfect_outputs(head, window, gold):
         "type": peaks(2, min(kind, 1)) if head.types and head.types.UNITS == 2 else peaks(5, kind),
         "has_long": peaks(2, min(kind, 1)),
         "has_short": peaks(2, int(kind == AnswerType.SHORT)),
+        "tags": perfect_tags(window, spans),
+        "several": peaks(2, int(len(spans) > 1)),
     }
     if isinstance(head, BoundaryHead):  # Its one pair of logits serves both answers.
         outputs["start"], outputs["end"] = (
@@ -62,18 +82,27 @@ def perfect_outputs(head, window, gold):
     return outputs
 
 
+def perfect_evidence(recipe, maker, example):
+    """Also gives the windows' labels. One that is left out of training counts as empty."""
+    head, tokenized = recipe.head, maker.windowing.page(example, training=False)
+    windows, gold = maker.windowing.windows(tokenized, training=False), PageGold.of(tokenized)
+    if gold and recipe.labelling:
+        views = list(map(recipe.labelling.views(gold, windows).get, windows))
+    else:
+        views = [gold and gold.in_window(window) for window in windows]
+    views = [view or WindowGold() for view in views]
+    outputs = [perfect_outputs(head, w, view) for w, view in zip(windows, views, strict=True)]
+    kinds = {head.targets(view).label for view in views}
+    return recipe.decoder.decode(tokenized, windows, outputs, head), gold, kinds
+
+
 def round_trip(recipe, examples):
     """Asserts each answer that the recipe can express. Returns how many long and short ones."""
-    windowing, head, checked = recipe.windowing(recipe.vocabulary()), recipe.head, [0, 0]
+    maker, head, checked = record_maker(recipe), recipe.head, [0, 0]
     rules = {type(rule).__name__ for rule in recipe.decider.rules}
     for example in examples:
-        tokenized = windowing.page(example, training=False)
-        windows, gold = windowing.windows(tokenized, training=False), PageGold.of(tokenized)
-        views = [(gold and gold.in_window(window)) or WindowGold() for window in windows]
-        outputs = [perfect_outputs(head, w, view) for w, view in zip(windows, views, strict=True)]
-        evidence = recipe.decoder.decode(tokenized, windows, outputs, head)
-        (answer,) = recipe.decider.decide([evidence])
-        label, kinds = example.label, {head.targets(view).label for view in views}
+        evidence, gold, kinds = perfect_evidence(recipe, maker, example)
+        (answer,), label = recipe.decider.decide([evidence]), example.label
         if kinds <= {AnswerType.NONE}:
             assert answer.long_score < 0 and answer.short_score < 0
             continue
@@ -87,7 +116,7 @@ def round_trip(recipe, examples):
             long = example.candidates.span(items[-1])
         assert (answer.long, answer.long_score >= 0) == (long, True)
         checked[0] += long == label.long
-        if label.yes_no != "NONE" and rules & {"TypeRule", "YesNoThresholds"}:
+        if label.yes_no != "NONE" and rules & {"TypeRule", "YesNoThresholds", "YesOrNo"}:
             assert (answer.yes_no, answer.short_score >= 0) == (label.yes_no, True)
             checked[1] += 1
         elif len(label.shorts) == 1 and AnswerType.SHORT in kinds:
@@ -126,6 +155,33 @@ def test_generated_pages(name, family, checkpoints):
     ]
     assert longs >= len(top_level) > 20
     assert shorts >= sum(len(example.label.shorts) == 1 for example in examples) > 10
+
+
+@pytest.mark.parametrize("name", ["best_v2", "second_place_kinds"])
+def test_every_kind_of_answer_comes_back(name, tiny, tmp_path):
+    """Several spans, yes and no, rows and items. The rules are fitted, as in any run."""
+    table = (
+        "<Table> <Tr> <Th> name </Th> </Tr> <Tr> <Td> red fox </Td> <Td> owl </Td> </Tr> </Table>"
+    )
+    examples = [
+        *synthetic.generate(60, seed=1),
+        page(table, long=2, shorts=[(8, 10)], example_id=1),
+        page(table, long=2, shorts=[(8, 10), (12, 13)], example_id=2),
+        page(table, long=0, shorts=[(3, 4), (8, 10), (12, 13)], example_id=3),
+        page("<P> red fox owl </P>", long=0, shorts=[(1, 3), (3, 4)], example_id=4),  # They touch.
+    ]
+    recipe = recipe_of(f"recipes/{name}.gin", tiny, params=["MAX_LENGTH=72", "STRIDE=8"])
+    maker = record_maker(recipe)
+    evidence = [perfect_evidence(recipe, maker, example)[0] for example in examples]
+    gold = list(read_gold(Source.of(write_pages(tmp_path / "gold", examples))).values())
+    answers = recipe.decider.fit(evidence, gold).decide(evidence)
+    for example, answer in zip(examples, answers, strict=True):
+        label, is_given = example.label, answer.short_score >= 0
+        assert (answer.long if answer.long_score >= 0 else None) == label.long
+        assert tuple(sorted(answer.shorts)) * is_given == label.shorts
+        assert (answer.yes_no if is_given else "NONE") == label.yes_no
+    assert {example.label.answer_type for example in examples} == set(AnswerType)
+    assert {"<Tr>", "<Li>"} < {e.words[e.label.long.start] for e in examples if e.label.long}
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -28,6 +28,7 @@ assert "nq" not in sys.modules and "official" not in sys.modules
 def assert_same(served, answer):
     assert list(served["long_span"]) == list(answer.long or (-1, -1))
     assert list(served["short_span"]) == list(answer.shorts[0] if answer.shorts else (-1, -1))
+    assert list(map(tuple, served["short_spans"])) == list(answer.shorts)
     assert served["long_score"] == pytest.approx(answer.long_score, abs=2e-3)
     assert served["short_score"] == pytest.approx(answer.short_score, abs=2e-3)
 
@@ -44,8 +45,8 @@ def assert_same_answers(serve, model_dir, examples):
     import tensorflow as tf
 
     examples = [dataclasses.replace(e, example_id=n) for n, e in enumerate(examples)]
-    answerer = Answerer(model_dir)
-    for example, answer in zip(examples, answerer.answers(examples), strict=True):
+    answers = Answerer(model_dir).answers(examples)
+    for example, answer in zip(examples, answers, strict=True):
         spans = np.stack([example.candidates.starts, example.candidates.ends], axis=1)
         served = serve(
             question=tf.constant(example.question),
@@ -54,6 +55,10 @@ def assert_same_answers(serve, model_dir, examples):
         )
         assert_same({name: value.numpy() for name, value in served.items()}, answer)
         assert served["yes_no"].numpy().decode() == answer.yes_no
+        if answer.shorts and answer.short_score >= 0:
+            texts = (" ".join(example.words[slice(*span)]) for span in sorted(answer.shorts))
+            assert served["short_answer"].numpy().decode() == "; ".join(texts)
+    return answers
 
 
 def test_a_fresh_process_without_nq_gives_the_answers_of_predict(finished_run, pages, tmp_path):

@@ -29,6 +29,7 @@ PHRASES = [
 ]
 LONG_PARAGRAPH = f"<P> {' . '.join(PHRASES[:40])} . </P>"
 SHORT_PARAGRAPHS = " ".join(f"<P> {phrase} </P>" for phrase in PHRASES[-12:])
+ROWS = " ".join(f"<Tr> <Td> {phrase} </Td> </Tr>" for phrase in PHRASES[:12])
 ODD_PAGES = [
     page(""),
     page("no candidates"),
@@ -37,13 +38,18 @@ ODD_PAGES = [
         '<H1> É </H1> <P> ``  fox -- <b> 漢字 <Td_rowspan="2"> <Th_colspan="3"> </P>', "why " * 99
     ),
     page(f"{LONG_PARAGRAPH} {SHORT_PARAGRAPHS} end"),
+    page(f"<Table> <Tr> <Th> oak <Th> gate </Th> </Tr> {ROWS} </Table> <Table> </Table>"),
 ]
 VERIFIER = [f"Verifier.{kind}_weights={[0.1 * n for n in range(10)]}" for kind in ("long", "short")]
+# A random head's tags are unsure, so its sets need help to win.
+SEVERAL = ["TaggedSpans.several_bias=9.0", "YesOrNo.threshold=2.0", "Thresholds.short=-99.0"]
 CASES = {
     "second_place_published": ["TagTokens.numbered=True"],
     "third_place_two_types": ["ContextMarkers.max_contexts=3"],
     "sixth_place": ["Decider.link='short_if_likely'"],
     "best": [],
+    "best_v2": [*SEVERAL, "CandidateWindows.nested=True", "LevelRule.widened=['Li']"],
+    "second_place_kinds": [*SEVERAL, "BestWindow.max_candidates=1"],
     "ninth_place": [*VERIFIER, "TypeRule.long_vetoes_short=False"],
     "first_place": ["Decider.rules=[@TypeScores(), @YesNoThresholds(), @TopLevelRule()]"],
     "eighth_place": [
@@ -76,7 +82,8 @@ def test_each_part_has_a_twin_in_the_graph(name, tiny, tmp_path):
     folder = open_model_folder(str(path))
     model = load_model(folder, connect(DeviceRequest()))
     signatures = saved_model._signatures(folder.recipe, folder.vocabulary(), model)
-    assert_same_answers(signatures["with_candidates"], path, EXAMPLES)
+    answers = assert_same_answers(signatures["with_candidates"], path, EXAMPLES)
+    assert any(len(one.shorts) > 1 for one in answers) == folder.recipe.head.predicts_several_spans
 
 
 @pytest.mark.parametrize(

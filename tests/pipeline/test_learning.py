@@ -18,6 +18,8 @@ KINDS = {
     "ninth_place": [*SPANS, "nested", "long", "yes_no"],
     "first_place": [*SPANS, "nested", "long", "yes_no"],
     "best": [*SPANS, "nested", "long", "yes_no"],
+    "best_v2": synthetic.KINDS,
+    "second_place_kinds": synthetic.KINDS,
     "eighth_place": SPANS,
     "fourth_place": SPANS,
 }
@@ -54,7 +56,7 @@ def test_a_recipe_learns_generated_pages(name, tmp_path, capsys):
     command(
         "run", output_dir=tmp_path / "run", gin_file=[f"recipes/{name}.gin", "demo.gin"], **pages
     )
-    long, short = f1_scores(pages["test"], tmp_path / "run/submission.csv", capsys)
+    long, short = f1_scores(pages["test"], tmp_path / "run/predictions.json", capsys)
     print(f"{name}: long F1 {long:.3f}, short F1 {short:.3f}")
     assert min(long, short) >= 0.95
 

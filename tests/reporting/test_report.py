@@ -117,3 +117,12 @@ def test_in_a_browser(inputs, tmp_path):
         expect(tab.locator("#count")).to_have_text("6 of 60 questions.")
         assert tab.title() == "nq report" and not trouble
         browser.close()
+
+
+def test_several_spans_are_shown_in_page_order_and_each_is_marked(tmp_path):
+    gold = write_pages(tmp_path / "gold", [page(TEXT, long=0, shorts=[(1, 2), (3, 4)])])
+    answer = Answer(long=PARAGRAPH, long_score=1, shorts=(Span(3, 4), Span(1, 2)), short_score=1)
+    (tmp_path / "run").write_bytes(encode(evidence(answer=answer)))
+    (question,) = report_contents(Source.of(gold), [str(tmp_path / "run")])["questions"]
+    assert (question["runs"][0]["verdict"], question["runs"][0]["short"]) == ("right", "red; wall")
+    assert [text for text, bits in question["passages"][0][1] if bits == 3] == ["red", "wall"]

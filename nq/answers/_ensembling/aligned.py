@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import msgspec
@@ -103,9 +103,9 @@ def align(
     floors = [min([one.score for one in listed], default=IMPOSSIBLE) for listed in lists]
     lists = [listed if weight else () for listed, weight in zip(lists, weights, strict=True)]
     flat, sizes = list(itertools.chain(*lists)), np.array([len(listed) for listed in lists])
-    key = ("candidate.span",) if kind is LongEvidence else ("spans", "yes_no")
+    key: Callable = operator.attrgetter("candidate.span") if kind is LongEvidence else _identity
     found: dict[Hashable, int] = {}
-    columns = [found.setdefault(one, len(found)) for one in map(operator.attrgetter(*key), flat)]
+    columns = [found.setdefault(one, len(found)) for one in map(key, flat)]
     entries = np.zeros((len(members), len(found)), np.intp)
     entries[np.arange(len(members)).repeat(sizes), columns] = np.arange(1, len(flat) + 1)
 
@@ -122,6 +122,11 @@ def align(
         [None, *flat],
         np.array([first, places - (sizes.cumsum() - sizes)[first]]),
     )
+
+
+def _identity(short: ShortEvidence) -> Hashable:
+    """Members may differ on which of several spans is the likeliest."""
+    return frozenset(short.spans) if len(short.spans) > 1 else short.spans, short.yes_no
 
 
 def _long(long: LongEvidence, score: float, means: list, types: tuple | None) -> LongEvidence:

@@ -4,6 +4,7 @@ Many questions are scored at once, and only the chosen answers become objects. S
 `Decider.link` in arrays. A test compares the two.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -110,23 +111,31 @@ class _Block:
         longs, shorts = (
             _Scored(one, self._combiner, weights) for one in (self._longs, self._shorts)
         )
-        long, short = self._link(longs, shorts)
+        long, short, is_unlisted = self._link(longs, shorts)
         chosen = self._answers(longs, long), self._answers(shorts, short)
-        if not self._is_plain:
-            return list(map(self._decider._choice, *chosen))
-        scores = longs.scores[long].tolist(), shorts.scores[short].tolist()
-        return list(map(_plain_choice, *chosen, *scores))
+        if self._is_plain:
+            scores = longs.scores[long].tolist(), shorts.scores[short].tolist()
+            choices = list(map(_plain_choice, *chosen, *scores))
+        else:
+            choices = list(map(self._decider._choice, *chosen))
+        combiner = dataclasses.replace(self._combiner, weights=tuple(weights))
+        for row in np.flatnonzero(is_unlisted).tolist():  # rare, so done in the plain way
+            choices[row] = self._decider._choose(combiner.combine(self._questions[row]))
+        return choices
 
-    def _link(self, longs: _Scored, shorts: _Scored) -> tuple[np.ndarray, np.ndarray]:
+    def _link(self, longs: _Scored, shorts: _Scored) -> tuple[np.ndarray, ...]:
+        """The two columns, and whether a span leads that no listed candidate holds."""
         link, long, short = self._decider.link, longs.best(), shorts.best()
+        is_unlisted = np.zeros(len(long), bool)
         if link in ("long_around_short", "short_if_likely"):
             around = longs.best(self._contains(self._longs.slots, short[:, None]))
             leads = short != _NONE if link == "long_around_short" else shorts.scores[short] >= 0
             long = np.where(leads & (around != _NONE), around, long)
+            is_unlisted = leads & (around == _NONE)
         if link != "independent":
             inside = shorts.best(self._contains(long[:, None], self._shorts.slots))
             short = np.where(long != _NONE, inside, short)
-        return long, short
+        return long, short, is_unlisted
 
     def _contains(self, long: np.ndarray, short: np.ndarray) -> np.ndarray:
         longs, shorts = self._longs, self._shorts

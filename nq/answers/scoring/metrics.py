@@ -37,6 +37,10 @@ class Label(NamedTuple):
         return bool(self.shorts) or self.yes_no != "NONE"
 
 
+class _LikeliestFirst(tuple[AnswerSpan, ...]):
+    """nq's own spans. Its submission holds the first, so Kaggle's rule judges that alone."""
+
+
 class Prediction(NamedTuple):
     label: Label = Label()
     long_score: float = 0.0
@@ -45,7 +49,7 @@ class Prediction(NamedTuple):
     @classmethod
     def of(cls, answer: Answer) -> "Prediction":
         long = AnswerSpan(answer.long) if answer.long else None
-        label = Label(long, tuple(map(AnswerSpan, answer.shorts)), answer.yes_no)
+        label = Label(long, _LikeliestFirst(map(AnswerSpan, answer.shorts)), answer.yes_no)
         return cls(label, answer.long_score, answer.short_score)
 
 
@@ -209,7 +213,9 @@ def _judge_short(labels: Sequence[Label], given: Label) -> tuple[bool, bool, boo
         correct = any(label.yes_no == given.yes_no for label in labels)
         return True, True, correct, correct
     covering = [label for label in labels if _covers(label.shorts, given.shorts)]
-    return True, True, any(_covers(given.shorts, one.shorts) for one in covering), bool(covering)
+    submitted = given.shorts[:1] if isinstance(given.shorts, _LikeliestFirst) else given.shorts
+    by_kaggle = any(_covers(label.shorts, submitted) for label in labels)
+    return True, True, any(_covers(given.shorts, one.shorts) for one in covering), by_kaggle
 
 
 def _covers(places: Sequence[AnswerSpan], wanted: Sequence[AnswerSpan]) -> bool:

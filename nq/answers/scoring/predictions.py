@@ -13,7 +13,15 @@ import msgspec
 from nq.answers import _output_checks
 from nq.answers.outputs import CSV_HEADER, FORMAT_VERSION
 from nq.answers.scoring.gold import to_label
-from nq.answers.scoring.metrics import AnswerOutcomes, AnswerSpan, Gold, Label, Prediction, judge
+from nq.answers.scoring.metrics import (
+    AnswerOutcomes,
+    AnswerSpan,
+    Gold,
+    Label,
+    Prediction,
+    _LikeliestFirst,
+    judge,
+)
 from nq.data.readers import containers, formats
 from nq.system import console
 from nq.system.errors import NqError, located
@@ -31,6 +39,7 @@ class _PredictionsFile(msgspec.Struct):
     predictions: list[_PredictionRecord]
     format_version: int = FORMAT_VERSION
     score_threshold: float = -math.inf
+    likeliest_span_first: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +118,8 @@ def _from_json(path: str, text: str) -> Predictions:
     for number, record in enumerate(document.predictions, 1):
         with located(f"{path}: prediction {number}"):
             label = to_label(record)
+            if document.likeliest_span_first:
+                label = label._replace(shorts=_LikeliestFirst(label.shorts))
             scores = (record.long_answer_score or 0.0, record.short_answers_score or 0.0)
             if label.shorts and label.yes_no != "NONE":
                 raise NqError("has both short spans and a yes or no; give one of them")

@@ -107,7 +107,10 @@ def why_unreachable(page: TokenizedPage, labels: set[AnswerType], labeller: Labe
         elif label.answer_type not in labels:
             reasons.append("short: no window holds its target")
     elif len(label.shorts) > 1:
-        reasons.append("short: several spans")
+        if not getattr(labeller, "predicts_several_spans", False):
+            reasons.append("short: several spans")
+        elif AnswerType.SHORT not in labels:
+            reasons.append("short: no window holds its target")
     elif label.shorts:
         pieces = gold.shorts[0] if gold else None
         if not pieces or AnswerType.SHORT not in labels:
@@ -116,6 +119,8 @@ def why_unreachable(page: TokenizedPage, labels: set[AnswerType], labeller: Labe
             reasons.append(f"short: over {labeller.max_answer_pieces} pieces")
         elif Span(page.words[pieces[0]], page.words[pieces[1]] + 1) != label.shorts[0]:
             reasons.append("short: begins or ends on a hidden word")
+        elif page.is_tag[pieces[0]] or page.is_tag[pieces[1]]:
+            reasons.append("short: begins or ends on a tag")
     return reasons
 
 

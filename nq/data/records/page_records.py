@@ -9,6 +9,7 @@ import numpy as np
 
 from nq.data.example import AnswerType, Example
 from nq.data.readers import formats
+from nq.data.records.answer_labels import AnswerLabels
 from nq.data.records.augment import Augmenter
 from nq.data.records.labels import Labeller, PageGold, Targets, WindowGold, why_unreachable
 from nq.data.records.mined import MinedScores
@@ -67,6 +68,8 @@ class RecordMaker:
     holdout: float = 0.0
     mined: MinedScores | None = None
     boost: float = 1.0
+    labelling: AnswerLabels | None = None
+    kept_back: float = 0.0
 
     def __call__(self, example: Example) -> PageRecords:
         return self._at_once([example])[0]
@@ -74,8 +77,14 @@ class RecordMaker:
     def _at_once(self, examples: Sequence[Example]) -> list[PageRecords]:
         """Each step is done for all the pages, so that its code stays in the CPU's cache."""
         drafts = [_Draft(one, is_held_out(one.example_id, self.holdout)) for one in examples]
+        trained = []
+        for draft in drafts:
+            if _is_kept_back(draft.example.example_id, self.kept_back):
+                draft.unreachable = ["page kept back" for _ in draft.unreachable]
+            elif not draft.is_held_out:
+                trained.append(draft)
         for epoch in range(self.epochs):
-            self._add_epoch([draft for draft in drafts if not draft.is_held_out], epoch)
+            self._add_epoch(trained, epoch)
         return [draft.finished() for draft in drafts]
 
     def _add_epoch(self, drafts: list[_Draft], epoch: int) -> None:
@@ -125,11 +134,9 @@ class RecordMaker:
     def _choose(
         self, page: TokenizedPage, epoch: int, rng: np.random.Generator
     ) -> list[tuple[Window, Targets]]:
-        gold = PageGold.of(page)
         no_answer = self.labeller.targets(WindowGold())
         chosen, empty = [], []
-        for window in self.windowing.windows(page, training=True):
-            seen = gold.in_window(window) if gold else None
+        for window, seen in self._views(page):
             targets = self.labeller.targets(seen) if seen else no_answer
             if targets.label:
                 chosen.append((window, targets))
@@ -143,11 +150,27 @@ class RecordMaker:
             chosen += [(empty[index], no_answer) for index in indices]
         return chosen
 
+    def _views(self, page: TokenizedPage) -> list[tuple[Window, WindowGold | None]]:
+        """Each window that may be trained on, with what it holds of the answer."""
+        gold, windows = PageGold.of(page), self.windowing.windows(page, training=True)
+        if not (gold and self.labelling):
+            return [(window, gold.in_window(window) if gold else None) for window in windows]
+        views = self.labelling.views(gold, windows)
+        return [(window, views.get(window)) for window in windows if views.get(window, True)]
+
 
 def is_held_out(example_id: int, share: float) -> bool:
     """Depends on the id alone, so every recipe and seed holds out the same pages."""
-    digest = hashlib.sha256(str(example_id).encode()).digest()
-    return int.from_bytes(digest[:8], "big") < share * 2**64
+    return _draw(example_id) < share * 2**64
+
+
+def _is_kept_back(example_id: int, share: float) -> bool:
+    """From the other end of the range, so that these are not the held-out pages."""
+    return bool(share) and _draw(example_id) >= (1 - share) * 2**64
+
+
+def _draw(example_id: int) -> int:
+    return int.from_bytes(hashlib.sha256(str(example_id).encode()).digest()[:8], "big")
 
 
 def serialize(window: Window, targets: Targets) -> bytes:

@@ -33,13 +33,15 @@ class WindowTable:
 
     def __init__(self, page: TokenizedPage, windows: Sequence[Window]) -> None:
         self.page, self.windows = page, windows
-        rows = [(one.start, one.end, one.before, one.after) for one in windows]
-        self._starts, self._ends, self._befores, self._afters = np.array(rows).T
-        context, mark = self._befores + self._afters, len(page.marks) // 2
+        rows = [(one.start, one.end, one.before, one.after, *one.header) for one in windows]
+        self._starts, self._ends, self._befores, self._afters, *header = np.array(rows).T
+        self._header_starts, self._header_sizes = header[0], header[1] - header[0]
+        lead, mark = self._header_sizes + self._befores, len(page.marks) // 2
+        context = lead + self._afters
         self.lengths = page.max_length - page.room + self._ends - self._starts + context
         self.openings = np.cumsum(self.lengths) - self.lengths  # the place of each [CLS]
         # Added to a piece, it gives its place.
-        self.offsets = self.openings + len(page.prefix) + self._befores + mark - self._starts
+        self.offsets = self.openings + len(page.prefix) + lead + mark - self._starts
 
     def __reduce__(self) -> tuple:
         return WindowTable, (self.page, self.windows)  # without caches
@@ -102,7 +104,15 @@ class WindowTable:
         roles[self.openings] = Role.NO_ANSWER
         return roles
 
-    def room_for_spans(self, inside_candidates: bool) -> np.ndarray:
+    @functools.cached_property
+    def roles_off_tags(self) -> np.ndarray:
+        """[places]: as `roles`, but a tag has none."""
+        places, pieces = self.text
+        roles = self.roles.copy()
+        roles[places[self.page.is_tag[pieces]]] = 0
+        return roles
+
+    def room_for_spans(self, inside_candidates: bool, on_tags: bool) -> np.ndarray:
         """[places]: how many pieces a span from there can have. Below 1, none starts there."""
         starts, stops = self._starts + self.offsets, self._ends + self.offsets
         if inside_candidates:
@@ -110,11 +120,15 @@ class WindowTable:
         order = np.argsort(starts, kind="stable")
         sizes = np.diff(starts[order], prepend=0, append=len(self.roles))
         limits = np.maximum.accumulate(np.append(0, stops[order])).repeat(sizes)
-        return (limits - np.arange(len(limits))) * (self.roles & Role.WORD_START > 0)
+        roles = self.roles if on_tags else self.roles_off_tags
+        return (limits - np.arange(len(limits))) * (roles & Role.WORD_START > 0)
 
-    def possible_spans(self, width: int, room: np.ndarray, firsts: Places) -> np.ndarray:
+    def possible_spans(
+        self, width: int, room: np.ndarray, firsts: Places, on_tags: bool
+    ) -> np.ndarray:
         """[width, firsts]: is there a span of whole words from place i to i + k?"""
-        ends_word = following(self.roles & Role.WORD_END > 0, width)
+        roles = self.roles if on_tags else self.roles_off_tags
+        ends_word = following(roles & Role.WORD_END > 0, width)
         return is_within(room[firsts], width) & ends_word[:, firsts]
 
     @functools.cached_property
@@ -124,6 +138,7 @@ class WindowTable:
         marks = 2 * pieces + len(page.prefix)
         parts = (
             (2 * pieces, len(page.prefix)),
+            (pieces + self._header_starts, self._header_sizes),
             (pieces + self._starts - self._befores, self._befores),
             (marks, mark),
             (self._starts, self._ends - self._starts),

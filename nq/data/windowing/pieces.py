@@ -9,7 +9,7 @@ import numpy as np
 from nq.data._ranges import ranges
 from nq.data.windowing.markup import Marker, Markup
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.data.words import Words
+from nq.data.words import TAG, Words
 
 _MAX_CACHED_WORDS = 1_000_000  # about 140 MB
 _SLOT_BITS = 18
@@ -31,22 +31,25 @@ class PieceCache:
 
     def encode(self, *texts: Sequence[str | Marker]) -> tuple[np.ndarray, np.ndarray]:
         """All piece ids in order, and how many each token gave."""
-        return next(self._encode_each([texts]))
+        return next(self._encode_each([texts]))[:2]
 
     def _encode_each(
         self, pages: Sequence[Sequence[Sequence[str | Marker]]]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The tokenizer is called once for them all, since a call costs as much as many words."""
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Also says which tokens are tags.
+
+        The tokenizer is called once for them all, since a call costs as much as many words.
+        """
         if len(self._rows) > _MAX_CACHED_WORDS:
             self._clear()
         each = [np.concatenate([self._rows_of(tokens) for tokens in texts]) for texts in pages]
         if unknown := len(self._rows) - self._known:
             self._learn(list(itertools.islice(reversed(self._rows), unknown))[::-1])
-        bounds, ids = self._bounds, self._ids  # The caller may go on to clear them.
+        bounds, ids, is_tag = self._bounds, self._ids, self._is_tag  # The caller may clear them.
         for rows in each:
             starts = bounds.take(rows)
             counts = bounds[1:].take(rows) - starts
-            yield ids.take(ranges(starts, counts)), counts
+            yield ids.take(ranges(starts, counts)), counts, is_tag.take(rows)
 
     def _rows_of(self, tokens: Sequence[str | Marker]) -> np.ndarray:
         if not isinstance(tokens, Words):
@@ -71,6 +74,7 @@ class PieceCache:
         self._known = 0
         self._bounds = np.zeros(1, np.int64)  # A row's ids lie from its bound to the next.
         self._ids = np.zeros(0, np.int32)
+        self._is_tag = np.zeros(0, bool)  # by row
 
     def _learn(self, tokens: list[str | Marker]) -> None:
         spelled = [one if isinstance(one, Marker) else self._markup.spell(one) for one in tokens]
@@ -84,10 +88,12 @@ class PieceCache:
         self._ids = _written(self._ids, used, list(itertools.chain.from_iterable(pieces)))
         bounds = list(itertools.accumulate(map(len, pieces), initial=used))
         self._bounds = _written(self._bounds, self._known, bounds)
+        words = (one.token if isinstance(one, Marker) else one for one in tokens)
+        self._is_tag = _written(self._is_tag, self._known, [bool(TAG.fullmatch(w)) for w in words])
         self._known += len(tokens)
 
 
-def _written(array: np.ndarray, start: int, values: list[int]) -> np.ndarray:
+def _written(array: np.ndarray, start: int, values: Sequence[int]) -> np.ndarray:
     """Doubles the array when it is full."""
     end = start + len(values)
     if end > len(array):

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from nq.config.parts import Count, Part, affects_prediction, configurable
-from nq.data.example import Candidates
+from nq.config.parts import Count, Natural, Part, affects_prediction, configurable, new_setting
+from nq.data.example import Candidates, Example, Span
 from nq.data.windowing.windows import TokenizedPage, Window
 
 MARKS = ("<*>", "</*>")
@@ -61,6 +61,8 @@ class CandidateWindows(Segmenter):
     stride: Count = 256
     predict_stride: Count | None = affects_prediction(None)
     predict_first: Count | None = affects_prediction(None)  # Read only the first N candidates.
+    # A row, or a later window of a table, follows up to this many pieces of the table's header.
+    header: Natural = new_setting(0)
 
     ONE_CANDIDATE_A_WINDOW = True
 
@@ -79,14 +81,21 @@ class CandidateWindows(Segmenter):
 
     def windows(self, page: TokenizedPage, training: bool) -> Iterator[Window]:
         stride = self.strides().get("STRIDE" if training else "PREDICT_STRIDE", page.room)
+        headers = _headers(page) if self.header else {}
+        # A header must leave room for a stride, or text would be skipped.
+        most = min(self.header, page.room - stride if self.split else page.room // 2)
         for candidate, is_split in zip(page.offered.tolist(), self._splits(page), strict=True):
-            for start, end in _slide(*page.extent(candidate), page.room, stride):
-                spare = page.room - (end - start) if self.neighbours else 0
+            (first, last), (top, bottom) = page.extent(candidate), headers.get(candidate, (0, 0))
+            for start in range(first, last, stride):
+                header = (top, max(top, min(bottom, start, top + most)))
+                room = page.room - (header[1] - top)
+                end = min(last, start + room)
+                spare = room - (end - start) if self.neighbours else 0
                 # Half on each side; what one side cannot take goes to the other.
                 before = min(start, max(spare // 2, spare - (len(page.ids) - end)))
                 after = min(len(page.ids) - end, spare - before)
-                yield Window(page, start, end, candidate, before, after)
-                if not is_split:
+                yield Window(page, start, end, candidate, before, after, header)
+                if end == last or not is_split:
                     break
 
     def _splits(self, page: TokenizedPage) -> np.ndarray:
@@ -94,6 +103,30 @@ class CandidateWindows(Segmenter):
         candidates = page.example.candidates
         is_parent = np.append(candidates.starts[1:] < candidates.ends[:-1], False)
         return self.split & (self.split_parents | ~is_parent[page.offered])
+
+
+def _headers(page: TokenizedPage) -> dict[int, tuple[int, int]]:
+    """For each candidate in a table, the range of the pieces of the innermost table's header."""
+    example, candidates = page.example, page.example.candidates
+    headers: dict[int, tuple[int, int]] = {}
+    for table in range(len(candidates)):  # Parents come first.
+        if example.tag(table).startswith("<Table"):
+            start, end = candidates.span(table)
+            first, last = page.pieces_of(_header_rows(example, Span(start, end)))
+            inside = np.flatnonzero((start <= candidates.starts) & (candidates.ends <= end))
+            headers |= dict.fromkeys(inside.tolist(), (first, last + 1))
+    return headers
+
+
+def _header_rows(example: Example, table: Span) -> Span:
+    """The rows before the first that has a cell of data."""
+    start = end = table.start + 1
+    for index in range(start, table.end):
+        word = example.words[index]
+        if word.startswith(("<Td", "<Table")):
+            break
+        end = index + 1 if word == "</Tr>" else end
+    return Span(start, end)
 
 
 def _slide(start: int, end: int, room: int, stride: int) -> Iterator[tuple[int, int]]:

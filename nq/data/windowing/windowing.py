@@ -55,11 +55,11 @@ class Windowing:
         self,
         example: Example,
         marked: Marked,
-        pieces: tuple[np.ndarray, np.ndarray],  # of the question, and then of the page
+        pieces: tuple[np.ndarray, ...],  # of the question, and then of the page
         only: Sequence[Span] | None,
         training: bool,
     ) -> TokenizedPage:
-        ids, counts = pieces
+        ids, counts, is_tag = pieces
         num_question_words = len(counts) - len(marked.tokens)
         num_question_pieces = int(counts[:num_question_words].sum())
         question_ids = ids[: min(num_question_pieces, self.max_question_length)]
@@ -90,6 +90,7 @@ class Windowing:
             opens=np.where(candidates.starts < visible.start, -1, opens),
             closes=np.where(candidates.ends > visible.end, len(ids), closes),
             is_question_cut=num_question_pieces > self.max_question_length,
+            is_tag=np.repeat(is_tag[num_question_words:], counts[num_question_words:]),
         )
 
     def windows(self, page: TokenizedPage, training: bool) -> list[Window]:

@@ -9,6 +9,7 @@ import functools
 import numpy as np
 
 from nq.data.example import Example, Span
+from nq.data.words import TAG
 
 
 class Role:
@@ -39,6 +40,12 @@ class TokenizedPage:
     opens: np.ndarray  # [candidates], the first piece, or -1 if a crop cut it off
     closes: np.ndarray  # [candidates], the last piece, or len(ids) if a crop cut it off
     is_question_cut: bool = False
+    is_tag: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))  # [pieces]
+
+    def __post_init__(self) -> None:
+        if len(self.is_tag) != len(self.ids):  # A page that was made, or changed, by other code
+            tags = [bool(TAG.fullmatch(self.example.words[word])) for word in self.words.tolist()]
+            object.__setattr__(self, "is_tag", np.array(tags, bool))
 
     @property
     def room(self) -> int:
@@ -85,6 +92,7 @@ class Window:
     candidate: int | None = None  # set when the window is about one candidate alone
     before: int = 0
     after: int = 0
+    header: tuple[int, int] = (0, 0)  # the range of pieces that is shown first: a table's header
 
     def __len__(self) -> int:
         return (
@@ -94,7 +102,8 @@ class Window:
     @functools.cached_property
     def offset(self) -> int:
         """Add this to a piece to get its position."""
-        return len(self.page.prefix) + self.before + len(self.page.marks) // 2 - self.start
+        lead = len(self.page.prefix) + self.header[1] - self.header[0]
+        return lead + self.before + len(self.page.marks) // 2 - self.start
 
     @property
     def text(self) -> slice:
@@ -126,6 +135,7 @@ class Window:
         page = self.page
         parts = (
             page.prefix,
+            page.ids[slice(*self.header)],
             page.ids[self.start - self.before : self.start],
             page.marks[:1],
             page.ids[self.start : self.end],
@@ -149,6 +159,13 @@ class Window:
         roles[0] = Role.NO_ANSWER
         return roles
 
+    @functools.cached_property
+    def is_tag(self) -> np.ndarray:
+        """[positions]: whether a tag of the text is there."""
+        is_tag = np.zeros(len(self), bool)
+        is_tag[self.text] = self.page.is_tag[self.start : self.end]
+        return is_tag
+
     def word_span(self, first: int, last: int) -> Span:
         """The words from one position to another."""
         words = self.page.words
@@ -159,17 +176,21 @@ class Window:
         start = max(start, self.start)
         return slice(start + self.offset, max(start, min(end, self.end)) + self.offset)
 
-    def possible_spans(self, width: int, within: np.ndarray | None) -> np.ndarray:
+    def possible_spans(
+        self, width: int, within: np.ndarray | None, on_tags: bool = True
+    ) -> np.ndarray:
         """[positions, width]: is there a span of whole words from position i to i + k?
 
-        With `within`, a span must also lie inside one of those candidates.
+        With `within`, a span must also lie inside one of those candidates. Without `on_tags`,
+        neither its first nor its last word is a tag.
         """
         limits = np.zeros(len(self), np.int64)
         if within is None:
             limits[self.text] = self.text.stop
         for inside in () if within is None else map(self.positions_in, within):
             np.maximum(limits[inside], inside.stop, out=limits[inside])
-        limits[self.roles & Role.WORD_START == 0] = 0
+        roles = self.roles if on_tags else self.roles * ~self.is_tag
+        limits[roles & Role.WORD_START == 0] = 0
         lasts = np.arange(len(self))[:, None] + np.arange(width)
-        ends_word = np.pad(self.roles & Role.WORD_END > 0, (0, width))
+        ends_word = np.pad(roles & Role.WORD_END > 0, (0, width))
         return (lasts < limits[:, None]) & ends_word[lasts]

@@ -46,13 +46,21 @@ class PageRatings(abc.ABC):
     @functools.cached_property
     def room(self) -> np.ndarray:
         """[places]: how many pieces a span from there can have."""
-        return self.table.room_for_spans(self.decoder.spans_inside_candidates)
+        return self.table.room_for_spans(self.decoder.spans_inside_candidates, on_tags=False)
 
     def span_logits(self, firsts: Places) -> np.ndarray:
         """[width, firsts], with -inf where there is no span."""
         logits = self.scores.spans.logits(firsts)
-        possible = self.table.possible_spans(len(logits), self.room, firsts)
+        possible = self.table.possible_spans(len(logits), self.room, firsts, on_tags=False)
         return np.where(possible & (logits > IMPOSSIBLE / 2), logits, -np.inf)
+
+    @functools.cached_property
+    def set_logits(self) -> np.ndarray:
+        """[windows]: of each one's answer of several spans, or -inf."""
+        logits = np.full(len(self.table.windows), -np.inf)
+        for window, several in self.scores.spans.several.items():
+            logits[window] = self.decoder._set_logit(self.table.windows[window], several)
+        return logits
 
     def _long_logits(self) -> np.ndarray:
         logits = self.scores.long.logits
@@ -119,10 +127,15 @@ class _Votes(PageRatings):
         none, yes, no, short, long = types = self.scores.type_logits.T.astype(np.float64)
         has_short = np.logaddexp.reduce([yes, no, short]) - np.logaddexp(none, long)
         best = np.maximum.reduceat(logits.max(axis=0, initial=2 * IMPOSSIBLE), table.openings)
-        votes = has_short
+        best, votes = np.maximum(best, self.set_logits.astype(best.dtype)), has_short
         if self.decoder.span_confidence:
             by_start = np.exp(logits - table.by_place(best)).sum(axis=0)
-            share = 1 / np.maximum(1, np.add.reduceat(by_start, table.openings, dtype=np.float64))
+            totals = np.add.reduceat(by_start, table.openings, dtype=np.float64)
+            for window, several in self.scores.spans.several.items():
+                totals[window] += np.exp(
+                    min(several.total_logit - best.item(window), decode._MOST_GAP)
+                )
+            share = 1 / np.maximum(1, totals)
             yes, no, short = np.exp(types - np.logaddexp.reduce(types))[1 : AnswerType.LONG]
             votes = _log_odds(yes + no + short * share**self.decoder.span_confidence)
         return SpanRatings(votes - best, np.zeros(len(votes)), _sigmoids(has_short))

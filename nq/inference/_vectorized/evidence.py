@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from nq.answers import decode
+from nq.answers import _entries
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data._ranges import is_within
@@ -49,7 +49,7 @@ class _Listing:
     def __init__(self, ratings: PageRatings) -> None:
         self._ratings, self._table, self._spans = ratings, ratings.table, ratings.spans()
         self._example = ratings.table.page.example
-        self._candidate = functools.cache(functools.partial(decode._candidate, self._example))
+        self._candidate = functools.cache(functools.partial(_entries.candidate, self._example))
 
     def longs(self) -> tuple[LongEvidence, ...]:
         rated, pairs = self._ratings.longs(), self._table.pairs
@@ -101,7 +101,27 @@ class _Listing:
         for group in groups:
             chosen |= {span: hit for span, hit in group.found.items() if span not in chosen}
         ranked = sorted(chosen.items(), key=lambda item: -item[1][0])
-        return self._described(dict(ranked)) if ranked else ()
+        singles = self._described(dict(ranked)) if ranked else ()
+        if not self._ratings.scores.spans.several:
+            return singles
+        sets = map(self._set, np.flatnonzero(self._ratings.set_logits > -np.inf).tolist())
+        ranks = [hit[0] for _, hit in ranked]
+        return decoder._with_sets(list(zip(ranks, singles, strict=True)), sets)
+
+    def _set(self, window: int) -> tuple[float, ShortEvidence]:
+        spans, null = self._ratings.scores.spans, self._table.openings[window]
+        several, prior = spans.several[window], self._spans.priors[window]
+        rank = several.logit + self._spans.logit_to_rank[window]
+        return rank, _entries.of_several_spans(
+            self._example,
+            self._ratings.decoder._set_spans(self._table.windows[window], several),
+            self._type_logits(np.array([window]))[0],
+            score=rank + self._spans.rank_to_score[window],
+            probability=np.exp(several.logit - spans.log_normalizers[window]) * prior,
+            logit=several.logit,
+            null_start_logit=spans.start_logits[null],
+            null_end_logit=spans.end_logits[0, null],
+        )
 
     @functools.cached_property
     def _bounds(self) -> np.ndarray:
@@ -167,7 +187,7 @@ class _Listing:
         return tuple(
             ShortEvidence(
                 spans=(span,),
-                text=decode._text(self._example, span),
+                text=_entries.text(self._example, span),
                 within=tuple(map(self._candidate, around)),
                 type_logits=type_logits,
                 **dict(zip(figures, values, strict=True)),  # type: ignore[arg-type]
@@ -198,5 +218,5 @@ def _rounded(*columns: np.ndarray) -> list[tuple[float, ...]]:
     is_exact = (places >= 0) & (places <= 22)  # A double holds these powers of ten exactly.
     scales = _POWERS_OF_TEN[np.where(is_exact, places, 0).astype(int)]
     rounded = np.rint(values * scales) / scales
-    rounded[~is_exact] = list(map(decode._short_float, values[~is_exact].tolist()))
+    rounded[~is_exact] = list(map(_entries.rounded, values[~is_exact].tolist()))
     return list(map(tuple, rounded.tolist()))

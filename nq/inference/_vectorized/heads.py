@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE, _sigmoids
+from nq.answers.window_scores import IMPOSSIBLE, SpanSet, _sigmoids
 from nq.data._ranges import following, is_within, ranges
 from nq.data.example import AnswerType
 from nq.data.windowing._window_table import EVERYWHERE, Places, WindowTable
@@ -17,10 +17,11 @@ from nq.modeling.heads.candidate import CandidateHead
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEnd
+from nq.modeling.heads.tagged_spans import TaggedSpans
 
 # The axis of a window's output that counts positions. Those are [places, ...] here, and all
 # others [windows, ...].
-POSITION_AXES = {"start": 0, "end": 0, "long": 0, "cross": 0, "ends": 1}
+POSITION_AXES = {"start": 0, "end": 0, "long": 0, "cross": 0, "tags": 0, "ends": 1}
 
 
 class Spans(NamedTuple):
@@ -30,6 +31,7 @@ class Spans(NamedTuple):
     end_logits: np.ndarray  # [width, places], for the span from i to i + k
     start_log_probabilities: np.ndarray  # [places]
     log_normalizers: np.ndarray  # [windows]
+    several: Mapping[int, SpanSet] = {}  # for the few windows that have one
 
     def logits(self, firsts: Places) -> np.ndarray:
         """[width, firsts]. A span that leaves its window may have any."""
@@ -96,6 +98,19 @@ def _start_end(page: PageScores, width: int) -> Spans:
     return Spans(start, following(end, width), page.less(start, total), normalizers)
 
 
+def _tagged_spans(page: PageScores, width: int) -> Spans:
+    plain, table, scorer = _start_end(page, width), page.table, page.head.spans
+    sets, shifts = {}, np.zeros_like(plain.start_logits)
+    for window in np.flatnonzero(scorer._may_be_several(page.outputs["several"])).tolist():
+        first, length = table.openings[window], table.lengths[window]
+        own = {
+            name: page.outputs[name][first : first + length] for name in ("start", "end", "tags")
+        }
+        own["several"] = page.outputs["several"][window]
+        shifts[first + 1 : first + length], sets[window] = scorer._several(own, length)
+    return plain._replace(end_logits=plain.end_logits + shifts, several=sets) if sets else plain
+
+
 def _cross_spans(page: PageScores, width: int) -> Spans:
     table, start = page.table, page.outputs["start"]
     room = table.by_place(table.openings + table.lengths) - np.arange(len(start))
@@ -143,8 +158,8 @@ def _candidate(page: PageScores) -> Longs:
 
 def _joint(page: PageScores) -> Longs:
     table, spans = page.table, page.spans
-    room = table.room_for_spans(inside_candidates=True)
-    possible = table.possible_spans(len(spans.end_logits), room, EVERYWHERE)
+    room = table.room_for_spans(inside_candidates=True, on_tags=True)
+    possible = table.possible_spans(len(spans.end_logits), room, EVERYWHERE, on_tags=True)
     best_by_start = np.where(possible, spans.logits(EVERYWHERE), 2 * IMPOSSIBLE).max(axis=0)
     edges = np.stack([table.pairs.starts, table.pairs.stops], axis=1).ravel()
     logits = np.maximum.reduceat(best_by_start, edges)[::2]
@@ -185,6 +200,7 @@ class _Form(NamedTuple):
 # By method, so that a subclass is served unless it overrides the method.
 _FORMS: dict[Callable, _Form] = {
     StartEnd.read: _Form(_start_end, ("start", "end")),
+    TaggedSpans.read: _Form(_tagged_spans, ("start", "end", "tags", "several")),
     CrossSpans.read: _Form(_cross_spans, ("start", "end", "cross")),
     ConditionalEnd.read: _Form(_conditional_end, ("start", "starts", "ends")),
     NoSpans.read: _Form(_no_spans),

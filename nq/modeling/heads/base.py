@@ -67,6 +67,10 @@ class Head(Part, abc.ABC):
     def predicts_yes_no(self) -> bool:
         return bool(self.types and self.types.PREDICTS_YES_NO)
 
+    @property
+    def predicts_several_spans(self) -> bool:
+        return self.spans.PREDICTS_SEVERAL
+
     def target_sizes(self) -> dict[str, int]:
         return {name: len(values) for name, values in self.targets(WindowGold()).features.items()}
 

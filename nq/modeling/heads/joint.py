@@ -27,6 +27,11 @@ class JointHead(Head):
     def check(self) -> None:
         if isinstance(self.spans, NoSpans):
             raise NqError("JointHead finds the long answer by its span, so it cannot take NoSpans")
+        if self.spans.PREDICTS_SEVERAL and self.target == "hull":
+            name = type(self.spans).__name__
+            raise NqError(
+                f"{name} cannot learn spans from their hull; set JointHead.target='first'"
+            )
 
     def targets(self, gold: WindowGold) -> Targets:
         spans = self._target_spans(gold)

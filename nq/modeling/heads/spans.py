@@ -31,6 +31,7 @@ class SpanScorer(Part, abc.ABC):
     )
 
     HAS_END_LOGITS: ClassVar[bool] = True
+    PREDICTS_SEVERAL: ClassVar[bool] = False
 
     def targets(self, spans: Sequence[Positions]) -> dict[str, list[int]]:
         padded = [*spans, *[(0, 0)] * self.gold_spans][: self.gold_spans]

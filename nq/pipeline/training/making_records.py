@@ -48,6 +48,8 @@ def record_maker(recipe: Recipe, holdout: float = 0.0) -> RecordMaker:
         seed=recipe.random_seed,
         fresh_epochs=recipe.fresh_epochs,
         holdout=holdout,
+        labelling=recipe.labelling,
+        kept_back=recipe.kept_back,
     )
 
 

@@ -180,3 +180,30 @@ def test_yes_and_no_can_be_dropped():
     kept = [example for example in examples if DropYesNo().augment(example, None)]
     assert 0 < len(kept) < 40
     assert kept == [example for example in examples if not example.label.long]
+
+
+HEADED = "<Tr> <Th> red </Th> </Tr> <Tr> <Th> hall </Th> </Tr>"
+ROWS = " ".join(f"<Tr> <Th> {name} </Th> <Td> oak </Td> </Tr>" for name in ("fox", "owl") * 4)
+BY_CANDIDATE = ["Recipe.segmenter=@CandidateWindows()", "CandidateWindows.split=True"]
+
+
+def test_a_row_or_a_later_window_of_a_table_comes_with_its_header(windows_of):
+    example = page(f"<P> deer </P> <Table> {HEADED} {ROWS} </Table> <P> wolf </P>", "what")
+    windows, texts = windows_of(example, *BY_CANDIDATE, "CandidateWindows.header=32")
+    assert [text.count("red") for text in texts] == [0, *[1] * (len(texts) - 2), 0]
+    assert texts[-2] == f"[CLS] what [SEP] {HEADED} <Tr> <Th> owl </Th> <Td> oak </Td> </Tr> [SEP]"
+    of_table = [window for window in windows if window.candidate == 1]
+    read = {piece for window in of_table for piece in range(window.start, window.end)}
+    assert len(of_table) > 2 and read == set(range(*of_table[0].page.extent(1)))
+    for window in windows:
+        assert len(window) == len(window.input_ids()) <= 48
+        assert np.flatnonzero(window.roles & Role.WORD_START)[1] == window.text.start
+
+
+def test_a_header_is_cut_to_leave_room_and_is_that_of_the_innermost_table(windows_of):
+    wide = f"<Table> <Tr> <Th> {'red ' * 99}</Th> </Tr> {ROWS} </Table>"
+    for most, shown in ((5, 3), (500, 48 - 4 - 16 - 2)):  # less the question, a stride and two tags
+        _, texts = windows_of(page(wide, "what"), *BY_CANDIDATE, f"CandidateWindows.header={most}")
+        assert texts[-1].count("red") == shown and texts[-1].endswith("oak </Td> </Tr> [SEP]")
+    nested = f"<Table> {HEADED} <Tr> <Td> <Table> {ROWS} </Table> </Td> </Tr> </Table>"
+    assert "red" not in windows_of(page(nested), *BY_CANDIDATE, "CandidateWindows.header=9")[1][-1]

@@ -27,6 +27,7 @@ from nq.modeling.heads.candidate import CandidateHead
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEnd
+from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.system import workers
 from nq.system.errors import NqError
 from tests.builders import RECIPES, ZERO_SHOT, page, recipe_of, untrained_folder
@@ -38,8 +39,10 @@ PAGES = [
     page("no candidates"),
     page("<P> </P>", question=""),
     page(f"<H1> owl </H1> <Table> <Tr> <Td> <Ul> <Li> a </Li> </Ul> </Td> </Tr> {ROWS} </Table> z"),
+    page(f"<Table> <Tr> <Th> red owl </Th> </Tr> {ROWS} </Table>"),
     dataclasses.replace(page(f"<P> {'red owl ' * 60}</P> <P> fox </P>"), crop=Span(30, 100)),
 ]
+NO_WORD = np.float32([0, IMPOSSIBLE, IMPOSSIBLE])
 TRAINED = [name for name in RECIPES if name != ZERO_SHOT]
 
 
@@ -62,6 +65,8 @@ def random_outputs(head, lengths, rng, decimals):
             "type": logits(2 if isinstance(head.types, BinaryType) else 5),
             "has_long": logits(2),
             "has_short": logits(2),
+            "tags": np.where(rng.random((padded, 1)) < 0.3, logits(padded, 3).clip(-9), NO_WORD),
+            "several": logits(2),
         }
 
 
@@ -109,7 +114,7 @@ def test_every_recipe(name, tiny):
     assert_same(recipe_of(name, tiny), PAGES)
 
 
-@pytest.mark.parametrize("name", ["second_place", "baseline", "sixth_place", "best"])
+@pytest.mark.parametrize("name", ["second_place", "baseline", "sixth_place", "best", "best_v2"])
 def test_real_pages(name, checkpoints, real_data):
     recipe = recipe_of(f"recipes/{name}.gin", str(checkpoints["bert"] / "encoder.gin"))
     assert_same(recipe, read_examples(Source.of(f"{real_data}/nq/dev-10.jsonl", max_examples=2)))
@@ -118,12 +123,13 @@ def test_real_pages(name, checkpoints, real_data):
 SEGMENTERS = [
     SlidingWindows(stride=7),
     SlidingWindows(stride=16, marks=True),
-    CandidateWindows(stride=9, split=True, neighbours=True),
+    CandidateWindows(stride=9, split=True, neighbours=True, header=5),
 ]
 HEADS = [
     OpeningTagHead(candidate_starts_only=False, spans=CrossSpans(max_pieces=300), types=TwoTypes()),
     OpeningTagHead(spans=NoSpans(), types=BinaryType()),
     JointHead(spans=ConditionalEnd(max_pieces=3), types=FiveTypes()),
+    JointHead(spans=TaggedSpans(), target="first"),
 ]
 DECODERS = [
     BestWindow(most_context_only=True, rank_by="logit", max_spans=40, max_candidates=2),

@@ -1,6 +1,7 @@
 """Any head, span scorer, markup, segmenter, sampler and decoder work together, or are refused."""
 
 import dataclasses
+import functools
 import itertools
 import types
 
@@ -27,6 +28,7 @@ from nq.modeling.heads.candidate import CandidateHead
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, StartEnd
+from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.modeling.model import QAModel
 from nq.system.errors import NqError
 from nq.training.settings import Distilled
@@ -51,7 +53,7 @@ def padded(rows, size):
 
 @pytest.mark.parametrize(
     "spans",
-    [StartEnd(gold_spans=2), CrossSpans(), ConditionalEnd()],
+    [StartEnd(gold_spans=2), CrossSpans(), ConditionalEnd(), TaggedSpans()],
     ids=lambda spans: type(spans).__name__,
 )
 @pytest.mark.parametrize("kind", [OpeningTagHead, JointHead, BoundaryHead, CandidateHead])
@@ -60,6 +62,10 @@ def test_parts_combine(kind, spans, tiny):
         with pytest.raises(NqError, match="needs plain end logits"):
             kind(spans=spans)
         return
+    if (kind, type(spans)) == (JointHead, TaggedSpans):
+        with pytest.raises(NqError, match="cannot learn spans from their hull"):
+            kind(spans=spans)
+        kind = functools.partial(JointHead, target="first")
     head, base = kind(spans=spans, types=FiveTypes()), recipe_of(tiny)
     model = QAModel(base.encoder, head, base.encoder.vocab_size + 200)
     weights.load_pretrained(model)
@@ -79,7 +85,7 @@ def test_parts_combine(kind, spans, tiny):
         }
         logits = model(batch)
         losses = head.loss(logits, batch).numpy()
-        assert losses.min() > 0 and losses.max() < 50  # No target is masked out.
+        assert losses.min() > 0 and losses.max() < 60  # No target is masked out.
         assert Distilled().loss(head, logits, batch, logits).numpy() == pytest.approx(losses / 2)
 
         tokenized = windowing.page(EXAMPLE, training=False)

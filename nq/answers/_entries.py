@@ -1,0 +1,47 @@
+"""The fields of the answers that evidence lists, for both forms of decoding."""
+
+import functools
+
+import numpy as np
+
+from nq.answers.evidence import Candidate, ShortEvidence
+from nq.answers.window_scores import WindowScores
+from nq.data.example import Example, Span, hull
+from nq.data.words import Words
+
+_MAX_TEXT_WORDS = 40
+
+
+def of_several_spans(
+    example: Example, spans: tuple[Span, ...], types: tuple | None, logit: float, **figures: float
+) -> ShortEvidence:
+    """Several spans have no one start and end, so those logits are each half of their own."""
+    figures |= {"start_logit": logit / 2, "end_logit": logit / 2}
+    around = example.candidates.around(hull(spans))
+    return ShortEvidence(
+        spans=spans,
+        text="; ".join(text(example, span) for span in sorted(spans)),
+        within=tuple(map(functools.partial(candidate, example), around)),
+        type_logits=types,
+        **{name: rounded(value) for name, value in figures.items()},  # type: ignore[arg-type]
+    )
+
+
+def text(example: Example, span: Span) -> str:
+    end = min(span.end, span.start + _MAX_TEXT_WORDS)
+    if isinstance(example.words, Words):
+        return example.words._between(span.start, end).decode()
+    return " ".join(example.words[span.start : end])
+
+
+def candidate(example: Example, index: int) -> Candidate:
+    return Candidate(index, example.candidates.span(index), example.tag(index))
+
+
+def type_logits(scores: WindowScores) -> tuple | None:
+    return None if scores.type_logits is None else tuple(map(rounded, scores.type_logits))
+
+
+def rounded(value: float | np.floating) -> float:
+    """Rounds to float32's seven digits, which halves the size of the evidence file."""
+    return float(f"{value:.7g}")
