@@ -10,6 +10,7 @@ from nq.data.example import Span
 from nq.inference.model_folder import ModelFolder
 from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
+from nq.system.errors import NqError
 
 Shortlist = Mapping[int, Sequence[Span]]  # for each example id, the only candidates to read
 
@@ -31,9 +32,21 @@ class Collector(abc.ABC):
     ) -> Iterator[tuple[Evidence, ...]]:
         """For each question, each member's evidence with that member's own answer."""
         shortlist = self.shortlist(folder, outer)
-        members = [folder.members[name] for name in _ensemble(folder).members]
-        streams = [outputs.with_answers(self.evidence(m, shortlist), m.decider) for m in members]
+        ensemble, streams = _ensemble(folder), []
+        for name in ensemble.members:
+            member = folder.members[name]
+            if name == ensemble.reviewer:
+                evidence = self._verdicts(member, folder.members[ensemble.members[0]], shortlist)
+            else:
+                evidence = self.evidence(member, shortlist)
+            streams.append(outputs.with_answers(evidence, member.decider))
         return zip(*streams, strict=True)
+
+    def _verdicts(
+        self, reviewer: ModelFolder, first: ModelFolder, shortlist: Shortlist | None
+    ) -> Iterable[Evidence]:
+        """As `evidence`, for a second look at the answers of `first`."""
+        raise NqError(f"{type(self).__name__} cannot take a second look")
 
     def shortlist(self, folder: ModelFolder, outer: Shortlist | None = None) -> Shortlist | None:
         """The candidates that survive an ensemble's cascade."""

@@ -10,8 +10,9 @@ from nq.answers.evidence import Evidence, EvidenceFile
 from nq.answers.scoring.submission import check_submission, summarise
 from nq.config import describe
 from nq.data.readers._input_fingerprints import fingerprinted_for
-from nq.data.readers.reading import Source
+from nq.data.readers.reading import Source, read_examples
 from nq.devices.connection import Device
+from nq.inference import second_look
 from nq.inference.cascade import Collector, Shortlist
 from nq.inference.journal import Journals, journals_for
 from nq.inference.model_folder import ModelFolder
@@ -82,3 +83,23 @@ class FileCollector(Collector):
         settings = describe.fingerprint(folder.fingerprint, cut)
         with self.journals.following(self.source, settings, key) as watched:
             return self.journals.fill(key, produce)
+
+    def _verdicts(
+        self, reviewer: ModelFolder, first: ModelFolder, shortlist: Shortlist | None
+    ) -> EvidenceFile:
+        answered = outputs.with_answers(self.evidence(first, shortlist), first.decider)
+
+        def produce(skip: int) -> Iterable[Evidence]:
+            from nq.inference.predictor import Predictor
+
+            console.say(f"Taking a second look with {reviewer.path}")
+            read = Predictor.load(reviewer, self.device).evidence
+            proposed = zip(read_examples(self.source, "Looking again"), answered, strict=True)
+            rest = itertools.islice(proposed, skip, None)
+            return second_look.verdicts(rest, read, reviewer.recipe.max_length)
+
+        cut = None if shortlist is None else sorted(shortlist.items())
+        models = (reviewer.fingerprint, first.fingerprint)
+        return self.journals.fill(
+            describe.fingerprint(models, self.source.fingerprint, cut), produce
+        )

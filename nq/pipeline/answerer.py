@@ -3,12 +3,15 @@
 import dataclasses
 import os
 from collections.abc import Sequence
+from typing import Any
 
+from nq.answers import outputs
 from nq.answers.evidence import Answer, Evidence
 from nq.data.documents.document import Document
 from nq.data.documents.saved_page import read_page
 from nq.data.example import Example
 from nq.devices.connection import Device, DeviceRequest, connect
+from nq.inference import second_look
 from nq.inference.cascade import Collector, Shortlist
 from nq.inference.model_folder import ModelFolder
 from nq.pipeline.zero_shot import open_model
@@ -35,7 +38,7 @@ class Reply:
     def of(cls, question: str, document: Document, answer: Answer) -> "Reply":
         long = answer.long if answer.long_score >= 0 else None
         shorts, yes_no = (answer.shorts, answer.yes_no) if answer.short_score >= 0 else ((), "NONE")
-        short = yes_no if yes_no != "NONE" else "; ".join(map(document.text, shorts))
+        short = yes_no if yes_no != "NONE" else "; ".join(map(document.text, sorted(shorts)))
         return cls(
             question=question,
             short_answer=short or None,
@@ -103,13 +106,33 @@ class _MemoryCollector(Collector):
     examples: Sequence[Example]
     device: Device
     predictors: dict
+    # A second look asks for the first model's evidence again.
+    known: dict = dataclasses.field(default_factory=dict)
 
     def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> list[Evidence]:
+        key = (folder.path, folder.config, repr(shortlist))
+        if key not in self.known:
+            if isinstance(folder.config, Ensemble):
+                found = self.combined(folder, shortlist)
+            else:
+                found = self._predictor(folder).evidence(self.examples, shortlist=shortlist)
+            self.known[key] = list(found)
+        return self.known[key]
+
+    def _verdicts(
+        self, reviewer: ModelFolder, first: ModelFolder, shortlist: Shortlist | None
+    ) -> list[Evidence]:
+        answered = outputs.with_answers(self.evidence(first, shortlist), first.decider)
+        proposed, read = (
+            zip(self.examples, answered, strict=True),
+            self._predictor(reviewer).evidence,
+        )
+        return list(second_look.verdicts(proposed, read, reviewer.recipe.max_length))
+
+    def _predictor(self, folder: ModelFolder) -> Any:
         from nq.inference.predictor import Predictor
 
-        if isinstance(folder.config, Ensemble):
-            return list(self.combined(folder, shortlist))
         key = (folder.path, folder.config)
         if key not in self.predictors:
             self.predictors[key] = Predictor.load(folder, self.device)
-        return list(self.predictors[key].evidence(self.examples, shortlist=shortlist))
+        return self.predictors[key]

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from nq.config import describe
-from nq.config.parts import Count, Part, configurable
+from nq.config.parts import Count, Part, configurable, new_setting
 from nq.pipeline.stages import combine, mine, pretrained  # noqa: F401  (so that gin knows them)
 from nq.pipeline.stages.base import Stage
+from nq.pipeline.stages.second_look import SecondLook
 from nq.pipeline.stages.train import Train
 from nq.recipes.ensemble import PLAIN_NAME
 from nq.recipes.loading import load
@@ -20,8 +21,10 @@ _RESERVED_NAMES = ("records", "superseded")
 class Run(Part):
     stages: tuple[Stage, ...]
     train_positions: Count | None = None  # shared by the stages that train on NQ
+    then: tuple[Stage, ...] = new_setting(())  # They follow `stages`, whichever recipe set those.
 
     def __post_init__(self) -> None:
+        self._append_later_stages()
         super().__post_init__()
         if not self.train_positions:
             return
@@ -29,6 +32,12 @@ class Run(Part):
         unit = self.train_positions / sum(stage.budget_share for stage in sharing) if sharing else 0
         budgeted = {one.name: one.with_positions(int(unit * one.budget_share)) for one in sharing}
         object.__setattr__(self, "stages", tuple(budgeted.get(s.name, s) for s in self.stages))
+
+    def _append_later_stages(self) -> None:
+        """Anything but two lists is left for the check of types to refuse."""
+        if isinstance(self.stages, list | tuple) and isinstance(self.then, list | tuple):
+            object.__setattr__(self, "stages", (*self.stages, *self.then))
+            object.__setattr__(self, "then", ())
 
     def check(self) -> None:
         earlier: dict[str, Stage] = {}
@@ -48,6 +57,8 @@ class Run(Part):
                         f"{needs} of the kind {kinds}, not {type(earlier[name]).__name__}"
                     )
             earlier[stage.name] = stage
+        for stage in self.stages:
+            stage._check_in(self)
         if not any(stage.LEAVES_MODEL for stage in self.stages):
             raise NqError("Run.stages needs a stage that leaves a model")
 
@@ -67,6 +78,8 @@ class Run(Part):
         """The one named, or else the first that trains on NQ."""
         for stage in self.training_stages:
             if stage.name == name or (name is None and stage.data == "train"):
+                if isinstance(stage, SecondLook):
+                    raise NqError(f"the stage {stage.name} trains on a model's answers; use nq.run")
                 return stage
         names = ", ".join(stage.name for stage in self.training_stages)
         if not names:

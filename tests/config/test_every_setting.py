@@ -18,6 +18,7 @@ from nq.answers.thresholds import Thresholds
 from nq.config import parts
 from nq.config.parts import Part, configurable
 from nq.data import synthetic
+from nq.data.records.answer_labels import AnswerLabels
 from nq.data.records.augment import Augmenter
 from nq.data.records.sampling import Sampler
 from nq.data.windowing import tokenizers
@@ -106,6 +107,7 @@ def evidence_of(recipe, decoders):
 
 def use_each_part(base):
     marked = CandidateWindows(neighbours=True, split=True, stride=8)
+    make_records(dataclasses.replace(base, labelling=AnswerLabels(), segmenter=marked))
     for kind in concrete(Augmenter):
         make_records(dataclasses.replace(base, augmenters=(kind(),)))
     for seam, kinds in (("sampler", concrete(Sampler)), ("markup", concrete(Markup))):
@@ -141,6 +143,18 @@ def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
     (tmp_path / "stages.gin").write_text(STAGES)
     gin = [tiny, tmp_path / "stages.gin"]
     command("run", output_dir=tmp_path / "run", gin_file=gin, max_examples=12, **pages)
+    gin, params = (
+        ["second_look.gin", tiny],
+        ["MAX_STEPS=1", "KEPT_BACK=0.5", "TRAIN_POSITIONS=9000"],
+    )
+    command(
+        "run",
+        output_dir=tmp_path / "look",
+        gin_file=gin,
+        gin_param=params,
+        max_examples=12,
+        **pages,
+    )
     kinds = [kind for kind in concrete(Part) if kind is not Stage]  # A plain Stage does nothing.
     assert len(kinds) > 60 and unread(kinds, reads) == []
 

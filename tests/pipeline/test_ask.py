@@ -89,6 +89,10 @@ def test_how_a_reply_reads():
         "Short answer (score 1.0): 1850",
         "Long answer (score 2.0): Built in [[1850]].",
     ]
+    assert shown(2, 1, shorts=(Span(3, 4), Span(1, 2))) == [
+        "Short answer (score 1.0): Built; 1850",
+        "Long answer (score 2.0): [[Built]] in [[1850]].",
+    ]
     assert shown(2, 1, yes_no="YES")[0] == "Short answer (score 1.0): YES"
     assert shown(2, -1, shorts=(Span(3, 4),))[0] == "Short answer (score -1.0): none"
     assert shown(-2, -1) == ["The page has no answer (score -2.0)."]

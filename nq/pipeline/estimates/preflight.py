@@ -64,7 +64,8 @@ class Preflight:
         stages = list(run.stages)
         if only_stage:  # with the stages that only read its model, such as mining
             readers = [one for one in stages if only_stage in one.inputs and not one.LEAVES_MODEL]
-            stages = [run.training_stage(only_stage), *readers]
+            named = [one for one in run.training_stages if one.name == only_stage]
+            stages = [*(named or [run.training_stage(only_stage)]), *readers]
         estimates = {stage.name: stage.estimate(run, self) for stage in stages}
         total = sum(estimates.values(), Estimate())
         seconds, kept = total.seconds or 0.0, sum(need.kept for need in total.disk)
@@ -227,8 +228,8 @@ def _write(program: str, *arguments: object) -> str:
 def _graph(recipe: Recipe) -> Hashable:
     """What shapes a model's program. Its weights' values, and a few more embeddings, do not."""
     encoders = tuple(
-        (*encoder.architecture().values(), encoder.dropout, encoder.attention_dropout)
-        for encoder in recipe.encoders
+        (*one.architecture().values(), one.dropout, one.attention_dropout, one.shares_dropout)
+        for one in recipe.encoders
     )
     return encoders, recipe.partner and recipe.partner.join, recipe.head, recipe.max_length
 

@@ -141,6 +141,9 @@ class Stage(Part):
         """Its model, if public weights are enough. nq.ask and nq.predict then need no folder."""
         raise NqError(f"the stage {self.name} must be trained; use nq.run, then --model_dir")
 
+    def _check_in(self, run: "Run") -> None:
+        """Raises NqError if it cannot work with the run's other stages."""
+
     def _input_models(self, context: RunContext) -> list[str]:
         stages = map(context.run.stage, self.inputs)
         return [one.name for one in stages if one.LEAVES_MODEL and not one.is_skipped(context)]

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from nq.config.parts import Positive, configurable
 from nq.data.readers.reading import Source
@@ -49,6 +49,8 @@ class Train(ModelStage):
     teacher: str | None = None  # the stage that a Distilled objective learns from
     mined: str | None = None  # the stage whose scores MinedNegatives draws by
     budget_share: Positive = 1.0  # its weight, when the stages share TRAIN_POSITIONS
+
+    _MAY_SHARE_RECORDS: ClassVar[bool] = True
 
     def check(self) -> None:
         needs = {
@@ -123,13 +125,13 @@ class Train(ModelStage):
         shared = (
             stage._records(context).folder
             for stage in context.stages[: context.stages.index(self)]
-            if isinstance(stage, Train) and stage._has_pages(context)
+            if isinstance(stage, Train) and stage._has_pages(context) and stage._MAY_SHARE_RECORDS
         )
         if not has_manifest(records.folder) and records.folder not in shared:
             maker = record_maker(self.recipe, records.holdout)
             yield from _disk_needs.for_records(maker, records.source, records.folder)
         if not model_folder.holds(folder, self.recipe):
-            has_dev = bool(context.inputs.dev or context.inputs.holdout) and self.data == "train"
+            has_dev = bool(context.inputs.dev or context.inputs.holdout) and self._answers_dev
             saved = disk.used_bytes(os.path.join(folder, STATE))
             yield _disk_needs.for_training(self.recipe, folder, has_dev, saved)
 
@@ -174,7 +176,7 @@ class Train(ModelStage):
             self.recipe,
             records.folder,
             context.folder(self.name),
-            dev=None if self.data == "squad" else context.dev,
+            dev=context.dev if self._answers_dev else None,
             init_from=self._starting_model(context),
             teacher=context.model(self.teacher) if self.teacher else None,
         )
@@ -182,6 +184,10 @@ class Train(ModelStage):
         if changes := job.changes():
             context.set_aside(self.name, "; ".join(changes[:4]))
         train(job, context.device)
+
+    @property
+    def _answers_dev(self) -> bool:
+        return self.data == "train"
 
     def _has_pages(self, context: RunContext) -> bool:
         return bool(context.inputs.train) and not self.is_skipped(context)
