@@ -32,14 +32,18 @@ def read(scorer: SpanScorer, windows: Windows, outputs: Logits, inside_candidate
     if not isinstance(scorer, TaggedSpans):
         return Sets(tf.fill([count, 1, 2], -1), *[tf.fill([count], -math.inf)] * 2)
     any_span = sum(tf.reduce_logsumexp(outputs[edge][:, 1:], 1) for edge in ("start", "end"))
-    totals = any_span + tf.math.log_sigmoid(_log_odds(scorer, outputs))
-    inputs = (outputs["tags"] - [scorer.tag_bias, 0, 0], windows.word_edges[0], windows.is_tag)
+    edges = zip(("start", "end"), tf.unstack(outputs["hull"], 2, axis=1), strict=True)
+    hull = sum(tf.gather(outputs[edge], positions, batch_dims=1) for edge, positions in edges)
+    log_share = tf.math.log_sigmoid(_log_odds(scorer, outputs))
+    inputs = (outputs["tags"], windows.word_edges[0], windows.is_tag)
     spans, log_probabilities = tf.map_fn(
         lambda window: _tagged(*window),
         (*inputs, windows.along(windows.pieces.words)),
         fn_output_signature=(tf.TensorSpec([windows.length, 2], tf.int32), tf.float32),
     )
-    sets = Sets(spans, totals + scorer.tag_power * log_probabilities, totals)
+    sets = Sets(
+        spans, hull + log_share + scorer.tag_power * log_probabilities, any_span + log_share
+    )
     is_set = spans[:, 1, 0] >= 0
     if inside_candidates:
         holds = tf.gather_nd(windows.page.contains(*sets.hulls), windows.pairs)

@@ -1,5 +1,8 @@
 """AdamW with warm-up and decay."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import tensorflow as tf
 import tf_keras
 from official.modeling.optimization import legacy_adamw
@@ -23,11 +26,35 @@ class WarmupThenDecay(tf_keras.optimizers.schedules.LearningRateSchedule):
         return self._training.learning_rate * factor
 
 
+class _AdamW(legacy_adamw.AdamWeightDecay):
+    """Some variables learn `factor` times as fast."""
+
+    def __init__(self, faster: Sequence[tf.Variable], factor: float, **settings: Any) -> None:
+        super().__init__(**settings)
+        # By name, since an update gets one device's copy: "dense/bias/replica_1:0".
+        self._faster = frozenset(one.name.partition(":")[0] for one in faster if factor != 1)
+        self._factor = factor
+
+    def _resource_apply_dense(self, grad: tf.Tensor, var: tf.Variable, apply_state: dict) -> Any:
+        if var.name.startswith(tuple(self._faster)):
+            place = (var.device, var.dtype.base_dtype)
+            usual = apply_state.get(place) or self._fallback_apply_state(*place)
+            apply_state = {place: usual | {"lr_t": usual["lr_t"] * self._factor}}
+        return super()._resource_apply_dense(grad, var, apply_state)
+
+
 def make_optimizer(
-    training: Training, total_steps: int, variables: list[tf.Variable], precision: str | None
+    training: Training,
+    total_steps: int,
+    variables: list[tf.Variable],
+    precision: str | None,
+    outputs: Sequence[tf.Variable] = (),
 ) -> tf_keras.optimizers.legacy.Optimizer:
-    optimizer = legacy_adamw.AdamWeightDecay(
-        WarmupThenDecay(training, total_steps),
+    """`outputs` are the variables that `Training.head_rate` is for."""
+    optimizer = _AdamW(
+        outputs,
+        training.head_rate,
+        learning_rate=WarmupThenDecay(training, total_steps),
         epsilon=training.adam_epsilon,
         weight_decay_rate=training.weight_decay,
         exclude_from_weight_decay=["layer_norm", "bias"],

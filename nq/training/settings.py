@@ -8,10 +8,12 @@ from nq.config.parts import (
     Count,
     NonNegative,
     Part,
+    Phase,
     Positive,
     Probability,
     affects_no_result,
     configurable,
+    new_setting,
 )
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits
@@ -58,6 +60,9 @@ class Training(Part):
     batch_size: Count = 64  # over all devices
     accumulation_steps: Count | None = affects_no_result(None)  # None: what the device needs
     learning_rate: Positive = 3e-5
+    # Multiplies that rate for the head's layers named *_outputs. From random weights, they would
+    # take much of a short run to grow.
+    head_rate: Positive = new_setting(1.0, Phase.TRAINING)
     epochs: Count = 2
     max_steps: Count | None = None  # a cap; the schedule shrinks to it
     # The stage's part of TRAIN_POSITIONS. With it, the stage takes as many epochs as that needs.

@@ -32,7 +32,10 @@ class TrainStep:
         self._training, self._seed, self._teacher = training, seed, teacher
         heads = [weight.variable for weight in model.head_weights()]
         self._variables = model.trainable_variables if training.trainable == "all" else heads
-        self.optimizer = make_optimizer(training, total_steps, self._variables, hardware.precision)
+        outputs = [one.variable for one in model.head_weights() if "_outputs." in one.name]
+        self.optimizer = make_optimizer(
+            training, total_steps, self._variables, hardware.precision, outputs
+        )
         self._scales_loss = isinstance(self.optimizer, tf_keras.mixed_precision.LossScaleOptimizer)
         # The sum over GPUs cannot be compiled, so XLA gets all that comes before it.
         self._gradients = (

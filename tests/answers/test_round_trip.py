@@ -60,6 +60,8 @@ def perfect_outputs(head, window, gold):
     spans = [s for s in zip(features["short_starts"], features["short_ends"], strict=True) if s[0]]
     size, kind = len(window), targets["answer_type"]
     start, end = targets["short_starts"], targets["short_ends"]
+    if head.predicts_several_spans:
+        end = max(features["short_ends"])
     outputs = {
         "start": peaks(size, start),
         "end": peaks(size, end),
@@ -72,6 +74,7 @@ def perfect_outputs(head, window, gold):
         "has_short": peaks(2, int(kind == AnswerType.SHORT)),
         "tags": perfect_tags(window, spans),
         "several": peaks(2, int(len(spans) > 1)),
+        "hull": (start, end),
     }
     if isinstance(head, BoundaryHead):  # Its one pair of logits serves both answers.
         outputs["start"], outputs["end"] = (

@@ -7,7 +7,7 @@ from nq.training.batch_plan import BatchPlan, plan_batches
 from nq.training.inputs import WEIGHT, training_batches
 from nq.training.optimizer import WarmupThenDecay, make_optimizer
 from nq.training.settings import Training
-from tests.builders import recipe_of
+from tests.builders import ONE_PROCESS, finish, recipe_of, start, weights_of
 
 
 def test_the_schedule_warms_up_and_decays():
@@ -40,6 +40,16 @@ def test_weight_decay_spares_a_real_models_biases_and_layer_norms(
     assert len(named) == len(variables) and 0 < len(spared) < len(named)
     for name, variable, *_ in named:
         np.testing.assert_allclose(variable, 1 if name in spared else 0.9, rtol=1e-6, err_msg=name)
+
+
+def test_the_heads_output_layers_alone_learn_faster(tiny, pages, tmp_path):
+    """A bias starts at 0, and Adam's first step is as long as the rate."""
+    params = ["MAX_STEPS=1", "Training.head_rate=5.0", "Training.adam_epsilon=1e-12"]
+    flags = {"gin_file": ["recipes/best_v2.gin", tiny], "gin_param": params, "cpu_devices": 2}
+    finish(start("run", ONE_PROCESS, output_dir=tmp_path, train=pages["train"], **flags))
+    trained = weights_of(tmp_path / "model")
+    for name, rate in (("kind_outputs", 0.05), ("tag_outputs", 0.05), ("classifier", 0.01)):
+        np.testing.assert_allclose(abs(trained[f"{name}.bias"]), rate, rtol=1e-3)
 
 
 def test_accumulation_is_what_the_device_needs():

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
 
 from nq.config.parts import Part, configurable
 from nq.data.records.labels import PageGold, WindowGold
@@ -13,16 +12,11 @@ from nq.data.windowing.windows import Window
 class AnswerLabels(Part):
     """No window that shows the answer is a negative, and none that lacks it is a positive."""
 
-    # A row of the gold table, or the list around the gold item, that shows the answer
-    relatives: Literal["positive", "skipped"] = "skipped"
-    # A window of the gold candidate, or of a relative, that does not show it
-    rest: Literal["negative", "skipped"] = "negative"
-
     def views(self, gold: PageGold, windows: Sequence[Window]) -> dict[Window, WindowGold | None]:
         """What to teach for each window that is no negative. None leaves it out of training."""
         candidates = gold.page.example.candidates
         long = candidates.span(gold.candidate)
-        own, related = {}, {}
+        own, related = {}, {}  # The related are its rows, or the table or list around it.
         for window in windows:
             if view := gold.in_window(window):
                 own[window] = view
@@ -37,10 +31,10 @@ class AnswerLabels(Part):
         views: dict[Window, WindowGold | None] = {}
         for window, view in (own | related).items():
             shown = len(view.visible_shorts)
-            is_positive = shown >= most and (window in own or self.relatives == "positive")
             # On sliding windows, a head may point at the opening tag wherever the span is.
-            if is_positive or (window.candidate is None and view.has_long_start):
+            has_tag = window.candidate is None and view.has_long_start
+            if (shown == most and window in own) or has_tag:
                 views[window] = view
-            elif shown or self.rest == "skipped":
+            elif shown:
                 views[window] = None
         return views

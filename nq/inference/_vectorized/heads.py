@@ -106,7 +106,7 @@ def _tagged_spans(page: PageScores, width: int) -> Spans:
         own = {
             name: page.outputs[name][first : first + length] for name in ("start", "end", "tags")
         }
-        own["several"] = page.outputs["several"][window]
+        own |= {name: page.outputs[name][window] for name in ("several", "hull")}
         shifts[first + 1 : first + length], sets[window] = scorer._several(own, length)
     return plain._replace(end_logits=plain.end_logits + shifts, several=sets) if sets else plain
 
@@ -200,7 +200,7 @@ class _Form(NamedTuple):
 # By method, so that a subclass is served unless it overrides the method.
 _FORMS: dict[Callable, _Form] = {
     StartEnd.read: _Form(_start_end, ("start", "end")),
-    TaggedSpans.read: _Form(_tagged_spans, ("start", "end", "tags", "several")),
+    TaggedSpans.read: _Form(_tagged_spans, ("start", "end", "tags", "several", "hull")),
     CrossSpans.read: _Form(_cross_spans, ("start", "end", "cross")),
     ConditionalEnd.read: _Form(_conditional_end, ("start", "starts", "ends")),
     NoSpans.read: _Form(_no_spans),

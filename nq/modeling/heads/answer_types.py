@@ -1,4 +1,4 @@
-"""Classifiers of a window's answer type. Each reads the pooled [CLS] vector."""
+"""Classifiers of a window's answer type."""
 
 import abc
 from typing import ClassVar
@@ -65,6 +65,19 @@ class RankedTypes(FiveTypes):
         pooled = layers["pooler"](hidden[:, 0])
         kinds = layers["classifier"](pooled) + tf.nn.log_softmax(layers["kind_outputs"](pooled))
         return {"type": tf.pad(kinds, [[0, 0], [1, 0]])}  # against 0 for "not here"
+
+
+@configurable
+class QuestionTypes(RankedTypes):
+    """As RankedTypes, but the kind of answer is read at the question's first piece.
+
+    A ranker's [CLS] holds little but relevance, and is slow to learn even that "is" asks for a yes.
+    """
+
+    def call(self, layers: Layers, hidden: Tensor) -> Logits:
+        is_here = layers["classifier"](layers["pooler"](hidden[:, 0]))
+        kinds = is_here + tf.nn.log_softmax(layers["kind_outputs"](hidden[:, 1]))
+        return {"type": tf.pad(kinds, [[0, 0], [1, 0]])}
 
 
 @configurable

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nq.answers.window_scores import IMPOSSIBLE, Outputs, SpanScores, SpanSet, log_sum_exp
-from nq.config.parts import Count, NonNegative, affects_prediction, affects_training, configurable
+from nq.config.parts import Count, NonNegative, affects_prediction, configurable
 from nq.data.windowing.windows import Role
 from nq.modeling.heads.logits import (
     Features,
@@ -14,7 +14,6 @@ from nq.modeling.heads.logits import (
     Logits,
     MakeDense,
     cross_entropy,
-    exists,
     has_role,
 )
 from nq.modeling.heads.spans import StartEnd
@@ -22,8 +21,7 @@ from nq.modeling.lazy import Layer, Tensor, tf
 from nq.system.errors import NqError
 
 OUTSIDE, BEGINS, INSIDE = range(3)
-# New layers start near how rare spans are. Else the first steps' loss would swamp the encoder.
-_TAG_PRIOR, _SEVERAL_PRIOR = (4.0, 0.0, 0.0), (2.5, 0.0)
+_PRIOR = -4.0  # A new layer starts near how seldom a word splits an answer.
 _LEAST_LOG_ODDS = -3.0  # Below this a window has no set, so few windows need a search for one.
 
 
@@ -34,18 +32,16 @@ class _Several(NamedTuple):
 
 @configurable
 class TaggedSpans(StartEnd):
-    """[CLS] says whether the answer is several spans. If so, each word's tag says which.
+    """Start and end find the whole stretch of an answer, its hull. Tags may then split it.
 
-    A word begins a span, is inside one, or is outside. One span is still found by its start and
-    its end, which does better than tags.
+    One logit says whether the hull is several spans. If so, each of its words begins a span, is
+    inside one, or is outside. Tags over a whole window would need far more such answers to learn.
     """
 
     gold_spans: Count = 16
-    tag_weight: NonNegative = affects_training(1.0)  # of the tags' loss, for several spans
-    one_span_weight: NonNegative = affects_training(0.2)  # and for one
     several_bias: float = affects_prediction(0.0)  # added to the log-odds of several spans
-    tag_bias: float = affects_prediction(0.0)
-    tag_power: float = affects_prediction(1.0)
+    # Below 1, doubt about the tags counts less against a set.
+    tag_power: NonNegative = affects_prediction(1.0)
 
     PREDICTS_SEVERAL = True
 
@@ -54,27 +50,38 @@ class TaggedSpans(StartEnd):
             raise NqError("TaggedSpans.gold_spans must be 2 or more, to teach several spans")
 
     def make_layers(self, dense: MakeDense, width: int) -> dict[str, Layer]:
-        own = {"tag_outputs": dense(3), "several_outputs": dense(2)}
+        own = {"tag_outputs": dense(3), "several_outputs": dense(1)}
         return super().make_layers(dense, width) | own
 
     def call(self, layers: Layers, hidden: Tensor, features: Features) -> Logits:
-        tags = layers["tag_outputs"](hidden) + _TAG_PRIOR  # [batch, length, 3]
-        tags = tf.where(_is_word(features)[..., None], tags, [0.0, IMPOSSIBLE, IMPOSSIBLE])
-        own = {"tags": tags, "several": layers["several_outputs"](hidden[:, 0]) + _SEVERAL_PRIOR}
-        return super().call(layers, hidden, features) | own
+        logits = super().call(layers, hidden, features)
+        is_training = "short_starts" in features
+        first, last = _gold_hull(features) if is_training else _best_hull(logits, features)
+        positions = tf.range(tf.shape(hidden)[1])
+        is_word = _is_word(features) & (first <= positions) & (positions <= last)  # [batch, length]
+        is_later = is_word & (positions > first)
+        is_last = positions == tf.reduce_max(tf.where(is_word, positions, 0), 1, keepdims=True)
+        may_be = tf.stack([~is_word | (is_later & ~is_last), is_word, is_later], axis=-1)
+        tags = tf.where(may_be, layers["tag_outputs"](hidden), IMPOSSIBLE)  # [batch, length, 3]
+        # Any one word, such as an "and", can be the sign of several spans.
+        signs = tf.where(is_later, layers["several_outputs"](hidden)[..., 0] + _PRIOR, IMPOSSIBLE)
+        several = tf.pad(tf.reduce_logsumexp(signs, 1, keepdims=True), [[0, 0], [1, 0]])
+        logits |= {"tags": tags, "several": several}  # against 0 for one span
+        return logits if is_training else logits | {"hull": tf.concat([first, last], axis=1)}
 
     def loss(self, logits: Logits, features: Features) -> Tensor:
         starts, ends = features["short_starts"], features["short_ends"]  # [batch, gold_spans]
+        first, last = _gold_hull(features)
         positions = tf.range(tf.shape(logits["tags"])[1])[:, None]
         begins = tf.reduce_any(positions == starts[:, None], -1)  # [batch, length]
         is_inside = tf.reduce_any((starts[:, None] < positions) & (positions <= ends[:, None]), -1)
         wanted = tf.where(begins, BEGINS, tf.where(is_inside, INSIDE, OUTSIDE))
         wanted = tf.one_hot(tf.where(_is_word(features), wanted, OUTSIDE), 3)
         tags = -tf.reduce_sum(wanted * tf.nn.log_softmax(logits["tags"]), axis=[1, 2])
-        is_several = starts[:, 1:2] > 0
-        tags *= tf.where(is_several[:, 0], self.tag_weight, self.one_span_weight)
+        is_several = tf.reduce_any(starts > first, axis=1, keepdims=True)
         several = cross_entropy(logits["several"], tf.cast(is_several, tf.int32))
-        return super().loss(logits, features) + (tags + several) * exists(starts)
+        hull = cross_entropy(logits["start"], first) + cross_entropy(logits["end"], last)
+        return hull + several + tf.where(is_several[:, 0], tags, 0.0)
 
     def read(self, outputs: Outputs, length: int) -> SpanScores:
         plain = super().read(outputs, length)
@@ -94,10 +101,14 @@ class TaggedSpans(StartEnd):
         log_odds = float(self._log_odds(outputs["several"]))
         log_share_of_one = -float(np.logaddexp(0, log_odds))
         any_span = sum(log_sum_exp(outputs[edge][1:length]) for edge in ("start", "end"))
-        total = any_span + log_odds + log_share_of_one
+        first, last = outputs["hull"]
+        hull, log_share = (
+            outputs["start"][first] + outputs["end"][last],
+            log_odds + log_share_of_one,
+        )
 
         words = np.flatnonzero(outputs["tags"][:length, BEGINS] > IMPOSSIBLE / 2)
-        logits = outputs["tags"][words].astype(np.float64) - [self.tag_bias, 0, 0]
+        logits = outputs["tags"][words].astype(np.float64)
         tags = logits.argmax(axis=1)
         chosen = logits.max(axis=1) - np.logaddexp.reduce(logits, axis=1)
         # A span also begins where a word is tagged as inside one, but the last was outside.
@@ -105,10 +116,25 @@ class TaggedSpans(StartEnd):
         numbers = np.cumsum((tags == BEGINS) | (last == OUTSIDE)) * (tags != OUTSIDE)
         spans = [numbers == number for number in np.unique(numbers[numbers > 0])]
         spans.sort(key=lambda is_own: -chosen[is_own].sum())
-        best = SpanSet(
-            [words[is_own] for is_own in spans], total + self.tag_power * chosen.sum(), total
-        )
+        logit = hull + log_share + self.tag_power * chosen.sum()
+        best = SpanSet([words[is_own] for is_own in spans], logit, any_span + log_share)
         return _Several(log_share_of_one, best)
+
+
+def _gold_hull(features: Features) -> tuple[Tensor, Tensor]:
+    """[batch, 1] twice. The spans are in page order, and both are 0 if there are none."""
+    return features["short_starts"][:, :1], tf.reduce_max(features["short_ends"], 1, keepdims=True)
+
+
+def _best_hull(logits: Logits, features: Features) -> tuple[Tensor, Tensor]:
+    """[batch, 1] twice. It may be longer than `max_pieces`, as a list of names often is."""
+    start = tf.where(_is_word(features), logits["start"], IMPOSSIBLE)
+    end = tf.where(has_role(features, Role.WORD_END), logits["end"], IMPOSSIBLE)
+    positions = tf.range(tf.shape(start)[1])
+    ends = tf.where(positions[:, None] <= positions, end[:, None], 2 * IMPOSSIBLE)  # for each start
+    first = tf.argmax(start + tf.reduce_max(ends, axis=2), 1, tf.int32)[:, None]
+    last = tf.argmax(tf.where(first <= positions, end, 2 * IMPOSSIBLE), 1, tf.int32)[:, None]
+    return first, last
 
 
 def _is_word(features: Features) -> Tensor:

@@ -146,14 +146,12 @@ class SecondLook(Train):
         share = self.share
 
         def line(page: Example) -> bytes | None:
-            is_own = _is_kept_back(page.example_id, share) and not is_held_out(
-                page.example_id, holdout
-            )
-            return formats.to_kaggle_json(page) if is_own else None
+            if is_held_out(page.example_id, holdout) or not _is_kept_back(page.example_id, share):
+                return None
+            return formats.to_kaggle_json(page)
 
-        if not _write_lines(
-            path, filter(None, map_examples(train.labelled(), line, "Keeping back"))
-        ):
+        lines = map_examples(train.labelled(), line, "Keeping back")
+        if not _write_lines(path, filter(None, lines)):
             files.remove(path)
             raise NqError(f"{train}: has too few pages to keep {share:.0%} back for a second look")
 

@@ -9,10 +9,8 @@ import tensorflow as tf
 from nq.answers.decode import BestWindow, Votes
 from nq.answers.window_scores import IMPOSSIBLE, sigmoid
 from nq.data.windowing.windows import Role
-from nq.modeling.heads import tagged_spans
 from nq.modeling.heads.answer_types import FiveTypes
 from nq.modeling.heads.opening_tag import OpeningTagHead
-from nq.modeling.heads.spans import StartEnd
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from tests.builders import page, recipe_of
 
@@ -38,6 +36,7 @@ def decode(tiny):
             logits[word + window.offset] *= math.log(2) / 30
         outputs = {"start": start, "end": end, "long": 0 * start, "tags": logits}
         outputs |= {"several": np.log([1 - several, several]), "type": 30 * np.eye(5)[3]}
+        outputs["hull"] = [6 + window.offset] * 2
         return (decoder or BestWindow()).decode(tokenized, [window], [outputs], HEAD).shorts
 
     return decode
@@ -72,19 +71,37 @@ def test_which_tags_make_a_set(decode, tags, spans):
     assert sorted(decode(tags, 0.99)[0].spans) == spans
 
 
-@pytest.mark.parametrize(("spans", "weight"), [([(2, 4), (5, 5)], 3), ([(2, 4)], 0.5), ([], 0)])
-def test_the_loss_is_over_the_words_of_a_window_with_an_answer(spans, weight, monkeypatch):
-    """[CLS], the question, a word of two pieces, and three more words."""
-    scorer, text = TaggedSpans(tag_weight=3, one_span_weight=0.5), Role.REAL | Role.SECOND_SEGMENT
-    word = text | Role.WORD_START
-    features = {name: tf.constant([values]) for name, values in scorer.targets(spans).items()}
-    features["roles"] = tf.constant([[Role.NO_ANSWER, Role.REAL, word, text, word, word, word, 0]])
-    odds = {"qa_outputs": [1.0, 1], "tag_outputs": [5.0, 3, 2], "several_outputs": [3.0, 1]}
-    layers = {name: lambda x, one=one: 0 * x + np.log(one) for name, one in odds.items()}
-    monkeypatch.setattr(tagged_spans, "_TAG_PRIOR", 0)
-    monkeypatch.setattr(tagged_spans, "_SEVERAL_PRIOR", 0)
-    logits = scorer.call(layers, tf.zeros([1, 8, 1]), features)
-    tags = -math.log(0.3 * 0.2 * (0.3 if len(spans) > 1 else 0.5) * 0.5)
-    several = -math.log([1, 0.75, 0.25][len(spans)])
-    added = scorer.loss(logits, features) - StartEnd(gold_spans=16).loss(logits, features)
-    assert added.numpy() == pytest.approx([weight * tags + several], abs=1e-5)
+def called(spans=None, start=(0,) * 8, end=(0,) * 8):
+    """On [CLS], the question, a word of two pieces, three more words, and padding."""
+    scorer, text = TaggedSpans(), Role.REAL | Role.SECOND_SEGMENT
+    begins, ends = text | Role.WORD_START, text | Role.WORD_END
+    features = {"roles": [Role.NO_ANSWER, Role.REAL, begins, ends, *[begins | ends] * 3, 0]}
+    features |= {} if spans is None else scorer.targets(spans)
+    features = {name: tf.constant([values]) for name, values in features.items()}
+    layers = {
+        "qa_outputs": lambda hidden: hidden + np.stack([start, end], axis=1),
+        "tag_outputs": lambda hidden: hidden + np.log([5, 3, 2]),
+        "several_outputs": lambda hidden: hidden + 4,  # Each later word adds 1 to the odds.
+    }
+    return scorer, scorer.call(layers, tf.zeros([1, 8, 1]), features), features
+
+
+@pytest.mark.parametrize(
+    ("spans", "probability"),
+    [
+        ([], 1),
+        ([(2, 3)], 1),  # One word cannot be split.
+        ([(2, 5)], 1 / 3),
+        ([(2, 4), (6, 6)], 3 / 4 * 0.2 * 0.5 * 0.6),  # The last word cannot be outside.
+    ],
+)
+def test_the_loss_is_that_of_the_hull_and_of_how_it_is_split(spans, probability):
+    scorer, logits, features = called(spans)
+    expected = -math.log(probability / 7**2)
+    assert scorer.loss(logits, features).numpy() == pytest.approx([expected], abs=1e-4)
+
+
+def test_prediction_tags_the_best_hull_of_whole_words():
+    _, logits, _ = called(start=[9, 9, 1, 9, 2, 0, 3, 0], end=[9, 9, 9, 0, 0, 4, 1, 0])
+    assert logits["hull"].numpy().tolist() == [[4, 5]]
+    assert logits["tags"].numpy().argmax(-1).tolist() == [[0, 0, 0, 0, 1, 1, 0, 0]]
