@@ -1,0 +1,97 @@
+"""Keeps each question's outcome in the runs of docs/results.md, so that any two can be paired.
+
+python tools/outcomes.py add best 0 mixed-test.jsonl.xz predictions.json
+python tools/outcomes.py show 'best_v2:mixed-test - best:mixed-test' [SUBSET]
+
+`add` takes a run's name and seed. `show` takes a sum of runs, each the mean of its seeds, and gives
+its long and short F1 as given. A subset is one of SUBSETS, or a count of the first questions.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nq.answers.scoring import evaluation, intervals
+from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.metrics import AnswerOutcomes, Outcomes, has_long
+from nq.answers.scoring.predictions import read_predictions
+from nq.data.readers.reading import Source, read_examples
+
+FILE = Path(__file__).resolve().parents[1] / "docs" / "outcomes.json"
+SUBSETS = ("table-or-list", *evaluation.ANSWER_TYPES)
+# One letter a question, by whether it has an answer, is given one, and its best answer is right.
+_LETTERS = {
+    "R": (True, True, True),
+    "W": (True, True, False),
+    "r": (True, False, True),
+    "w": (True, False, False),
+    "S": (False, True, False),  # spurious
+    ".": (False, False, False),
+}
+
+
+def add(run: str, seed: str, pages: str, predictions: str) -> None:
+    kept, source = json.loads(FILE.read_text()), Source.of(pages)
+    name, gold, read = (
+        Path(pages).name.partition(".")[0],
+        read_gold(source),
+        read_predictions(predictions),
+    )
+    judged, letter_of = read.judge(gold), {flags: letter for letter, flags in _LETTERS.items()}
+    kept["runs"].setdefault(f"{run}:{name}", {})[seed] = [
+        "".join(
+            map(
+                letter_of.__getitem__, zip(best.has_gold, given.answered, best.correct, strict=True)
+            )
+        )
+        for best, given in zip(judged, judged.at(read.threshold), strict=True)
+    ]
+    subsets: dict[str, str] = dict.fromkeys(SUBSETS, "")
+    for page in read_examples(source):
+        labels, longs = (
+            gold[page.example_id],
+            [one.long for one in page.annotations or () if one.long],
+        )
+        in_prose = not has_long(labels) or page.words[longs[0].start] == "<P>"
+        own = {evaluation.answer_type(labels), *["table-or-list"] * (not in_prose)}
+        subsets = {subset: mask + str(int(subset in own)) for subset, mask in subsets.items()}
+    kept["subsets"][name] = subsets
+    FILE.write_text(json.dumps(kept, indent=1, sort_keys=True) + "\n")
+
+
+def show(formula: str, subset: str = "") -> str:
+    """Every term gets the same resampled questions, so the interval is paired."""
+    kept, words = json.loads(FILE.read_text()), ["+", *formula.split()]
+    values, samples = np.zeros(2), np.zeros((2, intervals.RESAMPLES))
+    for sign, name in zip(words[::2], words[1::2], strict=True):
+        rows: Any = slice(int(subset) if subset.isdigit() else None)
+        if subset in SUBSETS:
+            rows = np.array(list(kept["subsets"][name.partition(":")[2]][subset])) == "1"
+        seeds = kept["runs"][name].values()
+        for letters in seeds:
+            given = AnswerOutcomes(*(_outcomes(one)[rows] for one in letters))
+            weight = float(f"{sign}1") / len(seeds)
+            values += weight * np.array(_long_and_short(given.f1_scores()))
+            samples += weight * np.array(_long_and_short(intervals._resampled(given)))
+    style = "+.3f" if len(words) > 2 else ".3f"
+    bounds = zip(values, *np.quantile(samples, [0.025, 0.975], axis=1), strict=True)
+    return " | ".join(f"{f1:{style}} ({low:{style}} to {high:{style}})" for f1, low, high in bounds)
+
+
+def _outcomes(letters: str) -> Outcomes:
+    has_gold, answered, is_right = np.array([_LETTERS[letter] for letter in letters]).T
+    return Outcomes(has_gold, answered, answered & is_right, answered & is_right, 0.0 * has_gold)
+
+
+def _long_and_short(figures: dict) -> list:
+    return [figures["long-f1"], figures["short-f1"]]
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["add"]:
+        add(*sys.argv[2:])
+    else:
+        print(show(*sys.argv[2:]) if sys.argv[1:2] == ["show"] else __doc__)
