@@ -28,6 +28,7 @@ from nq.modeling.heads.answer_types import FiveTypes
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import SpanScorer
+from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.modeling.model import QAModel
 from nq.pipeline.stages.base import Stage
 from nq.pipeline.training.making_records import record_maker
@@ -117,7 +118,8 @@ def use_each_part(base):
             recipe.windowing(recipe.vocabulary()).page(EXAMPLES[0], training=False)
     heads = [kind() for kind in concrete(Head)]
     heads += [OpeningTagHead(spans=kind(), types=FiveTypes()) for kind in concrete(SpanScorer)]
-    for head in heads:
+    sure_of_several = OpeningTagHead(spans=TaggedSpans(several_bias=1e5), types=FiveTypes())
+    for head in (*heads, sure_of_several):
         recipe = dataclasses.replace(base, head=head, segmenter=marked)
         make_records(recipe)
         evidence = evidence_of(recipe, [kind() for kind in concrete(Decoder) if head.types])
