@@ -15,6 +15,7 @@ from nq.data.example import Span
 from nq.data.readers import formats
 from nq.data.readers.reading import Source, read_examples
 from nq.data.windowing.windows import Role
+from nq.data.words import TAG
 from nq.system.errors import NqError
 from tests.builders import FAMILIES, label, page, recipe_of
 
@@ -145,9 +146,10 @@ def test_the_decoder_finds_the_span_that_a_plain_search_finds(tiny):
             for first in range(window.start, window.end):
                 for last in range(first, min(first + 4, window.end)):
                     span = Span(tokenized.words[first], tokenized.words[last] + 1)
-                    if tokenized.pieces_of(span) == (first, last) and example.candidates.around(
-                        span
-                    ):
+                    edges = (example.words[span.start], example.words[span.end - 1])
+                    is_text = tokenized.pieces_of(span) == (first, last)
+                    is_text &= not any(map(TAG.fullmatch, edges))
+                    if is_text and example.candidates.around(span):
                         score = start[first + window.offset] + end[last + window.offset]
                         scores[span] = max(score, scores.get(span, score))
         shorts = recipe.decoder.decode(tokenized, windows, outputs, recipe.head).shorts

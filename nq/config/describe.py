@@ -1,6 +1,7 @@
 """Parts written back as gin, for saving, comparing and fingerprinting."""
 
 import collections
+import dataclasses
 import hashlib
 import json
 from collections.abc import Collection, Mapping
@@ -36,6 +37,22 @@ def bindings(root: Part, phase: Phase = Phase.NONE, only: Collection[str] = ()) 
     for name, value in settings.items():
         result[f"{type(root).__name__}.{name}"] = write(value, name)
     return dict(sorted(result.items(), key=lambda item: item[0].rpartition(".")[0]))
+
+
+def _fingerprinted(root: Part, only: Collection[str]) -> Bindings:
+    """All bindings but those of added settings at their defaults, which a release did not have."""
+    added = {
+        f"{type(part).__name__}.{field.name}"
+        for part in parts_within(root)
+        for field in dataclasses.fields(part)  # type: ignore[arg-type]
+        if field.metadata.get("is_new")
+    }
+    changed = bindings(root, Phase.PREDICTION, only)
+    return {
+        key: value
+        for key, value in bindings(root, only=only).items()
+        if key in changed or key.rpartition("/")[2] not in added
+    }
 
 
 def changed_bindings(before: Part, after: Part) -> Bindings:

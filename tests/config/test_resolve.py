@@ -83,3 +83,11 @@ import nq.pipeline.run, nq.pipeline.tuning, nq.answers.scoring.evaluation
 nq.pipeline.run.load_run(["ensembles/first_place.gin"])
 assert "tensorflow" not in sys.modules"""
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
+
+
+def test_an_added_setting_is_in_no_fingerprint_until_it_is_changed():
+    def shown(*params):
+        recipe = load_run((), params).training_stage().recipe
+        return "Encoder.shares_dropout" in describe._fingerprinted(recipe, ["encoder"])
+
+    assert not shown() and shown("Encoder.shares_dropout=False")

@@ -18,7 +18,7 @@ KINDS = {
     "ninth_place": [*SPANS, "nested", "long", "yes_no"],
     "first_place": [*SPANS, "nested", "long", "yes_no"],
     "best": [*SPANS, "nested", "long", "yes_no"],
-    "best_v2": synthetic.KINDS,
+    "best_v2": [*SPANS, "several", "long", "yes_no"],  # It may give the list around an item.
     "second_place_kinds": synthetic.KINDS,
     "eighth_place": SPANS,
     "fourth_place": SPANS,

@@ -1,8 +1,10 @@
 """What a release stored opens, is not trained again, and gives the same answers.
 
-No answer has been corrected since. A test that allows for a correction must name it.
+A test that allows for a corrected answer must name it. So far there is one: a short answer that
+began or ended on a tag.
 """
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -46,13 +48,24 @@ def contents(folder):
     }
 
 
+def is_on_a_tag(page, start, end):
+    return any(page.words[word].startswith("<") for word in (start, end - 1))
+
+
 def assert_same_answers(folder, released):
-    assert (
-        Path(folder, "submission.csv").read_text() == Path(released, "submission.csv").read_text()
-    )
+    pages = list(read_examples(Source.of(runs.PAGES["test"])))
     ours, theirs = (EvidenceFile(f"{one}/evidence.jsonl") for one in (folder, released))
-    for new, old in zip(ours, theirs, strict=True):
-        assert (new.answer.long, new.answer.shorts) == (old.answer.long, old.answer.shorts)
+    rows = [
+        dict(csv.reader(Path(one, "submission.csv").read_text().splitlines()))
+        for one in (folder, released)
+    ]
+    assert list(rows[0]) == list(rows[1])
+    for page, new, old in zip(pages, ours, theirs, strict=True):
+        is_corrected = any(is_on_a_tag(page, *span) for span in old.answer.shorts)
+        for kind in ("long",) if is_corrected else ("long", "short"):
+            assert len({one[f"{page.example_id}_{kind}"] for one in rows}) == 1
+        assert new.answer.long == old.answer.long
+        assert new.answer.shorts == old.answer.shorts or is_corrected
         assert new.answer.long_score == pytest.approx(old.answer.long_score, abs=2e-3)
 
 
@@ -141,8 +154,12 @@ def test_mined_scores_are_those_of_their_model():
 def test_the_saved_model_and_a_new_export_give_the_same_answers():
     command("export", model_dir="single/model", output_dir="again")
     expected = json.loads(Path("served.json").read_text())
-    for folder in ("served", "again"):
-        np.testing.assert_allclose(runs.served_answers(folder), expected, atol=1e-3)
+    np.testing.assert_allclose(runs.served_answers("served"), expected, atol=1e-3)
+    pages = read_examples(Source.of(runs.PAGES["test"]))
+    for page, new, old in zip(pages, runs.served_answers("again"), expected, strict=True):
+        same = [0, 1, 4] if is_on_a_tag(page, *old[2:4]) else range(6)  # the long answer, or both
+        np.testing.assert_allclose(np.take(new, same), np.take(old, same), atol=1e-3)
+        assert not is_on_a_tag(page, *new[2:4])
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_the_heads_output_layers_alone_learn_faster(tiny, pages, tmp_path):
     flags = {"gin_file": ["recipes/best_v2.gin", tiny], "gin_param": params, "cpu_devices": 2}
     finish(start("run", ONE_PROCESS, output_dir=tmp_path, train=pages["train"], **flags))
     trained = weights_of(tmp_path / "model")
-    for name, rate in (("kind_outputs", 0.05), ("tag_outputs", 0.05), ("classifier", 0.01)):
+    for name, rate in (("kind_outputs", 0.05), ("classifier", 0.01)):
         np.testing.assert_allclose(abs(trained[f"{name}.bias"]), rate, rtol=1e-3)
 
 

@@ -73,7 +73,7 @@ class Mine(Stage):
 
 def mine(folder: ModelFolder, source: Source, output_dir: str, device: Device) -> None:
     """Makes the shards that are missing or damaged, and does nothing if the scores are whole."""
-    recipe_settings = describe.bindings(
+    recipe_settings = describe._fingerprinted(
         folder.recipe,
         only=["max_length", "max_title_length", "markup", "segmenter", "head", "decoder"],
     )

@@ -80,7 +80,7 @@ def is_stored(stage: Pretrained, folder: ModelFolder) -> bool:
 def _public_weights(stage: Pretrained, revision: str | None = None) -> PublicWeights:
     recipe = stage.recipe
     origin = {recipe.encoder.weights: revision or hub.revision_of(*recipe.encoder.weight_files())}
-    layers = describe.bindings(recipe, only=("encoder", "partner", "head"))
+    layers = describe._fingerprinted(recipe, only=("encoder", "partner", "head"))
     fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens)
     return PublicWeights(
         stage.name, ModelInfo(weights_fingerprint=fingerprint, pretrained=origin), recipe
