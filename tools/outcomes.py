@@ -77,7 +77,7 @@ def show(formula: str, subset: str = "") -> str:
             values += weight * np.array(_long_and_short(given.f1_scores()))
             samples += weight * np.array(_long_and_short(intervals._resampled(given)))
     style = "+.3f" if len(words) > 2 else ".3f"
-    bounds = zip(values, *np.quantile(samples, [0.025, 0.975], axis=1), strict=True)
+    bounds = ((f1, *intervals._interval(own)) for f1, own in zip(values, samples, strict=True))
     return " | ".join(f"{f1:{style}} ({low:{style}} to {high:{style}})" for f1, low, high in bounds)
 
 

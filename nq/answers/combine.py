@@ -139,8 +139,8 @@ class WeightedMean(_Summing):
         values = np.zeros((3, *opinions.probabilities.shape))  # of whole answers, starts, ends
         values[0] = opinions.probabilities
         values[0, :, columns] = 0
-        spans = [one.spans for one in opinions.answers if len(one.spans) == 1]
-        firsts, lasts = [one[0].start for one in spans], [one[-1].end for one in spans]
+        spans = [opinions.answers[column].spans[0] for column in columns]
+        firsts, lasts = [one.start for one in spans], [one.end for one in spans]
         for number, member in enumerate(opinions.members):
             shorts = [short for short in member.shorts if len(short.spans) == 1]
             # Sorted, so that each word keeps its highest probability.

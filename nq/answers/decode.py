@@ -149,8 +149,8 @@ class Decoder(Part, abc.ABC):
         shorts = [(hit[0], _short_evidence(example, span, *hit)) for span, hit in ranked]
         return self._with_sets(shorts, filter(None, map(self._set_evidence, ratings)))
 
-    def _set_spans(self, window: Window, several: SpanSet | None) -> tuple[Span, ...]:
-        return several.spans(window, self.spans_inside_candidates) if several else ()
+    def _set_spans(self, window: Window, several: SpanSet) -> tuple[Span, ...]:
+        return several.spans(window, self.spans_inside_candidates)
 
     def _set_logit(self, window: Window, several: SpanSet | None) -> float:
         return several.logit if several and self._set_spans(window, several) else -np.inf

@@ -65,9 +65,8 @@ def _submission_csv(answers: dict[int, Answer]) -> bytes:
     rows = []
     for example_id, answer in answers.items():
         long = _cell([answer.long]) if answer.long and answer.long_score >= 0 else ""
-        short = (
-            answer.yes_no if answer.yes_no != "NONE" else _cell(answer.shorts[:1])
-        )  # It takes one.
+        # Kaggle takes one span.
+        short = answer.yes_no if answer.yes_no != "NONE" else _cell(answer.shorts[:1])
         rows.append((f"{example_id}_long", long))
         rows.append((f"{example_id}_short", short if answer.short_score >= 0 else ""))
     text = io.StringIO()

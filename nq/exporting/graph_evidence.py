@@ -58,7 +58,8 @@ def decode(
     )
     both = zip(_singles(decoder, windows, ratings, listed), _sets(decoder, ratings), strict=True)
     ranks, *shorts = (tf.concat(pair, 0) for pair in both)
-    return longs, Listed(*(tf.gather(field, _ranked(ranks)) for field in shorts))
+    order = _ranked(ranks)
+    return longs, Listed(*(tf.gather(field, order) for field in shorts))
 
 
 def _sets(decoder: Decoder, ratings: _Ratings) -> tuple[tf.Tensor, ...]:

@@ -24,6 +24,10 @@ from nq.system.errors import Damaged, MachineError, NqError
 
 FORMAT_VERSION = 1
 _MOST_MODELS = 200  # Members that are links could double at each level.
+_OF_TRAINING = (
+    *("training", "sampler", "augmenters", "labelling", "kept_back"),
+    *("seed", "fresh_epochs", "shuffle_buffer"),
+)
 
 
 class ModelInfo(msgspec.Struct, kw_only=True):
@@ -269,16 +273,7 @@ def _check_same_model(path: str, trained: Recipe, asked: Recipe) -> None:
     if fixed or trained.added_tokens != asked.added_tokens:
         change = fixed[0] if fixed else "Recipe.segmenter"
         raise NqError(f"{path}: a trained model cannot change {change}; it needs no gin settings")
-    of_training: tuple[str, ...] = (
-        "training",
-        "sampler",
-        "augmenters",
-        "seed",
-        "fresh_epochs",
-        "shuffle_buffer",
-    )
-    of_training += ("labelling", "kept_back")
-    if idle := describe.changes(trained, asked, Phase.TRAINING, of_training) + idle:
+    if idle := describe.changes(trained, asked, Phase.TRAINING, _OF_TRAINING) + idle:
         console.notice(f"{idle[0]} has no effect on a trained model")
 
 

@@ -63,8 +63,12 @@ class RankedTypes(FiveTypes):
 
     def call(self, layers: Layers, hidden: Tensor) -> Logits:
         pooled = layers["pooler"](hidden[:, 0])
-        kinds = layers["classifier"](pooled) + tf.nn.log_softmax(layers["kind_outputs"](pooled))
-        return {"type": tf.pad(kinds, [[0, 0], [1, 0]])}  # against 0 for "not here"
+        is_here = layers["classifier"](pooled)
+        kinds = tf.nn.log_softmax(layers["kind_outputs"](self._kind_vector(pooled, hidden)))
+        return {"type": tf.pad(is_here + kinds, [[0, 0], [1, 0]])}  # against 0 for "not here"
+
+    def _kind_vector(self, pooled: Tensor, hidden: Tensor) -> Tensor:
+        return pooled
 
 
 @configurable
@@ -74,10 +78,8 @@ class QuestionTypes(RankedTypes):
     A ranker's [CLS] holds little but relevance, and is slow to learn even that "is" asks for a yes.
     """
 
-    def call(self, layers: Layers, hidden: Tensor) -> Logits:
-        is_here = layers["classifier"](layers["pooler"](hidden[:, 0]))
-        kinds = is_here + tf.nn.log_softmax(layers["kind_outputs"](hidden[:, 1]))
-        return {"type": tf.pad(kinds, [[0, 0], [1, 0]])}
+    def _kind_vector(self, pooled: Tensor, hidden: Tensor) -> Tensor:
+        return hidden[:, 1]
 
 
 @configurable

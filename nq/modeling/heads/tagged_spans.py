@@ -102,18 +102,16 @@ class TaggedSpans(StartEnd):
         log_share_of_one = -float(np.logaddexp(0, log_odds))
         any_span = sum(log_sum_exp(outputs[edge][1:length]) for edge in ("start", "end"))
         first, last = outputs["hull"]
-        hull, log_share = (
-            outputs["start"][first] + outputs["end"][last],
-            log_odds + log_share_of_one,
-        )
+        hull = outputs["start"][first] + outputs["end"][last]
+        log_share = log_odds + log_share_of_one
 
         words = np.flatnonzero(outputs["tags"][:length, BEGINS] > IMPOSSIBLE / 2)
         logits = outputs["tags"][words].astype(np.float64)
         tags = logits.argmax(axis=1)
         chosen = logits.max(axis=1) - np.logaddexp.reduce(logits, axis=1)
         # A span also begins where a word is tagged as inside one, but the last was outside.
-        last = np.append(OUTSIDE, tags[:-1])
-        numbers = np.cumsum((tags == BEGINS) | (last == OUTSIDE)) * (tags != OUTSIDE)
+        before = np.append(OUTSIDE, tags[:-1])
+        numbers = np.cumsum((tags == BEGINS) | (before == OUTSIDE)) * (tags != OUTSIDE)
         spans = [numbers == number for number in np.unique(numbers[numbers > 0])]
         spans.sort(key=lambda is_own: -chosen[is_own].sum())
         logit = hull + log_share + self.tag_power * chosen.sum()
