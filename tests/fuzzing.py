@@ -274,6 +274,7 @@ def fuzz_evidence(rng, path):
     path.write_bytes(changed_bytes(rng, "\n".join(map(json.dumps, records)).encode(), 0.25))
     found = list(EvidenceFile(str(path)).by_id().values())
     kinds = [rules.TypeRule, rules.TypeScores, rules.YesNoThresholds, rules.ListItemRule]
+    kinds += [rules.YesOrNo, rules.LevelRule, rules.Rivals]
     decider = Decider(
         link=rng.choice(["short_in_long", "long_around_short", "short_if_likely", "independent"]),
         rules=tuple(kind() for kind in rng.sample([*kinds, rules.TopLevelRule, rules.Verifier], 2)),

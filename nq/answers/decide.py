@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence
-from nq.answers.rules import Choice, Labels, Rule
+from nq.answers.rules import Choice, Labels, Rivals, Rule
 from nq.answers.scoring.metrics import AnswerOutcomes, Metric, judge_answers
 from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
@@ -39,6 +39,10 @@ class Decider(Part):
         """Whether a question's answer is known not to depend on the other questions."""
         is_shipped = type(self) is Decider and type(self.thresholds) in (Thresholds, FourThresholds)
         return is_shipped and not self.thresholds.quantiles
+
+    @property
+    def _has_rivals(self) -> bool:
+        return any(isinstance(rule, Rivals) for rule in self.rules)
 
     def decide(self, evidence: Iterable[Evidence]) -> list[Answer]:
         return self._answer([self._choose(one) for one in evidence])
@@ -97,7 +101,8 @@ class Decider(Part):
             short = next((one for one in evidence.shorts if one.lies_in(long.candidate)), None)
         if long and long.parent and not long.top_level:
             long = evidence.placed(long)
-        return self._choice(long, short)
+        choice = self._choice(long, short)
+        return dataclasses.replace(choice, _listed=evidence.longs) if self._has_rivals else choice
 
     def _choice(self, long: LongEvidence | None, short: ShortEvidence | None) -> Choice:
         long_types = long.type_logits if long else None

@@ -32,6 +32,8 @@ class Choice:
     type_logits: TypeLogits | None = None
     long_evidence: LongEvidence | None = None
     short_evidence: ShortEvidence | None = None
+    # The page's best candidates. They are kept only for Rivals.
+    _listed: tuple[LongEvidence, ...] = ()
 
     def answer(self, long_score: float, short_score: float) -> Answer:
         return Answer(
@@ -242,6 +244,28 @@ class LevelRule(TopLevelRule):
         long = choice.long_evidence
         tag = TAG.fullmatch(long.candidate.tag) if long and long.parent else None
         return tag[2] if tag else ""
+
+
+@configurable
+class Rivals(Rule):
+    """Lowers both scores where other passages score high too, as a softmax over the page would.
+
+    A rival is a listed candidate that does not overlap the long answer, so give this after any rule
+    that moves that answer. The short answer keeps its probability given the long one.
+    """
+
+    def apply(self, choice: Choice) -> Choice:
+        if not (long := choice.long):
+            return choice
+        rivals = [
+            one.score
+            for one in choice._listed
+            if one.candidate.span.end <= long.start or long.end <= one.candidate.span.start
+        ]
+        scores = np.array([choice.long_score, choice.short_score])
+        totals = np.logaddexp(0, scores)  # the log of 1 + each one's odds
+        scores -= np.logaddexp(0, np.logaddexp.reduce(rivals) + totals - totals[0])
+        return dataclasses.replace(choice, long_score=scores.item(0), short_score=scores.item(1))
 
 
 @configurable

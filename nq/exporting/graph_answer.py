@@ -24,6 +24,7 @@ class _Choice(NamedTuple):
     short: Listed
     types: tf.Tensor
     kind: tf.Tensor  # of the short answer: yes, no, short, or long for a veto
+    listed: Listed  # the page's best candidates
 
     @property
     def has_types(self) -> tf.Tensor:
@@ -113,14 +114,13 @@ def _with_unlisted(page: GraphPage, longs: Listed, short: Listed) -> Listed:
 def _choose(link: str, page: GraphPage, longs: Listed, shorts: Listed) -> _Choice:
     short = _first(shorts, shorts.starts >= 0)
     leads = {"long_around_short": True, "short_if_likely": short.scores >= 0}.get(link, False)
-    longs = _with_unlisted(page, longs, short)
+    listed, longs = longs, _with_unlisted(page, longs, short)
     around = _holds(longs, short) & leads
     long = _first(longs, around | ~tf.reduce_any(around))
     if link != "independent":
         short = _first(shorts, _holds(long, shorts) | (long.starts < 0))
-    return _Choice(
-        long, short, tf.where(short.starts >= 0, short.types, long.types), tf.constant(_SHORT)
-    )
+    types = tf.where(short.starts >= 0, short.types, long.types)
+    return _Choice(long, short, types, tf.constant(_SHORT), listed)
 
 
 def _type_rule(rule: rules.TypeRule, choice: _Choice, page: GraphPage) -> _Choice:
@@ -178,6 +178,15 @@ def _level(rule: rules.LevelRule, choice: _Choice, page: GraphPage) -> _Choice:
     )
 
 
+def _rivals(rule: rules.Rivals, choice: _Choice, page: GraphPage) -> _Choice:
+    long, listed = choice.long, choice.listed
+    rivals = listed.scores[(listed.ends <= long.starts) | (long.ends <= listed.starts)]
+    scores = tf.stack([long.scores, choice.short.scores])
+    totals = tf.math.softplus(scores)
+    scores -= tf.math.softplus(tf.reduce_logsumexp(rivals) + totals - totals[0])
+    return choice.with_scores(scores[0], scores[1])
+
+
 def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice:
     if not (rule.long_weights and rule.short_weights):
         return choice
@@ -212,5 +221,6 @@ _RULES: dict = {
     rules.TopLevelRule.apply: _top_level,
     rules.YesOrNo.apply: _yes_or_no,
     rules.LevelRule.apply: _level,
+    rules.Rivals.apply: _rivals,
     rules.Verifier.apply: _verifier,
 }

@@ -28,7 +28,7 @@ SERVED: tuple[type[Part], ...] = (
     *(decode.BestWindow, decode.MeanOverWindows, decode.Votes),
     *(Decider, thresholds.Thresholds, thresholds.FourThresholds),
     *(rules.TypeRule, rules.TypeScores, rules.YesNoThresholds, rules.ListItemRule),
-    *(rules.TopLevelRule, rules.Verifier, rules.YesOrNo, rules.LevelRule),
+    *(rules.TopLevelRule, rules.Verifier, rules.YesOrNo, rules.LevelRule, rules.Rivals),
 )
 # A subclass may override these and still be served.
 _OVERRIDABLE = {

@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import math
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ from nq.answers.outputs import with_answers
 from nq.answers.rules import (
     LevelRule,
     ListItemRule,
+    Rivals,
     TopLevelRule,
     TypeRule,
     TypeScores,
@@ -20,6 +22,7 @@ from nq.answers.rules import (
     YesOrNo,
 )
 from nq.answers.thresholds import FourThresholds, Thresholds
+from nq.answers.window_scores import sigmoid
 from nq.data.example import Span
 from nq.system.errors import NqError
 from tests.builders import (
@@ -264,3 +267,19 @@ def test_the_level_of_each_kind_of_nested_answer_is_fitted():
     assert [one.long.end for one in decider.decide(questions)] == [30, 10, 10, 30]
     fitted = decider.fit(questions[:2], [[label((0, 10))], [label((0, 30))]])
     assert [one.long.end for one in fitted.decide(questions)] == [10, 30, 10, 30]
+
+
+def test_rivals_share_one_softmax_with_the_answer():
+    def probabilities(longs, rules):
+        (answer,) = Decider(rules=rules).decide([evidence(longs, [short_evidence(2, 3, 0.0)])])
+        return pytest.approx([sigmoid(answer.long_score), sigmoid(answer.short_score)])
+
+    table = Candidate(9, Span(0, 20), "<Table>")
+    row, next_row = (
+        long_evidence(n, math.log(odds), parent=table) for n, odds in enumerate([4, 3])
+    )
+    longs = [row, next_row, long_evidence(2, math.log(2))]
+    assert probabilities([row], (Rivals(),)) == [4 / 5, 1 / 2]
+    assert probabilities(longs, (Rivals(),)) == [4 / 10, 1 / 4]
+    assert probabilities(longs, (TopLevelRule(), Rivals())) == [4 / 7, 5 / 14]  # Its rows are none.
+    assert Decider(rules=(Rivals(),)).decide([evidence()]) == Decider().decide([evidence()])

@@ -20,7 +20,7 @@ from nq.answers.combine import (
 )
 from nq.answers.decide import Decider, Link
 from nq.answers.evidence import Candidate, encode
-from nq.answers.rules import Rule, TopLevelRule
+from nq.answers.rules import Rivals, Rule, TopLevelRule
 from nq.answers.thresholds import Thresholds
 from nq.data.example import Span
 from nq.pipeline import tuning
@@ -90,9 +90,10 @@ def test_trials_choose_as_a_decider_does(combiner, link, monkeypatch):
         assert bare._answer(quick) == bare._answer(choices)
 
 
-@pytest.mark.parametrize("fit_weights", [False, True])
-def test_both_searches_fit_and_cross_validate_alike(fit_weights):
-    quick, plain = Blend(fit_weights=fit_weights), PlainBlend(fit_weights=fit_weights)
+@pytest.mark.parametrize(("fit_weights", "rules"), [(False, ()), (True, ()), (True, (Rivals(),))])
+def test_both_searches_fit_and_cross_validate_alike(fit_weights, rules):
+    settings = {"fit_weights": fit_weights, "decider": Decider(rules=rules)}
+    quick, plain = Blend(**settings), PlainBlend(**settings)
     ours, theirs = (blend.fit(QUESTIONS, GOLD) for blend in (quick, plain))
     assert (ours.combiner, ours.decider) == (theirs.combiner, theirs.decider)
     assert (ours.combiner.weights is not None) == fit_weights

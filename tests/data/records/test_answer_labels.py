@@ -55,7 +55,7 @@ def test_a_sliding_window_with_the_opening_tag_stays_a_positive(taught):
 
 @pytest.mark.parametrize(("shorts", "copies"), [([(83, 84)], 1), ([(83, 84), (85, 86)], 3)])
 def test_only_a_window_of_several_spans_is_repeated(tiny, shorts, copies):
-    recipe = recipe_of("recipes/best.gin", tiny, params=["Recipe.several_repeats=3"])
+    recipe = recipe_of("recipes/best.gin", tiny, params=["Recipe.several_repeats=3", "EPOCHS=1"])
     example = page(TEXT.replace("fox", "fox and owl"), "what", long=5, shorts=shorts)
     answers = [one for one in record_maker(recipe)(example).records if one.label]
     assert len({one.serialized for one in answers}) == 1
