@@ -153,7 +153,9 @@ def _best_window(decoder: BestWindow, head: Head, windows: Windows, outputs: Log
         spans = tf.where(is_own[..., None], spans, -math.inf)
     long_margins = longs - tf.gather(scores.null_longs, window)
     span_margins = spans - scores.spans[:, :1, :1]
-    sets = graph_sets.read(head.spans, windows, outputs, decoder.spans_inside_candidates)
+    sets = graph_sets.read(
+        head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates
+    )
     set_ranks, set_margins = sets.logits, sets.logits - scores.spans[:, 0, 0]
     if decoder.rank_by == "margin":
         longs, spans, set_ranks = long_margins, span_margins, set_margins
@@ -191,7 +193,9 @@ def _votes(decoder: Votes, head: Head, windows: Windows, outputs: Logits) -> _Ra
     shared = tf.sigmoid(has_long) / tf.maximum(tied, 2.0)
     has_long = tf.where(tied < 2, has_long, tf.math.log(shared) - tf.math.log1p(-shared))
     longs += tf.gather(has_long, window)
-    sets = graph_sets.read(head.spans, windows, outputs, decoder.spans_inside_candidates)
+    sets = graph_sets.read(
+        head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates
+    )
     best = tf.maximum(tf.reduce_max(spans, axis=[1, 2]), tf.maximum(sets.logits, 2 * IMPOSSIBLE))
     spans -= best[:, None, None]
     best_span = graph_heads.short_log_odds(scores.types)

@@ -145,7 +145,7 @@ def _candidate(head: Head, windows: Windows, outputs: Logits, scores: Scores) ->
 
 _SPANS: dict = {
     StartEnd.read: _start_end,
-    TaggedSpans.read: _start_end,
+    TaggedSpans.read: _cross,
     CrossSpans.read: _cross,
     ConditionalEnd.read: _conditional,
     NoSpans.read: _no_spans,

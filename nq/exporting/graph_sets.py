@@ -27,23 +27,26 @@ def log_share_of_one(scorer: TaggedSpans, outputs: Logits) -> tf.Tensor:
     return -tf.nn.softplus(_log_odds(scorer, outputs))
 
 
-def read(scorer: SpanScorer, windows: Windows, outputs: Logits, inside_candidates: bool) -> Sets:
+def read(
+    scorer: SpanScorer,
+    windows: Windows,
+    outputs: Logits,
+    singles: tf.Tensor,
+    inside_candidates: bool,
+) -> Sets:
+    """`singles` holds the logits of single spans, as Scores.spans does."""
     count = tf.size(windows.start)
     if not isinstance(scorer, TaggedSpans):
         return Sets(tf.fill([count, 1, 2], -1), *[tf.fill([count], -math.inf)] * 2)
-    any_span = sum(tf.reduce_logsumexp(outputs[edge][:, 1:], 1) for edge in ("start", "end"))
-    edges = zip(("start", "end"), tf.unstack(outputs["hull"], 2, axis=1), strict=True)
-    hull = sum(tf.gather(outputs[edge], positions, batch_dims=1) for edge, positions in edges)
-    log_share = tf.math.log_sigmoid(_log_odds(scorer, outputs))
+    any_set = tf.reduce_logsumexp(singles[:, 1:], [1, 2]) + _log_odds(scorer, outputs)
     inputs = (outputs["tags"], windows.word_edges[0], windows.is_tag)
     spans, log_probabilities = tf.map_fn(
         lambda window: _tagged(*window),
         (*inputs, windows.along(windows.pieces.words)),
         fn_output_signature=(tf.TensorSpec([windows.length, 2], tf.int32), tf.float32),
     )
-    sets = Sets(
-        spans, hull + log_share + scorer.tag_power * log_probabilities, any_span + log_share
-    )
+    log_shares = outputs["hull_log_share"][:, 0] + scorer.tag_power * log_probabilities
+    sets = Sets(spans, any_set + log_shares, any_set)
     is_set = spans[:, 1, 0] >= 0
     if inside_candidates:
         holds = tf.gather_nd(windows.page.contains(*sets.hulls), windows.pairs)

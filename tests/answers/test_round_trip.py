@@ -74,7 +74,7 @@ def perfect_outputs(head, window, gold):
         "has_short": peaks(2, int(kind == AnswerType.SHORT)),
         "tags": perfect_tags(window, spans),
         "several": peaks(2, int(len(spans) > 1)),
-        "hull": (start, end),
+        "hull_log_share": np.zeros(1),
     }
     if isinstance(head, BoundaryHead):  # Its one pair of logits serves both answers.
         outputs["start"], outputs["end"] = (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE, SpanSet, _sigmoids
+from nq.answers.window_scores import IMPOSSIBLE, SpanSet, _sigmoids, log_sum_exp
 from nq.data._ranges import following, is_within, ranges
 from nq.data.example import AnswerType
 from nq.data.windowing._window_table import EVERYWHERE, Places, WindowTable
@@ -99,15 +99,15 @@ def _start_end(page: PageScores, width: int) -> Spans:
 
 
 def _tagged_spans(page: PageScores, width: int) -> Spans:
-    plain, table, scorer = _start_end(page, width), page.table, page.head.spans
+    plain, table, scorer = _cross_spans(page, width), page.table, page.head.spans
     sets, shifts = {}, np.zeros_like(plain.start_logits)
     for window in np.flatnonzero(scorer._may_be_several(page.outputs["several"])).tolist():
         first, length = table.openings[window], table.lengths[window]
-        own = {
-            name: page.outputs[name][first : first + length] for name in ("start", "end", "tags")
-        }
-        own |= {name: page.outputs[name][window] for name in ("several", "hull")}
-        shifts[first + 1 : first + length], sets[window] = scorer._several(own, length)
+        own = {name: page.outputs[name][window] for name in ("several", "hull_log_share")}
+        own["tags"], after_null = page.outputs["tags"][first:], slice(first + 1, first + length)
+        any_span = log_sum_exp(plain.start_log_probabilities[after_null])
+        any_span += plain.log_normalizers[window]
+        shifts[after_null], sets[window] = scorer._several(own, length, any_span)
     return plain._replace(end_logits=plain.end_logits + shifts, several=sets) if sets else plain
 
 
@@ -200,7 +200,9 @@ class _Form(NamedTuple):
 # By method, so that a subclass is served unless it overrides the method.
 _FORMS: dict[Callable, _Form] = {
     StartEnd.read: _Form(_start_end, ("start", "end")),
-    TaggedSpans.read: _Form(_tagged_spans, ("start", "end", "tags", "several", "hull")),
+    TaggedSpans.read: _Form(
+        _tagged_spans, ("start", "end", "cross", "tags", "several", "hull_log_share")
+    ),
     CrossSpans.read: _Form(_cross_spans, ("start", "end", "cross")),
     ConditionalEnd.read: _Form(_conditional_end, ("start", "starts", "ends")),
     NoSpans.read: _Form(_no_spans),

@@ -105,17 +105,26 @@ class CrossSpans(StartEnd):
 
     def call(self, layers: Layers, hidden: Tensor, features: Features) -> Logits:
         logits = super().call(layers, hidden, features)
-        firsts, lasts = tf.split(layers["cross_outputs"](hidden), 2, axis=-1)
-        starts, ends = has_role(features, Role.WORD_START), has_role(features, Role.WORD_END)
+        edges = self._edges(layers, hidden, features)
         if "short_starts" not in features:
-            return logits | {"cross": self._band(firsts, lasts, starts, ends)}
+            return logits | {"cross": self._band(*edges)}
+        pairs = self._pairs(logits, *edges)
+        return logits | {"pairs": tf.reshape(pairs, [tf.shape(pairs)[0], -1])}
+
+    def _edges(self, layers: Layers, hidden: Tensor, features: Features) -> tuple[Tensor, ...]:
+        """Each position's vector as a first and as a last piece, and whether it may be either."""
+        firsts, lasts = tf.split(layers["cross_outputs"](hidden), 2, axis=-1)
+        return firsts, lasts, has_role(features, Role.WORD_START), has_role(features, Role.WORD_END)
+
+    def _pairs(
+        self, logits: Logits, firsts: Tensor, lasts: Tensor, starts: Tensor, ends: Tensor
+    ) -> Tensor:
         cross = tf.matmul(firsts, lasts, transpose_b=True) * self.rank**-0.5  # [batch, first, last]
-        batch, length = tf.shape(cross)[0], tf.shape(cross)[1]
+        length = tf.shape(cross)[1]
         first, last = tf.range(length)[:, None], tf.range(length)[None]
         is_pair = (first <= last) & ((first > 0) | (last == 0))  # [CLS] pairs only with itself.
         cross = tf.where(is_pair & starts[:, :, None] & ends[:, None], cross, IMPOSSIBLE)
-        pairs = cross + logits["start"][:, :, None] + logits["end"][:, None]
-        return logits | {"pairs": tf.reshape(pairs, [batch, -1])}
+        return cross + logits["start"][:, :, None] + logits["end"][:, None]
 
     def _band(self, firsts: Tensor, lasts: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """[batch, length, width], for the span from i to i + k. Prediction needs no longer one."""

@@ -16,7 +16,7 @@ from nq.modeling.heads.logits import (
     cross_entropy,
     has_role,
 )
-from nq.modeling.heads.spans import StartEnd
+from nq.modeling.heads.spans import CrossSpans
 from nq.modeling.lazy import Layer, Tensor, tf
 from nq.system.errors import NqError
 
@@ -31,8 +31,8 @@ class _Several(NamedTuple):
 
 
 @configurable
-class TaggedSpans(StartEnd):
-    """Start and end find the whole stretch of an answer, its hull. Tags may then split it.
+class TaggedSpans(CrossSpans):
+    """The best pair is the whole stretch of an answer, its hull. Tags may then split it.
 
     One logit says whether the hull is several spans. If so, each of its words begins a span, is
     inside one, or is outside. Tags over a whole window would need far more such answers to learn.
@@ -55,8 +55,12 @@ class TaggedSpans(StartEnd):
 
     def call(self, layers: Layers, hidden: Tensor, features: Features) -> Logits:
         logits = super().call(layers, hidden, features)
-        is_training = "short_starts" in features
-        first, last = _gold_hull(features) if is_training else _best_hull(logits, features)
+        if "short_starts" in features:
+            first, last = _gold_hull(features)
+        else:
+            pairs = self._pairs(logits, *self._edges(layers, hidden, features))
+            first, last, log_share = _best_hull(pairs, features)
+            logits |= {"hull_log_share": log_share}
         positions = tf.range(tf.shape(hidden)[1])
         is_word = _is_word(features) & (first <= positions) & (positions <= last)  # [batch, length]
         is_later = is_word & (positions > first)
@@ -66,8 +70,7 @@ class TaggedSpans(StartEnd):
         # Any one word, such as an "and", can be the sign of several spans.
         signs = tf.where(is_later, layers["several_outputs"](hidden)[..., 0] + _PRIOR, IMPOSSIBLE)
         several = tf.pad(tf.reduce_logsumexp(signs, 1, keepdims=True), [[0, 0], [1, 0]])
-        logits |= {"tags": tags, "several": several}  # against 0 for one span
-        return logits if is_training else logits | {"hull": tf.concat([first, last], axis=1)}
+        return logits | {"tags": tags, "several": several}  # against 0 for one span
 
     def loss(self, logits: Logits, features: Features) -> Tensor:
         starts, ends = features["short_starts"], features["short_ends"]  # [batch, gold_spans]
@@ -80,14 +83,14 @@ class TaggedSpans(StartEnd):
         tags = -tf.reduce_sum(wanted * tf.nn.log_softmax(logits["tags"]), axis=[1, 2])
         is_several = tf.reduce_any(starts > first, axis=1, keepdims=True)
         several = cross_entropy(logits["several"], tf.cast(is_several, tf.int32))
-        hull = cross_entropy(logits["start"], first) + cross_entropy(logits["end"], last)
+        hull = -self.log_likelihoods(logits, {"short_starts": first, "short_ends": last})[:, 0]
         return hull + several + tf.where(is_several[:, 0], tags, 0.0)
 
     def read(self, outputs: Outputs, length: int) -> SpanScores:
         plain = super().read(outputs, length)
         if not self._may_be_several(outputs["several"]):
             return plain
-        several = self._several(outputs, length)
+        several = self._several(outputs, length, log_sum_exp(plain.logits[1:]))
         plain.logits[1:] += several.log_share_of_one
         return dataclasses.replace(plain, several=several.best)
 
@@ -97,13 +100,11 @@ class TaggedSpans(StartEnd):
     def _may_be_several(self, several: np.ndarray) -> np.ndarray:
         return self._log_odds(several) > _LEAST_LOG_ODDS
 
-    def _several(self, outputs: Outputs, length: int) -> _Several:
+    def _several(self, outputs: Outputs, length: int, any_span: float) -> _Several:
+        """`any_span` is the logit of all single spans together, which the sets get a share of."""
         log_odds = float(self._log_odds(outputs["several"]))
         log_share_of_one = -float(np.logaddexp(0, log_odds))
-        any_span = sum(log_sum_exp(outputs[edge][1:length]) for edge in ("start", "end"))
-        first, last = outputs["hull"]
-        hull = outputs["start"][first] + outputs["end"][last]
-        log_share = log_odds + log_share_of_one
+        any_set = any_span + log_odds + log_share_of_one
 
         words = np.flatnonzero(outputs["tags"][:length, BEGINS] > IMPOSSIBLE / 2)
         logits = outputs["tags"][words].astype(np.float64)
@@ -114,8 +115,8 @@ class TaggedSpans(StartEnd):
         numbers = np.cumsum((tags == BEGINS) | (before == OUTSIDE)) * (tags != OUTSIDE)
         spans = [numbers == number for number in np.unique(numbers[numbers > 0])]
         spans.sort(key=lambda is_own: -chosen[is_own].sum())
-        logit = hull + log_share + self.tag_power * chosen.sum()
-        best = SpanSet([words[is_own] for is_own in spans], logit, any_span + log_share)
+        logit = any_set + float(outputs["hull_log_share"][0]) + self.tag_power * chosen.sum()
+        best = SpanSet([words[is_own] for is_own in spans], logit, any_set)
         return _Several(log_share_of_one, best)
 
 
@@ -124,15 +125,16 @@ def _gold_hull(features: Features) -> tuple[Tensor, Tensor]:
     return features["short_starts"][:, :1], tf.reduce_max(features["short_ends"], 1, keepdims=True)
 
 
-def _best_hull(logits: Logits, features: Features) -> tuple[Tensor, Tensor]:
-    """[batch, 1] twice. It may be longer than `max_pieces`, as a list of names often is."""
-    start = tf.where(_is_word(features), logits["start"], IMPOSSIBLE)
-    end = tf.where(has_role(features, Role.WORD_END), logits["end"], IMPOSSIBLE)
-    positions = tf.range(tf.shape(start)[1])
-    ends = tf.where(positions[:, None] <= positions, end[:, None], 2 * IMPOSSIBLE)  # for each start
-    first = tf.argmax(start + tf.reduce_max(ends, axis=2), 1, tf.int32)[:, None]
-    last = tf.argmax(tf.where(first <= positions, end, 2 * IMPOSSIBLE), 1, tf.int32)[:, None]
-    return first, last
+def _best_hull(pairs: Tensor, features: Features) -> tuple[Tensor, Tensor, Tensor]:
+    """[batch, 1] each: its edges, and the log of its share of all hulls.
+
+    It may be longer than `max_pieces`, as a list of names often is.
+    """
+    pairs = tf.where(_is_word(features)[:, :, None], pairs, 4 * IMPOSSIBLE)  # [batch, first, last]
+    first = tf.argmax(tf.reduce_max(pairs, axis=2), 1, tf.int32)
+    ends = tf.gather(pairs, first, batch_dims=1)
+    log_share = tf.reduce_max(ends, axis=1) - tf.reduce_logsumexp(pairs, axis=[1, 2])
+    return first[:, None], tf.argmax(ends, 1, tf.int32)[:, None], log_share[:, None]
 
 
 def _is_word(features: Features) -> Tensor:

@@ -67,7 +67,7 @@ def random_outputs(head, lengths, rng, decimals):
             "has_short": logits(2),
             "tags": np.where(rng.random((padded, 1)) < 0.3, logits(padded, 3).clip(-9), NO_WORD),
             "several": logits(2),
-            "hull": rng.integers(length, size=2),
+            "hull_log_share": -rng.random(1, np.float32),
         }
 
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from nq.answers.decode import BestWindow, Votes
-from nq.answers.window_scores import IMPOSSIBLE, sigmoid
+from nq.answers.window_scores import IMPOSSIBLE, log_sum_exp, sigmoid
 from nq.data.windowing.windows import Role
 from nq.modeling.heads.answer_types import FiveTypes
 from nq.modeling.heads.opening_tag import OpeningTagHead
@@ -36,7 +36,7 @@ def decode(tiny):
             logits[word + window.offset] *= math.log(2) / 30
         outputs = {"start": start, "end": end, "long": 0 * start, "tags": logits}
         outputs |= {"several": np.log([1 - several, several]), "type": 30 * np.eye(5)[3]}
-        outputs["hull"] = [6 + window.offset] * 2
+        outputs |= {"cross": np.zeros([len(window)] * 2), "hull_log_share": np.zeros(1)}
         return (decoder or BestWindow()).decode(tokenized, [window], [outputs], HEAD).shorts
 
     return decode
@@ -80,6 +80,7 @@ def called(spans=None, start=(0,) * 8, end=(0,) * 8):
     features = {name: tf.constant([values]) for name, values in features.items()}
     layers = {
         "qa_outputs": lambda hidden: hidden + np.stack([start, end], axis=1),
+        "cross_outputs": lambda hidden: hidden + np.zeros(2),
         "tag_outputs": lambda hidden: hidden + np.log([5, 3, 2]),
         "several_outputs": lambda hidden: hidden + 4,  # Each later word adds 1 to the odds.
     }
@@ -97,11 +98,12 @@ def called(spans=None, start=(0,) * 8, end=(0,) * 8):
 )
 def test_the_loss_is_that_of_the_hull_and_of_how_it_is_split(spans, probability):
     scorer, logits, features = called(spans)
-    expected = -math.log(probability / 7**2)
+    expected = -math.log(probability / 11)  # [CLS], and the ten hulls of four words
     assert scorer.loss(logits, features).numpy() == pytest.approx([expected], abs=1e-4)
 
 
 def test_prediction_tags_the_best_hull_of_whole_words():
     _, logits, _ = called(start=[9, 9, 1, 9, 2, 0, 3, 0], end=[9, 9, 9, 0, 0, 4, 1, 0])
-    assert logits["hull"].numpy().tolist() == [[4, 5]]
+    hulls = [1 + 0, 1 + 0, 1 + 4, 1 + 1, 2 + 0, 2 + 4, 2 + 1, 0 + 4, 0 + 1, 3 + 1]  # start + end
+    assert logits["hull_log_share"][0, 0].numpy() == pytest.approx(6 - log_sum_exp(hulls), abs=1e-5)
     assert logits["tags"].numpy().argmax(-1).tolist() == [[0, 0, 0, 0, 1, 1, 0, 0]]
