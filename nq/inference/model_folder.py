@@ -25,7 +25,7 @@ from nq.system.errors import Damaged, MachineError, NqError
 FORMAT_VERSION = 1
 _MOST_MODELS = 200  # Members that are links could double at each level.
 _OF_TRAINING = (
-    *("training", "sampler", "augmenters", "labelling", "several_repeats", "kept_back"),
+    *("training", "sampler", "augmenters", "labelling", "kept_back"),
     *("seed", "fresh_epochs", "shuffle_buffer"),
 )
 

@@ -42,7 +42,6 @@ class Recipe(Part):
     # None makes each window of the gold candidate a positive, and every other a negative.
     labelling: AnswerLabels | None = new_setting(None)
     sampler: Sampler = EmptyShare()
-    several_repeats: Count = new_setting(1)  # how often an epoch has each window of several spans
     kept_back: BelowOne = new_setting(0.0)  # the share of pages that is left for a second look
     fresh_epochs: bool = True  # False repeats the first epoch's crops and negatives.
     shuffle_buffer: Count | None = None  # None shuffles a whole epoch.

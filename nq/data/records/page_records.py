@@ -70,7 +70,6 @@ class RecordMaker:
     boost: float = 1.0
     labelling: AnswerLabels | None = None
     kept_back: float = 0.0
-    several_repeats: int = 1
 
     def __call__(self, example: Example) -> PageRecords:
         return self._at_once([example])[0]
@@ -140,8 +139,7 @@ class RecordMaker:
         for window, seen in self._views(page):
             targets = self.labeller.targets(seen) if seen else no_answer
             if targets.label:
-                has_several = seen and len(seen.visible_shorts) > 1
-                chosen += [(window, targets)] * (self.several_repeats if has_several else 1)
+                chosen.append((window, targets))
             else:
                 empty.append(window)
         if empty:

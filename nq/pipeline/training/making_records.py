@@ -50,7 +50,6 @@ def record_maker(recipe: Recipe, holdout: float = 0.0) -> RecordMaker:
         holdout=holdout,
         labelling=recipe.labelling,
         kept_back=recipe.kept_back,
-        several_repeats=recipe.several_repeats,
     )
 
 

@@ -51,12 +51,3 @@ def test_no_window_is_taught_against_what_it_shows(taught, gold, as_released, by
 def test_a_sliding_window_with_the_opening_tag_stays_a_positive(taught):
     gold = {"recipe": "sixth_place", "long": TABLE, "shorts": [(65, 66)]}
     assert (taught(**gold), taught("Recipe.labelling=@AnswerLabels()", **gold)) == ("LLSS", "L-SS")
-
-
-@pytest.mark.parametrize(("shorts", "copies"), [([(83, 84)], 1), ([(83, 84), (85, 86)], 3)])
-def test_only_a_window_of_several_spans_is_repeated(tiny, shorts, copies):
-    recipe = recipe_of("recipes/best.gin", tiny, params=["Recipe.several_repeats=3", "EPOCHS=1"])
-    example = page(TEXT.replace("fox", "fox and owl"), "what", long=5, shorts=shorts)
-    answers = [one for one in record_maker(recipe)(example).records if one.label]
-    assert len({one.serialized for one in answers}) == 1
-    assert len({one.shuffle_key for one in answers}) == copies  # so they fall in different batches
