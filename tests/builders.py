@@ -3,18 +3,14 @@
 import contextlib
 import gc
 import importlib
-import io
 import itertools
 import json
 import os
-import re
-import string
 import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
 import safetensors.numpy
 
@@ -26,13 +22,12 @@ from nq.data.example import Annotation, Example, Span
 from nq.data.readers import formats
 from nq.inference import model_folder, model_writing
 from nq.pipeline.run import load_run
+from tests.tiny_checkpoints import write_checkpoint  # noqa: F401  (tests/released/pin.py needs it)
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = ("bert", "roberta", "albert")
 RECIPES = sorted(f"recipes/{path.name}" for path in SHIPPED.glob("recipes/*.gin"))
 ZERO_SHOT = "recipes/zero_shot.gin"
 ENSEMBLES = sorted(f"ensembles/{path.name}" for path in SHIPPED.glob("ensembles/*.gin"))
-WIDTH = 16
 ONE_PROCESS = {"NQ_ONE_PROCESS": "1"}  # Each further process costs a test six seconds.
 
 
@@ -170,103 +165,3 @@ def evidence(longs=(), shorts=(), example_id=1, read=((0, 9),), **fields):
         shorts=tuple(shorts),
         **fields,
     )
-
-
-def write_checkpoint(folder, family, seed=0):
-    """Random weights under the names that Hugging Face gives that family."""
-    folder.mkdir(parents=True)
-    vocab_size = {"bert": _wordpiece, "roberta": _byte_pairs, "albert": _sentencepiece}[family](
-        folder
-    )
-    is_albert = family == "albert"
-    config = {
-        "model_type": family,
-        "hidden_size": WIDTH,
-        "num_hidden_layers": 2 if is_albert else 1,
-        "num_attention_heads": 2,
-        "intermediate_size": 32,
-        "vocab_size": vocab_size,
-        "max_position_embeddings": 514 if family == "roberta" else 512,
-        "type_vocab_size": 1 if family == "roberta" else 2,
-        **({"embedding_size": 8, "hidden_act": "gelu_new"} if is_albert else {}),
-    }
-    narrow = config.get("embedding_size", WIDTH)
-    shapes = {
-        "embeddings.word_embeddings.weight": (vocab_size, narrow),
-        "embeddings.position_embeddings.weight": (config["max_position_embeddings"], narrow),
-        "embeddings.token_type_embeddings.weight": (config["type_vocab_size"], narrow),
-    }
-    if is_albert:
-        prefix = "encoder.albert_layer_groups.0.albert_layers.0."
-        names = "attention.query attention.key attention.value attention.dense ffn ffn_output"
-        norms = ["attention.LayerNorm", "full_layer_layer_norm"]
-    else:
-        prefix = "encoder.layer.0."
-        names = (
-            "attention.self.query attention.self.key attention.self.value attention.output.dense"
-        )
-        names += " intermediate.dense output.dense"
-        norms = ["attention.output.LayerNorm", "output.LayerNorm"]
-    sizes = [(WIDTH, WIDTH)] * 4 + [(32, WIDTH), (WIDTH, 32)]
-    layers = dict(zip((prefix + name for name in names.split()), sizes, strict=True))
-    layers |= {prefix + name: (WIDTH,) for name in norms} | {"embeddings.LayerNorm": (narrow,)}
-    layers |= {"encoder.embedding_hidden_mapping_in": (WIDTH, narrow)} if is_albert else {}
-    for name, shape in layers.items():
-        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    shapes = {f"{family}.{name}": shape for name, shape in shapes.items()}
-    shapes |= {"qa_outputs.weight": (2, WIDTH), "qa_outputs.bias": (2,)}
-    rng = np.random.default_rng(seed)
-    arrays = {
-        name: (rng.normal(0, 0.1, shape) + name.lower().endswith("norm.weight")).astype(np.float32)
-        for name, shape in shapes.items()
-    }
-    safetensors.numpy.save_file(arrays, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "encoder.gin").write_text(
-        f"include 'encoders/from_checkpoint.gin'\ncheckpoint_encoder.weights = {str(folder)!r}\n"
-    )
-    (folder / "tiny.gin").write_text(
-        "include 'encoder.gin'\nMAX_LENGTH = 48\nSTRIDE = 16\nPREDICT_STRIDE = None\n"
-        "BATCH_SIZE = 16\nLEARNING_RATE = 1e-2\nHardware.precision = 'float32'\n"
-    )
-    return folder
-
-
-def _sentences():
-    examples = synthetic.generate(200, seed=0)
-    return [" ".join([e.question, *(w for w in e.words if w[0] != "<")]) for e in examples]
-
-
-def _wordpiece(folder):
-    letters = string.ascii_lowercase + string.digits
-    words = sorted(set(re.findall(r"[a-z]{2,}", " ".join(_sentences()).lower())))
-    pieces = ["[PAD]", *(f"[unused{n}]" for n in range(40)), "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    pieces += [*letters, *string.punctuation, *(f"##{letter}" for letter in letters), *words]
-    (folder / "vocab.txt").write_text("\n".join(pieces) + "\n")
-    return len(pieces)
-
-
-def _byte_pairs(folder):
-    import tokenizers
-
-    tokenizer = tokenizers.ByteLevelBPETokenizer(add_prefix_space=True)
-    special = ["<s>", "<pad>", "</s>", "<unk>"]
-    tokenizer.train_from_iterator(_sentences(), 500, special_tokens=special, show_progress=False)
-    tokenizer.save_model(str(folder))
-    return tokenizer.get_vocab_size()
-
-
-def _sentencepiece(folder):
-    import sentencepiece
-
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(sentence.lower() for sentence in _sentences()),
-        model_writer=model,
-        vocab_size=120,
-        hard_vocab_limit=False,
-        control_symbols=["[CLS]", "[SEP]"],
-        minloglevel=2,
-    )
-    (folder / "spiece.model").write_bytes(model.getvalue())
-    return len(sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()))

@@ -7,7 +7,7 @@ import pytest
 from nq.data import synthetic
 from nq.devices import connection
 from nq.system import cloud
-from tests import builders
+from tests import builders, tiny_checkpoints
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # nq uses only tf_keras. This keeps TensorFlow from importing Keras 3 too: 2 s in each process.
@@ -51,7 +51,8 @@ def real_data():
 def checkpoints(tmp_path_factory):
     """A tiny generated checkpoint of each family."""
     root = tmp_path_factory.mktemp("checkpoints")
-    return {name: builders.write_checkpoint(root / name, name) for name in builders.FAMILIES}
+    write, families = tiny_checkpoints.write_checkpoint, tiny_checkpoints.EVERY_FAMILY
+    return {name: write(root / name, name) for name in families}
 
 
 @pytest.fixture(scope="session")

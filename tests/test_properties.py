@@ -17,7 +17,8 @@ from nq.data.readers.reading import Source, read_examples
 from nq.data.windowing.windows import Role
 from nq.data.words import TAG
 from nq.system.errors import NqError
-from tests.builders import FAMILIES, label, page, recipe_of
+from tests.builders import label, page, recipe_of
+from tests.tiny_checkpoints import FAMILIES
 
 seeded = settings(
     derandomize=True,

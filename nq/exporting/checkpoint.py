@@ -13,24 +13,30 @@ from nq.system.errors import NqError
 
 
 def export_checkpoint(folder: ModelFolder, local_dir: str) -> None:
-    """Of the head, only `pooler` and `qa_outputs` have a place there."""
+    """Of the head, only `pooler` and `qa_outputs` can have a place there."""
     encoder, vocabulary = folder.recipe.encoder, folder.vocabulary()
     if len(folder.recipe.encoders) > 1:
         raise NqError(f"{folder.path}: has two encoders, and a checkpoint holds one")
     folder.check_files()
     family, ours = encoder.model_family, weights.read(folder.file(WEIGHTS))
-    arrays = {name: array for name, array in ours.items() if name.startswith("qa_outputs.")}
+    kept = (*ENCODER_WEIGHTS, *family.EXPORTED_HEADS)
+    ours = {name: array for name, array in ours.items() if name.startswith(kept)}
+    arrays = {name: ours.pop(name) for name in list(ours) if name.startswith("qa_outputs.")}
     task = "ForQuestionAnswering" if arrays else "Model"
-    for name, array in ours.items():
-        if name.startswith((*ENCODER_WEIGHTS, "pooler.")):
-            arrays[family.exported_name(name)] = array
-    config = encoder.checkpoint_config() | {
+    arrays |= {family.exported_name(name): array for name, array in ours.items()}
+    config = {
+        "pad_token_id": family.PAD_ID,
+        **encoder.checkpoint_config(),
         "architectures": [family.CLASS_NAME + task],
         "vocab_size": len(ours[WORD_EMBEDDINGS]),
-        "pad_token_id": family.PAD_ID,
         "nq_added_tokens": vocabulary.added_ids,
     }
-    tokenizer_config = {"model_max_length": encoder.max_positions - encoder.first_position}
+    tokenizer_config = {
+        "model_max_length": encoder.max_positions - encoder.first_position,
+        "cls_token": encoder.tokenizer.OPENING[0],
+        "sep_token": encoder.tokenizer.CLOSING[0],
+        "pad_token": vocabulary.pieces[config["pad_token_id"]],
+    }
     if hasattr(encoder.tokenizer, "lower_case"):
         tokenizer_config["do_lower_case"] = encoder.tokenizer.lower_case
     contents = {

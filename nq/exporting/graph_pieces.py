@@ -155,6 +155,7 @@ class GraphTokenizer:
         """[words, pieces]. The markup's own `spell` fills a table of tags and special words."""
         distinct, places = tf.unique(words)
         named = {*PlainText.SPELLINGS, *getattr(self._markup, "SPELLINGS", ())}
+        named |= set(getattr(self._markup, "hidden", ()))
         tags = {*filter(TAG.fullmatch, (*self._added, *named)), _OTHER_TAG}
         keys = [f"{tag[:-1]}{rest}>" for tag in sorted(tags) for rest in ("", "_", "_colspan")]
         keys += sorted({"--", *named} - tags)

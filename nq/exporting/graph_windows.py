@@ -84,10 +84,18 @@ class Windows:
         return self.along(tf.gather(is_tag, self.pieces.words)) & self.is_text
 
     def roles(self) -> tf.Tensor:
-        """Without the candidates' bits, which only losses read."""
         positions = tf.range(self.length)
         is_real = positions < self.lengths[:, None]
+
+        def at(places: tf.Tensor) -> tf.Tensor:
+            indices = tf.stack([self.pairs[:, 0], places], axis=1)
+            counts = tf.scatter_nd(indices, tf.ones_like(places), tf.shape(is_real))
+            return (counts > 0) | (positions == 0)
+
+        firsts, lasts = self.edges()
         bits = {
+            Role.CANDIDATE_START: at(firsts),
+            Role.CANDIDATE_END: at(lasts),
             Role.REAL: is_real,
             Role.SECOND_SEGMENT: is_real & (positions >= self._first_segment),
             Role.WORD_START: self.word_edges[0] | (positions == 0),

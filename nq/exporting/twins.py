@@ -43,7 +43,7 @@ _OVERRIDABLE = {
     *("PREDICTS_SEVERAL", "predicts_several_spans"),
 }
 # Settings that are newer than the release, and that the twins know or that prediction does not read
-_KNOWN_SETTINGS = ("header", "labelling", "kept_back")
+_KNOWN_SETTINGS = ("header", "hidden", "labelling", "kept_back")
 
 
 def check_served(recipe: Recipe) -> None:

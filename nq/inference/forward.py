@@ -1,7 +1,7 @@
 """Runs a model forward over windows, on all devices."""
 
 import bisect
-from collections.abc import Collection, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class _Batch(NamedTuple):
 
 
 class Forward:
-    """Accelerators get one static shape, padded or packed. A CPU gets windows of like length."""
+    """Accelerators get static shapes, padded or packed. A CPU gets windows of like length."""
 
     def __init__(
         self,
@@ -57,16 +57,24 @@ class Forward:
             return {name: outputs[name] for name in names or outputs}
 
         self._call = tf.function(call, jit_compile=True) if hardware.xla else call
-        shape = [self._slots, max_length] if self._is_static else [None, None]
-        specs = [tf.TensorSpec([2, device.replicas, *shape], tf.int32)]
-        specs.append(tf.TensorSpec([device.replicas, shape[0], 1], tf.int32))
         rows = _BATCHES_PER_CHUNK * self._times_more * self._rows * device.replicas
         self._positions_per_chunk = rows * max_length
-        self._step = tf.function(self._on_all_replicas, input_signature=specs)
+        self._lengths = hardware.lengths(max_length)
+
+        def step(slots: int | None, length: int | None) -> Callable:
+            specs = [tf.TensorSpec([2, device.replicas, slots, length], tf.int32)]
+            specs.append(tf.TensorSpec([device.replicas, slots, 1], tf.int32))
+            return tf.function(self._on_all_replicas, input_signature=specs)
+
+        # Each is traced when it is first used.
+        self._steps = {n: step(self._slots_of(n), n) for n in self._lengths if self._is_static}
+        self._step = self._steps.get(max_length) or step(None, None)
 
     def share_of_chunk(self, window: Sized) -> float:
         """The window's share of one call's work. Full calls waste the least on padding."""
-        length = self._max_length if self._is_static and not self._packs else len(window)
+        length = len(window)
+        if self._is_static and not self._packs:
+            length = next((one for one in self._lengths if one >= length), self._max_length)
         return length / self._positions_per_chunk
 
     def __call__(self, windows: Sequence[Window]) -> list[Outputs]:
@@ -85,13 +93,28 @@ class Forward:
         if not self._is_static:
             yield from self._by_length(lengths)
             return
+        if not self._packs:
+            yield from self._in_buckets(lengths)
+            return
         size = self._slots * self._device.replicas
-        places, offsets = np.arange(len(lengths)), np.zeros_like(lengths)
-        if self._packs and len(lengths):
-            places, offsets = self._arrange(lengths)
+        places, offsets = self._arrange(lengths)
         for number in np.unique(places // size):
             own = np.flatnonzero(places // size == number)
             yield _Batch(own, places[own] % size, size, self._max_length, offsets[own])
+
+    def _slots_of(self, length: int) -> int:
+        """A shorter bucket has more rows, and so about as many positions."""
+        return self._slots * round(self._max_length / length)
+
+    def _in_buckets(self, lengths: np.ndarray) -> Iterator[_Batch]:
+        """Longest first, so that shorter windows fill the last call of each length."""
+        buckets = np.searchsorted(self._lengths[:-1], lengths)
+        order = np.argsort(-buckets, kind="stable")
+        while len(order):
+            length = self._lengths[buckets[order[0]]]
+            size = self._slots_of(length) * self._device.replicas
+            yield _Batch(order[:size], np.arange(len(order[:size])), size, length)
+            order = order[size:]
 
     def _arrange(self, lengths: np.ndarray) -> np.ndarray:
         """As `packing.arrange`, whose loop in TensorFlow could not keep up with eight chips."""
@@ -131,7 +154,7 @@ class Forward:
         offsets[batch.slots] = batch.offsets
         try:
             with tf.device(self._device.host):  # A new thread does not inherit it.
-                outputs = self._step(
+                outputs = self._steps.get(batch.length, self._step)(
                     inputs.reshape(2, replicas, -1, batch.length), offsets.reshape(replicas, -1, 1)
                 )
             if self._names:  # Unlike `numpy`, this makes no copy.

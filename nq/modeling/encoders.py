@@ -17,13 +17,21 @@ from nq.config.parts import (
     configurable,
     new_setting,
 )
+from nq.data.windowing._checkpoint_files import is_cased, read_vocabulary
 from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
+from nq.modeling.families import (  # noqa: F401  (for gin, and for find_family)
+    deberta,
+    distilbert,
+    electra,
+    modernbert,
+    xlm_roberta,
+)
 from nq.modeling.families.albert import AlbertFamily
 from nq.modeling.families.base import Family, find_family
 from nq.modeling.families.bert import BertFamily
 from nq.modeling.families.roberta import RobertaFamily
 from nq.system import console, files, hub
-from nq.system.errors import NqError
+from nq.system.errors import NqError, located
 
 _LONGEST_HEADER = 100_000_000  # the limit of the safetensors format
 _SPARE_ROWS = 127  # Some embedding tables are padded to a round size.
@@ -57,6 +65,7 @@ class Encoder(Part):
     attention_dropout: BelowOne = 0.1
     # False draws each row's own masks. That is slower, and they then depend on the batch's plan.
     shares_dropout: bool = new_setting(True, Phase.TRAINING)
+    first_layers: Count | None = new_setting(None, Phase.TRAINING)  # leaves out all the others
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +75,10 @@ class Encoder(Part):
     def check(self) -> None:
         if self.hidden_size % self.num_heads:
             raise NqError("Encoder.num_heads must divide Encoder.hidden_size")
+        if self.depth > self.num_layers:
+            raise NqError(
+                f"Encoder.first_layers = {self.depth}, but {self.weights} has {self.num_layers}"
+            )
 
     @property
     def model_family(self) -> Family:
@@ -76,8 +89,13 @@ class Encoder(Part):
         return self.model_family.FIRST_POSITION
 
     @property
+    def depth(self) -> int:
+        """The number of layers that are run."""
+        return self.first_layers or self.num_layers
+
+    @property
     def distinct_layers(self) -> int:
-        return 1 if self.model_family.SHARES_LAYERS else self.num_layers
+        return 1 if self.model_family.SHARES_LAYERS else self.depth
 
     @property
     def num_parameters(self) -> int:
@@ -85,6 +103,14 @@ class Encoder(Part):
 
     def activations_a_layer(self, length: int) -> float:
         return self.model_family.activations_per_layer(self, length)
+
+    def kept_activations(self, length: int, is_checkpointed: bool) -> float:
+        """About how many values all the layers hold at once, for one window's gradient."""
+        layer = self.activations_a_layer(length)
+        if not is_checkpointed:
+            return self.depth * layer
+        # Each layer's input, perhaps in float32; then one layer's values and their gradients.
+        return 2 * self.depth * length * self.hidden_size + min(2, self.depth) * layer
 
     def file(self, name: str) -> str:
         return hub.pretrained_file(self.weights, name, self.revision)
@@ -94,45 +120,56 @@ class Encoder(Part):
 
     def vocabulary(self, added_tokens: tuple[str, ...], folder: str | None = None) -> Vocabulary:
         """The checkpoint's vocabulary, or the copy of it in `folder`."""
-        paths = {
-            name: hub.pretrained_file(folder, name) if folder else self.file(name)
-            for name in self.tokenizer.FILES
-        }
-        contents = {name: files.read_bytes(path) for name, path in paths.items()}
-        place = os.path.dirname(next(iter(paths.values()), ""))
-        vocabulary = Vocabulary(self.tokenizer, contents, added_tokens, place)
+        source, revision = (folder, None) if folder else (self.weights, self.revision)
+        vocabulary = read_vocabulary(self.tokenizer, source, revision, added_tokens)
         vocabulary.check()
         return vocabulary
 
     def architecture(self) -> dict[str, Any]:
-        return {setting: getattr(self, setting) for setting in ("family", *_DIMENSIONS)}
+        settings = {setting: getattr(self, setting) for setting in ("family", *_DIMENSIONS)}
+        return settings | {"num_layers": self.depth}
 
     def checkpoint_config(self) -> dict[str, Any]:
         """The architecture, as a config.json spells it."""
-        return self.model_family.write_config(self)
+        as_run = dataclasses.replace(self, num_layers=self.depth, first_layers=None)
+        return self.model_family.write_config(as_run)
 
     def check_against_checkpoint(self) -> None:
         """Shapes cannot reveal a wrong number of heads or a wrong activation; config.json can."""
-        config, family = _read_config(self.file("config.json")), self.model_family
-        pairs = [("Encoder.family", config.get("model_type", family.MODEL_TYPE), family.MODEL_TYPE)]
-        for part, given in ((self, family.read_config), (family, family.own_settings)):
-            owner = "Encoder" if part is self else type(part).__name__
-            pairs += [(f"{owner}.{k}", v, getattr(part, k)) for k, v in given(config).items()]
+        path, family = self.file("config.json"), self.model_family
+        config = _read_config(path)
+        model_type = config.get("model_type", family.MODEL_TYPE)
+        pairs = [("Encoder.family", model_type, family.MODEL_TYPE)]
+        if model_type != family.MODEL_TYPE:
+            find_family(model_type, path)
+        else:
+            with located(path):
+                given = {self: family.read_config(config), family: family.own_settings(config)}
+            for part, values in given.items():
+                owner = "Encoder" if part is self else type(part).__name__
+                pairs += [(f"{owner}.{k}", v, getattr(part, k)) for k, v in values.items()]
         for setting, theirs, ours in pairs:
             if json.dumps(theirs) != json.dumps(ours) and theirs != ours:  # A list is a tuple here.
                 raise NqError(
                     f"{self.weights}: has {setting.partition('.')[2]} {theirs}, but {setting} is"
-                    f" {ours}; encoders/from_checkpoint.gin reads any size"
+                    f" {ours}; encoders/from_checkpoint.gin reads any known family and size"
                 )
 
     def check_files(self) -> None:
         """Downloads the checkpoint, and refuses one that is cut off or has other dimensions."""
         self.check_against_checkpoint()
-        pieces = self.vocabulary(()).size
+        vocabulary = self.vocabulary(())
+        pieces = vocabulary.size
         if not 0 <= self.vocab_size - pieces <= _SPARE_ROWS:
             console.notice(
-                f"{self.file(self.tokenizer.FILES[0])} has {pieces:,} pieces, but the weights have"
-                f" {self.vocab_size:,}; is it cut off, or another model's?"
+                f"{os.path.join(vocabulary.folder, self.tokenizer.FILES[0])} has {pieces:,} pieces,"
+                f" but the weights have {self.vocab_size:,}; is it cut off, or another model's?"
+            )
+        if getattr(self.tokenizer, "lower_case", False) and is_cased(self.weights, self.revision):
+            console.notice(
+                f"{self.weights} is cased, but its text is put in lower case; set"
+                f" checkpoint_encoder.lower_case or {type(self.tokenizer).__name__}.lower_case"
+                " to False"
             )
         family = self.model_family
         shapes = (shape for path in self.weight_files() for shape in _read_shapes(path).items())
@@ -141,22 +178,29 @@ class Encoder(Part):
 
 @gin.register
 def checkpoint_encoder(
-    weights: str, revision: str | None = None, lower_case: bool = True
+    weights: str, revision: str | None = None, lower_case: bool | None = None
 ) -> Encoder:
     """An Encoder with the family and the dimensions that the checkpoint's config.json gives.
 
-    A binding such as `Encoder.family = @MyBert()` chooses a variant of that family.
+    A binding such as `Encoder.family = @MyBert()` chooses a variant of that family. With
+    `lower_case=None` the checkpoint decides, except that BERT and ALBERT get lower case, so that
+    their stored runs stay valid.
     """
     path = hub.pretrained_file(weights, "config.json", revision)
     config, bound = _read_config(path), gin.get_bindings(Encoder)
     family = bound.get("family", "bert")
     # Parts are built through gin, so that a binding such as Encoder.dropout still applies.
     if isinstance(family, Family):
-        family = dataclasses.replace(family, **family.own_settings(config))
+        with located(path):
+            family = dataclasses.replace(family, **family.own_settings(config))
     else:
         kind = find_family(config.get("model_type", family), path)
-        family = gin.get_configurable(kind)(**kind.own_settings(config))
-    settings = family.read_config(config)
+        with located(path):
+            family = gin.get_configurable(kind)(**kind.own_settings(config))
+    with located(path):
+        settings = family.read_config(config)
+    if lower_case is None:
+        lower_case = family.MODEL_TYPE in _NAMED_FAMILIES or not is_cased(weights, revision)
     if missing := [name for name in _REQUIRED if name not in {*settings, *bound}]:
         raise NqError(
             f"{path}: gives no Encoder.{missing[0]}; is its key in"

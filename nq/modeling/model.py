@@ -90,6 +90,15 @@ class QAModel(tf_keras.Model):
             hidden = packing.unpack(hidden, offsets)
         return self.head.call(self.head_layers, hidden, features)
 
+    def checkpoint_gradients(self, is_on: bool) -> None:
+        for layers in filter(None, (self.encoder, self.second_encoder)):
+            if is_on and not hasattr(layers, "is_checkpointed"):
+                raise NqError(
+                    f"Hardware.gradient_checkpointing needs {type(layers).__name__} to be a"
+                    " Transformer, or to read its own is_checkpointed"
+                )
+            layers.is_checkpointed = is_on
+
     def head_weights(self) -> Iterator[Weight]:
         for name, layer in self.head_layers.items():
             if isinstance(layer, tf_keras.layers.Dense):

@@ -1,13 +1,14 @@
 """BERT's layers: the embeddings, and a stack of blocks. Other families use or subclass them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import tensorflow as tf
 import tf_keras
 from official.nlp.modeling import layers
 
-from nq.modeling import operations, uncompiled
+from nq.modeling import uncompiled
+from nq.modeling._custom_gradient import without_leak
 from nq.modeling.encoders import Encoder
 from nq.modeling.operations import add_and_normalize, dropout_factors
 
@@ -24,15 +25,17 @@ class Weight(NamedTuple):
 
 
 def dense_weights(name: str, dense: tf_keras.layers.Layer) -> Iterator[Weight]:
-    units = dense.bias.shape.num_elements()
+    units = dense.units if dense.bias is None else dense.bias.shape.num_elements()
     shape = (units, dense.kernel.shape.num_elements() // units)
     yield Weight(f"{name}.weight", dense.kernel, shape, is_transposed=True)
-    yield Weight(f"{name}.bias", dense.bias, (units,))
+    if dense.bias is not None:
+        yield Weight(f"{name}.bias", dense.bias, (units,))
 
 
 def norm_weights(name: str, norm: tf_keras.layers.LayerNormalization) -> Iterator[Weight]:
     yield Weight(f"{name}.LayerNorm.weight", norm.gamma, tuple(norm.gamma.shape))
-    yield Weight(f"{name}.LayerNorm.bias", norm.beta, tuple(norm.beta.shape))
+    if norm.center:
+        yield Weight(f"{name}.LayerNorm.bias", norm.beta, tuple(norm.beta.shape))
 
 
 class Block(tf_keras.layers.Layer):
@@ -60,14 +63,25 @@ class Block(tf_keras.layers.Layer):
 
     def call(self, hidden: tf.Tensor, bias: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
         """`hidden` is [batch, length, width]. `bias` is added to the attention scores."""
-        spec, length = self._spec, tf.shape(hidden)[1]
-        ops = operations if operations.is_compiled() else uncompiled
-        rows = _dropout_rows(spec, hidden)
+        ops = uncompiled.fastest()
+        query, key, value = (ops.project(hidden, one) for one in (self.query, self.key, self.value))
+        return self.update(hidden, query, key, value, bias, seed)
+
+    def update(
+        self,
+        hidden: tf.Tensor,
+        query: tf.Tensor,  # [batch, length, heads, depth]
+        key: tf.Tensor,
+        value: tf.Tensor,
+        bias: tf.Tensor,
+        seed: tf.Tensor | None,
+    ) -> tf.Tensor:
+        spec, length, ops = self._spec, tf.shape(hidden)[1], uncompiled.fastest()
+        rows = dropout_rows(spec, hidden)
 
         def dropout(site: int, rate: float, *shape: object) -> tf.Tensor | None:
             return dropout_factors(list(shape), rate, seed, site, self.compute_dtype, rows)
 
-        query, key, value = (ops.project(hidden, one) for one in (self.query, self.key, self.value))
         kept = dropout(0, spec.attention_dropout, spec.num_heads, length, length)
         update = ops.project(ops.attend(query, key, value, bias, kept), self.attention_output)
         kept = dropout(1, spec.dropout, length, spec.hidden_size)
@@ -90,7 +104,9 @@ class Block(tf_keras.layers.Layer):
 
 
 class Transformer(tf_keras.layers.Layer):
-    """A family's variant overrides `make_block`, `embed` or `attention_bias`."""
+    """A family's variant overrides `make_block`, or one of the methods that `call` uses."""
+
+    NORMS_HAVE_BIAS = True
 
     def __init__(self, spec: Encoder, vocabulary_size: int, name: str) -> None:
         super().__init__(name=name)
@@ -103,16 +119,18 @@ class Transformer(tf_keras.layers.Layer):
             )
 
         self.words = table("word_embeddings", max(vocabulary_size, spec.vocab_size))
-        self.positions = table("position_embeddings", spec.max_positions)
-        self.segments = self.projection = None
+        self.positions = self.segments = self.projection = None
+        if family.HAS_POSITIONS:
+            self.positions = table("position_embeddings", spec.max_positions)
         if family.HAS_SEGMENTS:
             self.segments = table("token_type_embeddings", spec.type_vocab_size, one_hot=True)
-        self.norm = _norm("embedding_layer_norm", spec, width)
-        if family.PROJECTS_EMBEDDINGS:
+        self.norm = _norm("embedding_layer_norm", spec, width, self.NORMS_HAVE_BIAS)
+        if family.projects_embeddings(spec):
             self.projection = tf_keras.layers.Dense(spec.hidden_size, dtype="float32")
         self.blocks = [self.make_block(f"layer_{index}") for index in range(spec.distinct_layers)]
+        self.is_checkpointed = False  # True keeps only each block's input for the gradient.
 
-    def make_block(self, name: str) -> Block:
+    def make_block(self, name: str) -> tf_keras.layers.Layer:
         return Block(self.spec, name)
 
     def call(
@@ -125,24 +143,35 @@ class Transformer(tf_keras.layers.Layer):
     ) -> tf.Tensor:
         """Returns float32 [batch, length, width]."""
         hidden = self.embed(ids, segments, positions)
-        shape, rows = [tf.shape(hidden)[1], hidden.shape[2]], _dropout_rows(self.spec, hidden)
+        shape, rows = [tf.shape(hidden)[1], hidden.shape[2]], dropout_rows(self.spec, hidden)
         kept = dropout_factors(shape, self.spec.dropout, seed, 0, hidden.dtype, rows)
         hidden = hidden if kept is None else hidden * kept
         if self.projection:
             hidden = self.projection(hidden)
 
         hidden = tf.cast(hidden, self.compute_dtype)
-        bias = tf.cast(self.attention_bias(positions, may_attend), self.compute_dtype)
-        for depth in range(self.spec.num_layers):
-            block_seed = None if seed is None else seed + [0, 1 + depth * Block.DROPOUT_SITES]
-            hidden = self.blocks[depth % len(self.blocks)](hidden, bias, block_seed)
-        return tf.cast(hidden, tf.float32)
+        inputs = self.block_inputs(positions, may_attend)
+        for depth in range(self.spec.depth):
+            block = self.blocks[depth % len(self.blocks)]
+            block_seed = None if seed is None else seed + [0, 1 + depth * block.DROPOUT_SITES]
+            is_recomputed = self.is_checkpointed and seed is not None
+            hidden = _seeded(block, block_seed, is_recomputed)(hidden, *inputs)
+        return self.finish(tf.cast(hidden, tf.float32))
 
     def embed(self, ids: tf.Tensor, segments: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        total = self.words(ids) + self.positions(positions + self.spec.first_position)
+        total = self.words(ids)
+        if self.positions:
+            total += self.positions(positions + self.spec.first_position)
         if self.segments:
             total += self.segments(tf.minimum(segments, self.spec.type_vocab_size - 1))
         return self.norm(total)
+
+    def finish(self, hidden: tf.Tensor) -> tf.Tensor:
+        return hidden
+
+    def block_inputs(self, positions: tf.Tensor, may_attend: tf.Tensor) -> list[tf.Tensor]:
+        """The floats that every block gets, between `hidden` and its seed."""
+        return [tf.cast(self.attention_bias(positions, may_attend), self.compute_dtype)]
 
     def attention_bias(self, positions: tf.Tensor, may_attend: tf.Tensor) -> tf.Tensor:
         """Float32, and broadcast to [batch, heads, length, length]. All blocks share it."""
@@ -159,8 +188,17 @@ class Transformer(tf_keras.layers.Layer):
             yield from block.named_weights(f"encoder.layer.{index}")
 
 
-def _dropout_rows(spec: Encoder, hidden: tf.Tensor) -> int | tf.Tensor:
+def dropout_rows(spec: Encoder, hidden: tf.Tensor) -> int | tf.Tensor:
     return 1 if spec.shares_dropout else tf.shape(hidden)[0]
+
+
+def _seeded(
+    block: tf_keras.layers.Layer, seed: tf.Tensor | None, is_recomputed: bool
+) -> Callable[..., tf.Tensor]:
+    def call(*inputs: tf.Tensor) -> tf.Tensor:
+        return block(*inputs, seed)  # The seed gives a second run the same dropout.
+
+    return without_leak(tf.recompute_grad(call)) if is_recomputed else call
 
 
 def _dense(
@@ -176,9 +214,11 @@ def _dense(
     return _built(layer, name, inputs)
 
 
-def _norm(name: str, spec: Encoder, width: int) -> tf_keras.layers.Layer:
+def _norm(name: str, spec: Encoder, width: int, has_bias: bool = True) -> tf_keras.layers.Layer:
     """The name must hold "layer_norm", by which weight decay knows to spare it."""
-    layer = tf_keras.layers.LayerNormalization(epsilon=spec.norm_epsilon, dtype="float32")
+    layer = tf_keras.layers.LayerNormalization(
+        epsilon=spec.norm_epsilon, center=has_bias, dtype="float32"
+    )
     return _built(layer, name, [width])
 
 

@@ -5,25 +5,50 @@ oneDNN fuses these forms into its matrix products, which it does not do for eins
 """
 
 import functools
+import sys
 from collections.abc import Callable
+from types import ModuleType
 
 import tensorflow as tf
 import tf_keras
 
 from nq.modeling import operations
 from nq.modeling._custom_gradient import custom_gradient
+from nq.system import _process
 from nq.system._placement import on_this_host
 
 
 @functools.cache
 def can_compile() -> bool:
     """Whether XLA works on this machine's CPU. TensorFlow's TPU build has none for it."""
-    try:
-        with tf.init_scope(), on_this_host():
+    # XLA announces its first compilation on standard error, whatever the log level.
+    with tf.init_scope(), on_this_host(), _process.quiet_unless_it_fails():
+        try:
             tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
-    except (tf.errors.NotFoundError, tf.errors.UnimplementedError):
-        return False
+        except (tf.errors.NotFoundError, tf.errors.UnimplementedError):
+            return False
     return True
+
+
+def fastest() -> ModuleType:
+    """This module or `operations`, whichever suits the graph that is being traced."""
+    return operations if operations.is_compiled() else sys.modules[__name__]
+
+
+def fused(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """For element-wise work, which XLA does in one pass through memory. So does its gradient."""
+
+    def backward(upstream: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        return tf.gradients(function(*inputs), inputs, upstream, unconnected_gradients="zero")
+
+    @custom_gradient
+    def call(*inputs: tf.Tensor) -> tuple:
+        def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
+            return _compiled(backward)(upstream, *inputs)
+
+        return _compiled(function)(*inputs), gradients
+
+    return lambda *inputs: (function if operations.is_compiled() else call)(*inputs)
 
 
 def project(values: tf.Tensor, dense: tf_keras.layers.Layer) -> tf.Tensor:

@@ -10,7 +10,7 @@ from nq.modeling.encoders import Encoder
 from nq.modeling.families.base import WORD_EMBEDDINGS
 from nq.modeling.model import QAModel
 from nq.modeling.transformer import Weight
-from nq.system import files
+from nq.system import console, files
 from nq.system._retries import retried
 from nq.system.errors import NqError
 
@@ -52,8 +52,13 @@ def load_pretrained(model: QAModel, seed: int = 0, needs_head: bool = False) -> 
     if needs_head:
         _assign(model.head_weights(), arrays, model.spec.weights)
     elif not (partner and partner.join == "concatenation"):  # Twice the width fits no saved head.
-        layers = set(map(_layer, arrays))
-        inherited = [weight for weight in model.head_weights() if _layer(weight.name) in layers]
+        head = list(model.head_weights())
+        # A classifier of another task may have the name of one of ours.
+        misshapen = {_layer(w.name) for w in head if w.shape != arrays.get(w.name, w).shape}
+        for layer in sorted(misshapen):
+            console.notice(f"{model.spec.weights}: its {layer} has another shape, and is not used")
+        layers = set(map(_layer, arrays)) - misshapen
+        inherited = [weight for weight in head if _layer(weight.name) in layers]
         _assign(inherited, arrays, model.spec.weights)
 
 

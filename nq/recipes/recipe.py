@@ -22,7 +22,13 @@ from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import Windowing
 from nq.devices.hardware import Hardware
 from nq.modeling.encoders import Encoder, Partner
-from nq.modeling.heads import boundary, candidate, joint, tagged_spans  # noqa: F401  (for gin)
+from nq.modeling.heads import (  # noqa: F401  (for gin)
+    boundary,
+    candidate,
+    joint,
+    page,
+    tagged_spans,
+)
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.system.errors import NqError

@@ -28,6 +28,15 @@ def pretrained_file(source: str, name: str, revision: str | None = None) -> str:
     return _download(source, name, revision)
 
 
+def _optional_file(source: str, name: str, revision: str | None = None) -> str | None:
+    try:
+        return pretrained_file(source, name, revision)
+    except MachineError:
+        raise
+    except NqError:
+        return None
+
+
 def weight_files(source: str, revision: str | None = None) -> list[str]:
     """The paths of its safetensors: one file, or the shards that an index lists."""
     try:

@@ -4,10 +4,12 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+from nq.devices.hardware import Hardware
 from nq.modeling.encoders import Encoder
 from nq.training.settings import Training
 
 _CPU_POSITIONS = 2048  # Larger passes only fall out of the cache.
+_BUCKETED_POSITIONS = 8192  # A pass is as long as its longest window, so it should hold few.
 # No GPU has been measured, and its update runs outside XLA, with more copies of the gradients.
 _GPU_CAUTION = 2
 PACKED_FILL = 0.35  # about how full the training windows of NQ's candidates are
@@ -20,6 +22,7 @@ class BatchPlan:
     replicas: int
     accumulation_steps: int
     packing: bool = False
+    lengths: tuple[int, ...] = ()  # the buckets, if any; a pass takes the shortest that it can
 
     @property
     def micro_batch(self) -> int:
@@ -60,9 +63,10 @@ class BatchPlan:
                 f"batch {self.batch_size} on {self.replicas} device(s),"
                 f" packed into passes of {self.packed_rows} row(s)"
             )
+        lengths = f" of up to {' or '.join(map(str, self.lengths))} pieces" if self.lengths else ""
         return (
             f"batch {self.batch_size} = {self.replicas} device(s) x {self.accumulation_steps}"
-            f" accumulation step(s) x {self.micro_batch} windows"
+            f" accumulation step(s) x {self.micro_batch} windows{lengths}"
         )
 
 
@@ -76,6 +80,7 @@ def plan_batches(
     packing: bool = False,
     precision: str | None = "bfloat16",
     is_gpu: bool = False,
+    is_checkpointed: bool = False,
 ) -> BatchPlan:
     """`memory` is an accelerator's, in bytes; None stands for a CPU."""
     if training.accumulation_steps:
@@ -84,13 +89,38 @@ def plan_batches(
         most = _CPU_POSITIONS // length
     else:
         bytes_per_value = 4 if precision == "float32" else 2
-        most = _windows_that_fit(training, encoders, length, memory, teacher, bytes_per_value)
+        most = _windows_that_fit(
+            training, encoders, length, memory, teacher, bytes_per_value, is_checkpointed
+        )
         most //= _GPU_CAUTION if is_gpu else 1
     share = math.ceil(training.batch_size / replicas)
     fewest = math.ceil(share / max(1, most))
     # A few more steps are worth it if they need no padding.
     steps = next((steps for steps in range(fewest, 2 * fewest) if share % steps == 0), fewest)
     return BatchPlan(training.batch_size, replicas, steps, packing)
+
+
+def _plan_for(
+    training: Training,
+    encoders: Sequence[Encoder],
+    length: int,
+    replicas: int,
+    memory: int | None,
+    teacher: Sequence[Encoder],
+    hardware: Hardware,
+    is_gpu: bool = False,
+) -> BatchPlan:
+    packing, is_checkpointed = bool(hardware.packing), bool(hardware.gradient_checkpointing)
+    sizes = (training, encoders, length, replicas, memory, teacher)
+    plan = plan_batches(*sizes, packing, hardware.precision, is_gpu, is_checkpointed)
+    lengths = hardware.lengths(length)
+    if len(lengths) == 1:
+        return plan
+    most = max(1, _BUCKETED_POSITIONS // length)
+    if plan.micro_batch > most and not training.accumulation_steps:
+        steps = math.ceil(training.batch_size / (replicas * most))
+        plan = dataclasses.replace(plan, accumulation_steps=steps)
+    return dataclasses.replace(plan, lengths=lengths)
 
 
 def _windows_that_fit(
@@ -100,11 +130,12 @@ def _windows_that_fit(
     memory: int,
     teacher: Sequence[Encoder],
     bytes_per_value: int,
+    is_checkpointed: bool,
 ) -> int:
     """A rule of thumb, set by the TPU compiler's figures. nq.preflight checks the result."""
     # Float32 weights, two Adam moments, a pass's gradients and their sum, and half-size weights.
     bytes_per_parameter = 22 if training.trainable == "all" else 6
     fixed = bytes_per_parameter * sum(encoder.num_parameters for encoder in encoders)
     fixed += 6 * sum(encoder.num_parameters for encoder in teacher)
-    values_per_window = sum(one.num_layers * one.activations_a_layer(length) for one in encoders)
+    values_per_window = sum(one.kept_activations(length, is_checkpointed) for one in encoders)
     return int((0.85 * memory - fixed) // (bytes_per_value * values_per_window))

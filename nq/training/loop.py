@@ -122,10 +122,10 @@ class TrainingLoop:
                 f"{path}: a shard is corrupt; delete it, and repeat the command that made it"
             ) from None
         except tf.errors.ResourceExhaustedError:
-            more = 2 * self.step.plan.accumulation_steps
-            raise DoesNotFit(
-                f"the device is out of memory; try ACCUMULATION_STEPS={more}"
-            ) from None
+            cure = f"ACCUMULATION_STEPS={2 * self.step.plan.accumulation_steps}"
+            if self.step.plan.micro_batch == 1:
+                cure = "Hardware.gradient_checkpointing=True, or a lower MAX_LENGTH"
+            raise DoesNotFit(f"the device is out of memory; try {cure}") from None
         except tf.errors.OpError as error:
             if not _retries.is_transient(error) or "IteratorGetNext" not in error.message:
                 raise

@@ -1,5 +1,6 @@
 """One replica's part of a training step. The trainer runs it, and preflight compiles it."""
 
+import functools
 from collections.abc import Mapping
 
 import tensorflow as tf
@@ -8,6 +9,7 @@ import tf_keras
 from nq.devices.hardware import Hardware
 from nq.modeling._custom_gradient import without_leak
 from nq.modeling.model import QAModel
+from nq.modeling.operations import is_compiled
 from nq.training.batch_plan import BatchPlan
 from nq.training.inputs import WEIGHT
 from nq.training.optimizer import make_optimizer
@@ -30,6 +32,7 @@ class TrainStep:
     ) -> None:
         self.model, self.plan = model, plan
         self._training, self._seed, self._teacher = training, seed, teacher
+        model.checkpoint_gradients(bool(hardware.gradient_checkpointing))
         heads = [weight.variable for weight in model.head_weights()]
         self._variables = model.trainable_variables if training.trainable == "all" else heads
         outputs = [one.variable for one in model.head_weights() if "_outputs." in one.name]
@@ -66,7 +69,8 @@ class TrainStep:
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         def one_pass(index: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
             seed = tf.stack([step, (first_pass + index) * _SEEDS_PER_PASS])
-            return self._pass({name: values[index] for name, values in batch.items()}, seed, scale)
+            features = {name: values[index] for name, values in batch.items()}
+            return (self._short_pass if self.plan.lengths else self._pass)(features, seed, scale)
 
         if self.plan.passes == 1:
             return one_pass(tf.constant(0))
@@ -79,6 +83,24 @@ class TrainStep:
             (tf.constant(0), zeros),
             parallel_iterations=1,  # Passes side by side would take the memory that this saves.
         )[1]
+
+    @tf.autograph.experimental.do_not_convert
+    def _short_pass(
+        self, features: Batch, seed: tf.Tensor, scale: tf.Tensor
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Leaves out the padding that all its windows have."""
+
+        def cut_to(length: int | tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            cut = {name: features[name][:, :length] for name in ("input_ids", "roles")}
+            return self._pass({**features, **cut}, seed, scale)
+
+        lengths = self.plan.lengths
+        longest = tf.reduce_max(tf.math.count_nonzero(features["roles"], axis=1, dtype=tf.int32))
+        if not is_compiled():  # One graph then serves any length, so it can come nearer.
+            unit = max(16, lengths[0] // 8)
+            return cut_to((tf.maximum(longest, 1) + unit - 1) // unit * unit)
+        bucket = tf.math.count_nonzero(longest > lengths, dtype=tf.int32)
+        return tf.switch_case(bucket, [functools.partial(cut_to, length) for length in lengths])
 
     def _pass(
         self, features: Batch, seed: tf.Tensor, scale: tf.Tensor

@@ -1,5 +1,6 @@
 """Gold labels, fed through a recipe's head and decoder as logits, must give the gold answers."""
 
+import itertools
 import random
 
 import numpy as np
@@ -16,7 +17,8 @@ from nq.modeling.heads.boundary import BoundaryHead
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.tagged_spans import BEGINS, INSIDE, OUTSIDE
 from nq.pipeline.training.making_records import record_maker
-from tests.builders import FAMILIES, page, recipe_of, write_pages
+from tests.builders import page, recipe_of, write_pages
+from tests.tiny_checkpoints import FAMILIES, NEWER_FAMILIES
 
 LIFT_THE_CAP = [f"{name}.max_pieces=512" for name in ("StartEnd", "CrossSpans", "ConditionalEnd")]
 # As published, the one window that is labelled with a span may not be the one that counts.
@@ -37,6 +39,7 @@ RECIPES = [
     "best",
     "best_v2",
     "second_place_kinds",
+    "whole_page",
 ]
 
 
@@ -68,7 +71,7 @@ def perfect_outputs(head, window, gold):
         "long": peaks(size, targets.get("long_start", 0)),
         "starts": np.array([0, start]),
         "ends": np.stack([peaks(size, 0), peaks(size, end)]),
-        "cross": np.zeros((size, size), np.float32),
+        "cross": np.zeros((size, min(size, 512)), np.float32),
         "type": peaks(2, min(kind, 1)) if head.types and head.types.UNITS == 2 else peaks(5, kind),
         "has_long": peaks(2, min(kind, 1)),
         "has_short": peaks(2, int(kind == AnswerType.SHORT)),
@@ -134,6 +137,11 @@ def round_trip(recipe, examples):
     return checked
 
 
+def answered_pages(real_data):
+    paths = [str(real_data / "nq" / file) for file in ("train-16.jsonl", "dev-10.jsonl")]
+    return [example for example in read_examples(Source.of(paths)) if example.label.long]
+
+
 def edge_pages():
     """Answers at every offset from a window's edge, inside nested candidates longer than one."""
     rng = random.Random(0)
@@ -145,8 +153,15 @@ def edge_pages():
         yield page(text, long=rng.choice([1, 2]), shorts=[(start, start + 3)], example_id=number)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", RECIPES)
+# One recipe of each markup and each segmenter meets the other tokenizers.
+SOME = ["second_place", "baseline", "best_v2", "whole_page"]
+OTHER_TOKENIZERS = ["xlm-roberta", "deberta-v2", "modernbert"]
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [*itertools.product(RECIPES, FAMILIES), *itertools.product(SOME, OTHER_TOKENIZERS)],
+)
 def test_generated_pages(name, family, checkpoints):
     # Some window must hold each whole paragraph.
     params = [*LIFT_THE_CAP, "MAX_LENGTH=72", "STRIDE=8"]
@@ -213,11 +228,40 @@ def test_real_pages(name, real_data, checkpoints):
     recipe = recipe_of(
         f"recipes/{name}.gin", str(checkpoints[family] / "encoder.gin"), params=params
     )
-    paths = [str(real_data / "nq" / file) for file in ("train-16.jsonl", "dev-10.jsonl")]
-    examples = [example for example in read_examples(Source.of(paths)) if example.label.long]
+    examples = answered_pages(real_data)
     longs, shorts = round_trip(recipe, examples)
     one_span = sum(len(example.label.shorts) == 1 for example in examples)
     if name in ("second_place", "sixth_place", "eighth_place"):
         assert (longs, shorts) == (len(examples), one_span)
     else:  # A target must fit in one window, and the tiny vocabulary spells most words out.
         assert longs > len(examples) / 2 and shorts > one_span / 2
+
+
+@pytest.mark.parametrize(
+    ("name", "encoder"),
+    [
+        *(("second_place", family) for family in NEWER_FAMILIES),
+        ("whole_page", "modernbert"),
+        pytest.param("second_place", "encoders/distilbert_base.gin", marks=pytest.mark.slow),
+        pytest.param("second_place", "encoders/xlm_roberta_base.gin", marks=pytest.mark.slow),
+        pytest.param("second_place", "encoders/modernbert_base.gin", marks=pytest.mark.slow),
+        pytest.param("whole_page", "encoders/modernbert_base.gin", marks=pytest.mark.slow),
+    ],
+)
+def test_every_answer_of_the_real_pages(name, encoder, real_data, checkpoints):
+    file = str(checkpoints[encoder] / "encoder.gin") if encoder in checkpoints else encoder
+    recipe = recipe_of(f"recipes/{name}.gin", file, params=["StartEnd.max_pieces=200"])
+    examples = answered_pages(real_data)
+    one_span = sum(len(example.label.shorts) == 1 for example in examples)
+    assert round_trip(recipe, examples) == [len(examples), one_span]
+
+
+def test_a_whole_page_is_one_window_and_its_last_candidate_can_win(checkpoints):
+    recipe = recipe_of("recipes/whole_page.gin", str(checkpoints["modernbert"] / "encoder.gin"))
+    row, rows = "<Tr> <Td> red </Td> <Td> fox </Td> </Tr> ", 1000
+    last = 8 * rows - 2
+    example = page(f"<Table> {row * rows}</Table>", long=rows, shorts=[(last, last + 1)])
+    windowing = recipe.windowing(recipe.vocabulary())
+    (window,) = windowing.windows(windowing.page(example, False), False)
+    assert len(window.candidates) == 1 + rows and len(window.page.ids) == 2 + 6 * rows
+    assert round_trip(recipe, [example]) == [1, 1]

@@ -123,7 +123,12 @@ def use_each_part(base):
         recipe = dataclasses.replace(base, head=head, segmenter=marked)
         make_records(recipe)
         evidence = evidence_of(recipe, [kind() for kind in concrete(Decoder) if head.types])
-    evidence = evidence_of(dataclasses.replace(base, head=heads[-4]), [base.decoder]) * 2
+    evidence = (
+        evidence_of(
+            dataclasses.replace(base, head=OpeningTagHead(types=FiveTypes())), [base.decoder]
+        )
+        * 2
+    )
     gold = [[label((4, 9))]] * 2
     rules = tuple(kind() for kind in concrete(Rule))
     for kind in concrete(Thresholds):
@@ -139,9 +144,10 @@ def use_each_part(base):
 def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
     tokenizers._cached_splitter.cache_clear()  # An earlier test's would not be made again.
     use_each_part(recipe_of(tiny))
-    albert = recipe_of(str(checkpoints["albert"] / "tiny.gin"))
-    make_records(albert)
-    QAModel(albert.encoder, albert.head, albert.vocabulary().size)
+    for family in ("albert", "deberta-v2", "modernbert"):
+        other = recipe_of(str(checkpoints[family] / "tiny.gin"))
+        make_records(other)
+        QAModel(other.encoder, other.head, other.vocabulary().size)
     (tmp_path / "stages.gin").write_text(STAGES)
     gin = [tiny, tmp_path / "stages.gin"]
     command("run", output_dir=tmp_path / "run", gin_file=gin, max_examples=12, **pages)

@@ -14,8 +14,18 @@ import types
 import pytest
 
 from tests.builders import ENSEMBLES, RECIPES, ROOT, live_variables
+from tests.tiny_checkpoints import NEWER_FAMILIES
 
 REPLICAS = 2
+CASES = {name: (name, "bert", []) for name in RECIPES + ENSEMBLES}
+CASES |= {
+    f"{family}, packed": ("recipes/best_v2.gin", family, ["Hardware.gradient_checkpointing=True"])
+    for family in NEWER_FAMILIES
+}
+CASES |= {
+    f"{family}, in buckets": ("recipes/whole_page.gin", family, ["Hardware.length_buckets=2"])
+    for family in ("deberta-v2", "modernbert")
+}
 
 
 def stand_in_tpu():
@@ -47,7 +57,8 @@ def replicated_part(function):
     everything = [*definition.node, *(node for nodes in library.values() for node in nodes)]
     nodes = [node for node in everything if "_tpu_replicate" in node.attr]
     for node in nodes:  # It grows, with the bodies of loops and calls.
-        nodes += [n for value in node.attr.values() for n in library.pop(value.func.name, ())]
+        called = (one for value in node.attr.values() for one in (value.func, *value.list.func))
+        nodes += [inner for one in called for inner in library.pop(one.name, ())]
     shapes = [(node, shape) for node in nodes for shape in node.attr["_output_shapes"].list.shape]
     return {
         "replicas": [n.attr["num_replicas"].i for n in nodes if n.op == "TPUReplicateMetadata"],
@@ -63,7 +74,7 @@ def trace(recipe, teacher, is_trained, device):
 
     from nq.inference.forward import Forward
     from nq.inference.predictor import new_model
-    from nq.training.batch_plan import plan_batches
+    from nq.training.batch_plan import _plan_for
     from nq.training.inputs import training_batches
     from nq.training.step import TrainStep
     from nq.training.trainer import Trainer
@@ -71,10 +82,13 @@ def trace(recipe, teacher, is_trained, device):
     hardware, size = recipe.hardware.over(device.defaults), recipe.vocabulary().size
     model = new_model(recipe, size, device, frozen=not is_trained)
     forward = Forward(model, device, hardware, recipe.max_length)
-    traced = {"prediction": replicated_part(forward._step.get_concrete_function())}
+    traced = {
+        f"prediction at {length}": replicated_part(step.get_concrete_function())
+        for length, step in forward._steps.items()
+    }
     if is_trained:
         shape = (recipe.max_length, device.replicas, device.memory)
-        plan = plan_batches(recipe.training, recipe.encoders, *shape, (), bool(hardware.packing))
+        plan = _plan_for(recipe.training, recipe.encoders, *shape, (), hardware)
         teacher = teacher and new_model(teacher, size, device, frozen=True)
         with device.strategy.scope():
             step = TrainStep(model, recipe.training, hardware, plan, 10, 0, teacher)
@@ -89,7 +103,7 @@ def trace(recipe, teacher, is_trained, device):
     return traced
 
 
-def trace_all(tiny, names):
+def trace_all(checkpoints):
     device = stand_in_tpu()
 
     from nq.devices import _memory
@@ -99,8 +113,10 @@ def trace_all(tiny, names):
 
     gc.freeze()  # Each new model collects garbage, and need not search TensorFlow's objects.
     results, seen = {}, {}
-    for name in names:
-        run = load_run([name, tiny], ["Hardware.precision=None"])
+    for name, (file, family, params) in CASES.items():
+        run = load_run(
+            [file, f"{checkpoints}/{family}/tiny.gin"], ["Hardware.precision=None", *params]
+        )
         recipes = {
             one.name: one.recipe for one in run.stages if isinstance(one, Train | Pretrained)
         }
@@ -111,7 +127,7 @@ def trace_all(tiny, names):
                 recipe.training.trainable,
                 recipe.training.weight_decay,
             )
-            key = (type(stage), recipe.head, recipe.partner, recipe.hardware, how)
+            key = (type(stage), recipe.head, recipe.partner, recipe.hardware, how, family)
             if key not in seen:  # Many stages differ only in their data.
                 seen[key] = trace(recipe, teacher, isinstance(stage, Train), device)
             results.setdefault(name, []).append(seen[key])
@@ -121,15 +137,18 @@ def trace_all(tiny, names):
 
 
 @pytest.fixture(scope="module")
-def traced(tiny):
+def traced(checkpoints):
     done = subprocess.run(
-        [sys.executable, "-m", __name__, tiny], cwd=ROOT, capture_output=True, text=True
+        [sys.executable, "-m", __name__, checkpoints["bert"].parent],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
     )
     assert not done.returncode, done.stderr[-3000:]
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("name", RECIPES + ENSEMBLES)
+@pytest.mark.parametrize("name", CASES)
 def test_each_step_is_one_static_bfloat16_program_for_all_replicas(traced, name):
     for stage in traced[name]:
         assert "training" in stage or "zero_shot" in name
@@ -147,4 +166,4 @@ def test_the_strategy_keeps_no_variable_of_a_finished_stage(traced):
 
 
 if __name__ == "__main__":
-    print(json.dumps(trace_all(sys.argv[1], RECIPES + ENSEMBLES)))
+    print(json.dumps(trace_all(sys.argv[1])))

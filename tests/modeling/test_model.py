@@ -10,7 +10,8 @@ from official.nlp.modeling import layers
 from nq.modeling import weights
 from nq.modeling.model import QAModel
 from nq.system.errors import NqError
-from tests.builders import FAMILIES, recipe_of, write_checkpoint
+from tests.builders import recipe_of
+from tests.tiny_checkpoints import FAMILIES, write_checkpoint
 
 IDS = np.random.default_rng(0).integers(50, 100, (2, 12), dtype=np.int32)
 FEATURES = {"input_ids": IDS, "roles": np.ones_like(IDS)}

@@ -14,7 +14,8 @@ from nq.data.example import Span
 from nq.data.readers.reading import Source, read_examples
 from nq.pipeline.answerer import Reply
 from nq.system.errors import NqError
-from tests.builders import WIDTH, ZERO_SHOT, command
+from tests.builders import ZERO_SHOT, command
+from tests.tiny_checkpoints import WIDTH
 
 ALWAYS = ["Thresholds.long=-99.0", "Thresholds.short=-99.0"]
 

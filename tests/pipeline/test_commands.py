@@ -17,16 +17,8 @@ from nq.inference.model_folder import open_model_folder
 from nq.pipeline import dev
 from nq.system import files
 from nq.system.errors import NqError
-from tests.builders import (
-    command,
-    documented,
-    finish,
-    page,
-    start,
-    weights_of,
-    write_checkpoint,
-    write_pages,
-)
+from tests.builders import command, documented, finish, page, start, weights_of, write_pages
+from tests.tiny_checkpoints import write_checkpoint
 
 OUTPUTS = ["evidence.jsonl", "predictions.json", "submission.csv"]
 

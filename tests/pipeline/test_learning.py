@@ -1,11 +1,13 @@
 """Models learn generated pages: one from random weights and, slowly, every recipe on BERT-tiny."""
 
 import json
+import random
 
 import pytest
 
 from nq.data import synthetic
-from tests.builders import ENSEMBLES, RECIPES, ZERO_SHOT, command, write_checkpoint, write_pages
+from tests.builders import ENSEMBLES, RECIPES, ZERO_SHOT, command, page, recipe_of, write_pages
+from tests.tiny_checkpoints import NEWER_FAMILIES, write_checkpoint
 
 SPANS = ["year", "span", "table"]
 # The kinds of answer that each recipe can predict. All are trained on every kind.
@@ -20,6 +22,7 @@ KINDS = {
     "best": [*SPANS, "nested", "long", "yes_no"],
     "best_v2": [*SPANS, "several", "long", "yes_no"],  # It may give the list around an item.
     "second_place_kinds": synthetic.KINDS,
+    "whole_page": [*SPANS, "nested", "long", "yes_no"],
     "eighth_place": SPANS,
     "fourth_place": SPANS,
 }
@@ -32,17 +35,59 @@ def f1_scores(gold, predictions, capsys):
     return figures["long-f1"], figures["short-f1"]
 
 
-def test_a_generated_model_learns_to_answer_unseen_pages(tmp_path, capsys):
+@pytest.mark.parametrize(
+    "family", ["bert", *(pytest.param(one, marks=pytest.mark.slow) for one in NEWER_FAMILIES)]
+)
+def test_a_generated_model_learns_to_answer_unseen_pages(family, tmp_path, capsys):
     """A page lists four facts, so a model that ignores the question stays far below this."""
     pages = {
         name: write_pages(tmp_path / name, synthetic.generate(count, seed, SPANS, facts_a_page=3))
         for seed, (name, count) in enumerate({"train": 1500, "dev": 50, "test": 100}.items())
     }
-    checkpoint = write_checkpoint(tmp_path / "checkpoint", "bert")
+    checkpoint = write_checkpoint(tmp_path / "checkpoint", family)
     params = ["MAX_LENGTH=96", "STRIDE=64", "EPOCHS=4", "Training.eval_every=1000"]
     params += ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "Hardware.steps_per_call=50"]
     command("run", output_dir=tmp_path, gin_file=checkpoint / "tiny.gin", gin_param=params, **pages)
-    assert min(f1_scores(pages["test"], tmp_path / "submission.csv", capsys)) >= 0.9
+    scores = f1_scores(pages["test"], tmp_path / "submission.csv", capsys)
+    print(f"{family}: long F1 {scores[0]:.3f}, short F1 {scores[1]:.3f}")
+    assert min(scores) >= 0.9
+
+
+def joined_pages(count, seed):
+    """The top of a page gives the flag's colour. Over 512 pieces on, each colour has an animal."""
+    rng = random.Random(seed)
+    for number in range(count):
+        colours = rng.sample(synthetic.WORDS["colour"][:4], 4)
+        gold = rng.randrange(4)
+        text = f"<P> The flag is {colours[gold]} . </P> "
+        text += "<P> It is famous because poets wrote there . </P> " * rng.randint(54, 58)
+        start = len(text.split()) + 4 * gold + 2
+        text += " ".join(
+            f"<P> {one} {rng.choice(synthetic.WORDS['animal'])} </P>" for one in colours
+        )
+        question, shorts = "which animal is on the flag", [(start, start + 1)]
+        yield page(text, question, gold - 4, shorts, example_id=number)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["whole_page", "second_place", "best_v2"])
+def test_only_the_whole_page_joins_two_distant_passages(name, tmp_path, capsys):
+    """All have the same encoder and pages. A guess among the four passages scores 0.25."""
+    pages = {
+        kind: write_pages(tmp_path / kind, joined_pages(count, seed))
+        for seed, (kind, count) in enumerate({"train": 3000, "dev": 50, "test": 200}.items())
+    }
+    gin = [f"recipes/{name}.gin", write_checkpoint(tmp_path / "tiny", "modernbert") / "encoder.gin"]
+    params = ["BATCH_SIZE=8", "LEARNING_RATE=5e-3", "EPOCHS=1", "Training.head_rate=1.0"]
+    params += ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "Hardware.steps_per_call=50"]
+    command("run", output_dir=tmp_path, gin_file=gin, gin_param=params, **pages)
+    scores = f1_scores(pages["test"], tmp_path / "submission.csv", capsys)
+    print(f"{name}: long F1 {scores[0]:.3f}, short F1 {scores[1]:.3f}")
+    assert min(scores) >= 0.9 if name == "whole_page" else max(scores) < 0.4
+
+    recipe, example = recipe_of(*map(str, gin)), next(joined_pages(1, seed=0))
+    tokenized = recipe.windowing(recipe.vocabulary()).page(example, training=False)
+    assert tokenized.opens[-4] - tokenized.closes[0] > 512
 
 
 @pytest.mark.slow
@@ -68,7 +113,7 @@ def test_a_recipe_runs_all_its_stages_on_real_pages(name, real_data, tmp_path):
         "run",
         output_dir=tmp_path,
         gin_file=[name, "encoders/bert_tiny.gin"],
-        gin_param=["MAX_STEPS=2", "BATCH_SIZE=4"],
+        gin_param=["MAX_STEPS=2", "BATCH_SIZE=4", "MAX_LENGTH=512", "STRIDE=256"],
         train=real_data / "nq/train-16.jsonl",
         squad=real_data / "squad/dev-v2.0-part.json",
         dev=real_data / "nq/train-2.original.jsonl.gz",

@@ -15,7 +15,8 @@ from nq.pipeline.stages import mine
 from nq.pipeline.training import making_model
 from nq.system import checksums, files
 from nq.system.errors import MachineError, NqError
-from tests.builders import command, interrupted_at, write_checkpoint
+from tests.builders import command, interrupted_at
+from tests.tiny_checkpoints import write_checkpoint
 
 COMMANDS = ["create_tfrecords", "predict", "mine"]
 

@@ -20,7 +20,7 @@ _TPU = TpuType.parse("v5e-8")
 def training_step(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     recipe, preflight = load_run().training_stage().recipe, Preflight(_TPU)
     plan, encoder, length = preflight.plan(recipe), recipe.encoder, recipe.max_length
-    weights = encoder.hidden_size * (4 * encoder.hidden_size + 2 * encoder.intermediate_size)
+    weights = encoder.model_family.weights_per_layer(encoder)
     # Matrix products alone: two operations a weight going forward, and twice that going back.
     per_window = 6 * encoder.num_layers * length * (weights + 2 * length * encoder.hidden_size)
     took = preflight.training_cost(recipe, None, plan).seconds(_TPU)

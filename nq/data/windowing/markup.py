@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from nq.config.parts import Count, Part, affects_prediction, configurable
+from nq.config.parts import Count, Part, affects_prediction, configurable, new_setting
 from nq.data.example import Example
 from nq.data.words import TAG
 
@@ -88,6 +88,7 @@ class SimplifiedTags(Markup):
     """Keeps some tags as one token each, without attributes. All others share one token."""
 
     tags: tuple[str, ...] = _TAGS
+    hidden: tuple[str, ...] = new_setting(())  # tags that get no piece
 
     def added_tokens(self) -> tuple[str, ...]:
         return (*self.tags, "<other>")
@@ -95,6 +96,8 @@ class SimplifiedTags(Markup):
     def spell(self, word: str) -> str | Marker:
         if tag := TAG.fullmatch(word):
             token = f"<{tag[1]}{tag[2]}>"
+            if token in self.hidden:
+                return ""
             return Marker(token if token in self.tags else "<other>")
         return word
 

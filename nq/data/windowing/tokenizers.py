@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from nq.config.parts import Part, configurable
+from nq.data.windowing import _conversions
 from nq.system._placement import on_this_host
 from nq.system.errors import NqError
 
@@ -24,6 +25,8 @@ class Tokenizer(Part, abc.ABC):
     """A kind of vocabulary. A window is `opening question separator text closing`."""
 
     FILES: ClassVar[tuple[str, ...]]
+    # For a checkpoint that lacks FILES: another file of its, and what makes them from that.
+    MADE_FROM: ClassVar[Mapping[str, Callable[[bytes], dict[str, bytes]]]] = {}
     OPENING: ClassVar[tuple[str, ...]] = ("[CLS]",)
     SEPARATOR: ClassVar[tuple[str, ...]] = ("[SEP]",)
     CLOSING: ClassVar[tuple[str, ...]] = ("[SEP]",)
@@ -44,12 +47,17 @@ class Tokenizer(Part, abc.ABC):
         """Its text, with a leading space if it starts a word."""
         return f" {piece}"
 
+    def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
+        """What the fingerprint needs of the files, besides the pieces."""
+        return ()
+
 
 @configurable
 class WordPiece(Tokenizer):
     lower_case: bool = True  # also strips accents
 
     FILES = ("vocab.txt",)
+    MADE_FROM: ClassVar = {"tokenizer.json": _conversions.wordpiece_files}
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
         pieces = re.split(r"\r?\n", files["vocab.txt"].decode("utf-8-sig").rstrip("\r\n"))
@@ -94,6 +102,7 @@ class BytePairs(Tokenizer):
     """RoBERTa's byte-level BPE. Each word is split as if it followed a space."""
 
     FILES = ("vocab.json", "merges.txt")
+    MADE_FROM: ClassVar = {"tokenizer.json": _conversions.byte_pair_files}
     OPENING = ("<s>",)
     SEPARATOR = ("</s>", "</s>")
     CLOSING = ("</s>",)
@@ -125,6 +134,7 @@ class SentencePiece(Tokenizer):
     lower_case: bool = True
 
     FILES = ("spiece.model",)
+    MADE_FROM: ClassVar = {"tokenizer.json": _conversions.sentencepiece_files}
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
         import sentencepiece
@@ -201,7 +211,8 @@ class Vocabulary:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for two vocabularies that split text alike, wherever their files came from."""
-        described = repr((self.tokenizer, self._original_pieces))
+        kind = self.tokenizer
+        described = repr((kind, self._original_pieces, *kind._rules(self.files)))
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     @functools.cached_property
@@ -224,15 +235,19 @@ class Vocabulary:
     def _paths(self) -> str:
         return " or ".join(os.path.join(self.folder, name) for name in self.tokenizer.FILES)
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (NqError, ImportError, MemoryError):
-            raise
-        except Exception as error:  # The tokenizers' libraries raise plain Exception too.
-            kind, cause = type(self.tokenizer).__name__, str(error).partition("\n")[0]
-            raise NqError(f"{self._paths}: is not a {kind} vocabulary: {cause}") from None
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        return _refusing(self._paths, self.tokenizer)
+
+
+@contextlib.contextmanager
+def _refusing(path: str, tokenizer: Tokenizer) -> Iterator[None]:
+    try:
+        yield
+    except (NqError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # The tokenizers' libraries raise plain Exception too.
+        kind, cause = type(tokenizer).__name__, str(error).partition("\n")[0]
+        raise NqError(f"{path}: is not a {kind} vocabulary: {cause}") from None
 
 
 @functools.lru_cache(maxsize=4)

@@ -28,12 +28,18 @@ class Family(Part, abc.ABC):
     MODEL_TYPE: ClassVar[str]  # config.json's model_type, by which the family is found
     CLASS_NAME: ClassVar[str]  # how its classes' names start in transformers
     CONFIG_NAMES: ClassVar[Mapping[str, str]]  # Encoder's settings, and their names in config.json
+    # What config.json must say, if it says anything, since the layers can do nothing else.
+    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {}
+    WEIGHT_PREFIX: ClassVar[str] = ""  # before a checkpoint's names, if it is not MODEL_TYPE
     # A checkpoint's names and ours, each from the start or from just after a layer's number.
     # Export reads it backwards.
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {}
     NEW_WEIGHTS: ClassVar[tuple[str, ...]] = ()  # may be missing from a pretrained checkpoint
+    # The layers of our heads that its classes in transformers have too
+    EXPORTED_HEADS: ClassVar[tuple[str, ...]] = ("pooler.", "qa_outputs.")
     PAD_ID: ClassVar[int] = 0
     FIRST_POSITION: ClassVar[int] = 0
+    HAS_POSITIONS: ClassVar[bool] = True  # position embeddings
     HAS_SEGMENTS: ClassVar[bool] = True  # token type embeddings
     SHARES_LAYERS: ClassVar[bool] = False
     PROJECTS_EMBEDDINGS: ClassVar[bool] = False  # from Encoder.embedding_size to hidden_size
@@ -58,17 +64,26 @@ class Family(Part, abc.ABC):
 
     def read_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """The settings of Encoder that a config.json gives."""
+        for name, value in self.FIXED_CONFIG.items():
+            if config.get(name, value) != value:
+                raise NqError(
+                    f"has {name} {config[name]!r}, but {type(self).__name__} needs {value!r}"
+                )
         names = self.CONFIG_NAMES.items()
         return {ours: config[theirs] for ours, theirs in names if theirs in config}
 
     def write_config(self, encoder: "Encoder") -> dict[str, Any]:
         values = {theirs: getattr(encoder, ours) for ours, theirs in self.CONFIG_NAMES.items()}
         values = {name: value for name, value in values.items() if value is not None}
-        return {"model_type": self.MODEL_TYPE, **values, **dict(self.settings())}
+        fixed = {"model_type": self.MODEL_TYPE, **self.FIXED_CONFIG}
+        return fixed | values | dict(self.settings())
+
+    def projects_embeddings(self, encoder: "Encoder") -> bool:
+        return self.PROJECTS_EMBEDDINGS
 
     def our_name(self, name: str) -> str:
         """For the name of a weight in a pretrained checkpoint."""
-        name = name.removeprefix(f"{self.MODEL_TYPE}.")
+        name = name.removeprefix(f"{self.WEIGHT_PREFIX or self.MODEL_TYPE}.")
         for old, new in (("gamma", "weight"), ("beta", "bias")):  # in early checkpoints
             name = re.sub(rf"LayerNorm\.{old}$", f"LayerNorm.{new}", name)
         return _renamed(name, self.WEIGHT_NAMES)
@@ -76,7 +91,7 @@ class Family(Part, abc.ABC):
     def exported_name(self, name: str) -> str:
         """For our name of an encoder's weight, or of the pooler's."""
         backwards = {ours: theirs for theirs, ours in self.WEIGHT_NAMES.items()}
-        return f"{self.MODEL_TYPE}.{_renamed(name, backwards)}"
+        return f"{self.WEIGHT_PREFIX or self.MODEL_TYPE}.{_renamed(name, backwards)}"
 
     def check_shapes(self, encoder: "Encoder", shapes: Mapping[str, Sequence[int]]) -> None:
         """A quick check of a checkpoint, by our names, before any layer is made."""
@@ -92,9 +107,15 @@ class Family(Part, abc.ABC):
 
     def num_parameters(self, encoder: "Encoder") -> int:
         """Counts the matrices alone, which is close enough to plan batches, memory and disk."""
-        layer = encoder.hidden_size * (4 * encoder.hidden_size + 2 * encoder.intermediate_size)
         embeddings = encoder.vocab_size * (encoder.embedding_size or encoder.hidden_size)
-        return encoder.distinct_layers * layer + embeddings
+        return encoder.distinct_layers * self.weights_per_layer(encoder) + embeddings
+
+    def weights_per_layer(self, encoder: "Encoder") -> int:
+        return encoder.hidden_size * (4 * encoder.hidden_size + 2 * encoder.intermediate_size)
+
+    def scores_per_position(self, encoder: "Encoder", length: int) -> float:
+        """How many attention scores a head computes for it, on average over the layers."""
+        return length
 
     def activations_per_layer(self, encoder: "Encoder", length: int) -> float:
         """About how many values a layer keeps for one window's gradient."""

@@ -6,6 +6,8 @@ figures, and the error on others. Other generations are scaled by their peak rat
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nq.devices.hardware import Hardware
 from nq.devices.tpu import GENERATIONS
 from nq.devices.tpu_compiler import Cost, TpuType
@@ -26,6 +28,7 @@ _PER_DENSE_PRODUCT = 3.95e-14  # one weight at one position, forward and back
 _PER_ATTENTION_SCORE = 2.85e-11
 _UNPACKING_PER_VALUE = 1.9e-9  # the gradient of spreading a packed window out for the head
 _FORWARD_SHARE = 0.46
+_LONGEST_TRIED = 512
 
 
 def training_cost(
@@ -39,9 +42,11 @@ def training_cost(
     per_weight = _PER_TRAINED_WEIGHT + _PER_SUMMED_GRADIENT * (plan.passes > 1)
     memory = per_weight * _weights(trained) + _PER_FIXED_WEIGHT * _weights(fixed)
     # Only what is trained keeps the activations of every layer.
-    layers = [(one, one.num_layers) for one in trained] + [(one, 2) for one in fixed]
-    memory += rows * _activations(layers, length, hardware)
-    per_pass = rows * (_row_seconds(trained, length) + _FORWARD_SHARE * _row_seconds(fixed, length))
+    is_checkpointed = bool(hardware.gradient_checkpointing)
+    kept = sum(one.kept_activations(length, is_checkpointed) for one in trained)
+    memory += rows * _bytes(kept + _passing_activations(fixed, length), hardware)
+    forward_only = _row_seconds([*fixed, *trained] if is_checkpointed else fixed, length)
+    per_pass = rows * (_row_seconds(trained, length) + _FORWARD_SHARE * forward_only)
     if plan.packing:
         per_pass += (
             plan.windows_per_pass * _UNPACKING_PER_VALUE * length * recipe.encoder.hidden_size
@@ -54,29 +59,58 @@ def training_cost(
 def prediction_cost(recipe: Recipe, hardware: Hardware, tpu: TpuType) -> Cost:
     encoders, length, rows = recipe.encoders, recipe.max_length, hardware.predict_batch_size or 1
     memory = (4 if hardware.precision == "float32" else 2) * _weights(encoders)
-    memory += rows * _activations([(one, 2) for one in encoders], length, hardware)
+    memory += rows * _bytes(_passing_activations(encoders, length), hardware)
     per_row = _row_seconds(encoders, length)
     return _cost(memory, _FORWARD_SHARE * rows * per_row, 0.0, tpu)
+
+
+def share_in_buckets(
+    recipe: Recipe, lengths: np.ndarray, batch: int = 1, at_once: int = 1
+) -> float:
+    """The time of such windows in their buckets, as a share of their time at MAX_LENGTH.
+
+    Each `batch` is sorted, and then `at_once` windows wait for the longest of them.
+    """
+    buckets = recipe.hardware.lengths(recipe.max_length)
+    seconds = np.array([_row_seconds(recipe.encoders, one) for one in buckets])
+    drawn = np.random.default_rng(0).choice(lengths, [1000, batch])
+    longest = -np.sort(-drawn, axis=1)[:, ::at_once]
+    return float(seconds[np.searchsorted(buckets, longest)].mean() / seconds[-1])
+
+
+def is_extrapolated(recipe: Recipe) -> bool:
+    """Whether it is unlike any step that the constants were set by or tried on."""
+    is_other = any(
+        one.model_family.scores_per_position(one, _LONGEST_TRIED) != _LONGEST_TRIED
+        for one in recipe.encoders
+    )
+    is_checkpointed = bool(recipe.hardware.gradient_checkpointing)
+    return is_other or is_checkpointed or recipe.max_length > _LONGEST_TRIED
 
 
 def _weights(encoders: Sequence[Encoder]) -> int:
     return sum(encoder.num_parameters for encoder in encoders)
 
 
-def _activations(layers: Sequence[tuple[Encoder, int]], length: int, hardware: Hardware) -> int:
-    """The bytes of one row."""
-    values = sum(count * one.activations_a_layer(length) for one, count in layers)
+def _passing_activations(encoders: Sequence[Encoder], length: int) -> float:
+    """Those of one row, if it needs no gradient."""
+    return sum(2 * one.activations_a_layer(length) for one in encoders)
+
+
+def _bytes(values: float, hardware: Hardware) -> int:
     return round(values * _PER_ACTIVATION * (2 if hardware.precision == "float32" else 1))
 
 
 def _row_seconds(encoders: Sequence[Encoder], length: int) -> float:
     """Forward and back."""
     return sum(
-        one.num_layers
+        one.depth
         * length
         * (
-            _PER_DENSE_PRODUCT * one.hidden_size * (4 * one.hidden_size + 2 * one.intermediate_size)
-            + _PER_ATTENTION_SCORE * one.num_heads * length
+            _PER_DENSE_PRODUCT * one.model_family.weights_per_layer(one)
+            + _PER_ATTENTION_SCORE
+            * one.num_heads
+            * one.model_family.scores_per_position(one, length)
         )
         for one in encoders
     )

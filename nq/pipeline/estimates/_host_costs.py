@@ -31,6 +31,7 @@ _PREDICTION_PER_WINDOW = {False: _Work(0.2, 0.063), True: _Work(0.14, 0.028)}
 _MINING_PER_WINDOW = _Work(0.037, 0.013)  # of one candidate
 # For parts with no vectorized form: the rate of nq 0.1.0, and the larger share above.
 _ONE_BY_ONE_PER_WINDOW = _Work(0.8, 0.063)
+_TIMED_LENGTH = 512  # A longer window counts as several.
 # Bytes
 _PER_PIECE, _PER_WINDOW = 2.93, 150
 _SHUFFLED_SHARE = 0.7  # of a record's size, when it is compressed in the shuffle file
@@ -64,4 +65,5 @@ def prediction(recipe: Recipe, is_mining: bool, cores: int) -> float:
         work = _ONE_BY_ONE_PER_WINDOW
     elif is_mining and is_by_candidate:
         work = _MINING_PER_WINDOW
-    return work.seconds(cores) * _window_counts.count(recipe).predicted
+    counts = _window_counts.count(recipe)
+    return work.seconds(cores) * max(counts.predicted, counts.predicted_pieces / _TIMED_LENGTH)

@@ -35,6 +35,7 @@ class Counts(NamedTuple):
     lengths: np.ndarray  # of a sample of training windows, in pieces
     predicted: float  # windows
     predicted_pieces: float
+    predicted_lengths: np.ndarray  # of a sample of those windows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +78,7 @@ def _count(recipe: Recipe) -> Counts:
         lengths=np.array(answers + empty),
         predicted=len(read) / _PAGES,
         predicted_pieces=sum(read) / _PAGES,
+        predicted_lengths=np.array(read),
     )
 
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from nq.devices.connection import TPU_DEFAULTS
 from nq.devices.tpu import GIB
 from nq.devices.tpu_compiler import Cost, TpuType, compile_for
@@ -12,7 +14,7 @@ from nq.recipes.recipe import Recipe
 from nq.system import console, disk, workers
 from nq.system.disk import DiskNeed
 from nq.system.errors import DoesNotFit
-from nq.training.batch_plan import PACKED_FILL, WINDOWS_PER_PACKED_ROW, BatchPlan, plan_batches
+from nq.training.batch_plan import PACKED_FILL, WINDOWS_PER_PACKED_ROW, BatchPlan, _plan_for
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -23,6 +25,10 @@ _GAPS = 1.1  # Packed rows are not quite full.
 LEFT_OUT = (
     "These are estimates, not measurements. They leave out the sum of gradients between chips,\n"
     "start-up and compiling, checkpoints, and the test pages."
+)
+_EXTRAPOLATED = (
+    "this stage's memory and time are an extrapolation, from BERT's layers at 512 pieces\n"
+    "    without gradient checkpointing"
 )
 _costs: dict[Hashable, Cost] = {}  # Stages often share a program, and each takes minutes.
 
@@ -103,12 +109,22 @@ class Preflight:
         cost = self.training_cost(recipe, teacher, plan)
         console.say(f"  training, {plan}")
         console.say(f"    memory {self._memory(cost)}")
+        if self._by_arithmetic and _arithmetic.is_extrapolated(recipe):
+            console.say(f"    {_EXTRAPOLATED}")
         if not cost.fits:
             advice = self._how_to_fit(recipe, teacher, plan)
             raise DoesNotFit(f"the stage {stage} does not fit a {self._tpu.name}; {advice}")
         seconds = cost.seconds(self._tpu, plan.usual_passes)
+        length: float = recipe.max_length
+        if plan.lengths:
+            lengths, at_once = (
+                _window_counts.count(recipe).lengths,
+                plan.replicas * plan.micro_batch,
+            )
+            seconds *= _arithmetic.share_in_buckets(recipe, lengths, plan.batch_size, at_once)
+            length = np.take(plan.lengths, np.searchsorted(plan.lengths, lengths)).mean()
         if training.positions:
-            per_window = recipe.max_length * len(recipe.encoders)
+            per_window = length * len(recipe.encoders)
             taken = training.positions / per_window / (PACKED_FILL if plan.packing else 1)
         else:
             taken = windows * training.epochs
@@ -143,6 +159,8 @@ class Preflight:
             filled = _GAPS * counts.predicted_pieces / recipe.max_length
             rows_per_page = min(rows_per_page, max(filled, rows_per_page / WINDOWS_PER_PACKED_ROW))
         on_tpu = rows_per_page * cost.seconds(self._tpu) / (rows * self._tpu.devices)
+        if len(hardware.lengths(recipe.max_length)) > 1:
+            on_tpu *= _arithmetic.share_in_buckets(recipe, counts.predicted_lengths)
         on_host = _host_costs.prediction(recipe, is_mining, self._cores)
         per_page = max(on_tpu, on_host)  # The two work side by side.
         console.say(
@@ -156,15 +174,8 @@ class Preflight:
         device = (self._tpu.devices, self._tpu.generation.memory)
         teachers = teacher.encoders if teacher else ()
         hardware = recipe.hardware.over(TPU_DEFAULTS)
-        return plan_batches(
-            recipe.training,
-            recipe.encoders,
-            recipe.max_length,
-            *device,
-            teachers,
-            bool(hardware.packing),
-            hardware.precision,
-        )
+        sizes = (recipe.training, recipe.encoders, recipe.max_length)
+        return _plan_for(*sizes, *device, teachers, hardware)
 
     def _how_to_fit(self, recipe: Recipe, teacher: Recipe | None, failed: BatchPlan) -> str:
         """A setting with which the stage fits, found by trying it."""
@@ -176,7 +187,10 @@ class Preflight:
                 if self.training_cost(recipe, teacher, plan).fits:
                     return f"it fits with ACCUMULATION_STEPS={plan.accumulation_steps}"
             if plan.micro_batch == 1:
-                return "not even one window at a time does; lower MAX_LENGTH, or take a larger chip"
+                cures = "lower MAX_LENGTH, or take a larger chip"
+                if not recipe.hardware.gradient_checkpointing:
+                    cures = f"try Hardware.gradient_checkpointing=True, {cures}"
+                return f"not even one window at a time does; {cures}"
             plan = dataclasses.replace(plan, accumulation_steps=2 * plan.accumulation_steps)
 
     def training_cost(self, recipe: Recipe, teacher: Recipe | None, plan: BatchPlan) -> Cost:
@@ -188,7 +202,9 @@ class Preflight:
             training.trainable,
             bool(training.weight_decay),
             bool(training.clip_norm),
+            bool(hardware.gradient_checkpointing),
         )
+        plan = dataclasses.replace(plan, lengths=())  # The longest bucket decides the memory.
         shape = (plan.windows_per_pass, plan.packed_rows, plan.passes > 1, hardware.precision)
         key = ("training", _graph(recipe), teacher and _graph(teacher), update, shape)
         return self._compile(key, "training_program", recipe, teacher, hardware, plan)

@@ -29,14 +29,14 @@ def plan_schedule(recipe: Recipe, folder: str, manifest: Manifest) -> Schedule |
             return None
         total = windows[training.epochs - 1]
         steps = training.steps_for(total)
-        if recipe.hardware.packing:  # Counting would read every record.
+        if not _is_padded(recipe):  # Counting would read every record.
             return Schedule(training.epochs, steps, None)
         taken = np.minimum(np.arange(steps + 1) * training.batch_size, total)
         return Schedule(training.epochs, steps, (taken * _row_positions(recipe)).tolist())
 
     spent = [0]
-    for rows in _rows_of_batches(recipe, folder, manifest):
-        after = spent[-1] + rows * _row_positions(recipe)
+    for positions in _positions_of_batches(recipe, folder, manifest):
+        after = spent[-1] + positions * len(recipe.encoders)
         if after <= training.positions:
             spent.append(after)
         if after >= training.positions or len(spent) - 1 == training.max_steps:
@@ -52,7 +52,7 @@ def plan_schedule(recipe: Recipe, folder: str, manifest: Manifest) -> Schedule |
 
 
 def epochs_to_make(recipe: Recipe, manifest: Manifest) -> int:
-    """More than these records hold: enough, unless packing makes the windows cheaper."""
+    """More than these records hold: enough, unless packing or buckets make the windows cheaper."""
     training = recipe.training
     if not training.positions:
         return training.epochs
@@ -65,11 +65,16 @@ def _row_positions(recipe: Recipe) -> int:
     return recipe.max_length * len(recipe.encoders)
 
 
-def _rows_of_batches(recipe: Recipe, folder: str, manifest: Manifest) -> Iterator[int]:
-    """The encoder's rows that each whole batch fills."""
+def _is_padded(recipe: Recipe) -> bool:
+    """Whether every window takes a whole row of MAX_LENGTH."""
+    return not recipe.hardware.packing and len(recipe.hardware.lengths(recipe.max_length)) == 1
+
+
+def _positions_of_batches(recipe: Recipe, folder: str, manifest: Manifest) -> Iterator[int]:
+    """The positions of the rows that each whole batch fills in one encoder."""
     size, length = recipe.training.batch_size, recipe.max_length
-    if not recipe.hardware.packing:
-        yield from [size] * (sum(epoch.windows for epoch in manifest.epochs) // size)
+    if _is_padded(recipe):
+        yield from [size * length] * (sum(epoch.windows for epoch in manifest.epochs) // size)
         return
     import tensorflow as tf
 
@@ -82,6 +87,10 @@ def _rows_of_batches(recipe: Recipe, folder: str, manifest: Manifest) -> Iterato
         for window in viewer.read_windows(folder, manifest, epoch)
     )
     while len(batch := list(itertools.islice(lengths, size))) == size:
+        if not recipe.hardware.packing:
+            buckets = np.array(recipe.hardware.lengths(length))
+            yield int(buckets[buckets.searchsorted(batch)].sum())
+            continue
         with on_this_host():
             last = int(offsets(np.array(batch, np.int32)).numpy().max())
-        yield last // length + 1
+        yield (last // length + 1) * length

@@ -19,7 +19,7 @@ from nq.pipeline.training.job import TrainingJob
 from nq.pipeline.training.refreshing import fitted, refresh
 from nq.system import _retries, checksums, console, disk, files, hub
 from nq.system.errors import NqError
-from nq.training.batch_plan import plan_batches
+from nq.training.batch_plan import _plan_for
 from nq.training.loop import RecordsUnreadable, TrainingLoop
 from nq.training.step import TrainStep
 
@@ -155,15 +155,14 @@ def _make_loop(
 ) -> TrainingLoop:
     recipe, hardware = job.recipe, job.recipe.hardware.over(device.defaults)
     teachers = job.teacher.recipe.encoders if job.teacher else ()
-    plan = plan_batches(
+    plan = _plan_for(
         recipe.training,
         recipe.encoders,
         recipe.max_length,
         device.replicas,
         device.memory,
         teachers,
-        bool(hardware.packing),
-        hardware.precision,
+        hardware,
         is_gpu=device.kind == "GPU",
     )
     steps = job.schedule.steps

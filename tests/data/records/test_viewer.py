@@ -1,7 +1,8 @@
 import pytest
 
 from nq.system.errors import NqError
-from tests.builders import FAMILIES, command, page, write_pages
+from tests.builders import command, page, write_pages
+from tests.tiny_checkpoints import FAMILIES
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -16,7 +16,8 @@ from nq.modeling.families.bert import BertFamily
 from nq.modeling.model import QAModel
 from nq.modeling.transformer import Transformer, Weight
 from nq.system.errors import NqError
-from tests.builders import command, documented, recipe_of, weights_of, write_checkpoint
+from tests.builders import command, documented, recipe_of, weights_of
+from tests.tiny_checkpoints import write_checkpoint
 
 BIAS = "encoder.relative_attention_bias.weight"
 GAIN = "encoder.gain"

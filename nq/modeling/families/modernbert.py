@@ -1,0 +1,254 @@
+"""ModernBERT (arXiv 2412.13663): 8,192 pieces, with most layers attending only to neighbours.
+
+Its blocks have norms before and not after, rotary positions, a gated feed-forward and no biases.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from nq.config.parts import Count, Natural, Positive, configurable
+from nq.data.windowing.tokenizer_json import TokenizerJson
+from nq.data.windowing.tokenizers import Tokenizer
+from nq.modeling.families.base import Family
+from nq.modeling.lazy import Layer, Tensor, tf
+from nq.system.errors import NqError
+
+if TYPE_CHECKING:
+    from nq.modeling.encoders import Encoder
+
+_GLOBAL, _LOCAL = "full_attention", "sliding_attention"  # as transformers 5 names the layers
+
+
+@configurable
+class ModernBertFamily(Family):
+    global_attn_every_n_layers: Count = 3  # from the first; the others are local
+    local_attention: Count = 128  # A position sees half as many on each side.
+    global_rope_theta: Positive = 160_000.0
+    local_rope_theta: Positive = 10_000.0
+    pad_token_id: Natural = 50283
+
+    MODEL_TYPE = "modernbert"
+    CLASS_NAME = "ModernBert"
+    CONFIG_NAMES: ClassVar[Mapping[str, str]] = {
+        "hidden_size": "hidden_size",
+        "num_layers": "num_hidden_layers",
+        "num_heads": "num_attention_heads",
+        "intermediate_size": "intermediate_size",
+        "vocab_size": "vocab_size",
+        "max_positions": "max_position_embeddings",
+        "activation": "hidden_activation",
+        "norm_epsilon": "norm_eps",
+    }
+    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = dict.fromkeys(
+        ("attention_bias", "mlp_bias", "norm_bias"), False
+    ) | {"rope_scaling": None}
+    WEIGHT_PREFIX = "model"
+    WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
+        "embeddings.tok_embeddings": "embeddings.word_embeddings",
+        "embeddings.norm": "embeddings.LayerNorm",
+        "layers": "encoder.layer",
+        "attn_norm": "attention.LayerNorm",
+        "attn.Wqkv": "attention.self.query_key_value",
+        "attn.Wo": "attention.output.dense",
+        "mlp_norm": "intermediate.LayerNorm",
+        "mlp.Wi": "intermediate.dense",
+        "mlp.Wo": "output.dense",
+        "final_norm": "encoder.LayerNorm",
+    }
+    EXPORTED_HEADS = ()  # Its class for questions has a hidden layer that ours lack.
+    HAS_POSITIONS = False
+    HAS_SEGMENTS = False
+
+    def check(self) -> None:
+        if self.local_attention < 2:
+            raise NqError("ModernBertFamily.local_attention must be at least 2")
+
+    @classmethod
+    def own_settings(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        """transformers 5 lists the kind of each layer, and the rotation of each kind."""
+        settings = {k: v for k, v in super().own_settings(config).items() if v is not None}
+        if config.get("local_rope_theta", 1) is None and "global_rope_theta" in settings:
+            settings["local_rope_theta"] = settings["global_rope_theta"]
+        for kind, name in ((_GLOBAL, "global_rope_theta"), (_LOCAL, "local_rope_theta")):
+            if rotation := (config.get("rope_parameters") or {}).get(kind):
+                if rotation.get("rope_type", "default") != "default":
+                    raise NqError(f"has the rope_type {rotation['rope_type']!r}, not 'default'")
+                settings |= {name: rotation["rope_theta"]} if "rope_theta" in rotation else {}
+        if kinds := config.get("layer_types"):
+            for every in (settings.get("global_attn_every_n_layers", 3), *range(1, len(kinds) + 1)):
+                if kinds == [_LOCAL if index % every else _GLOBAL for index in range(len(kinds))]:
+                    return settings | {"global_attn_every_n_layers": every}
+            raise NqError("has layer_types in which the global layers are not evenly spaced")
+        return settings
+
+    def read_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return super().read_config({"norm_eps": 1e-5, **config})
+
+    def tokenizer(self, lower_case: bool) -> Tokenizer:
+        return TokenizerJson()
+
+    def make_layers(self, encoder: "Encoder", vocabulary_size: int, name: str) -> Layer:
+        return _layers_class()(encoder, vocabulary_size, name)
+
+    def weights_per_layer(self, encoder: "Encoder") -> int:
+        return encoder.hidden_size * (4 * encoder.hidden_size + 3 * encoder.intermediate_size)
+
+    def scores_per_position(self, encoder: "Encoder", length: int) -> float:
+        share = len(range(0, encoder.depth, self.global_attn_every_n_layers)) / encoder.depth
+        # The gradient computes a global layer's scores again: seven products where there were six.
+        return share * length * 7 / 6 + (1 - share) * 1.5 * self.local_attention
+
+    def activations_per_layer(self, encoder: "Encoder", length: int) -> float:
+        scores = 1.5 * encoder.num_heads * 1.5 * self.local_attention
+        return length * (15 * encoder.hidden_size + 3 * encoder.intermediate_size + scores)
+
+
+def _rotation(positions: Tensor, depth: int, theta: float) -> Tensor:
+    """[2, batch, length, 1, depth / 2]: the cosine and the sine of each pair's angle."""
+    # In float32 at each step, as in pre-training: at 8,192 the rounding shows.
+    speeds = 1 / np.float32(theta ** (np.arange(0, depth, 2) / depth))
+    angles = tf.cast(positions, tf.float32)[:, :, None, None] * speeds
+    return tf.stack([tf.cos(angles), tf.sin(angles)])
+
+
+def _rotated(values: Tensor, rotation: Tensor) -> Tensor:
+    """`values` is [batch, length, heads, depth]. Its two halves make the pairs."""
+    x, y = tf.split(tf.cast(values, tf.float32), 2, axis=-1)
+    cos, sin = tf.unstack(tf.stop_gradient(rotation))
+    return tf.cast(tf.concat([x * cos - y * sin, y * cos + x * sin], -1), values.dtype)
+
+
+def _owners(positions: Tensor, may_attend: Tensor) -> Tensor:
+    """[batch, length]: equal for positions that may attend to each other.
+
+    A packed row's `may_attend` is length x length, so its windows are found by their positions.
+    """
+    if may_attend.shape[1] == 1:
+        return tf.cast(may_attend[:, 0], tf.float32)
+    return tf.cumsum(tf.cast(positions == 0, tf.float32), axis=1)
+
+
+@functools.cache
+def _layers_class() -> type:
+    """Made at its first use, since it needs TensorFlow."""
+    import tf_keras
+
+    from nq.modeling import long_attention, operations, transformer, uncompiled
+    from nq.modeling.transformer import Weight, dense_weights, norm_weights
+
+    rotated = uncompiled.fused(_rotated)
+
+    @functools.cache
+    def gated(activation: str) -> Callable[[Tensor], Tensor]:
+        def gate(inner: Tensor) -> Tensor:
+            values, gates = tf.split(tf.cast(inner, tf.float32), 2, axis=-1)
+            return tf.cast(operations.ACTIVATIONS[activation](values) * gates, inner.dtype)
+
+        return uncompiled.fused(gate)
+
+    @functools.cache
+    def normalized(epsilon: float) -> Callable[[Tensor, Tensor], Tensor]:
+        return uncompiled.fused(lambda x, gamma: operations.normalize(x, gamma, 0.0, epsilon))
+
+    class ModernBlock(tf_keras.layers.Layer):
+        """Norm, attention, add; norm, gated feed-forward, add."""
+
+        DROPOUT_SITES = 3
+
+        def __init__(self, spec: "Encoder", name: str, index: int) -> None:
+            super().__init__(name=name, autocast=False)
+            self._spec = spec
+            self._family: Any = spec.model_family
+            self._is_global = index % self._family.global_attn_every_n_layers == 0
+            width, inner = spec.hidden_size, spec.intermediate_size
+
+            def dense(part: str, inputs: int, units: int) -> Layer:
+                layer = tf_keras.layers.Dense(units, use_bias=False, kernel_initializer="zeros")
+                return transformer._built(layer, f"{name}/{part}", [inputs])
+
+            def norm(part: str) -> Layer:
+                return transformer._norm(f"{name}/{part}_layer_norm", spec, width, has_bias=False)
+
+            self.attention_norm = norm("attention") if index else None  # The embeddings have one.
+            self.query_key_value = dense("query_key_value", width, 3 * width)
+            self.attention_output = dense("attention_output", width, width)
+            self.intermediate_norm = norm("intermediate")
+            self.intermediate = dense("intermediate", width, 2 * inner)
+            self.output_dense = dense("output", inner, width)
+
+        def call(
+            self,
+            hidden: Tensor,  # [batch, length, width]
+            owners: Tensor,
+            global_rotation: Tensor,
+            local_rotation: Tensor,
+            seed: Tensor | None = None,
+        ) -> Tensor:
+            spec, rows = self._spec, transformer.dropout_rows(self._spec, hidden)
+            hidden = tf.cast(hidden, tf.float32)  # No norm bounds this sum, so it needs the digits.
+
+            def normed(norm: Layer) -> Tensor:
+                return normalized(norm.epsilon)(hidden, tf.convert_to_tensor(norm.gamma))
+
+            def dropped(update: Tensor, site: int) -> Tensor:
+                shape = [tf.shape(hidden)[1], spec.hidden_size]
+                kept = operations.dropout_factors(shape, spec.dropout, seed, site, tf.float32, rows)
+                return tf.cast(update, tf.float32) * (1.0 if kept is None else kept)
+
+            rotation = global_rotation if self._is_global else local_rotation
+            dropout = long_attention.Dropout(spec.attention_dropout, seed, spec.shares_dropout)
+            inputs = normed(self.attention_norm) if self.attention_norm else hidden
+            attended = self._attend(self.query_key_value(inputs), owners, rotation, dropout)
+            hidden += dropped(self.attention_output(attended), 1)
+            inner = gated(spec.activation)(self.intermediate(normed(self.intermediate_norm)))
+            return hidden + dropped(self.output_dense(inner), 2)
+
+        def _attend(self, joined: Tensor, owners: Tensor, rotation: Tensor, dropout: Any) -> Tensor:
+            heads, width = self._spec.num_heads, self._spec.hidden_size
+            batch, length = long_attention.sizes(joined)[:2]
+            joined = tf.reshape(joined, [batch, length, 3, heads, width // heads])
+            query, key, value = tf.unstack(joined, axis=2)
+            inputs = (rotated(query, rotation), rotated(key, rotation), value, owners, dropout)
+            if self._is_global:
+                attended = long_attention.attend_in_tiles(*inputs)
+            else:
+                attended = long_attention.attend_nearby(*inputs, self._family.local_attention // 2)
+            return tf.reshape(attended, [batch, length, width])
+
+        def named_weights(self, name: str) -> Iterator[Weight]:
+            if self.attention_norm:
+                yield from norm_weights(f"{name}.attention", self.attention_norm)
+            yield from dense_weights(f"{name}.attention.self.query_key_value", self.query_key_value)
+            yield from dense_weights(f"{name}.attention.output.dense", self.attention_output)
+            yield from norm_weights(f"{name}.intermediate", self.intermediate_norm)
+            yield from dense_weights(f"{name}.intermediate.dense", self.intermediate)
+            yield from dense_weights(f"{name}.output.dense", self.output_dense)
+
+    class ModernBert(transformer.Transformer):
+        NORMS_HAVE_BIAS = False
+
+        def __init__(self, spec: "Encoder", vocabulary_size: int, name: str) -> None:
+            super().__init__(spec, vocabulary_size, name)
+            self.final_norm = transformer._norm("final_layer_norm", spec, spec.hidden_size, False)
+
+        def make_block(self, name: str) -> Layer:
+            return ModernBlock(self.spec, name, int(name.rpartition("_")[2]))
+
+        def finish(self, hidden: Tensor) -> Tensor:
+            return self.final_norm(hidden)
+
+        def block_inputs(self, positions: Tensor, may_attend: Tensor) -> list[Tensor]:
+            family: Any = self.spec.model_family
+            depth = self.spec.hidden_size // self.spec.num_heads
+            thetas = (family.global_rope_theta, family.local_rope_theta)
+            rotations = (_rotation(positions, depth, theta) for theta in thetas)
+            return [_owners(positions, may_attend), *rotations]
+
+        def named_weights(self) -> Iterator[Weight]:
+            yield from super().named_weights()
+            yield from norm_weights("encoder", self.final_norm)
+
+    return ModernBert
