@@ -2,8 +2,8 @@
 
 python tools/benchmark.py --pages=train.jsonl records windows
 
-Run it on a quiet machine. `windows` and `cpu` need NQ_TORCH_PYTHON, a Python with torch and
-transformers; `step` needs the TPU compiler.
+Run it on a quiet machine. `windows`, `cpu` and `long_forward` need NQ_TORCH_PYTHON, a Python with
+torch and transformers; `step` needs the TPU compiler.
 """
 
 import os
@@ -21,6 +21,7 @@ from benchmarks import (
     fitting,
     footprint,
     host,
+    long_windows,
     models,
     packing,
     prediction,
@@ -36,6 +37,9 @@ BENCHMARKS: dict[str, Callable] = {
     "packed_prediction": packing.prediction,
     "packed_training": packing.training,
     "cpu": models.cpu_prediction,
+    "long_forward": long_windows.forward,
+    "long_memory": long_windows.training_memory,
+    "encoders": long_windows.encoders,
     "zero_shot": models.zero_shot,
     "start": commands.start_up,
     "scaling": commands.scaling,

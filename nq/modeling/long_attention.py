@@ -47,7 +47,7 @@ def attend_nearby(
 
     def in_blocks(values: tf.Tensor, margin: int, fill: float = 0.0) -> tf.Tensor:
         """[batch x blocks, (1 + 2 x margin) x reach, ...]"""
-        rest = values.shape[2:].as_list()
+        rest = list(values.shape[2:])
         edges = [margin * reach, (blocks + margin) * reach - length]
         padded = tf.pad(values, [[0, 0], edges, *[[0, 0]] * len(rest)], constant_values=fill)
         split = tf.reshape(padded, [batch, blocks + 2 * margin, reach, *rest])

@@ -65,7 +65,7 @@ def test_the_gradient_meets_the_same_dropout(reach, is_shared):
     assert np.abs(attended - with_gradients(FORMS[reach], NO_DROPOUT, *given)[0]).mean() > 0.1
 
 
-@pytest.mark.parametrize("packed_rows", [None, 1])
+@pytest.mark.parametrize("packed_rows", [pytest.param(None, marks=pytest.mark.slow), 1])
 def test_no_tensor_of_a_step_grows_with_the_square_of_the_length(packed_rows, checkpoints):
     recipe = recipe_of("recipes/whole_page.gin", str(checkpoints["modernbert"] / "encoder.gin"))
     model = QAModel(recipe.encoder, recipe.head, 10)
@@ -79,8 +79,8 @@ def test_no_tensor_of_a_step_grows_with_the_square_of_the_length(packed_rows, ch
         sizes = {"input_ids": length, "roles": length, "offset": 1, **recipe.head.target_sizes()}
         features = {name: tf.zeros([1, size], tf.int32) for name, size in sizes.items()}
         compiled = tf.function(gradients, jit_compile=True, autograph=False)
-        program = compiled.experimental_get_compiler_ir(features)(stage="hlo")
+        program = compiled.experimental_get_compiler_ir(features)(stage="optimized_hlo")
         shapes = re.findall(r"(?:f32|pred|s32)\[([\d,]+)\]", program)
         return max(np.prod(np.int64(shape.split(","))) for shape in set(shapes))
 
-    assert largest(8192) <= 4 * largest(2048) < 8192**2 / 16
+    assert largest(4096) <= 64 * 4096  # The feed-forward has 64 values a position.

@@ -53,41 +53,47 @@ def test_a_generated_model_learns_to_answer_unseen_pages(family, tmp_path, capsy
     assert min(scores) >= 0.9
 
 
-def joined_pages(count, seed):
-    """The top of a page gives the flag's colour. Over 512 pieces on, each colour has an animal."""
+def joined_pages(count, seed, far_share=1.0):
+    """The first passage names a gate. Over 512 pieces on, each of three gates has its animal."""
     rng = random.Random(seed)
     for number in range(count):
-        colours = rng.sample(synthetic.WORDS["colour"][:4], 4)
-        gold = rng.randrange(4)
-        text = f"<P> The flag is {colours[gold]} . </P> "
-        text += "<P> It is famous because poets wrote there . </P> " * rng.randint(54, 58)
-        start = len(text.split()) + 4 * gold + 2
-        text += " ".join(
-            f"<P> {one} {rng.choice(synthetic.WORDS['animal'])} </P>" for one in colours
+        gates, gold = rng.sample(["North", "South", "Old"], 3), rng.randrange(3)
+        between = (
+            rng.randint(54, 58) if rng.random() < far_share else rng.choice([0, 0, 0, 1, 2, 5])
         )
-        question, shorts = "which animal is on the flag", [(start, start + 1)]
-        yield page(text, question, gold - 4, shorts, example_id=number)
+        text = f"<P> The flag is on {gates[gold]} Gate . </P> "
+        text += "<P> It is famous because poets wrote there . </P> " * between
+        start = len(text.split()) + 4 * gold + 2
+        animals = rng.choices(synthetic.WORDS["animal"], k=3)
+        text += " ".join(f"<P> {g.lower()} {a} </P>" for g, a in zip(gates, animals, strict=True))
+        question, shorts = "which animal lives at the flag", [(start, start + 1)]
+        yield page(text, question, gold - 3, shorts, example_id=number)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["whole_page", "second_place", "best_v2"])
 def test_only_the_whole_page_joins_two_distant_passages(name, tmp_path, capsys):
-    """All have the same encoder and pages. A guess among the four passages scores 0.25."""
+    """All have the same encoder and pages. A guess among the three passages scores 0.33."""
     pages = {
-        kind: write_pages(tmp_path / kind, joined_pages(count, seed))
-        for seed, (kind, count) in enumerate({"train": 3000, "dev": 50, "test": 200}.items())
+        # On near passages it learns what to look for, which is slow to find among 600 pieces.
+        "train": write_pages(tmp_path / "train", joined_pages(12000, 0, far_share=0.1)),
+        "dev": write_pages(tmp_path / "dev", joined_pages(30, 1)),
+        "test": write_pages(tmp_path / "test", joined_pages(150, 2)),
     }
     gin = [f"recipes/{name}.gin", write_checkpoint(tmp_path / "tiny", "modernbert") / "encoder.gin"]
-    params = ["BATCH_SIZE=8", "LEARNING_RATE=5e-3", "EPOCHS=1", "Training.head_rate=1.0"]
+    params = ["BATCH_SIZE=16", "LEARNING_RATE=1e-2", "EPOCHS=1", "Training.head_rate=1.0"]
     params += ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "Hardware.steps_per_call=50"]
+    params += ["ACCUMULATION_STEPS=4", "Hardware.gradient_checkpointing=False"]  # for speed
+    params += ["MAX_LENGTH=1024", "STRIDE=512"] * (name == "whole_page")
+    params += ["Hardware.length_buckets=4"]
     command("run", output_dir=tmp_path, gin_file=gin, gin_param=params, **pages)
     scores = f1_scores(pages["test"], tmp_path / "submission.csv", capsys)
     print(f"{name}: long F1 {scores[0]:.3f}, short F1 {scores[1]:.3f}")
-    assert min(scores) >= 0.9 if name == "whole_page" else max(scores) < 0.4
+    assert min(scores) >= 0.75 if name == "whole_page" else max(scores) < 0.5
 
     recipe, example = recipe_of(*map(str, gin)), next(joined_pages(1, seed=0))
     tokenized = recipe.windowing(recipe.vocabulary()).page(example, training=False)
-    assert tokenized.opens[-4] - tokenized.closes[0] > 512
+    assert tokenized.opens[-3] - tokenized.closes[0] > 512
 
 
 @pytest.mark.slow

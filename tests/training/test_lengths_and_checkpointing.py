@@ -64,12 +64,14 @@ def test_checkpointing_and_buckets_shape_the_plan():
 
 def test_training_in_buckets_equals_training_at_full_length(tiny, tmp_path):
     train = write_pages(tmp_path / "train", PAGES)
-    params = ["MAX_LENGTH=160", "BATCH_SIZE=6", "ACCUMULATION_STEPS=3", "Training.adam_epsilon=1.0"]
+    params = ["MAX_LENGTH=112", "BATCH_SIZE=6", "ACCUMULATION_STEPS=3", "Training.adam_epsilon=1.0"]
     params += ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "Training.head_rate=1.0"]
+    params += ["LEARNING_RATE=0.5", "Hardware.gradient_checkpointing=False"]
     flags = {"gin_file": ["recipes/whole_page.gin", tiny], "train": train}
-    ways = {"full": "length_buckets=1", "compiled": "xla=True", "dynamic": "xla=False"}
-    for name, way in ways.items():
-        command("run", output_dir=tmp_path / name, gin_param=[*params, f"Hardware.{way}"], **flags)
+    ways = {"full": (1, False), "compiled": (2, True), "dynamic": (2, False)}
+    for name, (buckets, xla) in ways.items():
+        own = [f"Hardware.length_buckets={buckets}", f"Hardware.xla={xla}"]
+        command("run", output_dir=tmp_path / name, gin_param=params + own, **flags)
     full = weights_of(tmp_path / "full/model")
     assert np.abs(full["type_outputs.bias"]).max() > 1e-3
     for name in ("compiled", "dynamic"):

@@ -26,8 +26,7 @@ def model(weights: str, windows: list[list[int]]) -> dict[str, float]:
     import torch
     import transformers
 
-    has_bfloat16 = {"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split())
-    kind = torch.bfloat16 if has_bfloat16 else torch.float32
+    kind = _fastest_type()
     reader = transformers.AutoModelForQuestionAnswering.from_pretrained(weights, dtype=kind).eval()
 
     def read(some: list[list[int]], attention: str, batch: int) -> float:
@@ -47,6 +46,36 @@ def model(weights: str, windows: list[list[int]]) -> dict[str, float]:
     return {name: read(windows, attention, batch)}
 
 
+def encoder(weights: str, rows: list[list[int]], settings: list[list[Any]]) -> dict[str, float]:
+    """Rows of one length, under each (attention, is compiled, batch size): the best of two."""
+    import torch
+    import transformers
+
+    kind, ids, times = _fastest_type(), torch.tensor(rows), {}
+    plain = transformers.AutoModel.from_pretrained(weights, dtype=kind).eval()
+    for attention, is_compiled, batch in settings:
+        name = (
+            f"PyTorch {torch.__version__}, {attention}{', compiled' * is_compiled}, batch {batch}"
+        )
+        plain.set_attn_implementation(attention)
+        reader, tries = torch.compile(plain) if is_compiled else plain, []
+        with torch.inference_mode():
+            for _ in range(2):
+                started = time.perf_counter()
+                for some in ids.split(batch):
+                    reader(input_ids=some)
+                tries.append(time.perf_counter() - started)
+        times[name] = min(tries)
+    return times
+
+
+def _fastest_type() -> Any:
+    import torch
+
+    has_bfloat16 = {"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split())
+    return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
 if __name__ == "__main__":
-    peer: Any = {"windows": windows, "model": model}[sys.argv[1]]
+    peer: Any = {"windows": windows, "model": model, "encoder": encoder}[sys.argv[1]]
     print(json.dumps(peer(**json.load(sys.stdin))))

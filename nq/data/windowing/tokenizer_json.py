@@ -9,8 +9,6 @@ from nq.config.parts import configurable
 from nq.data.windowing import _conversions
 from nq.data.windowing.tokenizers import Split, Tokenizer
 
-_NEVER = -1e3  # a unigram score, far below that of any spelling
-
 
 @configurable
 class TokenizerJson(Tokenizer):
@@ -30,7 +28,10 @@ class TokenizerJson(Tokenizer):
             token["special"] |= token["content"].startswith("[unused")  # They hold our tags.
         if isinstance(scored := saved["model"]["vocab"], list):
             special = {token["content"] for token in added if token["special"]}
-            scored[:] = [[piece, _NEVER if piece in special else score] for piece, score in scored]
+            listed = special.intersection(piece for piece, _ in scored)
+            # A unigram model would match them like any other piece, but no word has a space.
+            scored[:] = [[f" {piece}" if piece in listed else piece, s] for piece, s in scored]
+            saved["added_tokens"] = [token for token in added if token["content"] not in listed]
         tokenizer = tokenizers.Tokenizer.from_str(json.dumps(saved))
         tokenizer.encode_special_tokens = True
         encode = functools.partial(tokenizer.encode, add_special_tokens=False)

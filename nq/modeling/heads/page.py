@@ -31,19 +31,19 @@ class PageHead(OpeningTagHead):
 def _pooled(logits: Tensor, features: Features) -> Tensor:
     """[batch, length]: at each candidate's start, the log of the mean of its pieces' exp(logit)."""
     batch, length = tf.shape(logits)[0], tf.shape(logits)[1]
-    is_text = tf.range(length) > 0
+    is_text = has_role(features, Role.REAL) & (tf.range(length) > 0)
     starts, ends = (
         tf.cast(has_role(features, role) & is_text, tf.int32)
         for role in (Role.CANDIDATE_START, Role.CANDIDATE_END)
     )
     depths = tf.cumsum(starts, 1) - tf.cumsum(ends, 1, exclusive=True)
-    depths -= tf.reduce_min(depths, 1, keepdims=True)  # A window may begin inside a candidate.
+    depths -= tf.reduce_min(depths - ends, 1, keepdims=True)  # It may begin inside a candidate.
     peak = tf.stop_gradient(tf.reduce_max(logits, 1, keepdims=True))
     shares, pooled = tf.exp(logits - peak), tf.zeros_like(logits)
     for depth in range(1, _DEPTHS + 1):
         opens = starts * tf.cast(depths == depth, tf.int32)
         # Each piece's candidate of this depth, numbered through the batch; a row's first is none.
-        owners = tf.cumsum(opens, 1) * tf.cast(depths >= depth, tf.int32)
+        owners = tf.cumsum(opens, 1) * tf.cast(is_text & (depths >= depth), tf.int32)
         owners += tf.range(batch)[:, None] * length
         means = tf.math.unsorted_segment_mean(shares, owners, batch * length)
         pooled += tf.where(opens > 0, peak + tf.math.log(tf.gather(means, owners) + 1e-30), 0.0)

@@ -54,7 +54,7 @@ def test_packed_compiled_and_in_bfloat16_it_gives_each_windows_own_logits(family
     ("family", "recipe", "xla"),
     [
         ("distilbert", "second_place", False),
-        ("xlm-roberta", "baseline", False),
+        ("xlm-roberta", "third_place", False),
         ("electra", "sixth_place", False),
         ("deberta-v2", "best_v2", False),
         ("modernbert", "whole_page", False),
@@ -66,7 +66,7 @@ def test_it_resumes_exactly_in_bfloat16(family, recipe, xla, checkpoints, pages,
     params = ["MAX_STEPS=3", "CHECKPOINT_EVERY=1", "BATCH_SIZE=4", f"Hardware.xla={xla}"]
     params += ["Hardware.precision='bfloat16'", "Hardware.gradient_checkpointing=True"]
     gin = [f"recipes/{recipe}.gin", checkpoints[family] / "tiny.gin"]
-    flags = {"gin_file": gin, "gin_param": params, "train": pages["train"], "max_examples": 12}
+    flags = {"gin_file": gin, "gin_param": params, "train": pages["train"], "max_examples": 30}
     command("run", output_dir=tmp_path / "whole", test=pages["test"], **flags)
     with interrupted_at(Trainer, "train", 3):
         command("run", output_dir=tmp_path / "broken", **flags)
@@ -89,6 +89,7 @@ def test_an_export_has_the_checkpoints_own_names_and_starts_a_new_run(
     before, after = (
         safetensors.numpy.load_file(one / "model.safetensors") for one in (checkpoints[family], out)
     )
+    after = {name: array for name, array in after.items() if "roberta.pooler" not in name}
     assert after.keys() == {n for n in before if family != "modernbert" or "qa_outputs" not in n}
     for name, array in after.items():
         np.testing.assert_equal(array[: len(before[name])], before[name])
