@@ -14,7 +14,7 @@ from nq.modeling import operations, uncompiled
 from nq.modeling._custom_gradient import custom_gradient
 from nq.modeling.transformer import MASKED
 
-_QUERIES_PER_TILE = 256
+_QUERIES_PER_TILE = 512
 _SEEDS_PER_TILE = 1 << 21  # above those of the passes, devices and sites
 
 

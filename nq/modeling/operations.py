@@ -39,7 +39,9 @@ def add_and_normalize(
     return normalize(hidden + update, norm.gamma, norm.beta, norm.epsilon)
 
 
-def normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
+def normalize(
+    values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor | float, epsilon: float
+) -> tf.Tensor:
     """Layer norm, computed in float32 and returned in the type that it was given."""
     exact = tf.cast(values, tf.float32)
     # Both moments in one pass, which XLA folds into the matrix product before it.

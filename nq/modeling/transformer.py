@@ -196,7 +196,7 @@ def _seeded(
     block: tf_keras.layers.Layer, seed: tf.Tensor | None, is_recomputed: bool
 ) -> Callable[..., tf.Tensor]:
     def call(*inputs: tf.Tensor) -> tf.Tensor:
-        return block(*inputs, seed)  # The seed gives a second run the same dropout.
+        return block(*inputs, seed=seed)  # The seed gives a second run the same dropout.
 
     return without_leak(tf.recompute_grad(call)) if is_recomputed else call
 

@@ -35,22 +35,6 @@ def fastest() -> ModuleType:
     return operations if operations.is_compiled() else sys.modules[__name__]
 
 
-def fused(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-    """For element-wise work, which XLA does in one pass through memory. So does its gradient."""
-
-    def backward(upstream: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        return tf.gradients(function(*inputs), inputs, upstream, unconnected_gradients="zero")
-
-    @custom_gradient
-    def call(*inputs: tf.Tensor) -> tuple:
-        def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
-            return _compiled(backward)(upstream, *inputs)
-
-        return _compiled(function)(*inputs), gradients
-
-    return lambda *inputs: (function if operations.is_compiled() else call)(*inputs)
-
-
 def project(values: tf.Tensor, dense: tf_keras.layers.Layer) -> tf.Tensor:
     """[batch, length, ...] to [batch, length, *the bias's shape]."""
     outputs = tf.nn.bias_add(_product(values, dense), _bias(dense, values.dtype))

@@ -15,10 +15,10 @@ from nq.pipeline.run import load_run
 from nq.recipes.recipe import Recipe
 from nq.system import workers
 
-# PyTorch's attention, whether it is compiled, and its batch size. At 8,192, eager attention holds
-# 3 GB of scores at a time.
+# PyTorch's attention, whether it is compiled, and its batch size: its best two at each length.
+# Eager attention is slower at 512, and holds 3 GB of scores at 8,192.
 _PEER_SETTINGS = {
-    512: [("sdpa", False, 1), ("sdpa", False, 4), ("eager", False, 1), ("sdpa", True, 4)],
+    512: [("sdpa", False, 4), ("sdpa", True, 4)],
     8192: [("sdpa", False, 1), ("flex_attention", False, 1)],
 }
 _ENCODERS = (

@@ -4,7 +4,7 @@ Its blocks have norms before and not after, rotary positions, a gated feed-forwa
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -124,7 +124,7 @@ def _rotated(values: Tensor, rotation: Tensor) -> Tensor:
 def _owners(positions: Tensor, may_attend: Tensor) -> Tensor:
     """[batch, length]: equal for positions that may attend to each other.
 
-    A packed row's `may_attend` is length x length, so its windows are found by their positions.
+    A packed row's `may_attend` is length x length, so its windows are told apart by their starts.
     """
     if may_attend.shape[1] == 1:
         return tf.cast(may_attend[:, 0], tf.float32)
@@ -136,22 +136,8 @@ def _layers_class() -> type:
     """Made at its first use, since it needs TensorFlow."""
     import tf_keras
 
-    from nq.modeling import long_attention, operations, transformer, uncompiled
+    from nq.modeling import long_attention, operations, transformer
     from nq.modeling.transformer import Weight, dense_weights, norm_weights
-
-    rotated = uncompiled.fused(_rotated)
-
-    @functools.cache
-    def gated(activation: str) -> Callable[[Tensor], Tensor]:
-        def gate(inner: Tensor) -> Tensor:
-            values, gates = tf.split(tf.cast(inner, tf.float32), 2, axis=-1)
-            return tf.cast(operations.ACTIVATIONS[activation](values) * gates, inner.dtype)
-
-        return uncompiled.fused(gate)
-
-    @functools.cache
-    def normalized(epsilon: float) -> Callable[[Tensor, Tensor], Tensor]:
-        return uncompiled.fused(lambda x, gamma: operations.normalize(x, gamma, 0.0, epsilon))
 
     class ModernBlock(tf_keras.layers.Layer):
         """Norm, attention, add; norm, gated feed-forward, add."""
@@ -182,16 +168,16 @@ def _layers_class() -> type:
         def call(
             self,
             hidden: Tensor,  # [batch, length, width]
-            owners: Tensor,
             global_rotation: Tensor,
             local_rotation: Tensor,
+            owners: Tensor,
             seed: Tensor | None = None,
         ) -> Tensor:
             spec, rows = self._spec, transformer.dropout_rows(self._spec, hidden)
             hidden = tf.cast(hidden, tf.float32)  # No norm bounds this sum, so it needs the digits.
 
             def normed(norm: Layer) -> Tensor:
-                return normalized(norm.epsilon)(hidden, tf.convert_to_tensor(norm.gamma))
+                return operations.normalize(hidden, norm.gamma, 0.0, norm.epsilon)
 
             def dropped(update: Tensor, site: int) -> Tensor:
                 shape = [tf.shape(hidden)[1], spec.hidden_size]
@@ -199,24 +185,26 @@ def _layers_class() -> type:
                 return tf.cast(update, tf.float32) * (1.0 if kept is None else kept)
 
             rotation = global_rotation if self._is_global else local_rotation
-            dropout = long_attention.Dropout(spec.attention_dropout, seed, spec.shares_dropout)
             inputs = normed(self.attention_norm) if self.attention_norm else hidden
-            attended = self._attend(self.query_key_value(inputs), owners, rotation, dropout)
+            attended = self._attend(self.query_key_value(inputs), rotation, owners, seed)
             hidden += dropped(self.attention_output(attended), 1)
-            inner = gated(spec.activation)(self.intermediate(normed(self.intermediate_norm)))
+
+            inner = tf.cast(self.intermediate(normed(self.intermediate_norm)), tf.float32)
+            values, gates = tf.split(inner, 2, axis=-1)
+            inner = operations.ACTIVATIONS[spec.activation](values) * gates
             return hidden + dropped(self.output_dense(inner), 2)
 
-        def _attend(self, joined: Tensor, owners: Tensor, rotation: Tensor, dropout: Any) -> Tensor:
-            heads, width = self._spec.num_heads, self._spec.hidden_size
-            batch, length = long_attention.sizes(joined)[:2]
-            joined = tf.reshape(joined, [batch, length, 3, heads, width // heads])
-            query, key, value = tf.unstack(joined, axis=2)
-            inputs = (rotated(query, rotation), rotated(key, rotation), value, owners, dropout)
+        def _attend(self, joined: Tensor, rotation: Tensor, owners: Tensor, seed: Tensor) -> Tensor:
+            spec, (batch, length, _) = self._spec, long_attention.sizes(joined)
+            shape = [batch, length, 3, spec.num_heads, spec.hidden_size // spec.num_heads]
+            query, key, value = tf.unstack(tf.reshape(joined, shape), axis=2)
+            dropout = long_attention.Dropout(spec.attention_dropout, seed, spec.shares_dropout)
+            inputs = (_rotated(query, rotation), _rotated(key, rotation), value, owners, dropout)
             if self._is_global:
                 attended = long_attention.attend_in_tiles(*inputs)
             else:
                 attended = long_attention.attend_nearby(*inputs, self._family.local_attention // 2)
-            return tf.reshape(attended, [batch, length, width])
+            return tf.reshape(attended, [batch, length, spec.hidden_size])
 
         def named_weights(self, name: str) -> Iterator[Weight]:
             if self.attention_norm:
@@ -244,8 +232,8 @@ def _layers_class() -> type:
             family: Any = self.spec.model_family
             depth = self.spec.hidden_size // self.spec.num_heads
             thetas = (family.global_rope_theta, family.local_rope_theta)
-            rotations = (_rotation(positions, depth, theta) for theta in thetas)
-            return [_owners(positions, may_attend), *rotations]
+            rotations = [_rotation(positions, depth, theta) for theta in thetas]
+            return [*rotations, _owners(positions, may_attend)]
 
         def named_weights(self) -> Iterator[Weight]:
             yield from super().named_weights()
