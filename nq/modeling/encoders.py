@@ -178,13 +178,13 @@ class Encoder(Part):
 
 @gin.register
 def checkpoint_encoder(
-    weights: str, revision: str | None = None, lower_case: bool | None = None
+    weights: str, revision: str | None = None, lower_case: bool = True
 ) -> Encoder:
     """An Encoder with the family and the dimensions that the checkpoint's config.json gives.
 
-    A binding such as `Encoder.family = @MyBert()` chooses a variant of that family. With
-    `lower_case=None` the checkpoint decides, except that BERT and ALBERT get lower case, so that
-    their stored runs stay valid.
+    A binding such as `Encoder.family = @MyBert()` chooses a variant of that family. Unless
+    gin binds `lower_case`, a cased checkpoint keeps its case. BERT and ALBERT do not, so that their
+    stored runs stay valid.
     """
     path = hub.pretrained_file(weights, "config.json", revision)
     config, bound = _read_config(path), gin.get_bindings(Encoder)
@@ -199,8 +199,9 @@ def checkpoint_encoder(
             family = gin.get_configurable(kind)(**kind.own_settings(config))
     with located(path):
         settings = family.read_config(config)
-    if lower_case is None:
-        lower_case = family.MODEL_TYPE in _NAMED_FAMILIES or not is_cased(weights, revision)
+    is_chosen = "lower_case" in gin.get_bindings(checkpoint_encoder)
+    if not is_chosen and family.MODEL_TYPE not in _NAMED_FAMILIES:
+        lower_case = lower_case and not is_cased(weights, revision)
     if missing := [name for name in _REQUIRED if name not in {*settings, *bound}]:
         raise NqError(
             f"{path}: gives no Encoder.{missing[0]}; is its key in"

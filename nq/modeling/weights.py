@@ -52,12 +52,15 @@ def load_pretrained(model: QAModel, seed: int = 0, needs_head: bool = False) -> 
     if needs_head:
         _assign(model.head_weights(), arrays, model.spec.weights)
     elif not (partner and partner.join == "concatenation"):  # Twice the width fits no saved head.
-        head = list(model.head_weights())
-        # A classifier of another task may have the name of one of ours.
-        misshapen = {_layer(w.name) for w in head if w.shape != arrays.get(w.name, w).shape}
-        for layer in sorted(misshapen):
-            console.notice(f"{model.spec.weights}: its {layer} has another shape, and is not used")
-        layers = set(map(_layer, arrays)) - misshapen
+        head, layers = list(model.head_weights()), set(map(_layer, arrays))
+        # Ours is a ranker's, but that of any other task has the same name.
+        if any(
+            w.name == "classifier.weight" and w.shape != arrays.get(w.name, w).shape for w in head
+        ):
+            console.notice(
+                f"{model.spec.weights}: its classifier has another shape, and is not used"
+            )
+            layers.remove("classifier")
         inherited = [weight for weight in head if _layer(weight.name) in layers]
         _assign(inherited, arrays, model.spec.weights)
 

@@ -63,7 +63,8 @@ class Recipe(Part):
         for encoder in self.encoders:
             if self.max_length > encoder.max_positions - encoder.first_position:
                 raise NqError(
-                    f"MAX_LENGTH = {self.max_length} is more than {encoder.weights} takes"
+                    f"MAX_LENGTH = {self.max_length} is more than {encoder.weights} takes;"
+                    f" set it to {encoder.max_positions - encoder.first_position}, and STRIDE below"
                 )
         fixed = self.encoder.tokenizer.num_special_tokens + len(self.segmenter.added_tokens())
         room = self.max_length - self.question_length - self.max_title_length - fixed

@@ -63,7 +63,7 @@ class BatchPlan:
                 f"batch {self.batch_size} on {self.replicas} device(s),"
                 f" packed into passes of {self.packed_rows} row(s)"
             )
-        lengths = f" of up to {' or '.join(map(str, self.lengths))} pieces" if self.lengths else ""
+        lengths = f", in lengths of {', '.join(map(str, self.lengths))}" if self.lengths else ""
         return (
             f"batch {self.batch_size} = {self.replicas} device(s) x {self.accumulation_steps}"
             f" accumulation step(s) x {self.micro_batch} windows{lengths}"

@@ -263,5 +263,5 @@ def test_a_whole_page_is_one_window_and_its_last_candidate_can_win(checkpoints):
     example = page(f"<Table> {row * rows}</Table>", long=rows, shorts=[(last, last + 1)])
     windowing = recipe.windowing(recipe.vocabulary())
     (window,) = windowing.windows(windowing.page(example, False), False)
-    assert len(window.candidates) == 1 + rows and len(window.page.ids) == 2 + 6 * rows
+    assert len(window.candidates) == 1 + rows and window.page.is_tag.sum() == 2 + 4 * rows
     assert round_trip(recipe, [example]) == [1, 1]

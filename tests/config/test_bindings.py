@@ -133,7 +133,9 @@ def test_so_is_a_setting_of_training_where_nothing_trains(capsys):
 def test_a_recipe_is_quiet_as_a_user_s_own_file(name, mine, capsys):
     own = mine((SHIPPED / name).read_text())
     load_run([own])
-    load_run([name, "encoders/minilm.gin"], ["Recipe.augmenters=[]"])
+    load_run(
+        [name, "encoders/minilm.gin"], ["Recipe.augmenters=[]", "MAX_LENGTH=512", "STRIDE=128"]
+    )
     load(Decider, [own])
     assert not capsys.readouterr().err
 

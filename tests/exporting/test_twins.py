@@ -48,6 +48,7 @@ CASES = {
     "third_place_two_types": ["ContextMarkers.max_contexts=3"],
     "sixth_place": ["Decider.link='short_if_likely'"],
     "best": [],
+    "whole_page": ["SimplifiedTags.hidden=['</Td>', '</H1>', '<b>']"],
     "best_v2": [*SEVERAL, "CandidateWindows.nested=True", "LevelRule.widened=['Li']"],
     "second_place_kinds": [*SEVERAL, "BestWindow.max_candidates=1"],
     "ninth_place": [*VERIFIER, "TypeRule.long_vetoes_short=False"],

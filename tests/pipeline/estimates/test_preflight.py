@@ -134,3 +134,25 @@ def test_the_real_compiler_takes_each_generation(tiny, tpu_type):
     out, _ = finish(start("preflight", tpu_type=tpu_type, gin_file=tiny))
     print(out)
     assert "Asking the TPU compiler" in out and out.count(": fits") == 2
+
+
+@pytest.mark.parametrize(
+    ("files", "is_marked"),
+    [([], False), (["encoders/deberta_v3_base.gin"], True), (["recipes/whole_page.gin"], True)],
+)
+def test_a_figure_far_from_any_compiled_one_is_marked(files, is_marked, capsys):
+    preflight.Preflight(V5E, None, by_arithmetic=True).check(load_run(files))
+    assert ("are an extrapolation" in capsys.readouterr().out) == is_marked
+
+
+def test_buckets_save_time_and_checkpointing_saves_memory():
+    def seconds(*params):
+        run = load_run(["recipes/whole_page.gin"], params)
+        return preflight.Preflight(V5E, None, by_arithmetic=True).check(run)
+
+    assert seconds() < 0.9 * seconds("Hardware.length_buckets=1")
+    large = ["recipes/whole_page.gin", "encoders/modernbert_large.gin"]
+    with pytest.raises(DoesNotFit, match=r"try Hardware\.gradient_checkpointing=True"):
+        run = load_run(large, ["Hardware.gradient_checkpointing=False"])
+        preflight.Preflight(V5E, None, by_arithmetic=True).check(run)
+    preflight.Preflight(V5E, None, by_arithmetic=True).check(load_run(large))
