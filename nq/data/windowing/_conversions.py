@@ -41,7 +41,8 @@ def sentencepiece_files(content: bytes) -> dict[str, bytes]:
     special = {token["content"] for token in saved["added_tokens"] if token["special"]}
     for piece, score in saved["model"]["vocab"]:
         model.pieces.add(piece=piece, score=score, type="CONTROL" if piece in special else "NORMAL")
-    model.pieces[saved["model"]["unk_id"]].type = "UNKNOWN"
+    unknown = model.pieces[saved["model"]["unk_id"]]
+    unknown.type, model.trainer_spec.unk_piece = "UNKNOWN", unknown.piece
     normalizer = saved["normalizer"] or {}
     for step in normalizer.get("normalizers", [normalizer]):
         if table := step.get("precompiled_charsmap"):
