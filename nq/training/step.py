@@ -113,5 +113,6 @@ class TrainStep:
             losses = self._training.objective.loss(self.model.head, logits, features, teacher)
             loss = tf.reduce_sum(losses * features[WEIGHT][:, 0])
             scaled = loss * scale
-        gradients = tape.gradient(scaled, self._variables, unconnected_gradients="zero")
+        gradient = functools.partial(tape.gradient, unconnected_gradients="zero")
+        gradients = without_leak(gradient)(scaled, self._variables)  # Checkpointing would leak.
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]  # none sparse

@@ -45,7 +45,9 @@ def test_a_generated_model_learns_to_answer_unseen_pages(family, tmp_path, capsy
         for seed, (name, count) in enumerate({"train": 1500, "dev": 50, "test": 100}.items())
     }
     checkpoint = write_checkpoint(tmp_path / "checkpoint", family)
-    params = ["MAX_LENGTH=96", "STRIDE=64", "EPOCHS=4", "Training.eval_every=1000"]
+    # The tiny ELECTRA has narrow embeddings, and the tiny XLM-R spells most words out.
+    epochs = 8 if family in ("electra", "xlm-roberta") else 4
+    params = ["MAX_LENGTH=96", "STRIDE=64", f"EPOCHS={epochs}", "Training.eval_every=9999"]
     params += ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "Hardware.steps_per_call=50"]
     command("run", output_dir=tmp_path, gin_file=checkpoint / "tiny.gin", gin_param=params, **pages)
     scores = f1_scores(pages["test"], tmp_path / "submission.csv", capsys)
