@@ -165,12 +165,6 @@ class Encoder(Part):
                 f"{os.path.join(vocabulary.folder, self.tokenizer.FILES[0])} has {pieces:,} pieces,"
                 f" but the weights have {self.vocab_size:,}; is it cut off, or another model's?"
             )
-        if getattr(self.tokenizer, "lower_case", False) and is_cased(self.weights, self.revision):
-            console.notice(
-                f"{self.weights} is cased, but its text is put in lower case; set"
-                f" checkpoint_encoder.lower_case or {type(self.tokenizer).__name__}.lower_case"
-                " to False"
-            )
         family = self.model_family
         shapes = (shape for path in self.weight_files() for shape in _read_shapes(path).items())
         family.check_shapes(self, {family.our_name(name): shape for name, shape in shapes})
@@ -200,8 +194,14 @@ def checkpoint_encoder(
     with located(path):
         settings = family.read_config(config)
     is_chosen = "lower_case" in gin.get_bindings(checkpoint_encoder)
-    if not is_chosen and family.MODEL_TYPE not in _NAMED_FAMILIES:
-        lower_case = lower_case and not is_cased(weights, revision)
+    is_lowered = family.tokenizer(lower_case) != family.tokenizer(False)
+    if is_lowered and not is_chosen and is_cased(weights, revision):
+        lower_case = family.MODEL_TYPE in _NAMED_FAMILIES
+        if lower_case:
+            console.notice(
+                f"{weights} is cased, but its text is put in lower case; set"
+                " checkpoint_encoder.lower_case = False"
+            )
     if missing := [name for name in _REQUIRED if name not in {*settings, *bound}]:
         raise NqError(
             f"{path}: gives no Encoder.{missing[0]}; is its key in"

@@ -71,6 +71,8 @@ class DebertaV3Family(Family):
         said = {**dict.fromkeys(_VERSION_3), "layer_norm_eps": 1e-7, **config}
         if said["pos_att_type"] in ("p2c|c2p", "c2p|p2c", ["c2p", "p2c"]):
             said["pos_att_type"] = _VERSION_3["pos_att_type"]
+        if said.get("max_relative_positions") == said.get("max_position_embeddings", 512):
+            said["max_relative_positions"] = -1  # which means that
         return super().read_config(said)
 
     def tokenizer(self, lower_case: bool) -> Tokenizer:

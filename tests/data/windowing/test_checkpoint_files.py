@@ -100,7 +100,6 @@ def test_a_cased_checkpoint_is_recognised(family, name, content, checkpoints, tm
     folder = shutil.copytree(checkpoints[family], tmp_path / "cased")
     (folder / name).write_text(json.dumps(content))
     recipe = recipe_of(str(folder / "tiny.gin"), params=[f"checkpoint_encoder.weights='{folder}'"])
-    recipe.encoder.check_files()
     is_noticed = "is cased, but its text is put in lower case" in "".join(capsys.readouterr())
     assert recipe.encoder.tokenizer.lower_case == is_noticed == (family == "bert")
 
