@@ -15,11 +15,11 @@ from nq.pipeline.run import load_run
 from nq.recipes.recipe import Recipe
 from nq.system import workers
 
-# PyTorch's attention, whether it is compiled, and its batch size: its best two at each length.
-# Eager attention is slower at 512, and holds 3 GB of scores at 8,192.
+# PyTorch's attention, whether it is compiled, and its batch size: the best that were found.
+# Eager attention is slower at 512. At 8,192, SDPA takes a third longer than FlexAttention.
 _PEER_SETTINGS = {
     512: [("sdpa", False, 4), ("sdpa", True, 4)],
-    8192: [("sdpa", False, 1), ("flex_attention", False, 1)],
+    8192: [("flex_attention", False, 1)],
 }
 _ENCODERS = (
     *("minilm", "electra_small", "deberta_v3_xsmall", "distilbert_base", "bert_base"),
