@@ -24,18 +24,17 @@ def export_checkpoint(folder: ModelFolder, local_dir: str) -> None:
     arrays = {name: ours.pop(name) for name in list(ours) if name.startswith("qa_outputs.")}
     task = "ForQuestionAnswering" if arrays else "Model"
     arrays |= {family.exported_name(name): array for name, array in ours.items()}
-    config = {
-        "pad_token_id": family.PAD_ID,
-        **encoder.checkpoint_config(),
+    config = encoder.checkpoint_config() | {
         "architectures": [family.CLASS_NAME + task],
         "vocab_size": len(ours[WORD_EMBEDDINGS]),
+        "pad_token_id": family.PAD_ID,
         "nq_added_tokens": vocabulary.added_ids,
     }
     tokenizer_config = {
         "model_max_length": encoder.max_positions - encoder.first_position,
         "cls_token": encoder.tokenizer.OPENING[0],
         "sep_token": encoder.tokenizer.CLOSING[0],
-        "pad_token": vocabulary.pieces[config["pad_token_id"]],
+        "pad_token": vocabulary.pieces[family.PAD_ID],
     }
     if hasattr(encoder.tokenizer, "lower_case"):
         tokenizer_config["do_lower_case"] = encoder.tokenizer.lower_case

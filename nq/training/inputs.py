@@ -39,7 +39,8 @@ def training_batches(
         }
         batch[WEIGHT] = tf.fill([count, 1], 1 / tf.cast(count, tf.float32))
         slots = tf.range(count)
-        lengths = tf.math.count_nonzero(batch["roles"], axis=1, dtype=tf.int32)
+        if plan.lengths or plan.packed_rows:
+            lengths = tf.math.count_nonzero(batch["roles"], axis=1, dtype=tf.int32)
         if plan.lengths:  # Longest first: a pass holds like lengths, and devices get like work.
             slots = tf.math.invert_permutation(tf.argsort(-lengths, stable=True))
         if plan.packed_rows:

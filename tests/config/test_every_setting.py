@@ -27,13 +27,14 @@ from nq.data.windowing.segment import CandidateWindows, Segmenter
 from nq.modeling.heads.answer_types import FiveTypes
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.opening_tag import OpeningTagHead
+from nq.modeling.heads.page import PageHead
 from nq.modeling.heads.spans import SpanScorer
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.modeling.model import QAModel
 from nq.pipeline.stages.base import Stage
 from nq.pipeline.training.making_records import record_maker
 from nq.recipes.search_space import LogUniform, Sweep, Uniform
-from tests.builders import command, label, recipe_of
+from tests.builders import command, label, recipe_of, untrained_folder
 
 # These go through every setting, whatever it does.
 _GENERIC = ("nq.config.", "dataclasses", "copy", "gin.", "cloudpickle", "pickle")
@@ -119,7 +120,7 @@ def use_each_part(base):
     heads = [kind() for kind in concrete(Head)]
     heads += [OpeningTagHead(spans=kind(), types=FiveTypes()) for kind in concrete(SpanScorer)]
     sure_of_several = OpeningTagHead(spans=TaggedSpans(several_bias=1e5), types=FiveTypes())
-    for head in (*heads, sure_of_several):
+    for head in (*heads, PageHead(types=FiveTypes()), sure_of_several):
         recipe = dataclasses.replace(base, head=head, segmenter=marked)
         make_records(recipe)
         evidence = evidence_of(recipe, [kind() for kind in concrete(Decoder) if head.types])
@@ -148,6 +149,8 @@ def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
         other = recipe_of(str(checkpoints[family] / "tiny.gin"))
         make_records(other)
         QAModel(other.encoder, other.head, other.vocabulary().size)
+    folder = untrained_folder(tmp_path / "modern", [str(checkpoints["modernbert"] / "tiny.gin")])
+    command("export", model_dir=folder, output_dir=tmp_path / "exported", format="safetensors")
     (tmp_path / "stages.gin").write_text(STAGES)
     gin = [tiny, tmp_path / "stages.gin"]
     command("run", output_dir=tmp_path / "run", gin_file=gin, max_examples=12, **pages)

@@ -118,7 +118,8 @@ def test_logits_and_gradients_equal_pytorch(reference):
         errors["gradients"] = max(errors["gradients"], error)
     largest = max(np.abs(array).max() for array in theirs.values())
     print(name, *(f"{key} {error:.1e}" for key, error in errors.items()), f"of {largest:.1e}")
-    assert max(errors["logits"], errors["gradients"]) < 1e-4 < largest / 100
+    assert errors["logits"] < 1e-4 < largest / 100
+    assert errors["gradients"] < (2e-4 if name == "albert_base" else 1e-4)  # It sums 12 layers'.
     # ModernBERT's vectors have entries of 40, where float32 itself is coarser.
     assert errors["vectors"] < 1e-4 * max(1, np.abs(outputs["hidden"]).max() / 4)
 

@@ -62,6 +62,10 @@ class ModernBertFamily(Family):
     HAS_POSITIONS = False
     HAS_SEGMENTS = False
 
+    @property
+    def PAD_ID(self) -> int:  # type: ignore[override]
+        return self.pad_token_id
+
     def check(self) -> None:
         if self.local_attention < 2:
             raise NqError("ModernBertFamily.local_attention must be at least 2")
