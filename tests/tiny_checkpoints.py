@@ -80,7 +80,11 @@ def _distilbert(folder):
 
 def _xlm_roberta(folder):
     """With SentencePiece's file alone. Its ids gain <pad> and <mask>."""
-    return _roberta(folder, lambda _: _sentencepiece(folder, "sentencepiece.bpe.model", {}) + 2)
+    words = sorted({f"\u2581{word}" for word in re.findall(r"[a-z]{2,}", " ".join(_sentences()))})
+    settings = {"user_defined_symbols": words, "vocab_size": 300}
+    return _roberta(
+        folder, lambda _: _sentencepiece(folder, "sentencepiece.bpe.model", settings) + 2
+    )
 
 
 def _electra(folder):
@@ -164,10 +168,9 @@ def _sentencepiece(folder, name="spiece.model", special=None):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sentence.lower() for sentence in _sentences()),
         model_writer=model,
-        vocab_size=120,
         hard_vocab_limit=False,
         minloglevel=2,
-        **({"control_symbols": ["[CLS]", "[SEP]"]} if special is None else special),
+        **{"vocab_size": 120} | (special or {"control_symbols": ["[CLS]", "[SEP]"]}),
     )
     (folder / name).write_bytes(model.getvalue())
     return len(sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()))

@@ -10,6 +10,7 @@ from tests.builders import ENSEMBLES, RECIPES, ZERO_SHOT, command, page, recipe_
 from tests.tiny_checkpoints import NEWER_FAMILIES, write_checkpoint
 
 SPANS = ["year", "span", "table"]
+GATES = ["North", "South", "Old"]
 # The kinds of answer that each recipe can predict. All are trained on every kind.
 KINDS = {
     "second_place": [*SPANS, "nested", "long"],
@@ -45,8 +46,7 @@ def test_a_generated_model_learns_to_answer_unseen_pages(family, tmp_path, capsy
         for seed, (name, count) in enumerate({"train": 1500, "dev": 50, "test": 100}.items())
     }
     checkpoint = write_checkpoint(tmp_path / "checkpoint", family)
-    # The tiny ELECTRA has narrow embeddings, and the tiny XLM-R spells most words out.
-    epochs = 8 if family in ("electra", "xlm-roberta") else 4
+    epochs = 8 if family == "electra" else 4  # Its embeddings are half as wide.
     params = ["MAX_LENGTH=96", "STRIDE=64", f"EPOCHS={epochs}", "Training.eval_every=9999"]
     params += ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "Hardware.steps_per_call=50"]
     command("run", output_dir=tmp_path, gin_file=checkpoint / "tiny.gin", gin_param=params, **pages)
@@ -55,11 +55,12 @@ def test_a_generated_model_learns_to_answer_unseen_pages(family, tmp_path, capsy
     assert min(scores) >= 0.9
 
 
-def joined_pages(count, seed, far_share=1.0):
+def joined_pages(count, seed, far_share=1.0, odds=(1, 1, 1)):
     """The first passage names a gate. Over 512 pieces on, each of three gates has its animal."""
     rng = random.Random(seed)
     for number in range(count):
-        gates, gold = rng.sample(["North", "South", "Old"], 3), rng.randrange(3)
+        gates = rng.sample(GATES, 3)
+        gold = gates.index(rng.choices(GATES, odds)[0])
         between = (
             rng.randint(54, 58) if rng.random() < far_share else rng.choice([0, 0, 0, 1, 2, 5])
         )
@@ -78,12 +79,13 @@ def test_only_the_whole_page_joins_two_distant_passages(name, tmp_path, capsys):
     """All have the same encoder and pages. A guess among the three passages scores 0.33."""
     pages = {
         # On near passages it learns what to look for, which is slow to find among 600 pieces.
-        "train": write_pages(tmp_path / "train", joined_pages(12000, 0, far_share=0.1)),
+        # With even odds, neither passage alone would give a gradient, and it may stay at a guess.
+        "train": write_pages(tmp_path / "train", joined_pages(12000, 0, 0.15, odds=(4, 2, 1))),
         "dev": write_pages(tmp_path / "dev", joined_pages(30, 1)),
         "test": write_pages(tmp_path / "test", joined_pages(150, 2)),
     }
     gin = [f"recipes/{name}.gin", write_checkpoint(tmp_path / "tiny", "modernbert") / "encoder.gin"]
-    params = ["BATCH_SIZE=16", "LEARNING_RATE=1e-2", "EPOCHS=1", "Training.head_rate=1.0"]
+    params = ["BATCH_SIZE=16", "LEARNING_RATE=7e-3", "EPOCHS=1", "Training.head_rate=1.0"]
     params += ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "Hardware.steps_per_call=50"]
     params += ["ACCUMULATION_STEPS=4", "Hardware.gradient_checkpointing=False"]  # for speed
     params += ["MAX_LENGTH=1024", "STRIDE=512"] * (name == "whole_page")
@@ -91,7 +93,7 @@ def test_only_the_whole_page_joins_two_distant_passages(name, tmp_path, capsys):
     command("run", output_dir=tmp_path, gin_file=gin, gin_param=params, **pages)
     scores = f1_scores(pages["test"], tmp_path / "submission.csv", capsys)
     print(f"{name}: long F1 {scores[0]:.3f}, short F1 {scores[1]:.3f}")
-    assert min(scores) >= 0.75 if name == "whole_page" else max(scores) < 0.5
+    assert min(scores) >= 0.9 if name == "whole_page" else max(scores) < 0.5
 
     recipe, example = recipe_of(*map(str, gin)), next(joined_pages(1, seed=0))
     tokenized = recipe.windowing(recipe.vocabulary()).page(example, training=False)
