@@ -151,8 +151,9 @@ def _layers_class() -> type:
         def __init__(self, spec: "Encoder", name: str, index: int) -> None:
             super().__init__(name=name, autocast=False)
             self._spec = spec
-            self._family: Any = spec.model_family
-            self._is_global = index % self._family.global_attn_every_n_layers == 0
+            family: Any = spec.model_family
+            self._reach = family.local_attention // 2
+            self._is_global = index % family.global_attn_every_n_layers == 0
             width, inner = spec.hidden_size, spec.intermediate_size
 
             def dense(part: str, inputs: int, units: int) -> Layer:
@@ -207,7 +208,7 @@ def _layers_class() -> type:
             if self._is_global:
                 attended = long_attention.attend_in_tiles(*inputs)
             else:
-                attended = long_attention.attend_nearby(*inputs, self._family.local_attention // 2)
+                attended = long_attention.attend_nearby(*inputs, self._reach)
             return tf.reshape(attended, [batch, length, spec.hidden_size])
 
         def named_weights(self, name: str) -> Iterator[Weight]:
