@@ -76,6 +76,7 @@ class Device:
         if hardware.xla and self.kind == "CPU":
             from nq.modeling.uncompiled import can_compile
 
+            start_xla_quietly()
             if not can_compile():
                 raise NqError(
                     "Hardware.xla = True: this build of TensorFlow has no XLA for the CPU"
@@ -149,11 +150,13 @@ def prefer_onednn() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
+@functools.cache
 def start_xla_quietly() -> None:
     """XLA announces its first compilation on standard error, whatever the log level."""
     from nq.modeling.uncompiled import can_compile
 
-    can_compile()
+    with _process.quiet_unless_it_fails():
+        can_compile()
 
 
 def _tpu(address: str, request: DeviceRequest) -> Device:

@@ -14,19 +14,17 @@ import tf_keras
 
 from nq.modeling import operations
 from nq.modeling._custom_gradient import custom_gradient
-from nq.system import _process
 from nq.system._placement import on_this_host
 
 
 @functools.cache
 def can_compile() -> bool:
     """Whether XLA works on this machine's CPU. TensorFlow's TPU build has none for it."""
-    # XLA announces its first compilation on standard error, whatever the log level.
-    with tf.init_scope(), on_this_host(), _process.quiet_unless_it_fails():
-        try:
+    try:
+        with tf.init_scope(), on_this_host():
             tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
-        except (tf.errors.NotFoundError, tf.errors.UnimplementedError):
-            return False
+    except (tf.errors.NotFoundError, tf.errors.UnimplementedError):
+        return False
     return True
 
 
