@@ -17,7 +17,7 @@ from nq.config.parts import (
     configurable,
     new_setting,
 )
-from nq.data.windowing._checkpoint_files import is_cased, read_vocabulary
+from nq.data.windowing._checkpoint_files import is_cased, read_own_files, read_vocabulary
 from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
 from nq.modeling.families import (  # noqa: F401  (for gin, and for find_family)
     deberta,
@@ -120,8 +120,10 @@ class Encoder(Part):
 
     def vocabulary(self, added_tokens: tuple[str, ...], folder: str | None = None) -> Vocabulary:
         """The checkpoint's vocabulary, or the copy of it in `folder`."""
-        source, revision = (folder, None) if folder else (self.weights, self.revision)
-        vocabulary = read_vocabulary(self.tokenizer, source, revision, added_tokens)
+        if folder:  # Only FILES are checked there, so no other may stand in for them.
+            vocabulary = read_own_files(self.tokenizer, folder, None, added_tokens)
+        else:
+            vocabulary = read_vocabulary(self.tokenizer, self.weights, self.revision, added_tokens)
         vocabulary.check()
         return vocabulary
 

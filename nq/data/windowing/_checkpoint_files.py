@@ -24,7 +24,7 @@ def read_vocabulary(
     tokenizer: Tokenizer, source: str, revision: str | None, added_tokens: tuple[str, ...]
 ) -> Vocabulary:
     try:
-        paths = {name: hub.pretrained_file(source, name, revision) for name in tokenizer.FILES}
+        return read_own_files(tokenizer, source, revision, added_tokens)
     except MachineError:
         raise
     except NqError:
@@ -35,6 +35,12 @@ def read_vocabulary(
                     contents = _converted(convert, content)
                 return Vocabulary(tokenizer, contents, added_tokens, os.path.dirname(path))
         raise
+
+
+def read_own_files(
+    tokenizer: Tokenizer, source: str, revision: str | None, added_tokens: tuple[str, ...]
+) -> Vocabulary:
+    paths = {name: hub.pretrained_file(source, name, revision) for name in tokenizer.FILES}
     contents = {name: files.read_bytes(path) for name, path in paths.items()}
     folder = os.path.dirname(next(iter(paths.values()), ""))
     return Vocabulary(tokenizer, contents, added_tokens, folder)

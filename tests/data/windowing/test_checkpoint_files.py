@@ -114,3 +114,9 @@ def test_a_cut_or_missing_file_is_named(family, checkpoints, tmp_path):
     (folder / "tokenizer.json").unlink()
     with pytest.raises(NqError, match=r"c/(vocab\.txt|tokenizer\.json): no such file"):
         recipe.vocabulary()
+
+
+def test_a_model_folders_copy_is_never_made_from_another_file(checkpoints, tmp_path):
+    gin, _ = with_only_json(checkpoints["bert"], tmp_path / "copy")
+    with pytest.raises(NqError, match=r"copy/vocab\.txt: no such file"):
+        recipe_of(*gin).vocabulary(str(tmp_path / "copy"))
