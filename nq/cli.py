@@ -65,7 +65,8 @@ class Command:
 
     def fitting_flags(self) -> None:
         about = "What to fit for; by default, Decider.metric."
-        self.flag(flags.DEFINE_enum, "metric", None, about, enum_values=["nq_eval", "kaggle"])
+        metrics = ["nq_eval", "kaggle", "exact_match"]
+        self.flag(flags.DEFINE_enum, "metric", None, about, enum_values=metrics)
         self.flag(flags.DEFINE_integer, "folds", 5, "For cross-validation.", lower_bound=2)
         self.skipping_flag()
 

@@ -25,6 +25,7 @@ COMMAND = cli.Command(__doc__)
 COMMAND.paths("evidence", "Each member's evidence on the pages to answer; by default, dev's.")
 COMMAND.paths("dev_evidence", "Each member's evidence on dev, in the same order.")
 COMMAND.paths("gold", "The dev labels, for fitting.")
+COMMAND.paths("input", "Your own questions behind --evidence, to write answers.csv for them.")
 COMMAND.path("output_dir", "Where the answers go.")
 COMMAND.flag(
     flags.DEFINE_enum,
@@ -42,6 +43,7 @@ COMMAND.gin_flags()
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq.answers.blend import Blend
+    from nq.answers.scoring._files import as_answered
     from nq.answers.scoring.gold import read_gold
     from nq.pipeline import tuning
     from nq.recipes.loading import load
@@ -55,6 +57,8 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("fitting needs --gold, and one --dev_evidence for each --evidence")
     if not options.gold:
         cli.report_idle(options, "without --gold", "metric", "folds", "skip_bad_records")
+    if not options.output_dir:
+        cli.report_idle(options, "without --output_dir", "input")
     settings = list(options.gin_param)
     settings += [f"Blend.combiner = @{METHODS[options.method]}()"] if options.method else []
     settings += ["Blend.fit_weights = True"] if options.fit_weights else []
@@ -72,11 +76,13 @@ def main(arguments: Sequence[str]) -> None:
         )
     read = functools.lru_cache(maxsize=1)(tuning._read_packed)  # Often the two are the same files.
     if dev_paths:
-        gold = read_gold(cli.source(options, "gold"))
+        gold = read_gold(as_answered(cli.source(options, "gold"), dev_paths))
         blend = tuning._fit_blend(blend, dev_paths, read(tuple(dev_paths)), gold, options.folds)
     if options.output_dir:
         evidence = blend._combine_lazily(blend._unpack(read(tuple(paths)).values()))
-        tuning.write_answers(options.output_dir, evidence, blend.decider)
+        asked = cli.source(options, "gold" if paths == dev_paths and not options.input else "input")
+        pages = asked and as_answered(asked, paths)
+        tuning.write_answers(options.output_dir, evidence, blend.decider, pages)
 
 
 if __name__ == "__main__":

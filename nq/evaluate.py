@@ -1,6 +1,7 @@
-"""Scores a submission.csv or a predictions.json against gold labels.
+"""Scores a submission.csv, a predictions.json or answers as text against gold labels.
 
 python -m nq.evaluate --gold=nq-dev-all.jsonl.gz --predictions=runs/dev/predictions.json
+python -m nq.evaluate --gold=questions.csv --predictions=runs/own/answers.csv
 """
 
 import json
@@ -12,7 +13,9 @@ from nq import cli
 
 COMMAND = cli.Command(__doc__)
 COMMAND.paths("gold", "Labelled records, with or without their pages.", required=True)
-COMMAND.path("predictions", "A Kaggle CSV, or nq_eval's JSON.", required=True)
+COMMAND.path(
+    "predictions", "A Kaggle CSV, nq_eval's JSON, answers.csv, or SQuAD's JSON.", required=True
+)
 COMMAND.path("compare_to", "A second file of predictions, for a paired comparison.")
 COMMAND.flag(flags.DEFINE_bool, "json", False, "Print one flat JSON object in place of tables.")
 COMMAND.reading_flags(with_workers=False)
@@ -20,13 +23,10 @@ COMMAND.reading_flags(with_workers=False)
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.answers.scoring.evaluation import evaluate, tables
-    from nq.answers.scoring.gold import read_gold
-    from nq.answers.scoring.predictions import read_predictions
+    from nq.answers.scoring._files import evaluate_files, tables
 
-    predictions = read_predictions(options.predictions)
-    other = read_predictions(options.compare_to) if options.compare_to else None
-    figures = evaluate(read_gold(cli.source(options, "gold")), predictions, other)
+    paths = list(filter(None, (options.predictions, options.compare_to)))
+    figures = evaluate_files(cli.source(options, "gold"), paths)
     print(json.dumps(figures, indent=1) if options.json else tables(figures))
 
 

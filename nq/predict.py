@@ -1,5 +1,7 @@
 """Answers the questions in some files: submission.csv, predictions.json and evidence.jsonl.
 
+Your own questions, such as a CSV of question and document, also get answers.csv and answers.json.
+
 python -m nq.predict --model_dir=runs/model --input=simplified-nq-test.jsonl --output_dir=runs/test
 """
 
@@ -9,7 +11,7 @@ from nq import cli
 
 COMMAND = cli.Command(__doc__)
 COMMAND.paths("input", "Pages with their questions.", required=True)
-COMMAND.path("output_dir", "Where the three files go.", required=True)
+COMMAND.path("output_dir", "Where the files go.", required=True)
 COMMAND.path("model_dir", "A model folder, single or ensemble; by default, recipes/zero_shot.gin.")
 COMMAND.gin_flags()
 COMMAND.device_flags()

@@ -19,6 +19,7 @@ COMMAND.path("evidence", "Evidence on dev; by default, what training left in --m
 COMMAND.path("model_dir", "Take the decider from this model folder, and not from a recipe.")
 COMMAND.flag(flags.DEFINE_bool, "save", False, "Replace the thresholds in --model_dir.")
 COMMAND.path("apply_to", "Other evidence to answer with the fitted decider; by default, dev's.")
+COMMAND.paths("input", "Your own questions behind --apply_to, to write answers.csv for them.")
 COMMAND.path("output_dir", "Where those answers go.")
 COMMAND.fitting_flags()
 COMMAND.gin_flags()
@@ -33,6 +34,7 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("--save needs --model_dir, and --apply_to needs --output_dir")
     from nq.answers.decide import Decider
     from nq.answers.evidence import EvidenceFile
+    from nq.answers.scoring._files import as_answered
     from nq.answers.scoring.gold import read_gold
     from nq.inference import model_folder
     from nq.pipeline import tuning
@@ -50,14 +52,17 @@ def main(arguments: Sequence[str]) -> None:
     else:
         decider, path = load(Decider, *settings), options.evidence
     decider = dataclasses.replace(decider, metric=options.metric or decider.metric)
-    source = cli.source(options, "gold")
+    source, asked = as_answered(cli.source(options, "gold"), [path]), cli.source(options, "input")
+    if not options.apply_to:
+        cli.report_idle(options, "without --apply_to", "input")
     gold = read_gold(source)
-    fitted = tuning.tune(decider, path, gold, options.folds)
+    fitted = tuning.tune(decider, path, gold, options.folds, source)
     if options.save:
         tuning.save_decider(folder, fitted, path, gold, source.fingerprint)
     if options.output_dir:
         evidence = EvidenceFile(options.apply_to or path).by_id()
-        tuning.write_answers(options.output_dir, list(evidence.values()), fitted)
+        pages = asked and as_answered(asked, [options.apply_to]) if options.apply_to else source
+        tuning.write_answers(options.output_dir, list(evidence.values()), fitted, pages)
 
 
 if __name__ == "__main__":

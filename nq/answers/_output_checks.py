@@ -9,16 +9,26 @@ from nq.system import checksums, console, files, stored
 from nq.system.errors import NqError
 
 SUBMISSION, PREDICTIONS, EVIDENCE = "submission.csv", "predictions.json", "evidence.jsonl"
+AS_TEXT = ("answers.csv", "answers.json")  # only for people's own questions
 FORMAT_VERSION = 1
 
 
 class _Prediction(msgspec.Struct):
-    example_id: int
+    example_id: int | str
 
 
 class _Listing(msgspec.Struct):
     predictions: list[_Prediction]
     checksums: dict[str, str] = {}
+
+
+def has_own_ids(path: str) -> bool:
+    """Whether nq wrote a predictions.json beside it for people's own questions."""
+    beside = os.path.join(os.path.dirname(path), PREDICTIONS)
+    if not files.exists(beside):
+        return False
+    with files.reading(beside) as file:
+        return b'"own_ids":true' in file.read(100)
 
 
 def change(path: str, ids: Sequence[int] = ()) -> str | None:
@@ -28,7 +38,7 @@ def change(path: str, ids: Sequence[int] = ()) -> str | None:
     """
     folder, name = os.path.split(path)
     beside = os.path.join(folder, PREDICTIONS)
-    if name not in (SUBMISSION, PREDICTIONS, EVIDENCE) or not files.exists(beside):
+    if name not in (SUBMISSION, PREDICTIONS, EVIDENCE, *AS_TEXT) or not files.exists(beside):
         return None
     content = files.read_bytes(beside)
     try:

@@ -50,6 +50,7 @@ class Combiner(Part, abc.ABC):
         read = [i for indices in ranges for i in range(*indices)]
         return Evidence(
             example_id=members[0].example_id,
+            id=members[0].id,
             question=members[0].question,
             read=index_ranges(read),
             longs=longs,
@@ -206,7 +207,9 @@ class MajorityVote(_Summing):
 
     def _longs(self, member: Evidence) -> list[LongEvidence]:
         if not member.answer:
-            raise NqError(f"the evidence for {member.example_id} holds no answer to vote for")
+            raise NqError(
+                f"the evidence for {member.id or member.example_id} holds no answer to vote for"
+            )
         around = [candidate for short in member.shorts for candidate in short.within]
         around += [one for long in member.longs for one in (long.parent, long.top_level) if one]
         known: list[Candidate] = [*(long.candidate for long in member.longs), *around]

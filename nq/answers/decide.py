@@ -60,11 +60,16 @@ class Decider(Part):
         self, evidence: Sequence[Evidence], gold: Labels, folds: int
     ) -> AnswerOutcomes:
         """The outcomes when each fold is decided by a fit on the others."""
+        return judge_answers(gold, self._answers_by_folds(evidence, gold, folds)).at(0)
+
+    def _answers_by_folds(
+        self, evidence: Sequence[Evidence], gold: Labels, folds: int
+    ) -> list[Answer]:
         answers: dict[int, Answer] = {}
         for held, rest in split_into_folds(len(evidence), folds):
             fitted = self.fit([evidence[i] for i in rest], [gold[i] for i in rest])
             answers.update(zip(held, fitted.decide(evidence[i] for i in held), strict=True))
-        return judge_answers(gold, (answers[i] for i in range(len(evidence)))).at(0)
+        return [answers[i] for i in range(len(evidence))]
 
     def _answer(self, choices: list[Choice]) -> list[Answer]:
         for rule in self.rules:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Literal
 
+import msgspec
 import numpy as np
 
 from nq.answers import _entries
@@ -22,6 +23,7 @@ from nq.answers.window_scores import (
     softmax,
 )
 from nq.config.parts import Count, NonNegative, Part, configurable
+from nq.data._ids import own_text, shown_id
 from nq.data.example import Example, Span
 from nq.data.windowing.windows import TokenizedPage, Window
 from nq.system.errors import NqError
@@ -69,6 +71,7 @@ class Decoder(Part, abc.ABC):
         longs = self._longs(page.example, ratings)
         return Evidence(
             example_id=str(page.example.example_id),
+            id=own_text(page.example.example_id) or msgspec.UNSET,
             question=page.example.question,
             read=index_ranges(page.offered),
             longs=longs,
@@ -271,7 +274,7 @@ class Votes(Decoder):
 
 def _refuse_nan(page: TokenizedPage, outputs: Sequence[Outputs]) -> None:
     if any(np.isnan(values).any() for one in outputs for values in one.values()):
-        raise NqError(f"the model gave NaN for example {page.example.example_id}")
+        raise NqError(f"the model gave NaN for example {shown_id(page.example.example_id)}")
 
 
 def _below_best(logits: np.ndarray) -> np.ndarray:

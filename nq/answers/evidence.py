@@ -15,7 +15,7 @@ from nq.answers import _output_checks
 from nq.data import limits
 from nq.data.example import Span, YesNo
 from nq.data.readers.containers import read_records
-from nq.data.readers.formats import parse_id
+from nq.data.readers.formats import _parse_with_own, parse_id
 from nq.system import checksums, stored
 from nq.system.errors import Damaged, NqError, located
 
@@ -74,11 +74,16 @@ class Answer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=F
 class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     format_version: int = FORMAT_VERSION
     example_id: str  # as text, since many JSON readers round large numbers
+    id: str | msgspec.UnsetType = msgspec.UNSET  # the user's own, of which that is a hash
     question: str
     read: tuple[Span, ...]  # ranges of the indices of the candidates that the model read
     longs: tuple[LongEvidence, ...]  # best first
     shorts: tuple[ShortEvidence, ...]
     answer: Answer | None = None  # chosen by the model's own decider
+
+    @property
+    def _id(self) -> int:
+        return _parse_with_own(self.example_id, self.id or None)
 
     def has_read(self, candidate: Candidate) -> bool:
         place = bisect.bisect_right(self.read, candidate.index, key=lambda indices: indices.start)
@@ -136,8 +141,8 @@ class EvidenceFile:
     def _by_id(self, keep: Callable[[Evidence], _Kept]) -> dict[int, _Kept]:
         found: dict[int, _Kept] = {}
         for one in self:
-            if found.setdefault(parse_id(one.example_id), kept := keep(one)) != kept:
-                raise NqError(f"{self.path}: the id {one.example_id} occurs twice")
+            if found.setdefault(one._id, kept := keep(one)) != kept:
+                raise NqError(f"{self.path}: the id {one.id or one.example_id} occurs twice")
         if not found:
             raise NqError(f"{self.path}: holds no evidence")
         return found

@@ -1,5 +1,6 @@
-"""Writes the three files that a prediction leaves."""
+"""Writes the files that a prediction leaves."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -9,10 +10,14 @@ from typing import IO, Any
 
 import msgspec
 
-from nq.answers._output_checks import EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
+from nq.answers import _output_checks, _text_outputs
+from nq.answers._output_checks import AS_TEXT, EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
 from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence, encode
+from nq.data._ids import own_text
 from nq.data.example import Span
+from nq.data.readers import _tables
+from nq.data.readers.reading import Source, _own_questions_of
 from nq.system import checksums, files, stored
 
 FILE_NAMES = (SUBMISSION, PREDICTIONS, EVIDENCE)
@@ -26,18 +31,23 @@ def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evi
         yield msgspec.structs.replace(one, answer=answer)
 
 
-def write_outputs(folder: str, evidence: Iterable[Evidence], decider: Decider) -> dict[int, Answer]:
+def write_outputs(
+    folder: str, evidence: Iterable[Evidence], decider: Decider, source: Source | None = None
+) -> dict[int, Answer]:
+    """With a `source` of people's own questions, also the answers as text."""
     answers: dict[int, Answer] = {}
+    had_texts = _output_checks.has_own_ids(os.path.join(folder, PREDICTIONS))
 
     def written(file: IO[bytes]) -> Iterator[bytes]:
         for one in _answered(evidence, decider):
             assert one.answer
-            answers[int(one.example_id)] = one.answer
+            answers[one._id] = one.answer
             file.write(line := encode(one))
             yield line
 
-    # Nested, so that no file is replaced until all three are ready.
+    # Nested, so that no file is replaced until all are ready.
     with (
+        contextlib.ExitStack() as text_files,
         files.writing(os.path.join(folder, SUBMISSION)) as submission,
         files.writing(os.path.join(folder, PREDICTIONS)) as predictions,
         files.writing(os.path.join(folder, EVIDENCE)) as evidence_file,
@@ -45,10 +55,33 @@ def write_outputs(folder: str, evidence: Iterable[Evidence], decider: Decider) -
         listed = {EVIDENCE: checksums.of_text(written(evidence_file))}
         submission.write(table := _submission_csv(answers))
         listed[SUBMISSION] = checksums.of_text([table])
+        texts = _text_outputs.contents(source, answers) if source else {}
+        for name, content in reversed(texts.items()):
+            _text_outputs.check_replaceable(folder)
+            file = text_files.enter_context(files.writing(os.path.join(folder, name)))
+            file.write(content)
+            file.flush()
+            listed[name] = checksums.of_text(content.splitlines(keepends=True))
         predictions.write(_predictions_json(answers, listed))
         submission.flush()
         predictions.flush()
+    if had_texts and not texts:  # They would pass for these answers.
+        paths = (os.path.join(folder, name) for name in reversed(AS_TEXT))
+        for path in filter(_text_outputs.is_ours, filter(files.exists, paths)):
+            files.remove(path)
     return answers
+
+
+def _file_names(source: Source | None) -> tuple[str, ...]:
+    return FILE_NAMES + (AS_TEXT if source and source._own_paths else ())
+
+
+def _with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evidence]:
+    """What nq 0.1.0 left in an interrupted run, or in a model's dev folder, lacks them."""
+    if not source._own_paths or all(one.id for one in evidence):
+        return evidence
+    texts = {str(one.id): one.id.text for one in _own_questions_of(source)}
+    return [msgspec.structs.replace(one, id=texts.get(one.example_id, one.id)) for one in evidence]
 
 
 def _answered(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
@@ -67,11 +100,16 @@ def _submission_csv(answers: dict[int, Answer]) -> bytes:
         long = _cell([answer.long]) if answer.long and answer.long_score >= 0 else ""
         # Kaggle takes one span.
         short = answer.yes_no if answer.yes_no != "NONE" else _cell(answer.shorts[:1])
-        rows.append((f"{example_id}_long", long))
-        rows.append((f"{example_id}_short", short if answer.short_score >= 0 else ""))
+        rows.append((_row_name(example_id, "long"), long))
+        rows.append((_row_name(example_id, "short"), short if answer.short_score >= 0 else ""))
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([CSV_HEADER, *sorted(rows)])
     return text.getvalue().encode()
+
+
+def _row_name(example_id: int, kind: str) -> str:
+    own = own_text(example_id)
+    return _tables.as_text(f"{own}_{kind}") if own else f"{example_id}_{kind}"
 
 
 def _cell(spans: Iterable[Span]) -> str:
@@ -85,7 +123,7 @@ def _predictions_json(answers: dict[int, Answer], listed: dict[str, str]) -> byt
 
     predictions: list[dict[str, Any]] = [
         {
-            "example_id": example_id,
+            "example_id": own_text(example_id) or example_id,
             "long_answer": place(answer.long),
             "long_answer_score": answer.long_score,
             "short_answers": [place(span) for span in answer.shorts],
@@ -94,7 +132,9 @@ def _predictions_json(answers: dict[int, Answer], listed: dict[str, str]) -> byt
         }
         for example_id, answer in answers.items()
     ]
-    document = {"format_version": FORMAT_VERSION, "score_threshold": 0, "predictions": predictions}
+    document: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    document |= {"own_ids": True} if any(map(own_text, answers)) else {}
+    document |= {"score_threshold": 0, "predictions": predictions}
     if any(len(answer.shorts) > 1 for answer in answers.values()):
         document["likeliest_span_first"] = True
     return stored.encode(document | {"checksums": listed}) + b"\n"

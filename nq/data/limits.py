@@ -11,6 +11,9 @@ WORDS = 1_000_000  # NQ: 124,000
 CHARACTERS = 10_000_000  # of a page and its question
 CANDIDATES = 100_000  # NQ: 7,946
 NESTING = 100  # of candidates within candidates
+DOCUMENT_BYTES = 32 << 20  # of a saved page, unpacked
+HTML_TAGS = 1_000_000
+HTML_NESTING = 2_000  # Browsers flatten a page at 512.
 
 TOO_LARGE = f"the record is over the limit of {RECORD_BYTES >> 20} MiB"
 TOO_DEEP = "its JSON is nested about a thousand levels deep, which is over the limit"

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Collection, Iterable
 
-from nq.answers import outputs
+from nq.answers import _text_outputs, outputs
 from nq.answers.evidence import Evidence, EvidenceFile
 from nq.answers.scoring.submission import check_submission, summarise
 from nq.config import describe
@@ -23,18 +23,26 @@ _DISK_NEED = "about 20 kB a question for each model"  # its evidence, in the jou
 
 
 def predict(folder: ModelFolder, source: Source, output_dir: str, device: Device) -> None:
-    """Writes submission.csv, predictions.json and evidence.jsonl."""
+    """Writes submission.csv, predictions.json and evidence.jsonl.
+
+    For people's own questions, also answers.csv and answers.json.
+    """
+    if source._own_paths:
+        _text_outputs.check_replaceable(output_dir)
     if folder.is_trained and not folder.info.dev_scores and folder.decider.fit_on_dev:
         console.notice("the model was trained without --dev, so its thresholds are not fitted")
 
     def write() -> None:
-        answers = outputs.write_outputs(output_dir, evidence, folder.decider).values()
+        named = outputs._with_own_ids(evidence, source)
+        answers = outputs.write_outputs(output_dir, named, folder.decider, source).values()
         longs = sum(bool(a.long) and a.long_score >= 0 for a in answers)
         shorts = sum(bool(a.shorts or a.yes_no != "NONE") and a.short_score >= 0 for a in answers)
         console.say(
             f"{len(answers):,} questions, {longs:,} long and {shorts:,} short answers."
-            f" Wrote {', '.join(outputs.FILE_NAMES)} in {output_dir}"
+            f" Wrote {', '.join(outputs._file_names(source))} in {output_dir}"
         )
+        if source._own_paths == source.paths:  # They are not for Kaggle.
+            return
         path = os.path.join(output_dir, outputs.SUBMISSION)
         problems = check_submission(path, source)
         for line in summarise(problems):
@@ -63,12 +71,12 @@ class FileCollector(Collector):
     unchanged: Collection[str] = ()
 
     def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> EvidenceFile:
-        is_its_dev = folder.info.dev_fingerprint == self.source.fingerprint
+        is_its_dev = folder.info.dev_fingerprint == self.source._answers_fingerprint
         is_stored = folder.fingerprint in self.unchanged and is_its_dev and shortlist is None
         if is_stored and not folder.dev_damage():
             return folder.dev_evidence()
         cut = None if shortlist is None else sorted(shortlist.items())
-        key = describe.fingerprint(folder.fingerprint, self.source.fingerprint, cut)
+        key = describe.fingerprint(folder.fingerprint, self.source._answers_fingerprint, cut)
 
         def produce(skip: int) -> Iterable[Evidence | bytes]:
             if isinstance(folder.config, Ensemble):
@@ -101,5 +109,5 @@ class FileCollector(Collector):
         cut = None if shortlist is None else sorted(shortlist.items())
         models = (reviewer.fingerprint, first.fingerprint)
         return self.journals.fill(
-            describe.fingerprint(models, self.source.fingerprint, cut), produce
+            describe.fingerprint(models, self.source._answers_fingerprint, cut), produce
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from nq.answers.evidence import Evidence
 from nq.answers.window_scores import Outputs
+from nq.data._ids import shown_id
 from nq.data.example import Example
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.tokenizers import Vocabulary
@@ -158,7 +159,8 @@ class Predictor:
         if cut:
             notice(self._windowing.cut_notice(f"{len(cut):,} question(s), such as {cut[0][:80]!r}"))
         if bare:
-            notice(f"{len(bare):,} page(s) have no candidate to answer with, such as id {bare[0]}")
+            first = shown_id(bare[0])
+            notice(f"{len(bare):,} page(s) have no candidate to answer with, such as id {first}")
 
 
 def _chunks(

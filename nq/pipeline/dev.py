@@ -51,7 +51,7 @@ class Dev:
         console.say(score_rows({f"dev, {how}": judged}))
         info = msgspec.structs.replace(
             folder.info,
-            dev_fingerprint=self.source.fingerprint,
+            dev_fingerprint=self.source._answers_fingerprint,
             tuned_on=None,
             dev_scores=judged.f1_scores(),
         )
@@ -96,8 +96,8 @@ class BestWeights:
 
     @property
     def metric(self) -> str:
-        is_kaggle = self._decider.metric == "kaggle"
-        return "by Kaggle's rule" if is_kaggle else "the mean of nq_eval's long and short"
+        named = {"kaggle": "by Kaggle's rule", "exact_match": "the share of right short answers"}
+        return named.get(self._decider.metric, "the mean of nq_eval's long and short")
 
     def score(self) -> float:
         self._latest = self._read(self._dev.source)

@@ -5,13 +5,11 @@ import dataclasses
 import os
 import time
 
-from nq.answers import outputs
-from nq.answers.scoring import evaluation
-from nq.answers.scoring.gold import read_gold
-from nq.answers.scoring.predictions import read_predictions
+from nq.answers import _text_outputs, outputs
+from nq.answers.scoring import _files
 from nq.config import describe
 from nq.data.readers._input_fingerprints import fingerprinted_for
-from nq.data.readers.reading import Source, read_examples
+from nq.data.readers.reading import Source, _own_questions_of, read_examples
 from nq.devices import _memory
 from nq.devices.connection import Device
 from nq.inference.journal import Journals
@@ -123,6 +121,8 @@ def _check(context: RunContext) -> None:
     _ = context.dev and context.dev.gold
     if inputs.test:
         check_pages(inputs.test)
+        if inputs.test._own_paths:
+            _text_outputs.check_replaceable(context.output_dir)
 
 
 def _finish(context: RunContext) -> None:
@@ -135,11 +135,11 @@ def _finish(context: RunContext) -> None:
 
 def _predict(model: ModelFolder, test: Source, output_dir: str, device: Device) -> None:
     console.say("\n== Test ==")
-    paths = [os.path.join(output_dir, name) for name in outputs.FILE_NAMES]
+    paths = [os.path.join(output_dir, name) for name in outputs._file_names(test)]
 
     def fingerprint() -> str:
         written = checksums.content_fingerprint(paths)
-        return describe.fingerprint(model.fingerprint, test.fingerprint, written)
+        return describe.fingerprint(model.fingerprint, test._answers_fingerprint, written)
 
     before = None
     with contextlib.suppress(Damaged):
@@ -152,11 +152,11 @@ def _predict(model: ModelFolder, test: Source, output_dir: str, device: Device) 
         predict(model, test, output_dir, device)
         seconds = round(time.monotonic() - started, 1)
         device.on_chief(lambda: costs.write_predicted(output_dir, fingerprint(), seconds))
-    if all(example.annotations for example in read_examples(test)):
-        figures = evaluation.evaluate(read_gold(test), read_predictions(paths[1]))
-        console.say("\n" + evaluation.tables(figures))
+    as_text = {one.id for one in _own_questions_of(test) if one.answers is not None}
+    if all(one.annotations or one.example_id in as_text for one in read_examples(test)):
+        console.say("\n" + _files.tables(_files.evaluate_files(test, paths[1:2])))
 
 
 def _remove_leftovers(output_dir: str) -> None:
     Journals(output_dir).clear()
-    files.remove_leftovers(output_dir, "|".join(outputs.FILE_NAMES))
+    files.remove_leftovers(output_dir, "|".join((*outputs.FILE_NAMES, *outputs.AS_TEXT)))

@@ -12,13 +12,17 @@ from nq.answers import outputs
 from nq.answers._ensembling.packed import Packed
 from nq.answers.blend import Blend, Members
 from nq.answers.decide import Decider
-from nq.answers.evidence import Evidence, EvidenceFile
+from nq.answers.evidence import Answer, Evidence, EvidenceFile
 from nq.answers.rules import Labels
+from nq.answers.scoring import _text_scores
+from nq.answers.scoring._files import text_scores
 from nq.answers.scoring.evaluation import score_rows
 from nq.answers.scoring.metrics import Gold, judge_answers
 from nq.answers.scoring.predictions import check_overlap
 from nq.config import describe
 from nq.config.parts import Part
+from nq.data._ids import own_text, shown_id
+from nq.data.readers.reading import Source
 from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder
 from nq.system import console, files
@@ -48,7 +52,10 @@ def with_gold(paths: Sequence[str], gold: Gold) -> tuple[Members, Labels]:
 
 
 @_collecting_rarely()
-def tune(decider: Decider, path: str, gold: Gold, folds: int) -> Decider:
+def tune(
+    decider: Decider, path: str, gold: Gold, folds: int, source: Source | None = None
+) -> Decider:
+    """With gold's `source`, people's own questions are also scored as text."""
     questions, labels = with_gold([path], gold)
     evidence = [members[0] for members in questions]
     fitting = dataclasses.replace(decider, fit_on_dev=True)
@@ -59,8 +66,25 @@ def tune(decider: Decider, path: str, gold: Gold, folds: int) -> Decider:
         f"cross-validated, {folds} folds": fitting.cross_validate(evidence, labels, folds),
     }
     console.say(score_rows(rows))
+    if source and source._own_paths:
+        answers = [one.decide(evidence) for one in (decider, fitted)]
+        answers.append(fitting._answers_by_folds(evidence, labels, folds))
+        _show_text_scores(source, evidence, dict(zip(rows, answers, strict=True)))
     _show_fit(fitting, fitted)
     return fitted
+
+
+def _show_text_scores(
+    source: Source, evidence: Sequence[Evidence], named: dict[str, list[Answer]]
+) -> None:
+    ids, texts = [one._id for one in evidence], _text_scores.read_gold_texts(source)
+    if not (gold := {key: texts[key] for key in ids if key in texts}):
+        return
+    rows = [
+        [name, *text_scores(source, gold, dict(zip(ids, one, strict=True))).f1_scores().values()]
+        for name, one in named.items()
+    ]
+    console.say("\n" + console.table(rows, ["As text", *_text_scores.TITLES.values()]))
 
 
 def report_idle_settings(saved: ModelFolder, asked: ModelFolder) -> None:
@@ -112,10 +136,14 @@ def _fit_blend(
 
 
 @_collecting_rarely()
-def write_answers(output_dir: str, evidence: Sequence[Evidence], decider: Decider) -> None:
+def write_answers(
+    output_dir: str, evidence: Sequence[Evidence], decider: Decider, source: Source | None = None
+) -> None:
     with files.exclusive(output_dir):
-        outputs.write_outputs(output_dir, evidence, decider)
-    console.say(f"Wrote {', '.join(outputs.FILE_NAMES)} in {output_dir}")
+        answers = outputs.write_outputs(output_dir, evidence, decider, source)
+    console.say(f"Wrote {', '.join(outputs._file_names(source))} in {output_dir}")
+    if not source and any(map(own_text, answers)):
+        console.notice("answers.csv needs the pages; give the questions as --input")
 
 
 def _read_packed(paths: Sequence[str]) -> dict[int, list[Packed]]:
@@ -126,7 +154,8 @@ def _by_question(paths: Sequence[str], members: Sequence[dict[int, _T]]) -> dict
     for path, member in zip(paths, members, strict=True):
         if odd := member.keys() ^ members[0].keys():
             raise NqError(
-                f"{path} and {paths[0]} differ in {len(odd):,} questions, such as {min(odd)}"
+                f"{path} and {paths[0]} differ in {len(odd):,} questions,"
+                f" such as {shown_id(min(odd))}"
             )
     return {example_id: [member[example_id] for member in members] for example_id in members[0]}
 

@@ -15,7 +15,13 @@ _SPACE_TO_DROP = re.compile(r"^(?:[,.;:!?)\]%\u201d]|'s)$")
 Stretch = tuple[str, int]  # text, and a bit for each list of marks that covers it
 
 
-def passage(words: Sequence[str], span: Span, marks: Sequence[Sequence[Span]]) -> list[Stretch]:
+def passage(
+    words: Sequence[str],
+    span: Span,
+    marks: Sequence[Sequence[Span]],
+    spelled: Sequence[str] | None = None,
+) -> list[Stretch]:
+    """`spelled` is a Document's `shown`. Without it, the spaces between words are a guess."""
     bits: dict[int, int] = {}
     kept = set(range(span.start, min(span.end, span.start + _OPENING_WORDS)))
     for bit, spans in enumerate(marks):
@@ -32,14 +38,18 @@ def passage(words: Sequence[str], span: Span, marks: Sequence[Sequence[Span]]) -
             gap = max(gap, {"\t": " | "}.get(layout, layout), key=["", " ", " | ", "\n"].index)
             continue
         word, own = _SPELLINGS.get(words[index], words[index]), bits.get(index, 0)
-        if shown and not (gap in ("", " ") and _SPACE_TO_DROP.match(word)):
+        is_joined = bool(_SPACE_TO_DROP.match(word))
+        if spelled:
+            word, is_joined = spelled[index].lstrip(), not spelled[index].startswith(" ")
+        if shown and not (gap in ("", " ") and is_joined):
             shown.append((gap, own & shown[-1][1]))
         shown.append((word, own))
-        gap = "" if word in ("(", "[", "\u201c") else " "
+        gap = "" if word in ("(", "[", "\u201c") and not spelled else " "
     shown += [(" \u2026", 0)] * (span.end - 1 not in kept)
     groups = itertools.groupby(shown, key=lambda stretch: stretch[1])
     return [("".join(text for text, _ in group), own) for own, group in groups]
 
 
-def plain(words: Sequence[str], spans: Sequence[Span]) -> str:
-    return "; ".join("".join(text for text, _ in passage(words, span, [])) for span in spans)
+def plain(words: Sequence[str], spans: Sequence[Span], spelled: Sequence[str] | None = None) -> str:
+    shown = (passage(words, span, [], spelled) for span in spans)
+    return "; ".join("".join(text for text, _ in stretches) for stretches in shown)

@@ -3,7 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const AT_ONCE = 50;
 const SVG_TAGS = new Set(["svg", "line", "text", "polyline", "circle", "title"]);
-const SCORES = { "long-f1": "long, by nq_eval", "short-f1": "short, by nq_eval", "pooled-nq-eval-f1": "pooled, by nq_eval", "kaggle-f1": "pooled, by Kaggle's rule" };
+const SCORES = { "exact-match": "exact match, as text", "token-f1": "token F1, as text", "long-f1": "long, by nq_eval", "short-f1": "short, by nq_eval", "pooled-nq-eval-f1": "pooled, by nq_eval", "kaggle-f1": "pooled, by Kaggle's rule" };
 const isPair = data.runs.length > 1;
 const names = isPair ? ["A", "B"] : ["predicted"];
 const byId = (id) => document.getElementById(id);
@@ -77,13 +77,13 @@ function showOverview() {
     make("div", {}, `${counted(data.questions.length)} questions from ${data.gold}`),
     ...data.runs.map((run, number) => make("div", { class: `run-${number}` }, `${names[number]}: ${run.path}`)),
   );
-  const scores = Object.entries(SCORES).map(([key, title]) => [
+  const scores = Object.entries(SCORES).filter(([key]) => key in data.runs[0].scores).map(([key, title]) => [
     title,
     ...data.runs.map((run) => withInterval(run.scores[key])),
     ...(isPair ? [withInterval(data.difference[key])] : []),
   ]);
   byId("overview").append(
-    panel("F1 as given, with 95% intervals", table(["", ...(isPair ? [...names, "A less B"] : ["F1"])], scores)),
+    panel("Scores as given, with 95% intervals", table(["", ...(isPair ? [...names, "A less B"] : ["score"])], scores)),
     panel("Long answers", curve(0)),
     panel("Short answers", curve(1)),
   );

@@ -33,15 +33,7 @@ def evaluate(gold: Gold, predictions: Predictions, other: Predictions | None = N
     judged = predictions.judge(gold)
     given = judged.at(predictions.threshold)
     figures = {"examples": len(gold), **nq_eval_figures(judged), **given.f1_scores()}
-    for name, (low, high) in intervals.intervals([given]).items():
-        figures |= {f"{name}-low": low, f"{name}-high": high}
-    if other:
-        other_given = other.judge(gold).at(other.threshold)
-        for name, gap in intervals.compare([given], [other_given]).items():
-            suffixes = ("difference", "difference-low", "difference-high", "p-value")
-            figures |= {
-                f"{name}-{suffix}": value for suffix, value in zip(suffixes, gap, strict=True)
-            }
+    figures |= intervals._figures(given, other.judge(gold).at(other.threshold) if other else None)
     return figures | _by_type(gold, given)
 
 

@@ -1,29 +1,44 @@
 """Reads gold labels, from files with or without pages."""
 
 from nq.answers.scoring.metrics import AnswerSpan, Label
+from nq.data._ids import shown_id
 from nq.data.readers import formats
 from nq.data.readers.reading import Source, raw_records
 from nq.system.errors import NqError
 
 
+class _Gold(dict[int, tuple[Label, ...]]):
+    def __init__(self) -> None:
+        self.absent: set[int] = set()  # questions whose answers are not in their pages
+
+
 def read_gold(source: Source) -> dict[int, tuple[Label, ...]]:
-    gold: dict[int, tuple[Label, ...]] = {}
+    if not (gold := _read_gold(source)):
+        lack = "none of its answers is in its page" if gold.absent else "holds no good record"
+        raise NqError(f"{source}: {lack}")
+    return gold
+
+
+def _read_gold(source: Source) -> _Gold:
+    gold = _Gold()
     for raw in raw_records(source, "Reading gold"):
         try:
             record = formats.parse_labels(raw.text)
+            if record.own_id and record.annotations == []:
+                gold.absent.add(record._id)
+                continue
             if not record.annotations:
                 raise NqError("the record has no annotations, so it cannot serve as gold")
-            example_id = formats.parse_id(record.example_id)
+            example_id = record._id
             labels = tuple(map(to_label, record.annotations))
             earlier = gold.setdefault(example_id, labels)
             if earlier is not labels and _in_words(earlier) != _in_words(labels):
-                raise NqError(f"the id {example_id} occurs earlier with different annotations")
+                name = shown_id(example_id)
+                raise NqError(f"the id {name} occurs earlier with different annotations")
         except NqError as error:
             source.reject(raw.where, error)
         if len(gold) == source.max_examples:
             break
-    if not gold:
-        raise NqError(f"{source}: holds no good record")
     return gold
 
 

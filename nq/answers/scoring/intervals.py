@@ -4,14 +4,20 @@ A system is one or more runs on the same questions, such as its seeds. Its F1 is
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nq.answers.scoring.metrics import AnswerOutcomes
-
 RESAMPLES = 1000
 _AT_ONCE = 100
+
+
+class _Scored(Protocol):
+    """Such as AnswerOutcomes."""
+
+    def f1_terms(self) -> dict[str, np.ndarray]: ...
+
+    def f1_scores(self) -> dict[str, float]: ...
 
 
 class Difference(NamedTuple):
@@ -21,18 +27,16 @@ class Difference(NamedTuple):
     p_value: float  # two-sided
 
 
-def mean_scores(runs: Sequence[AnswerOutcomes]) -> dict[str, float]:
+def mean_scores(runs: Sequence[_Scored]) -> dict[str, float]:
     return _mean([judged.f1_scores() for judged in runs])
 
 
-def intervals(runs: Sequence[AnswerOutcomes]) -> dict[str, tuple[float, float]]:
+def intervals(runs: Sequence[_Scored]) -> dict[str, tuple[float, float]]:
     """The 95% interval of each F1."""
     return {name: _interval(samples) for name, samples in _mean([*map(_resampled, runs)]).items()}
 
 
-def compare(
-    first: Sequence[AnswerOutcomes], second: Sequence[AnswerOutcomes]
-) -> dict[str, Difference]:
+def compare(first: Sequence[_Scored], second: Sequence[_Scored]) -> dict[str, Difference]:
     """`first` minus `second`. Both are scored on the same resampled questions."""
     samples, other_samples = (_mean([*map(_resampled, runs)]) for runs in (first, second))
     scores, other_scores = mean_scores(first), mean_scores(second)
@@ -45,11 +49,21 @@ def compare(
     return differences
 
 
+def _figures(scored: _Scored, other: _Scored | None) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    for name, (low, high) in intervals([scored]).items():
+        figures |= {f"{name}-low": low, f"{name}-high": high}
+    suffixes = ("difference", "difference-low", "difference-high", "p-value")
+    for name, gap in compare([scored], [other]).items() if other else ():
+        figures |= {f"{name}-{suffix}": value for suffix, value in zip(suffixes, gap, strict=True)}
+    return figures
+
+
 def _mean(runs: Sequence[dict]) -> dict:
     return {name: sum(run[name] for run in runs) / len(runs) for name in runs[0]}
 
 
-def _resampled(judged: AnswerOutcomes) -> dict[str, np.ndarray]:
+def _resampled(judged: _Scored) -> dict[str, np.ndarray]:
     terms = judged.f1_terms()
     columns = np.concatenate([*terms.values()], axis=1, dtype=np.float32)  # [questions, 2 a name]
     count = len(columns)

@@ -9,7 +9,7 @@ import numpy as np
 from nq.answers.evidence import Answer
 from nq.data.example import Span, YesNo, votes_needed
 
-Metric = Literal["nq_eval", "kaggle"]
+Metric = Literal["nq_eval", "kaggle", "exact_match"]
 PRECISION_TARGETS = (0.5, 0.75, 0.9)
 
 
@@ -79,6 +79,9 @@ class Outcomes:
         answered, has_gold = self.answered.astype(int), self.has_gold.astype(int)
         if metric == "nq_eval":
             return np.stack([2 * self.correct, answered + has_gold], axis=-1)
+        if metric == "exact_match":  # No F1, but the share that is right, or rightly blank.
+            is_right = self.correct | ~(self.answered | self.has_gold)
+            return np.stack([is_right, np.ones_like(answered)], axis=-1)
         # Kaggle counts a wrong answer as a false positive, but not as a miss too.
         correct = self.kaggle_correct
         return np.stack([2 * correct, answered + correct + has_gold * (1 - answered)], axis=-1)
@@ -105,6 +108,8 @@ class AnswerOutcomes(NamedTuple):
 
     def headline(self, metric: Metric) -> float:
         """The one number by which weights, trials and ensembles are chosen."""
+        if metric == "exact_match":
+            return f1(self.short.f1_terms(metric))
         scores = self.f1_scores()
         return (
             scores["kaggle-f1"]

@@ -6,13 +6,13 @@ import io
 import math
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import msgspec
 
 from nq.answers import _output_checks
 from nq.answers.outputs import CSV_HEADER, FORMAT_VERSION
-from nq.answers.scoring.gold import to_label
+from nq.answers.scoring.gold import _Gold, to_label
 from nq.answers.scoring.metrics import (
     AnswerOutcomes,
     AnswerSpan,
@@ -22,7 +22,8 @@ from nq.answers.scoring.metrics import (
     _LikeliestFirst,
     judge,
 )
-from nq.data.readers import containers, formats
+from nq.data._ids import OwnId, own_text, shown_id
+from nq.data.readers import _tables, containers, formats
 from nq.system import console
 from nq.system.errors import NqError, located
 
@@ -40,6 +41,7 @@ class _PredictionsFile(msgspec.Struct):
     format_version: int = FORMAT_VERSION
     score_threshold: float = -math.inf
     likeliest_span_first: bool = False
+    own_ids: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +58,11 @@ class Predictions:
         return judge(gold.values(), (self.by_id.get(example_id, blank) for example_id in gold))
 
 
-def check_overlap(path: str, ids: Collection[int], gold: Gold, fate_of_missing: str) -> None:
+def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missing: str) -> None:
     missing = [example_id for example_id in gold if example_id not in ids]
-    unknown = [example_id for example_id in ids if example_id not in gold]
-    rounded = {float(example_id) for example_id in missing if abs(example_id) > 2**53}
+    absent = gold.absent if isinstance(gold, _Gold) else ()  # They were listed as gold was read.
+    unknown = [one for one in ids if one not in gold and one not in absent]
+    rounded = {float(one) for one in missing if abs(one) > 2**53 and not own_text(one)}
     rounded |= {
         float(f"{example_id:.14e}") for example_id in rounded
     }  # A spreadsheet keeps 15 digits.
@@ -80,15 +83,15 @@ def check_overlap(path: str, ids: Collection[int], gold: Gold, fate_of_missing: 
 def read_text(path: str) -> str:
     content = containers.read_whole(path)
     containers.check_is_data(path, content.lstrip())
-    # Ids and spans are ASCII, so the encoding of any other column cannot matter.
-    return content.decode("utf-8-sig", errors="replace")
+    return _tables.decode(content)[1]
 
 
-def read_predictions(path: str) -> Predictions:
+def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
+    """`own_ids` are gold's, if it holds people's own questions. nq's own files need none."""
     text = read_text(path)
     try:
         parse = _from_json if text.lstrip()[:1] in ("{", "[") else _from_csv
-        predictions = parse(path, text)
+        predictions = parse(path, text, own_ids)
     except (csv.Error, RecursionError) as error:
         raise NqError(f"{path}: cannot be read: {error}") from None
     if not predictions.by_id:
@@ -98,7 +101,20 @@ def read_predictions(path: str) -> Predictions:
     return predictions
 
 
-def _from_json(path: str, text: str) -> Predictions:
+def _parse_id(value: int | str | float, own_ids: Collection[int], is_own: bool) -> int:
+    """A number may be an own id, or one of NQ's, or the hash that nq 0.1.0 wrote for an own id."""
+    if not (own_ids or is_own):
+        return formats.parse_id(value)
+    named = OwnId(str(value))
+    if named in own_ids or not own_ids:
+        return named
+    try:
+        return formats.parse_id(value)
+    except NqError:
+        return named
+
+
+def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
     try:
         document = msgspec.json.decode(
             text, type=_PredictionsFile | list[_PredictionRecord], strict=False
@@ -126,9 +142,11 @@ def _from_json(path: str, text: str) -> Predictions:
             if any(map(math.isnan, scores)):
                 raise NqError("has a score of NaN")
             finite = (min(max(score, -_LARGEST), _LARGEST) for score in scores)
-            example_id, prediction = formats.parse_id(record.example_id), Prediction(label, *finite)
+            is_own = document.own_ids and isinstance(record.example_id, str)
+            example_id = _parse_id(record.example_id, own_ids, is_own)
+            prediction = Prediction(label, *finite)
             if by_id.setdefault(example_id, prediction) != prediction:
-                raise NqError(f"the id {example_id} occurs earlier with a different answer")
+                raise NqError(f"the id {record.example_id} occurs earlier with a different answer")
             if (label.long and record.long_answer_score is None) or (
                 label.has_short and record.short_answers_score is None
             ):
@@ -140,14 +158,18 @@ def _from_json(path: str, text: str) -> Predictions:
     return Predictions(path, by_id, document.score_threshold)
 
 
-def _from_csv(path: str, text: str) -> Predictions:
+def _from_csv(path: str, text: str, own_ids: Collection[int]) -> Predictions:
+    is_own = _output_checks.has_own_ids(path)
     wanted = [name.lower() for name in CSV_HEADER]
     lines = io.StringIO(text, newline="").readlines()
     header = next(
         (n for n, line in enumerate(lines) if all(w in line.lower() for w in wanted)), None
     )
     if header is None:
-        raise NqError(f"{path}:1: is neither JSON nor a CSV with the header {','.join(CSV_HEADER)}")
+        raise NqError(
+            f"{path}:1: is neither JSON nor a CSV with the header {','.join(CSV_HEADER)},"
+            " or with the columns id and answer"
+        )
     # The header's own names hold no separator, so the one between them is the file's.
     reader = csv.reader(lines[header:], delimiter=max(",;\t|", key=lines[header].count))
     names = [name.strip().lower() for name in next(reader)]
@@ -160,11 +182,11 @@ def _from_csv(path: str, text: str) -> Predictions:
         with located(f"{path}:{header + reader.line_num}"):
             row += [""] * len(names)
             name, value = (row[names.index(column)].strip() for column in wanted)
-            example_id, _, kind = name.lower().rpartition("_")
-            if kind not in ("long", "short"):
+            example_id, _, kind = _tables.from_text(name).rpartition("_")
+            if (kind := kind.lower()) not in ("long", "short"):
                 raise NqError(f"{name!r} is neither <id>_long nor <id>_short")
             label = parse_cell(value, kind)
-            if cells.setdefault((formats.parse_id(example_id), kind), label) != label:
+            if cells.setdefault((_parse_id(example_id, own_ids, is_own), kind), label) != label:
                 raise NqError(f"{name} occurs earlier with a different answer")
     by_id = {}
     for number, _ in cells:
@@ -194,4 +216,4 @@ def parse_cell(value: str, kind: str) -> Label:
 
 
 def _some(ids: list[int]) -> str:
-    return ", ".join(map(str, ids[:3])) + (", ..." if len(ids) > 3 else "")
+    return ", ".join(map(shown_id, ids[:3])) + (", ..." if len(ids) > 3 else "")

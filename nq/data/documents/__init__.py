@@ -1,1 +1,1 @@
-"""Saved web pages and plain text to words and candidates."""
+"""Saved web pages, Markdown and plain text to words and candidates."""

@@ -8,14 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from nq.data import limits
+from nq.data.documents import _splitting
 from nq.data.example import Candidates, Example, Span
-from nq.data.words import CANDIDATE_TAGS, TAG, WORD
+from nq.data.words import CANDIDATE_TAGS, TAG
 from nq.system.errors import NqError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NQ_SPELLINGS = {"\u201c": "``", "\u201d": "''", "\u2013": "--", "\u2014": "--"}
 # Page text is printed on terminals, which would obey these.
-_CONTROLS = re.compile("\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\ufeff]")
+_CONTROLS = re.compile(
+    "\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\u200e\u200f\u2060\ufeff]"
+)
+_CELLS = ("Td", "Th")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,25 +32,53 @@ class Document:
         """NQ's questions have no capitals and no question mark."""
         if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
             raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
-        plain = " ".join(question.lower().split()).rstrip("? ")
+        spaced = _splitting.spaced(unicodedata.normalize("NFC", question))
+        plain = " ".join(spaced.lower().split()).rstrip("?\uff1f ")
         return Example(example_id, plain, self.words, self.candidates)
 
     def text(self, span: Span, marked: Sequence[Span] = ()) -> str:
         """A line for each row or item, with [[ and ]] around the marked spans."""
-        shown = self.shown[span.start : span.end]
+        shown = self._in_rows(span)
         for mark in filter(span.contains, marked):
             first, last = mark.start - span.start, mark.end - span.start - 1
             shown[first] = re.sub(r"^\s*", r"\g<0>[[", shown[first])
             shown[last] += "]]"
-        lines = (map(str.strip, line.split("\t")) for line in "".join(shown).split("\n"))
-        return "\n".join(filter(None, (" | ".join(filter(None, cells)) for cells in lines)))
+        # An empty cell stays, so that the next ones are still under their headings.
+        lines = (
+            line.rstrip().lstrip(" ").removeprefix("\t") for line in "".join(shown).split("\n")
+        )
+        cells = (" | ".join(line.split("\t")).split(" ") for line in lines if line)
+        return "\n".join(" ".join(filter(None, words)) for words in cells)
+
+    def __str__(self) -> str:
+        """All that was read: headings after a #, and the top-level candidates."""
+        blocks, end = [], 0
+        top_level = map(self.candidates.span, np.flatnonzero(self.candidates.top_level).tolist())
+        for span in (*top_level, Span(len(self.words), len(self.words))):
+            blocks += [f"# {line}" for line in self.text(Span(end, span.start)).splitlines()]
+            blocks.append(self.text(span))
+            end = span.end
+        return "\n\n".join(filter(None, blocks))
+
+    def _in_rows(self, span: Span) -> list[str]:
+        """The shown words, but a paragraph, list or table in a cell does not break its row."""
+        shown, depth = self.shown[span.start : span.end], 0
+        for index, word in enumerate(self.words[span.start : span.end]):
+            if word[0] == "<" and (tag := TAG.fullmatch(word)):
+                if depth:
+                    follows_item = self.words[span.start + index - 1] in ("</Li>", "</Tr>")
+                    shown[index] = "; " if follows_item and not tag[1] else ""
+                    shown[index] += " " * (not tag[1])
+                if tag[2] in _CELLS:
+                    depth = max(0, depth + (-1 if tag[1] else 1))
+        return shown
 
 
 def shown_tag(word: str) -> str | None:
     """A tab before a cell, and a new line for any other tag that opens. None if it is no tag."""
     if not (tag := TAG.fullmatch(word)):
         return None
-    return " " if tag[1] else "\t" if tag[2] in ("Td", "Th") else "\n"
+    return " " if tag[1] else "\t" if tag[2] in _CELLS else "\n"
 
 
 class DocumentBuilder:
@@ -57,7 +89,7 @@ class DocumentBuilder:
         self._shown: list[str] = []
         self._pending: list[str] = []  # text, which may end in the middle of a word
         self._open: list[tuple[str, int, int]] = []  # name, start, and the text words before it
-        self._text_words = self._characters = 0
+        self._text_words = self._characters = self._tags = 0
         self._candidates: list[Span] = []
 
     @property
@@ -77,7 +109,7 @@ class DocumentBuilder:
     def close(self) -> None:
         self.end_block()
         name, start, text_words_before = self._open.pop()
-        if self._text_words == text_words_before and name not in ("Td", "Th"):
+        if self._text_words == text_words_before and name not in _CELLS:
             del self._words[start:], self._shown[start:]
             return
         self._add_tag(f"</{name}>")
@@ -86,6 +118,8 @@ class DocumentBuilder:
 
     def end_block(self) -> None:
         """Text outside any tag becomes a paragraph."""
+        if not self._pending:
+            return
         text = _CONTROLS.sub("", unicodedata.normalize("NFC", "".join(self._pending)))
         self._pending.clear()
         if text.strip() and not self._open:
@@ -99,15 +133,27 @@ class DocumentBuilder:
         self.end_block()
         starts, ends = np.array(sorted(self._candidates), np.int64).reshape(-1, 2).T
         candidates = Candidates.of(starts, ends)
+        limits.check(len(self._words), limits.WORDS, "words")
         limits.check_candidates(candidates)
         return Document(self._words, self._shown, candidates)
 
+    def _end_paragraph(self) -> None:
+        """Within any other tag, the text goes on."""
+        if not self._open:
+            self.end_block()
+        elif [name for name, _, _ in self._open[:2]] == ["P"]:
+            self.close()
+            self.open("P")
+
     def _add_tag(self, tag: str) -> None:
+        self._tags += 1  # Also those that turn out to be empty.
+        limits.check(self._tags, 2 * limits.WORDS, "tags or more")
         self._words.append(tag)
         self._shown.append(shown_tag(tag) or "")
 
     def _add_words(self, text: str) -> None:
-        for match in WORD.finditer(text.replace("\u2019", "'")):
+        text = _splitting.unwrapped(text)
+        for match in _splitting.find_words(text.replace("\u2019", "'")):
             start, end = match.span()
             before = text[start - 1] if start else " "
             word = _NQ_SPELLINGS.get(match[0], match[0])

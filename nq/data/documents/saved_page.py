@@ -1,108 +1,98 @@
-"""A saved web page or a plain text, as a Document."""
+"""A saved web page, Markdown or plain text, as a Document."""
 
+import email
 import re
 
-import bs4
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from w3lib.encoding import html_to_unicode
 
-from nq.data.documents.document import Document, DocumentBuilder
+from nq.data import limits
+from nq.data.documents import _html, _plain_text
+from nq.data.documents.document import Document
 from nq.data.readers import containers
-from nq.data.words import CANDIDATE_TAGS
 from nq.system.errors import NqError, located
 
-_LOOKS_LIKE_HTML = re.compile(
-    r"\A\s*<[!?a-z].*?>|</(html|body|p|div|table|ul|ol|h1)\s*>", re.IGNORECASE | re.DOTALL
+_SUFFIX = re.compile(r"\.(\w+)(\.(gz|bz2|xz|zst|zip))?$")
+_MAIL_HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*)+\r?\n")
+_MULTIPART = re.compile(rb"^content-type:\s*(multipart/|text/html)", re.IGNORECASE | re.MULTILINE)
+_WHOLE_PAGE = re.compile(r"\s*<(\?xml|!doctype\s+html|html|head|body)\b", re.IGNORECASE)
+_OPENS_WITH_TAG = re.compile(
+    r"\s*<(!--|(meta|title|script|style|link|div|p|h[1-6]|table|[uod]l|main|article|section|header"
+    r"|span|font|center|pre|br|b|a)[\s/>])",
+    re.IGNORECASE,
 )
-_LEFT_OUT = """
-    script, style, noscript, template, svg, iframe, object, button, select, textarea, dialog,
-    nav, footer, aside, figcaption, [hidden], [style*="display:none"], [style*="display: none"],
-    [role=navigation], [role=contentinfo], [role=complementary], [role=search], [role=note],
-    [role=doc-noteref], [role=doc-endnotes], .footnote-ref, .footnotes, .navbar, .breadcrumb,
-    .navbox, .toc, .reflist, .references, .reference, .catlinks, .noprint, .metadata, .hatnote,
-    .thumb, .printfooter, .mw-editsection, .mw-jump, .mw-jump-link, #mw-navigation, #footer,
-    #siteSub, #contentSub
-"""  # The last three lines are MediaWiki's.
-_FOOTNOTE_MARK = re.compile(r"\s*(\[[^\]]*\]\s*)+")
-_KEPT = {name.lower(): name for name in (*CANDIDATE_TAGS, "Td", "Th")}
-_KEPT |= {f"h{level}": f"H{level}" for level in range(1, 7)}
-_INLINE = re.compile(
-    "a|abbr|b|bdi|bdo|big|cite|code|data|del|dfn|em|font|i|ins|kbd|label|mark|nobr|q|ruby|s|samp"
-    "|small|span|strike|strong|sub|sup|time|tt|u|var|wbr|-comment"
-)
-_WRAPPED_LINE = 120  # No line of hard-wrapped text is longer.
+_END_TAG = re.compile(r"</(html|body|p|div|table|ul|ol|h1)\s*>", re.IGNORECASE)
+_MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
+_MARKDOWN_SIGN = re.compile(r"^```|\]\(|\*\*\w|^\|.*\|", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\A---\r?\n\w[\w-]*:.*?\n---\r?\n", re.DOTALL)
+_TITLE = re.compile(r"^title:[ \t]*[\"']?(.*?)[\"']?\r?$", re.MULTILINE)
 
 
 def read_page(path: str) -> Document:
-    """Tells HTML from plain text by the content."""
-    content = containers.read_whole(path)
-    declared = bs4.dammit.EncodingDetector.find_declared_encoding(content, is_html=True)
-    encodings = ["utf-8", declared or "windows-1252"]  # The last is the web's default.
-    text = bs4.UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
+    """Tells the formats apart by the content and, where that leaves a doubt, by the name."""
+    content = containers.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
     with located(path):
-        if "\0" in text or text.startswith(("%PDF", "{\\rtf")):
-            raise NqError("is neither HTML nor plain text; save the page as one of them")
-        document = from_html(text) if _LOOKS_LIKE_HTML.search(text) else from_text(text)
+        document = _from_bytes(content, path)
         if not len(document.candidates):
             raise NqError("holds no paragraph, table or list; is its text made by scripts?")
     return document
 
 
 def from_text(text: str) -> Document:
-    """Blank lines separate paragraphs. So does every line break, if the text is not wrapped."""
-    lines = text.splitlines()
-    is_wrapped = max(map(len, lines), default=0) <= _WRAPPED_LINE
-    builder = DocumentBuilder()
-    for line in lines:
-        builder.add_text(line + " ")
-        if not (is_wrapped and line.strip()):
-            builder.end_block()
-    return builder.finish()
+    """Blank lines separate paragraphs. So does a line break, where the text is not wrapped."""
+    return _plain_text.read_text(text)
 
 
 def from_html(html: str) -> Document:
-    tree, builder = LexborHTMLParser(html), DocumentBuilder()
-    if not tree.body:
-        return builder.finish()
-    left_out = {node.mem_id for node in tree.body.css(_LEFT_OUT)} - {tree.body.mem_id}
-    if not tree.css_first("h1") and (title := tree.css_first("head > title")):
-        builder.open("H1")
-        builder.add_text(title.text())
-        builder.close()
-
-    def end_unknown_block() -> None:
-        builder.add_text(" ") if builder.is_inside_tag else builder.end_block()
-
-    # No recursion, since pages nest deeply. Each node comes with whether the nearest
-    # table around it is only for layout.
-    stack: list = [(tree.body, False)]
-    while stack:
-        if callable(step := stack.pop()):
-            step()
-            continue
-        node, in_layout = step
-        if node.tag == "-text":
-            builder.add_text(node.text_content or "")
-        elif node.tag in ("br", "img"):
-            builder.add_text(" ")
-        elif node.mem_id not in left_out and not _is_footnote_mark(node):
-            in_layout = _is_for_layout(node) if node.tag == "table" else in_layout
-            if node.tag in _KEPT and not (in_layout and node.tag in ("table", "tr", "td", "th")):
-                columns = node.attributes.get("colspan") or ""
-                builder.open(_KEPT[node.tag], f'_colspan="{columns}"' * columns.isdecimal())
-                stack.append(builder.close)
-            elif not _INLINE.fullmatch(node.tag):
-                end_unknown_block()
-                stack.append(end_unknown_block)
-            stack += [(child, in_layout) for child in node.iter(include_text=True)][::-1]
-    return builder.finish()
+    return _html.read_html(html)
 
 
-def _is_footnote_mark(node: LexborNode) -> bool:
-    if node.tag != "sup":
-        return False
-    return bool(node.css_first('a[href^="#"]') or _FOOTNOTE_MARK.fullmatch(node.text()))
+def from_markdown(markdown: str) -> Document:
+    """CommonMark, with GitHub's tables and a static site's front matter."""
+    from markdown_it import MarkdownIt
+
+    limits.check(len(markdown), limits.CHARACTERS, "characters")
+    # It would drop, in silence, what lies deeper than maxNesting.
+    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
+    parser.enable(["table", "strikethrough"])
+    heading = ""
+    if front := _FRONT_MATTER.match(markdown):
+        title = _TITLE.search(front[0])
+        heading, markdown = f"# {title[1]}\n\n" if title else "", markdown[front.end() :]
+    tokens = parser.parse(heading + markdown, environment := {})  # type: ignore[var-annotated]
+    deepest = max((token.level for token in tokens), default=0)
+    limits.check(deepest + 2, limits.NESTING, "levels of nested lists and quotations or more")
+    return from_html(parser.renderer.render(tokens, parser.options, environment))
 
 
-def _is_for_layout(table: LexborNode) -> bool:
-    holds_prose = table.css_first("h1, h2") or (table.css_first("p") and not table.css_first("th"))
-    return table.attributes.get("role") == "presentation" or bool(holds_prose)
+def _from_bytes(content: bytes, path: str) -> Document:
+    headers = _MAIL_HEADERS.match(content[:10_000])
+    if headers and _MULTIPART.search(headers[0]):
+        return _from_mhtml(content)
+    _, text = html_to_unicode(None, content)
+    if "\0" in text:
+        raise NqError("is neither HTML nor plain text; save the page as one of them")
+    suffix = match[1] if (match := _SUFFIX.search(path.lower())) else ""
+    if _WHOLE_PAGE.match(text):
+        return from_html(text)
+    if suffix in ("md", "markdown"):
+        return from_markdown(text)
+    is_text, is_html = suffix in ("txt", "text", "rst"), suffix in ("html", "htm", "xhtml")
+    if not (is_text or is_html) and _MARKDOWN_HEADING.search(text) and _MARKDOWN_SIGN.search(text):
+        return from_markdown(text)
+    has_tags = (is_html and "<" in text) or (not is_text and _END_TAG.search(text))
+    return from_html(text) if has_tags or _OPENS_WITH_TAG.match(text) else from_text(text)
+
+
+def _from_mhtml(content: bytes) -> Document:
+    """The page comes first; its frames and pictures follow."""
+    try:
+        parts = list(email.message_from_bytes(content).walk())
+    except RecursionError:
+        raise NqError("is MHTML whose parts are nested too deeply") from None
+    for kind, read in (("text/html", from_html), ("text/plain", from_text)):
+        for part in parts:
+            if part.get_content_type() == kind:
+                payload = part.get_payload(decode=True)
+                assert isinstance(payload, bytes)
+                return read(html_to_unicode(str(part["Content-Type"]), payload)[1])
+    raise NqError("is MHTML with no page in it; save the page again")

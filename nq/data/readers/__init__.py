@@ -1,1 +1,1 @@
-"""Files to Examples: NQ's formats, Hugging Face's and SQuAD."""
+"""Files to Examples: NQ's formats, Hugging Face's, SQuAD and people's own questions."""

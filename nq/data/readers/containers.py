@@ -1,8 +1,9 @@
-"""Opens a file, compressed or not, and splits it into the texts of its JSON records."""
+"""Opens a file, compressed or not, and splits it into records, each as JSON."""
 
 import codecs
 import contextlib
 import errno
+import functools
 import io
 import itertools
 import lzma
@@ -10,14 +11,17 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import IO, NamedTuple
 
+import msgspec
 from isal import isal_zlib
 from xopen import xopen
 
 from nq.data import limits
-from nq.system import files
+from nq.data._questions.rows import COLUMNS
+from nq.data.readers import _office, _tables
+from nq.system import console, files
 from nq.system.errors import MachineError, NqError
 
 _BLOCK = 1 << 20
@@ -45,6 +49,7 @@ _NOT_DATA = {
     codecs.BOM_UTF16_BE: "is UTF-16 text; save it as UTF-8",
 }
 _PARQUET = b"PAR1"
+_JSON = re.compile(rb'[\[\s]*\{\s*"')
 # An array, or an object whose first line leaves it open.
 _NOT_JSON_LINES = re.compile(rb"\[|\{(?:[^\n]{0,1000}[,{\[])?[ \t\r]*\n")
 # A whole string, a brace, or the opening quote of a string that the block cuts off.
@@ -69,8 +74,8 @@ def read_records(
     path: str,
     on_progress: Callable[[int], object] = lambda position: None,
     on_long_line: Callable[[str, str], None] = refuse,
-) -> Iterator[RawRecord]:
-    """Yields the objects of JSON Lines, a JSON array or pretty-printed JSON, or Parquet's rows."""
+) -> Generator[RawRecord, None, None]:
+    """Yields the objects of JSON Lines, a JSON array or pretty-printed JSON, or a table's rows."""
     with files.reading(path) as file:
         name, line = path, 0
         try:
@@ -83,18 +88,22 @@ def read_records(
             raise _explained(error, path, f"{name}:{line + 1}") from None
 
 
-def read_whole(path: str) -> bytes:
-    """The content of one file, which may be compressed or alone in an archive."""
+def read_whole(path: str, limit: int | None = None, convert_to: str = "csv") -> bytes:
+    """The content of one file, which may be compressed or alone in an archive.
+
+    `convert_to` is the format to recommend for an office file.
+    """
+    limit = limit or limits.RECORD_BYTES
     with files.reading(path) as file:
         try:
-            members = itertools.islice(_members(path, file), 2)
-            contents = [stream.read(limits.RECORD_BYTES + 1) for _, stream in members]
+            members = itertools.islice(_members(path, file, convert_to), 2)
+            contents = [stream.read(limit + 1) for _, stream in members]
         except _DAMAGE as error:
             raise _explained(error, path, path) from None
     if len(contents) != 1:
         raise NqError(f"{path}: is an archive that does not hold exactly one file; unpack it")
-    if len(contents[0]) > limits.RECORD_BYTES:
-        raise NqError(f"{path}: is over the limit of {limits.RECORD_BYTES >> 20} MiB")
+    if len(contents[0]) > limit:
+        raise NqError(f"{path}: is over the limit of {limit >> 20} MiB")
     return contents[0]
 
 
@@ -111,7 +120,10 @@ def _explained(error: Exception, path: str, where: str) -> NqError:
     return NqError(f"{where}: the file is cut off or damaged: {error}")
 
 
-def _members(path: str, file: IO[bytes]) -> Iterator[tuple[str, io.BufferedReader]]:
+def _members(
+    path: str, file: IO[bytes], convert_to: str = "csv"
+) -> Iterator[tuple[str, io.BufferedReader]]:
+    _office.check_opening(path, file.read(8), convert_to)  # An old Word file may hold a zip.
     is_archive = zipfile.is_zipfile(file)
     file.seek(0)
     if not is_archive:
@@ -119,6 +131,7 @@ def _members(path: str, file: IO[bytes]) -> Iterator[tuple[str, io.BufferedReade
             yield path, stream
         return
     with zipfile.ZipFile(file) as archive:
+        _office.check_members(path, archive.namelist(), convert_to)
         for name in sorted(archive.namelist()):
             if not name.endswith("/") and not re.search(r"(^|/)(__MACOSX/|\.[^./])", name):
                 try:
@@ -138,9 +151,15 @@ def _decompressed(file: IO[bytes]) -> Iterator[io.BufferedReader]:
 def _split(
     name: str, stream: io.BufferedReader, on_long_line: Callable[[str, str], None]
 ) -> Iterator[tuple[int, bytes]]:
-    if stream.peek(3).startswith(codecs.BOM_UTF8):
+    whole_opening = stream.peek(1)
+    opening = whole_opening.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not _JSON.match(opening) and not opening.startswith(_PARQUET):
+        _, text = _tables.decode(whole_opening)
+        if _tables.find_header(text, _names_questions):
+            return _split_table(name, stream, on_long_line)
+        _check_is_no_table(name, text)
+    if whole_opening.startswith(codecs.BOM_UTF8):
         stream.read(3)
-    opening = stream.peek(1).lstrip()
     check_is_data(name, opening)
     if opening.startswith(_PARQUET):
         from nq.data.readers import parquet
@@ -149,6 +168,41 @@ def _split(
     if _NOT_JSON_LINES.match(opening):
         return _split_objects(name, stream)
     return _split_lines(name, stream, on_long_line)
+
+
+def _names_questions(names: Sequence[str]) -> bool:
+    return "question" in names and ("document" in names or "context" in names)
+
+
+def _check_is_no_table(name: str, opening: str) -> None:
+    needs = "needs a header with the columns question and either document or context"
+    if header := _tables.find_header(opening, lambda names: bool({*COLUMNS[1:]} & {*names})):
+        raise NqError(f"{name}:{header.line + 1}: {needs}, but has {', '.join(header.names)}")
+    if re.search(r"\.[ct]sv(\.\w+)?$", name.lower()) and opening.lstrip()[:1] not in "<{[":
+        raise NqError(f"{name}:1: {needs}")
+
+
+def _split_table(
+    name: str, stream: io.BufferedReader, reject: Callable[[str, str], None]
+) -> Iterator[tuple[int, bytes]]:
+    if len(content := stream.read(limits.RECORD_BYTES + 1)) > limits.RECORD_BYTES:
+        raise NqError(
+            f"{name}: is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table;"
+            " split it, or use JSON Lines"
+        )
+    encoding, text = _tables.decode(content)
+    if not encoding.startswith("utf") and not content.isascii():
+        _notice_once(f"{name} is not UTF-8, and is read as {encoding}")
+    header = _tables.find_header(text, _names_questions)
+    if not header:
+        raise NqError(f"{name}:1: mixes encodings; save it as UTF-8")
+    for line, row in _tables.rows(name, text, header, COLUMNS, reject):
+        yield line, msgspec.json.encode(row)
+
+
+@functools.cache
+def _notice_once(message: str) -> None:
+    console.notice(message)
 
 
 def _split_lines(

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from nq.data import limits
+from nq.data._ids import OwnId, own_text
 from nq.data.example import Annotation, Candidates, Example, Span, YesNo
 from nq.data.readers import hugging_face
 from nq.data.words import Words
@@ -53,6 +54,11 @@ class LabelsRecord(msgspec.Struct):
 
     example_id: int | str | float
     annotations: list[AnswerRecord] | None = None
+    own_id: str | None = None  # the text that `example_id` is a hash of
+
+    @property
+    def _id(self) -> int:
+        return _parse_with_own(self.example_id, self.own_id)
 
 
 class _PageRecord(LabelsRecord, kw_only=True):
@@ -89,8 +95,7 @@ def parse_example(text: bytes) -> Example:
     for annotation in annotations:
         for span in filter(None, (annotation.long, *annotation.shorts)):
             _check_inside(span, "answer", len(words))
-    example_id = parse_id(record.example_id)
-    return Example(example_id, record.question_text, words, candidates, annotations or None)
+    return Example(record._id, record.question_text, words, candidates, annotations or None)
 
 
 def parse_labels(text: bytes) -> LabelsRecord:
@@ -133,13 +138,18 @@ def parse_id(value: int | str | float) -> int:
     return example_id
 
 
+def _parse_with_own(value: int | str | float, own: str | None) -> int:
+    example_id = parse_id(value)
+    return named if own and (named := OwnId(own)) == example_id else example_id
+
+
 def to_kaggle_json(example: Example) -> bytes:
     def tokens(span: Span | None) -> dict[str, int]:
         return dict(zip(("start_token", "end_token"), span or (-1, -1), strict=True))
 
     spans = [example.candidates.span(index) for index in range(len(example.candidates))]
     record: dict[str, Any] = {
-        "example_id": example.example_id,
+        "example_id": int(example.example_id),
         "question_text": example.question,
         "document_text": " ".join(example.words),
         "long_answer_candidates": [
@@ -147,7 +157,10 @@ def to_kaggle_json(example: Example) -> bytes:
             for span, top_level in zip(spans, example.candidates.top_level, strict=True)
         ],
     }
-    if example.annotations:
+    if own := own_text(example.example_id):
+        record["own_id"] = own
+    # With an own id, an empty list says that the answer is not in the page.
+    if example.annotations or (own and example.annotations is not None):
         record["annotations"] = [
             {
                 "long_answer": {

@@ -9,16 +9,20 @@ import sqlite3
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from nq.data._ids import shown_id
+from nq.data._questions.labelling import Labeller
+from nq.data._questions.question import OwnQuestion
 from nq.data.example import Example
-from nq.data.readers import formats, squad
+from nq.data.readers import _own_fingerprints, _own_questions, formats
 from nq.data.readers.containers import RawRecord, read_records, refuse
 from nq.data.words import Words
 from nq.system import checksums, console, files, workers
-from nq.system.errors import NqError, error_at_end, located, printable
+from nq.system.errors import MachineError, NqError, error_at_end, located, printable
 
 R = TypeVar("R")
 
 _TASK_BYTES = 1 << 20
+_FIRST_RECORDS = 100  # in which a file must show its format
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Source:
     checksum: str | None = None  # of all their bytes, where that fingerprint may be of samples
     # Is told each distinct example's index, and a hash of it.
     on_page: Callable[[int, bytes], object] | None = dataclasses.field(default=None, compare=False)
+    # Numbers the words of a SQuAD file as nq 0.1.0 did, for the work that it stored.
+    _as_first_release: bool = False
 
     @classmethod
     def of(cls, patterns: str | Iterable[str], **options: Any) -> "Source":
@@ -48,9 +54,34 @@ class Source:
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        survey = self._survey
+        if survey.is_all_flat:
+            return f"{survey.questions}, first {self.max_examples or 'all'}"
+        return self._unchecked_fingerprint + survey.suffix
+
+    @property
+    def _unchecked_fingerprint(self) -> str:
+        """Of the files' bytes alone."""
         limit = f", first {self.max_examples}" if self.max_examples else ""
         known = self.known_fingerprint or checksums.listed_fingerprint(self.paths)
         return (known or checksums.content_fingerprint(self.paths)) + limit
+
+    @property
+    def _answers_fingerprint(self) -> str:
+        """For answers, which are word positions. Training is valid however words are numbered."""
+        return self.fingerprint + ", in paragraphs" * self._survey.has_other_positions
+
+    @functools.cached_property
+    def _own_paths(self) -> tuple[str, ...]:
+        """The files of people's own questions, by their first records."""
+        return tuple(filter(_holds_own_questions, self.paths))
+
+    @functools.cached_property
+    def _survey(self) -> _own_fingerprints.Survey:
+        are_all, bad = self._own_paths == self.paths, []
+        questions = _questions_in(self._own_paths, lambda where, problem: bad.append(where))
+        found = _own_fingerprints.survey(questions, are_all)
+        return found._replace(is_all_flat=False) if bad else found
 
     def labelled(self) -> "Source":
         """The same files, where a page with no annotations is a bad record."""
@@ -77,8 +108,67 @@ class _Outcome(NamedTuple):
 
 
 def raw_records(source: Source, description: str) -> Generator[RawRecord, None, None]:
-    """Each question's record. A SQuAD file is one record on disk, and many here."""
+    """Each question's record. One of another format is given as Kaggle's."""
+    labeller, own = Labeller(source.notice, source._as_first_release), set()
+    with contextlib.closing(_entries(source, description)) as entries:
+        for entry in entries:
+            if isinstance(entry, RawRecord):
+                yield entry
+                continue
+            try:
+                if source.needs_labels and entry.answers is None:
+                    raise NqError("has no `answer`, so it cannot be trained on or scored")
+                example = labeller.example(entry)
+            except MachineError:
+                raise
+            except NqError as error:
+                source.reject(entry.where, error)
+                continue
+            # One whose answer is absent counts too, so that every pass ends at the same question.
+            own.add(entry.id)
+            if is_last := len(own) == source.max_examples:
+                _summarise(source, labeller)
+            if example.annotations or not source.needs_labels:
+                yield RawRecord(entry.path, entry.line, formats.to_kaggle_json(example))
+            if is_last:
+                return
+    _summarise(source, labeller)
+
+
+def _summarise(source: Source, labeller: Labeller) -> None:
+    for line in labeller.summary():
+        source.notice(f"{source}: {line}")
+
+
+def _own_questions_of(source: Source) -> Iterator[OwnQuestion]:
+    """Without their pages. Of a repeated id, the first."""
+    seen: set[int] = set()
+    for question in _questions_in(source._own_paths, source.reject):
+        if question.id not in seen:
+            seen.add(question.id)
+            yield question
+
+
+def _questions_in(paths: Iterable[str], reject: _own_questions.Reject) -> Iterator[OwnQuestion]:
+    for path in paths:
+        entries = _own_questions.entries(path, read_records(path, on_long_line=reject), reject)
+        yield from (entry for entry in entries if isinstance(entry, OwnQuestion))
+
+
+def _holds_own_questions(path: str) -> bool:
+    try:
+        with contextlib.closing(read_records(path, on_long_line=lambda *_: None)) as records:
+            kinds = map(_own_questions.kind_of, itertools.islice(records, _FIRST_RECORDS))
+            return next(filter(None, kinds), None) == "own"
+    except MachineError:
+        raise
+    except NqError:  # Reading it says what is wrong.
+        return False
+
+
+def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuestion, None, None]:
     sizes, counter = [files.size(path) for path in source.paths], itertools.count(1)
+    questions = itertools.count(1)
     # Bytes come a buffer at a time, so only the mean rate, unsmoothed, gives a sound time left.
     with console.progress_bar(
         description, total=sum(sizes), unit="B", unit_scale=True, miniters=0, smoothing=0
@@ -90,20 +180,16 @@ def raw_records(source: Source, description: str) -> Generator[RawRecord, None, 
                 bar.set_postfix_str(f"{next(counter):,} records", refresh=False)
                 bar.update(before + position - bar.n)
 
-            record = None
-            for record in read_records(path, advance, source.reject):
-                if not squad.is_squad(record.text):
-                    yield record
-                    continue
-                with located(record.where):
-                    examples = squad.parse_squad(record.text)
-                for example in examples:
-                    if isinstance(example, NqError):
-                        source.reject(record.where, example)
-                    else:
-                        yield record._replace(text=formats.to_kaggle_json(example))
-            if record is None:
+            records = read_records(path, advance, source.reject)
+            if (first := next(records, None)) is None:
                 raise NqError(f"{path}: holds no records")
+            for entry in _own_questions.entries(
+                path, itertools.chain([first], records), source.reject
+            ):
+                if isinstance(entry, OwnQuestion):  # The file is read long before its pages.
+                    bar.set_postfix_str(f"{next(questions):,} questions", refresh=False)
+                    bar.update(0)
+                yield entry
 
 
 def map_examples(
@@ -150,9 +236,9 @@ def read_examples(source: Source, description: str = "Reading") -> Iterator[Exam
 
 def has_pages(source: Source) -> bool:
     """Gold files may hold the labels alone. The first readable record decides."""
-    for record in raw_records(source, "Reading"):
+    for entry in _entries(source, "Reading"):
         with contextlib.suppress(NqError):
-            return formats.has_page(record.text)
+            return isinstance(entry, OwnQuestion) or formats.has_page(entry.text)
     return False
 
 
@@ -240,7 +326,7 @@ class _Seen:
         if content == outcome.content:
             self.repeats += 1
         else:
-            clash = f"the id {outcome.example_id} has other content at {place}"
+            clash = f"the id {shown_id(outcome.example_id)} has other content at {place}"
             self._source.reject(outcome.where, clash)
         return False
 

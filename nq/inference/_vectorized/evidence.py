@@ -3,11 +3,13 @@
 import dataclasses
 import functools
 
+import msgspec
 import numpy as np
 
 from nq.answers import _entries
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import IMPOSSIBLE
+from nq.data._ids import own_text
 from nq.data._ranges import is_within
 from nq.data.example import Span
 from nq.inference._vectorized.decoders import PageRatings
@@ -38,6 +40,7 @@ def evidence(ratings: PageRatings) -> Evidence:
     longs = listing.longs()
     return Evidence(
         example_id=str(page.example.example_id),
+        id=own_text(page.example.example_id) or msgspec.UNSET,
         question=page.example.question,
         read=index_ranges(page.offered),
         longs=longs,

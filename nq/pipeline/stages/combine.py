@@ -168,7 +168,7 @@ def _is_up_to_date(earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None) -> 
     return (
         found.info.weights_fingerprint == wanted.info.weights_fingerprint
         and _weights_of(found) == _weights_of(wanted)
-        and found.info.dev_fingerprint == (dev.source.fingerprint if dev else None)
+        and found.info.dev_fingerprint == (dev.source._answers_fingerprint if dev else None)
         and model_folder.stored_config(found.path, found.info) == wanted.config
     )
 

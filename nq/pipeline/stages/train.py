@@ -19,7 +19,12 @@ from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.estimates.preflight import NQ_DEV_PAGES, Estimate, Preflight
 from nq.pipeline.stages.base import ModelStage
 from nq.pipeline.stages.mine import Mine
-from nq.pipeline.training.job import STATE, TrainingJob, check_inherited
+from nq.pipeline.training.job import (
+    STATE,
+    TrainingJob,
+    _was_begun_by_first_release,
+    check_inherited,
+)
 from nq.pipeline.training.making_records import create_records, record_maker, records_fingerprint
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, disk, files
@@ -210,6 +215,10 @@ class Train(ModelStage):
         """The folder's name depends on any mined scores, so it is a guess until they exist."""
         source = context.source(self.data)
         assert source
+        # If the records of nq 0.1.0 are gone, they must come out the same, or it trains again.
+        is_sound = source._own_paths and not source._survey.suffix
+        if is_sound and _was_begun_by_first_release(context.folder(self.name)):
+            source = dataclasses.replace(source, _as_first_release=True)
         holdout = context.inputs.holdout if self.data == "train" else 0.0
         mined_dir = context.folder(self.mined) if self.mined else None
         is_mined = mined_dir and mined.sound_manifest(mined_dir)

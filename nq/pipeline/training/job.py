@@ -29,6 +29,14 @@ class _Settings(msgspec.Struct, kw_only=True):
     checksum: str | None = None  # nq 0.1.0 wrote none.
 
 
+def _was_begun_by_first_release(model_dir: str) -> bool:
+    try:
+        path = os.path.join(model_dir, STATE, "settings.json")
+        return not stored.read(path, _Settings, FORMAT_VERSION).checksum
+    except NqError:
+        return False
+
+
 def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:
     """nq 0.1.0 ignored these bindings. Its work must not be thrown over without the user's say."""
     path = os.path.join(model_dir, STATE, "settings.json")

@@ -28,10 +28,14 @@ def records_fingerprint(
     recipe: Recipe, source: Source, holdout: float = 0.0, mined_dir: str | None = None
 ) -> str:
     """Leaves out the number of epochs: records with more serve a run with fewer."""
+    return _fingerprint_of(recipe, source.fingerprint, holdout, mined_dir)
+
+
+def _fingerprint_of(recipe: Recipe, pages: str, holdout: float, mined_dir: str | None) -> str:
     return describe.fingerprint(
         describe.bindings(recipe, Phase.RECORDS),
         recipe.vocabulary().fingerprint,
-        source.fingerprint,
+        pages,
         holdout,
         MinedScores(mined_dir).manifest.fingerprint if mined_dir else None,
     )
@@ -86,6 +90,9 @@ def create_records(
                 return found
             else:
                 epochs = epochs_to_make(recipe, found)
+        elif source._survey.has_wrong_offsets:
+            unchecked = _fingerprint_of(recipe, source._unchecked_fingerprint, holdout, mined_dir)
+            _report_wrong_records(source, unchecked, [folder, *other_folders])
         if mined := MinedScores(mined_dir) if mined_dir else None:
             mined.check()
         maker = dataclasses.replace(record_maker(recipe, holdout), epochs=epochs, mined=mined)
@@ -123,6 +130,15 @@ def _earlier_records(folder: str, fingerprint: str, source: Source) -> Manifest 
     if not found or found.fingerprint != fingerprint:
         return None
     return None if len({found.input_checksum, source.checksum} - {None}) > 1 else found
+
+
+def _report_wrong_records(source: Source, fingerprint: str, folders: Sequence[str]) -> None:
+    for folder in folders:
+        if (found := manifests.manifest_to_replace(folder)) and found.fingerprint == fingerprint:
+            console.notice(
+                f"the records in {folder} were made from wrong answer offsets in {source},"
+                " so they are made again"
+            )
 
 
 def _need(maker: RecordMaker, source: Source, folder: str) -> str:

@@ -28,7 +28,7 @@ def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> 
     if not files.is_remote(model_dir):  # Remote weights are checked when they are loaded.
         folder.check_files()
     stored = model_folder.stored_config(model_dir, folder.info)
-    has_new_dev = dev and dev.source.fingerprint != folder.info.dev_fingerprint
+    has_new_dev = dev and dev.source._answers_fingerprint != folder.info.dev_fingerprint
     if not has_new_dev and not describe.changes(stored, recipe, Phase.PREDICTION):
         if dev and (damage := folder.dev_damage()):
             console.notice(f"{damage}, so dev is answered again")

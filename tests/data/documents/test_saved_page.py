@@ -24,14 +24,14 @@ def texts(document):
 def test_html_becomes_words_and_candidates_in_nq_style():
     document = from_html(ARTICLE)
     assert " ".join(document.words) == (
-        "<H1> Old Mill </H1> <P> The Mill 's `` wheel '' ( 1,200 kg ) is oak . It covers 9 m2 ."
+        "<H1> Old Mill </H1> <P> The Mill 's `` wheel '' ( 1,200 kg ) is oak . It covers 9 m² ."
         ' Write < P > . </P> <Table> <Tr> <Th_colspan="2"> Facts </Th> </Tr> <Tr> <Th> Built </Th>'
         " <Td> 1850 or so </Td> </Tr> </Table> <Ul> <Li> Birds <Ol> <Li> Owl </Li> </Ol> </Li>"
         " </Ul> <P> Loose text </P>"
     )
     assert document.candidates.top_level.tolist() == [1, 1, 0, 0, 1, 0, 0, 0, 1]
     assert texts(document)[:2] == [
-        "The Mill’s “wheel” (1,200 kg) is oak. It covers 9 m2. Write <P>.",  # noqa: RUF001
+        "The Mill’s “wheel” (1,200 kg) is oak. It covers 9 m². Write <P>.",  # noqa: RUF001
         "Facts\nBuilt | 1850 or so",
     ]
     assert "([[1,200 kg]]) is" in document.text(document.candidates.span(0), [Span(12, 14)])
@@ -63,7 +63,7 @@ def test_a_page_reads_the_same_however_it_was_saved(encoding, frame, tmp_path):
         (b"", "holds no paragraph"),
         (b"<html><script>draw()</script></html>", "made by scripts"),
         (b"%PDF-1.7", "neither HTML nor plain text"),
-        (b"<ul><li>a" * 2000, "levels of nested candidates"),
+        (b"<ul><li>a" * 500, "levels of nested candidates"),
     ],
     ids=["empty", "scripts", "pdf", "nested"],
 )

@@ -1,0 +1,111 @@
+"""Answers as text, for people's own questions: answers.csv, and SQuAD's {id: text} JSON."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from nq.answers._output_checks import AS_TEXT
+from nq.answers.evidence import Answer
+from nq.data._questions.pages import Pages
+from nq.data._questions.question import OwnQuestion
+from nq.data.documents.document import Document
+from nq.data.example import hull
+from nq.data.readers import _tables
+from nq.data.readers.reading import Source, _own_questions_of
+from nq.system import files
+from nq.system.errors import NqError, located, printable
+
+TABLE, BY_ID = AS_TEXT
+_LONG_PASSAGE = 2_000  # characters; of a longer table or list, only the answer's row is given
+_LONGEST_CELL = 32_000  # Excel's is 32,767.
+
+
+class TextAnswer(NamedTuple):
+    id: str
+    question: str
+    answer: str  # blank if the score is below 0
+    passage: str
+    source: str
+    score: float
+
+
+def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
+    """For those of the source's own questions that have an answer, in the source's order."""
+    pages, left = Pages(source._as_first_release), len(answers)
+    for question in _own_questions_of(source):
+        if answer := answers.get(question.id):
+            with located(f"{question.where}: question {question.id.text}"):
+                yield _text_answer(question, pages.read(question.page).document, answer)
+            if not (left := left - 1):
+                return
+
+
+def short_text(document: Document, answer: Answer) -> str:
+    """Whatever its score."""
+    if any(span.end > len(document.words) for span in filter(None, (answer.long, *answer.shorts))):
+        raise NqError("its answer was made for another page; predict again")
+    if answer.yes_no != "NONE":
+        return answer.yes_no.lower()
+    return "; ".join(document.text(span).replace("\n", " ") for span in sorted(answer.shorts))
+
+
+def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
+    """By file name. Nothing for NQ's pages."""
+    if not source._own_paths:
+        return {}
+    if not (rows := list(text_answers(source, answers))):
+        raise NqError(f"{source}: holds none of the questions that were answered")
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(TextAnswer._fields)
+    for *texts, score in rows:
+        cells = (_tables.as_text(printable(str(text))[:_LONGEST_CELL]) for text in texts)
+        writer.writerow([*cells, score])
+    by_id = msgspec.json.encode({row.id: row.answer for row in rows})
+    return {TABLE: table.getvalue().encode(), BY_ID: msgspec.json.format(by_id) + b"\n"}
+
+
+def check_replaceable(folder: str) -> None:
+    """These are names that people give to files of their own."""
+    for name in AS_TEXT:
+        if files.exists(path := os.path.join(folder, name)) and not is_ours(path):
+            raise NqError(
+                f"{path}: is not as nq writes it, and would be lost; move it, or choose another"
+                " --output_dir"
+            )
+
+
+def is_ours(path: str) -> bool:
+    """By its opening, so that one that was cut off counts too."""
+    with files.reading(path) as file:
+        opening = file.read(1000).replace(b"\r\n", b"\n")
+    if path.endswith(TABLE):
+        header = ",".join(TextAnswer._fields).encode() + b"\n"
+        return header.startswith(opening[: len(header)])
+    table = os.path.join(os.path.dirname(path), TABLE)
+    return files.exists(table) and is_ours(table)
+
+
+def _text_answer(question: OwnQuestion, document: Document, answer: Answer) -> TextAnswer:
+    text = short_text(document, answer)
+    is_given = bool(text) and answer.short_score >= 0
+    has_long = answer.long and (answer.long_score >= 0 or is_given)
+    passage = document.text(answer.long) if answer.long and has_long else ""
+    if is_given and answer.shorts:
+        short = hull(answer.shorts)
+        is_apart = not (answer.long and answer.long.contains(short))
+        around = document.candidates.around(short)
+        if around and (is_apart or len(passage) > _LONG_PASSAGE):
+            passage = document.text(document.candidates.span(around[-1]))
+    return TextAnswer(
+        question.id.text,
+        question.text,
+        text if is_given else "",
+        passage,
+        question.source,
+        float(f"{answer.short_score:.4g}"),  # It keeps its sign, however small.
+    )

@@ -1,0 +1,27 @@
+"""Users' own ids, which are text, in a pipeline that counts in 64-bit numbers."""
+
+import hashlib
+
+
+class OwnId(int):
+    """A hash of the id, which also remembers it. Records and mined scores hold the number."""
+
+    text: str
+
+    def __new__(cls, text: str) -> "OwnId":
+        digest = hashlib.sha256(text.encode()).digest()
+        self = super().__new__(cls, int.from_bytes(digest[:8], "little", signed=True))
+        self.text = text
+        return self
+
+    def __getnewargs__(self) -> tuple[str]:  # type: ignore[override]
+        return (self.text,)
+
+
+def own_text(example_id: int) -> str | None:
+    return example_id.text if isinstance(example_id, OwnId) else None
+
+
+def shown_id(example_id: int) -> str:
+    """As the input spells it."""
+    return own_text(example_id) or str(example_id)

@@ -1,0 +1,1 @@
+"""Questions that come with a document or a context, and with answers as text."""

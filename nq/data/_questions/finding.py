@@ -1,0 +1,170 @@
+"""Where an answer that is given as text stands in its document."""
+
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nq.data.documents import _splitting
+from nq.data.documents.document import Document
+from nq.data.example import Span
+from nq.data.words import TAG
+
+_BARRIER = "\n"  # No answer runs across a tag.
+_BETWEEN_NUMBERS = "|"  # 1-0 is not 10.
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
+_EXPONENT = re.compile("(?<=[0-9])(?=[⁰¹²³⁴⁵⁶⁷⁸⁹₀-₉½¼¾])")
+_ACCENTS = re.compile(
+    "[\u0300-\u036f]"
+)  # Other marks, as in Hindi, are letters in their own right.
+_HANGUL = re.compile("[\u1100-\u11ff]")  # Korean joins a particle to the end of a word.
+_ARTICLES = ("the", "a", "an")
+_DASHES = str.maketrans(
+    "\u2010\u2011\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "-----''\"\""
+)  # and quotes
+_MEANINGLESS = ".,;:!?\"'"  # at an answer's edge, unlike the signs of -5, 5% and C++
+_STEM = 5  # letters
+_REACH = 25  # words; a word of the question this far away counts half
+_MOST_PLACES = 2000  # that are weighed
+
+
+class Place(NamedTuple):
+    span: Span
+    is_exact: bool
+
+
+class Finder:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        keys = [
+            _BARRIER if word[0] == "<" and TAG.fullmatch(word) else _key(shown.lstrip())
+            for word, shown in zip(document.words, document.shown, strict=True)
+        ]
+        self._text, self._starts, self._ends, self._words = _joined(keys)
+        self._stems = np.array([hash(key[:_STEM]) for key in keys], np.int64)
+        self._innermost = np.full(len(keys), -1, np.int32)  # each word's candidate
+        candidates = document.candidates
+        for index, span in enumerate(zip(candidates.starts, candidates.ends, strict=True)):
+            self._innermost[slice(*span)] = index  # Parents come first.
+
+    def places(self, answer: str, question: str) -> list[Place]:
+        """Each place in a candidate, the likeliest first. Case, accents and punctuation aside."""
+        words = _words(answer)
+        found = self._in_candidates(self._matches(words))
+        if not found and words[1:] and words[0].lower() in _ARTICLES:
+            found = self._in_candidates(self._matches(words := words[1:]))
+        if not found:
+            return []
+        extended = [self._with_signs(span, words) for span in found]
+        most = max(signs for _, signs in extended)
+        spans = [span for span, signs in extended if signs == most]
+        wanted = " ".join(unicodedata.normalize("NFC", answer).split())
+        places = [Place(span, self._document.text(span) == wanted) for span in spans]
+        if len(places) == 1:
+            return places
+        scores = self._nearness(spans, question, {_key(word)[:_STEM] for word in words})
+        # Between near equals, the answer's own spelling decides, and then being all of a cell.
+        scores += [0.5 * one.is_exact + 1.0 * self._stands_alone(one.span) for one in places]
+        return [places[index] for index in np.argsort(-scores, kind="stable")]
+
+    def is_in_heading(self, answer: str) -> bool:
+        return any(self._innermost[span.start] < 0 for span in self._matches(_words(answer)))
+
+    def passage(self, question: str) -> Span | None:
+        """The candidate that shares most with a question, which stands in for a yes or no's."""
+        count = len(self._document.candidates)
+        scores = np.zeros(count + 1)  # The last is for the words outside any.
+        for weight, positions in self._terms(question, set()):
+            scores[np.unique(self._innermost[positions])] += weight
+        return self._document.candidates.span(int(np.argmax(scores[:-1]))) if count else None
+
+    def _in_candidates(self, spans: Iterator[Span]) -> list[Span]:
+        inside = (span for span in spans if self._innermost[span.start] >= 0)
+        return list(itertools.islice(inside, _MOST_PLACES))
+
+    def _matches(self, words: Sequence[str]) -> Iterator[Span]:
+        sought, *_ = _joined([_key(word) for word in words])
+        if not sought:  # nothing but signs
+            shown = [word.lstrip().translate(_DASHES) for word in self._document.shown]
+            signs = [word.translate(_DASHES) for word in words]
+            for start in range(len(shown)) if signs else ():
+                if shown[start : start + len(signs)] == signs:
+                    yield Span(start, start + len(signs))
+            return
+        place = -1
+        while (place := self._text.find(sought, place + 1)) >= 0:
+            first = self._starts.searchsorted(place)
+            if first < len(self._starts) and self._starts[first] == place:
+                last = self._ends.searchsorted(place + len(sought))
+                if self._ends[last] == place + len(sought) or _HANGUL.match(sought[-1]):
+                    yield Span(int(self._words[first]), int(self._words[last]) + 1)
+
+    def _with_signs(self, span: Span, words: Sequence[str]) -> tuple[Span, int]:
+        """Takes in the signs that the answer begins and ends with, and counts those that matter."""
+        if not any(map(_key, words)):
+            return span, 0
+        edges, count, shown = [span.start, span.end - 1], 0, self._document.shown
+        for side, (step, ordered) in enumerate(((-1, words), (1, words[::-1]))):
+            for sign in reversed(list(itertools.takewhile(lambda one: not _key(one), ordered))):
+                if shown[edges[side] + step].lstrip().translate(_DASHES) != sign.translate(_DASHES):
+                    break
+                edges[side] += step
+                count += sign.translate(_DASHES) not in _MEANINGLESS
+        return Span(edges[0], edges[1] + 1), count
+
+    def _stands_alone(self, span: Span) -> bool:
+        words = self._document.words
+        return all(TAG.fullmatch(words[index]) for index in (span.start - 1, span.end))
+
+    def _nearness(self, spans: Sequence[Span], question: str, ignored: set[str]) -> np.ndarray:
+        """[spans]: the question's words count by their rarity, most if in the same candidate."""
+        starts, ends = np.array(spans).T
+        scores = np.zeros(len(spans))
+        for weight, positions in self._terms(question, ignored):
+            after = positions.searchsorted(starts)
+            # [2, spans]: the nearest on each side
+            nearest = positions.take([after - 1, after], mode="clip")
+            distance = np.maximum(starts - nearest, nearest - ends + 1).clip(1)
+            is_beside = self._innermost[nearest] == self._innermost[starts]
+            scores += weight * (is_beside + _REACH / (_REACH + distance) * 2).max(axis=0)
+        return scores
+
+    def _terms(self, question: str, ignored: set[str]) -> Iterator[tuple[float, np.ndarray]]:
+        """The weight and the positions of each word of the question that the page has."""
+        stems = dict.fromkeys(_key(word)[:_STEM] for word in _words(question))
+        for stem in (stem for stem in stems if stem and stem not in ignored):
+            if len(positions := np.flatnonzero(self._stems == hash(stem))):
+                yield float(np.log1p(len(self._stems) / 50 / len(positions))), positions
+
+
+def _words(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", text).replace("\u2019", "'")
+    return [match[0] for match in _splitting.find_words(text)]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _key(word: str) -> str:
+    """What is left to compare. It is empty for punctuation."""
+    if _THOUSANDS.fullmatch(word):
+        return word.replace(",", "")
+    if not any(map(str.isalnum, word)):
+        return ""
+    plain = unicodedata.normalize("NFKD", _EXPONENT.sub(_BETWEEN_NUMBERS, word)).casefold()
+    return re.sub("['\u2019_]", "", _ACCENTS.sub("", plain)).replace("\u2044", _BETWEEN_NUMBERS)
+
+
+def _joined(keys: Sequence[str]) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
+    """The keys as one text; and the start, the end and the index of each that is not empty."""
+    words = [index for index, key in enumerate(keys) if key]
+    kept = [keys[index] for index in words]
+    parts = [
+        _BETWEEN_NUMBERS + key if key[0].isdigit() and before[-1].isdigit() else key
+        for before, key in zip([" ", *kept], kept, strict=False)
+    ]
+    ends = np.cumsum(list(map(len, parts)), dtype=np.int64)
+    starts = ends - np.array(list(map(len, kept)), np.int64)
+    return "".join(parts), starts, ends, np.array(words, np.int32)

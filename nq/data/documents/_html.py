@@ -1,0 +1,173 @@
+"""HTML to a Document."""
+
+import re
+from collections.abc import Iterator
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from nq.data import limits
+from nq.data.documents import _formulas, _main_text, _nesting
+from nq.data.documents._elements import BLOCKS, around, attribute, child_elements, children
+from nq.data.documents._formulas import Steps
+from nq.data.documents.document import Document, DocumentBuilder
+
+_KEPT = {name.lower(): name for name in ("P", "Ul", "Ol", "Dl", "Li", "Dd", "Dt")}
+_KEPT |= {f"h{level}": f"H{level}" for level in range(1, 7)}
+_BLOCK_STYLE = re.compile(r"(^|;)\s*display\s*:\s*(block|flex|grid|list-item)", re.IGNORECASE)
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
+_LONGEST_LISTING = 2000  # characters; a longer <pre> is taken for a text with paragraphs
+_MOST_COLUMNS = 1000  # that a cell spans, as in a browser
+
+
+def read_html(html: str) -> Document:
+    _nesting.check_size(html)
+    tree, builder = LexborHTMLParser(html), DocumentBuilder()
+    if tree.body:
+        if not tree.css_first("h1") and (title := tree.css_first("head > title")):
+            builder.open("H1")
+            builder.add_text(title.text())
+            builder.close()
+        _Reader(tree, tree.body, builder).read(_main_text.roots(tree.body))
+    return builder.finish()
+
+
+class _Reader:
+    """Each element is a generator of steps, and not a call, since pages nest deeply."""
+
+    def __init__(self, tree: LexborHTMLParser, body: LexborNode, builder: DocumentBuilder) -> None:
+        self._builder = builder
+        self._left_out = _main_text.left_out(tree, body)
+        self._formulas = {node.mem_id for node in body.css(_formulas.WRAPPERS)}
+        self._with_scripts = around(body.css("sup, sub"))
+        self._with_headings = around(body.css("h1, h2"))
+        self._with_header_cells = around(body.css("th"))
+        self._with_paragraphs = around(body.css("p"))
+        self._with_prose = around(body.css("p ~ p, table"))
+        self._last = " "  # the last character read
+        self._follows_break = False
+
+    def read(self, roots: list[LexborNode]) -> None:
+        stack: list[Steps] = [iter(roots)]
+        elements = 0
+        while stack:
+            if (step := next(stack[-1], None)) is None:
+                stack.pop()
+            elif isinstance(step, str):
+                self._add(step)
+            elif step.tag == "-text":
+                self._add(step.text_content or "")
+            elif step.mem_id not in self._left_out:
+                # A cell is read again for each row that it spans.
+                limits.check(elements := elements + 1, limits.HTML_TAGS, "elements or more")
+                stack.append(self._steps(step))
+
+    def _add(self, text: str) -> None:
+        if text:
+            self._builder.add_text(text)
+            self._last = text[-1]
+            self._follows_break &= text.isspace()
+
+    def _steps(self, node: LexborNode) -> Steps:
+        name = node.tag or ""
+        if name in _KEPT:
+            return self._within(_KEPT[name], children(node))
+        if name == "table" and not self._is_for_layout(node):
+            return self._within("Table", self._rows(node))
+        if name == "br":
+            return self._line_break()
+        if name == "img":
+            return iter([_formulas.picture(node)])
+        if name == "script":
+            return iter([f" {_formulas.tex(node.text())} "])
+        if name in ("sup", "sub"):
+            return _formulas.script(node, self._last, node.mem_id in self._with_scripts)
+        if node.mem_id in self._formulas:
+            return _formulas.wrapped(node)
+        if name in _formulas.MATHML:
+            return _formulas.mathml(node)
+        if name == "pre" and not self._builder.is_inside_tag and not child_elements(node):
+            return self._block(self._listing(node.text()))
+        if name in BLOCKS or _BLOCK_STYLE.search(attribute(node, "style")):
+            return self._block(children(node))
+        # A style sheet may make blocks of custom elements, so two neighbours stay two words.
+        if "-" in name and (before := node.prev) and before.tag == name:
+            self._add(" ")
+        return children(node)
+
+    def _within(self, name: str, steps: Steps, attributes: str = "") -> Steps:
+        self._builder.open(name, attributes)
+        self._last, self._follows_break = " ", False
+        yield from steps
+        self._builder.close()
+        self._last, self._follows_break = " ", False
+
+    def _block(self, steps: Steps) -> Steps:
+        self._end_block()
+        yield from steps
+        self._end_block()
+
+    def _end_block(self) -> None:
+        self._add(" ")
+        if not self._builder.is_inside_tag:
+            self._builder.end_block()
+
+    def _line_break(self) -> Steps:
+        """Two in a row are how many pages separate their paragraphs."""
+        if self._follows_break:
+            self._builder._end_paragraph()
+        yield " "
+        self._follows_break = True
+
+    def _listing(self, text: str) -> Steps:
+        for part in _BLANK_LINE.split(text) if len(text) > _LONGEST_LISTING else [text]:
+            yield part
+            self._end_block()
+
+    def _is_for_layout(self, table: LexborNode) -> bool:
+        """Word processors put a paragraph in each cell of a real table, and mark no header."""
+        key = table.mem_id
+        if attribute(table, "role") in ("presentation", "none") or key in self._with_headings:
+            return True
+        if key in self._with_header_cells or key not in self._with_paragraphs:
+            return False
+        rows = [row for group in child_elements(table) for row in child_elements(group)]
+        return key in self._with_prose or sum(len(child_elements(row)) > 1 for row in rows) < 2
+
+    def _rows(self, table: LexborNode) -> Steps:
+        for group in self._parts(table):
+            if group.tag not in ("thead", "tbody", "tfoot"):
+                yield group
+                continue
+            spanning: dict[int, tuple[LexborNode, int]] = {}  # by column, with the rows it has left
+            for row in self._parts(group):
+                yield from self._within("Tr", self._cells(row, spanning))
+
+    def _cells(self, row: LexborNode, spanning: dict[int, tuple[LexborNode, int]]) -> Steps:
+        """A cell stands in every row that it spans, so that each row can be read alone."""
+        own, column, above = self._parts(row), 0, spanning.copy()
+        last = max(above, default=-1)
+        spanning.clear()
+        while True:
+            cell: LexborNode | None
+            cell, rows = above.get(column) or (next(own, None), None)
+            if cell is None and column > last:
+                return
+            if cell is None:
+                yield from self._within("Td", iter(()))
+                column += 1
+                continue
+            rows = _count(cell, "rowspan") if rows is None else rows
+            if rows != 1:  # 0 is to the end of the group
+                spanning[column] = (cell, rows - 1)
+            columns = min(_MOST_COLUMNS, max(1, _count(cell, "colspan")))
+            name = "Th" if cell.tag == "th" else "Td"
+            yield from self._within(name, children(cell), f'_colspan="{columns}"' * (columns > 1))
+            column += columns
+
+    def _parts(self, node: LexborNode) -> Iterator[LexborNode]:
+        return (part for part in child_elements(node) if part.mem_id not in self._left_out)
+
+
+def _count(cell: LexborNode, name: str) -> int:
+    digits = re.match(r"\s*([0-9]{1,9})", attribute(cell, name))  # A browser reads "2;" as 2.
+    return int(digits[1]) if digits else 1

@@ -1,0 +1,111 @@
+"""Tells records of people's own questions from NQ's, and reads them."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from nq.data import limits
+from nq.data._questions import nested
+from nq.data._questions.question import OwnQuestion
+from nq.data._questions.rows import Rows
+from nq.data.readers import squad
+from nq.data.readers.containers import RawRecord
+from nq.system.errors import NqError, located
+
+Kind = Literal["nq", "own"]
+Reject = Callable[[str, NqError | str], None]
+
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_NQ = {"annotations", "document_text", "document_tokens", "long_answer_candidates", "question_text"}
+_TYDI = {"document_plaintext", "passage_answer_candidates", "passage_text"}
+
+
+def entries(
+    path: str, records: Iterable[RawRecord], reject: Reject
+) -> Iterator[RawRecord | OwnQuestion]:
+    """NQ's records as they are. In each file of an archive, the first readable record decides."""
+    for _, group in itertools.groupby(records, lambda record: record.path):
+        kind, rows = None, Rows(os.path.dirname(path))
+        for record in group:
+            kind = kind or kind_of(record)
+            if kind == "own" or squad.is_squad(record.text):
+                yield from _questions(record, rows, reject)
+            else:
+                yield record
+        yield from rows.questions()
+
+
+def kind_of(record: RawRecord) -> Kind | None:
+    """None if it does not show. A kind that nq cannot use is refused by name."""
+    if squad.is_squad(record.text):
+        return "own"
+    try:
+        fields = _FIELDS.decode(record.text)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    # Each value's first character shows its type.
+    types = {name.strip().lower(): bytes(memoryview(raw)[:1]) for name, raw in fields.items()}
+    has_page = any(types.get(name, b"{") != b"{" for name in ("document", "context"))
+    if _TYDI & types.keys() and not has_page:
+        raise NqError(
+            f"{record.where}: is TyDi QA, whose answers are byte ranges of plain text; nq reads"
+            " only its gold-passage files in SQuAD's format"
+        )
+    if "question" in types and has_page and "long_answer_candidates" not in types:
+        return "own"
+    if _NQ & types.keys() or "example_id" in types:
+        return "nq"
+    if any(types.get(level) == b"[" for level in nested.LEVELS) or _is_mrqa_header(types):
+        return "own"
+    if types.get("question") == b'"':
+        if types.get("answer", types.get("answers")) == b"[":
+            raise NqError(
+                f"{record.where}: is NQ-open, or like it: it has no pages to find the answers in;"
+                " give each question a `document` or a `context`, or use NQ's own files"
+            )
+        raise NqError(f"{record.where}: has a question, but neither a `document` nor a `context`")
+    return None
+
+
+def _is_mrqa_header(fields: dict[str, Any]) -> bool:
+    return fields.keys() == {"header"}
+
+
+def _questions(record: RawRecord, rows: Rows, reject: Reject) -> Iterator[OwnQuestion]:
+    try:
+        fields = _decode(record.text)
+    except NqError as error:
+        if squad.is_squad(record.text):  # It is the whole file.
+            raise NqError(f"{record.where}: not a complete SQuAD file: {error}") from None
+        reject(record.where, error)
+        return
+    if _is_mrqa_header(fields):
+        return
+    is_nested = "question" not in fields and any(level in fields for level in nested.LEVELS)
+    with located(record.where):
+        found = list(nested.questions(fields, record.path, record.line)) if is_nested else [fields]
+    for one in found:
+        try:
+            if isinstance(one, NqError):
+                raise one
+            if isinstance(one, dict):
+                rows.add(one, record.path, record.line)
+        except NqError as error:
+            reject(record.where, error)
+        if isinstance(one, OwnQuestion):
+            yield one
+
+
+def _decode(text: bytes) -> dict[str, Any]:
+    limits.check_record(text)
+    try:
+        return msgspec.json.decode(text, type=dict)
+    except RecursionError:
+        raise NqError(limits.TOO_DEEP) from None
+    except msgspec.DecodeError as error:
+        raise NqError(f"broken JSON: {error}") from None
+    except UnicodeDecodeError:
+        raise NqError("is not UTF-8 text") from None

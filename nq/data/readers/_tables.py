@@ -1,0 +1,104 @@
+"""CSV and TSV, as spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from nq.data import limits
+from nq.system.errors import NqError
+
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_LINES = 50
+_LONGEST_HEADER = 100_000  # characters
+_RUNS = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet takes for a formula
+_NUMBER = re.compile(r"[+-]?[\d,]*\.?\d+%?")
+
+Refuse = Callable[[str, str], None]  # is told a file and line, and what is wrong there
+
+
+class Header(NamedTuple):
+    line: int  # from 0
+    separator: str
+    names: list[str]  # in lower case
+
+
+def decode(content: bytes) -> tuple[str, str]:
+    """The encoding, and the text."""
+    from w3lib.encoding import html_to_unicode
+
+    return html_to_unicode(None, content)
+
+
+def find_header(text: str, fits: Callable[[Sequence[str]], bool]) -> Header | None:
+    """Any lines above it are a title. The separator is the one that gives the columns' names."""
+    lines = itertools.islice(io.StringIO(text[:_LONGEST_HEADER], newline=""), _MOST_TITLE_LINES)
+    for (number, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
+        cells = next(
+            csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True)
+        )
+        if fits(names := _names(cells)):
+            return Header(number, separator, names)
+    return None
+
+
+def rows(
+    name: str, text: str, header: Header, columns: Sequence[str], refuse: Refuse
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's first line, and its cells in those of `columns` that the table has."""
+    for column in columns:
+        if header.names.count(column) > 1:
+            raise NqError(f"{name}:{header.line + 1}: has two columns named {column}; rename one")
+    places = {column: header.names.index(column) for column in columns if column in header.names}
+    for line, cells in _cells(name, text, header):
+        if not any(map(str.strip, cells)) or _names(cells) == header.names:
+            continue  # Files that were joined have several headers.
+        if any(map(str.strip, cells[len(header.names) :])):
+            refuse(
+                f"{name}:{line}",
+                f"has {len(cells)} cells, but the header has {len(header.names)}; put a cell that"
+                f" holds {header.separator!r} in double quotes",
+            )
+            continue
+        cells += [""] * (len(header.names) - len(cells))
+        yield line, {column: cells[place] for column, place in places.items()}
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet shows it, and does not run it."""
+    return f"'{cell}" if _RUNS.match(cell.lstrip(" ")) and not _NUMBER.fullmatch(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().strip("\ufeff").lower() for cell in cells]
+
+
+def _cells(name: str, text: str, header: Header) -> list[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
+    lines = io.StringIO(text, newline="").readlines()[header.line + 1 :]
+    # Strict, or a quote that is never closed would swallow the rows after it.
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    first = line = header.line + 2
+    found = []
+    try:
+        for cells in reader:
+            found.append((line, cells))
+            line = first + reader.line_num
+    except csv.Error as error:
+        # Many programs write TSV with no quoting at all.
+        plain = [one.rstrip("\r\n").split("\t") for one in lines]
+        is_even = all(len(cells) == len(header.names) or not any(cells) for cells in plain)
+        if header.separator == "\t" and is_even:
+            return list(enumerate(plain, first))
+        raise NqError(
+            f"{name}:{line}: a quote is not closed, or stands inside a quoted cell and is not"
+            f" doubled ({error})"
+        ) from None
+    return found
