@@ -4,7 +4,7 @@ import dataclasses
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from nq.data._questions import fields
@@ -23,7 +23,7 @@ class Rows:
         self._questions: dict[int, OwnQuestion] = {}
         self._texts: dict[str, str] = {}  # Many questions repeat one context.
 
-    def questions(self) -> Iterable[OwnQuestion]:
+    def questions(self) -> Collection[OwnQuestion]:
         return self._questions.values()
 
     def add(self, record: dict[str, Any], path: str, line: int) -> None:

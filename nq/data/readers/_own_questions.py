@@ -1,5 +1,6 @@
 """Tells records of people's own questions from NQ's, and reads them."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -12,21 +13,28 @@ from nq.data._questions import nested
 from nq.data._questions.question import OwnQuestion
 from nq.data._questions.rows import Rows
 from nq.data.readers import squad
-from nq.data.readers.containers import RawRecord
-from nq.system.errors import NqError, located
+from nq.data.readers.containers import RawRecord, read_records
+from nq.system.errors import MachineError, NqError, located
 
 Kind = Literal["nq", "own"]
 Reject = Callable[[str, NqError | str], None]
 
+_FIRST_RECORDS = 100  # in which a file must show its format
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NQ = {"annotations", "document_text", "document_tokens", "long_answer_candidates", "question_text"}
 _TYDI = {"document_plaintext", "passage_answer_candidates", "passage_text"}
 
 
 def entries(
-    path: str, records: Iterable[RawRecord], reject: Reject
+    path: str,
+    records: Iterable[RawRecord],
+    reject: Reject,
+    on_share: Callable[[float], object] = lambda share: None,
 ) -> Iterator[RawRecord | OwnQuestion]:
-    """NQ's records as they are. In each file of an archive, the first readable record decides."""
+    """NQ's records as they are. In each file of an archive, the first readable record decides.
+
+    Rows are handed on only once all are read, so `on_share` is told how far that has come.
+    """
     for _, group in itertools.groupby(records, lambda record: record.path):
         kind, rows = None, Rows(os.path.dirname(path))
         for record in group:
@@ -35,7 +43,27 @@ def entries(
                 yield from _questions(record, rows, reject)
             else:
                 yield record
-        yield from rows.questions()
+        for number, question in enumerate(questions := rows.questions(), 1):
+            on_share(number / len(questions))
+            yield question
+
+
+def questions_in(paths: Iterable[str], reject: Reject) -> Iterator[OwnQuestion]:
+    for path in paths:
+        found = entries(path, read_records(path, on_long_line=reject), reject)
+        yield from (entry for entry in found if isinstance(entry, OwnQuestion))
+
+
+def are_in(path: str) -> bool:
+    """By the file's first records."""
+    try:
+        with contextlib.closing(read_records(path, on_long_line=lambda *_: None)) as records:
+            kinds = map(kind_of, itertools.islice(records, _FIRST_RECORDS))
+            return next(filter(None, kinds), None) == "own"
+    except MachineError:
+        raise
+    except NqError:  # Reading it says what is wrong.
+        return False
 
 
 def kind_of(record: RawRecord) -> Kind | None:

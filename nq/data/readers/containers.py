@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import errno
-import functools
 import io
 import itertools
 import lzma
@@ -11,17 +10,15 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from typing import IO, NamedTuple
 
-import msgspec
 from isal import isal_zlib
 from xopen import xopen
 
 from nq.data import limits
-from nq.data._questions.rows import COLUMNS
-from nq.data.readers import _office, _tables
-from nq.system import console, files
+from nq.data.readers import _office, _question_tables
+from nq.system import files
 from nq.system.errors import MachineError, NqError
 
 _BLOCK = 1 << 20
@@ -153,11 +150,9 @@ def _split(
 ) -> Iterator[tuple[int, bytes]]:
     whole_opening = stream.peek(1)
     opening = whole_opening.removeprefix(codecs.BOM_UTF8).lstrip()
-    if not _JSON.match(opening) and not opening.startswith(_PARQUET):
-        _, text = _tables.decode(whole_opening)
-        if _tables.find_header(text, _names_questions):
-            return _split_table(name, stream, on_long_line)
-        _check_is_no_table(name, text)
+    may_be_table = not (_JSON.match(opening) or opening.startswith(_PARQUET))
+    if may_be_table and _question_tables.is_table(name, whole_opening):
+        return _question_tables.rows(name, stream, on_long_line)
     if whole_opening.startswith(codecs.BOM_UTF8):
         stream.read(3)
     check_is_data(name, opening)
@@ -168,41 +163,6 @@ def _split(
     if _NOT_JSON_LINES.match(opening):
         return _split_objects(name, stream)
     return _split_lines(name, stream, on_long_line)
-
-
-def _names_questions(names: Sequence[str]) -> bool:
-    return "question" in names and ("document" in names or "context" in names)
-
-
-def _check_is_no_table(name: str, opening: str) -> None:
-    needs = "needs a header with the columns question and either document or context"
-    if header := _tables.find_header(opening, lambda names: bool({*COLUMNS[1:]} & {*names})):
-        raise NqError(f"{name}:{header.line + 1}: {needs}, but has {', '.join(header.names)}")
-    if re.search(r"\.[ct]sv(\.\w+)?$", name.lower()) and opening.lstrip()[:1] not in "<{[":
-        raise NqError(f"{name}:1: {needs}")
-
-
-def _split_table(
-    name: str, stream: io.BufferedReader, reject: Callable[[str, str], None]
-) -> Iterator[tuple[int, bytes]]:
-    if len(content := stream.read(limits.RECORD_BYTES + 1)) > limits.RECORD_BYTES:
-        raise NqError(
-            f"{name}: is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table;"
-            " split it, or use JSON Lines"
-        )
-    encoding, text = _tables.decode(content)
-    if not encoding.startswith("utf") and not content.isascii():
-        _notice_once(f"{name} is not UTF-8, and is read as {encoding}")
-    header = _tables.find_header(text, _names_questions)
-    if not header:
-        raise NqError(f"{name}:1: mixes encodings; save it as UTF-8")
-    for line, row in _tables.rows(name, text, header, COLUMNS, reject):
-        yield line, msgspec.json.encode(row)
-
-
-@functools.cache
-def _notice_once(message: str) -> None:
-    console.notice(message)
 
 
 def _split_lines(

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 from nq.data._ids import shown_id
 from nq.data._questions.labelling import Labeller
 from nq.data._questions.question import OwnQuestion
+from nq.data._questions.survey import Survey, survey
 from nq.data.example import Example
-from nq.data.readers import _own_fingerprints, _own_questions, formats
+from nq.data.readers import _own_questions, formats
 from nq.data.readers.containers import RawRecord, read_records, refuse
 from nq.data.words import Words
 from nq.system import checksums, console, files, workers
@@ -22,7 +23,6 @@ from nq.system.errors import MachineError, NqError, error_at_end, located, print
 R = TypeVar("R")
 
 _TASK_BYTES = 1 << 20
-_FIRST_RECORDS = 100  # in which a file must show its format
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,10 +54,9 @@ class Source:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        survey = self._survey
-        if survey.is_all_flat:
-            return f"{survey.questions}, first {self.max_examples or 'all'}"
-        return self._unchecked_fingerprint + survey.suffix
+        if self._survey.is_all_flat:
+            return f"{self._survey.questions}, first {self.max_examples or 'all'}"
+        return self._unchecked_fingerprint + self._survey.suffix
 
     @property
     def _unchecked_fingerprint(self) -> str:
@@ -74,13 +73,15 @@ class Source:
     @functools.cached_property
     def _own_paths(self) -> tuple[str, ...]:
         """The files of people's own questions, by their first records."""
-        return tuple(filter(_holds_own_questions, self.paths))
+        return tuple(filter(_own_questions.are_in, self.paths))
 
     @functools.cached_property
-    def _survey(self) -> _own_fingerprints.Survey:
+    def _survey(self) -> Survey:
         are_all, bad = self._own_paths == self.paths, []
-        questions = _questions_in(self._own_paths, lambda where, problem: bad.append(where))
-        found = _own_fingerprints.survey(questions, are_all)
+        questions = _own_questions.questions_in(
+            self._own_paths, lambda where, problem: bad.append(where)
+        )
+        found = survey(questions, are_all)
         return found._replace(is_all_flat=False) if bad else found
 
     def labelled(self) -> "Source":
@@ -143,53 +144,35 @@ def _summarise(source: Source, labeller: Labeller) -> None:
 def _own_questions_of(source: Source) -> Iterator[OwnQuestion]:
     """Without their pages. Of a repeated id, the first."""
     seen: set[int] = set()
-    for question in _questions_in(source._own_paths, source.reject):
+    for question in _own_questions.questions_in(source._own_paths, source.reject):
         if question.id not in seen:
             seen.add(question.id)
             yield question
 
 
-def _questions_in(paths: Iterable[str], reject: _own_questions.Reject) -> Iterator[OwnQuestion]:
-    for path in paths:
-        entries = _own_questions.entries(path, read_records(path, on_long_line=reject), reject)
-        yield from (entry for entry in entries if isinstance(entry, OwnQuestion))
-
-
-def _holds_own_questions(path: str) -> bool:
-    try:
-        with contextlib.closing(read_records(path, on_long_line=lambda *_: None)) as records:
-            kinds = map(_own_questions.kind_of, itertools.islice(records, _FIRST_RECORDS))
-            return next(filter(None, kinds), None) == "own"
-    except MachineError:
-        raise
-    except NqError:  # Reading it says what is wrong.
-        return False
-
-
 def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuestion, None, None]:
     sizes, counter = [files.size(path) for path in source.paths], itertools.count(1)
-    questions = itertools.count(1)
     # Bytes come a buffer at a time, so only the mean rate, unsmoothed, gives a sound time left.
     with console.progress_bar(
         description, total=sum(sizes), unit="B", unit_scale=True, miniters=0, smoothing=0
     ) as bar:
-        for path, before in zip(source.paths, itertools.accumulate([0, *sizes]), strict=False):
+        starts = itertools.accumulate([0, *sizes])
+        for path, size, before in zip(source.paths, sizes, starts, strict=False):
 
             def advance(position: int, before: int = before) -> None:
                 # Small files are buffered whole, so the count says more than the bytes.
                 bar.set_postfix_str(f"{next(counter):,} records", refresh=False)
                 bar.update(before + position - bar.n)
 
+            def advance_by_share(share: float, before: int = before, size: int = size) -> None:
+                bar.update(before + round(share * size) - bar.n)
+
             records = read_records(path, advance, source.reject)
             if (first := next(records, None)) is None:
                 raise NqError(f"{path}: holds no records")
-            for entry in _own_questions.entries(
-                path, itertools.chain([first], records), source.reject
-            ):
-                if isinstance(entry, OwnQuestion):  # The file is read long before its pages.
-                    bar.set_postfix_str(f"{next(questions):,} questions", refresh=False)
-                    bar.update(0)
-                yield entry
+            yield from _own_questions.entries(
+                path, itertools.chain([first], records), source.reject, advance_by_share
+            )
 
 
 def map_examples(
