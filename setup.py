@@ -64,6 +64,7 @@ setup(
             "ipykernel",
             "mypy~=2.5.0",
             "nbclient",
+            "pandas",
             "playwright",
             "psutil",
             "pytest",

@@ -1,14 +1,16 @@
 """Feeds generated and damaged input to the parsers that are our own.
 
-    python -m tests.fuzzing records|squad|predictions|evidence SECONDS [FIRST_SEED]
+    python -m tests.fuzzing TARGET SECONDS [FIRST_SEED]
 
-Each input must give a sound result, or an NqError that names the file. A case is a function of its
-seed. The process is capped at 2 GiB of memory, and a case at 10 seconds.
+TARGET is records, squad, questions, documents, predictions or evidence. Each input must give a
+sound result, or an NqError that names the file. A case is a function of its seed.
+The process is capped at 2 GiB of memory, and a case at 10 seconds.
 """
 
 import bz2
 import contextlib
 import copy
+import csv
 import functools
 import gzip
 import io
@@ -17,6 +19,7 @@ import lzma
 import math
 import os
 import random
+import re
 import resource
 import signal
 import sys
@@ -38,6 +41,7 @@ from nq.answers.scoring.predictions import read_predictions
 from nq.answers.scoring.submission import check_submission
 from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.data import synthetic
+from nq.data.documents.saved_page import read_page
 from nq.data.readers import containers, formats
 from nq.data.readers.reading import Source, read_examples
 from nq.system.errors import NqError
@@ -71,6 +75,10 @@ SNIPPETS = [
     *(b"PK\x05\x06", b"PAR1", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"[" * 1200, b'{"a":' * 1200),
     *(b"9" * 5000, "\u0661\u2028".encode()),
 ]
+HTML = """<main><h1>東京</h1><p>In 1850<sup><a href="#n">1</a></sup>, 10<sup>-6</sup> H<sub>2</sub>
+<br><br><math><msup><mi>x</mi><mn>2</mn></msup><mroot><mfrac><mrow></mrow></mfrac></mroot></math>
+<table><caption>a</caption><tr><th rowspan=2>-<td colspan=2><ul><li>b</ul><tr hidden><tr><td>
+</table><pre>c</pre><aside class=katex><img class=tex alt=$></aside><button>d</button></main>"""
 PAGES = [
     json.loads(formats.to_kaggle_json(one)) for one in synthetic.generate(4, 0, facts_a_page=2)
 ]
@@ -234,7 +242,40 @@ def fuzz_squad(rng, path):
         raise
     if examples and content == clean:
         asked = [q for a in document["data"] for p in a["paragraphs"] for q in p["qas"]]
-        assert len(examples) == len({str(one["id"]) for one in asked})
+        assert len({str(one.get("id")) for one in asked}) <= len(examples) <= len(asked)
+
+
+def fuzz_questions(rng, path):
+    path.with_name("page.html").write_text(HTML)
+    rows = [
+        {"id": "a", "question": "When?", "document": "page.html", "context": "", "answer": "1850"},
+        {"id": "a", "question": "When?", "document": "page.html", "context": "", "answer": "-"},
+        {"id": "", "question": "Old?", "document": "", "context": 'A "b",\n\nc', "answer": "yes"},
+    ]
+    if rng.random() < 0.5:
+        answers = {"text": ["b"], "answer_start": [2]}
+        flat = {"id": 1, "question": "Who?", "context": "a b", "answers": answers}
+        content = laid_out(rng, changed_values(rng, [*rows, flat]))
+    else:
+        table = changed_values(rng, [list(rows[0]), *(list(row.values()) for row in rows)])
+        lines = [[str(c).replace("\0", "") for c in r] for r in table if isinstance(r, list)]
+        csv.writer(text := io.StringIO(), delimiter=rng.choice(",;\t")).writerows(lines)
+        content = text.getvalue().encode(rng.choice(["utf-8", "utf-16"]), "surrogatepass")
+    path.write_bytes(changed_bytes(rng, content, 0.3))
+    assert Source((str(path),)).fingerprint
+    check_pages(path, rng)
+
+
+def fuzz_documents(rng, path):
+    parts = re.findall("<[^>]*>|[^<]+", HTML)
+    html = "".join(rng.choices(parts, k=rng.randrange(60)) if rng.random() < 0.7 else parts)
+    opening = rng.choice(["", "", "# A **b**\n\n", "Content-Type: text/html\n\n", "\0"])
+    path.write_bytes(changed_bytes(rng, (opening + html).encode(), 0.4))
+    document = read_page(str(path))
+    for start, end in zip(document.candidates.starts, document.candidates.ends, strict=True):
+        assert document.words[end - 1] == "</" + document.words[start][1:]
+    assert str(document) and len(document.shown) == len(document.words)
+    assert not any(" " in word for word in document.words)
 
 
 def fuzz_predictions(rng, path):
@@ -295,6 +336,8 @@ def fuzz_evidence(rng, path):
 TARGETS = {
     "records": fuzz_records,
     "squad": fuzz_squad,
+    "questions": fuzz_questions,
+    "documents": fuzz_documents,
     "predictions": fuzz_predictions,
     "evidence": fuzz_evidence,
 }

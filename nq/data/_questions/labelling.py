@@ -11,6 +11,14 @@ from nq.data.example import Annotation, Example, Span
 from nq.system.errors import NqError
 
 _MOST_PLACES = 50  # of one answer, that count as right
+_REPORTED = {
+    "exact": "found exactly",
+    "loose": "found loosely",
+    "ambiguous": "ambiguous (found in several places, of which the question chose one)",
+    "absent": "absent",
+    "yes or no": "yes or no",
+    "none": "blank",
+}
 
 
 class Labeller:
@@ -34,13 +42,9 @@ class Labeller:
 
     def summary(self) -> Iterator[str]:
         counts = self._counts
-        if sought := sum(counts[name] for name in ("exact", "loose", "ambiguous", "absent")):
-            yield (
-                f"of {sought:,} answers, {counts['exact']:,} were found exactly,"
-                f" {counts['loose']:,} loosely, {counts['ambiguous']:,} are ambiguous (found in"
-                f" several places; the question chose) and {counts['absent']:,} absent."
-                f" Besides those, {counts['yes or no']:,} are yes or no,"
-                f" and {counts['none']:,} questions have no answer"
+        if any(counts[name] for name in _REPORTED if name != "none"):
+            yield "answers: " + "; ".join(
+                f"{counts[name]:,} {_REPORTED[name]}" for name in _REPORTED
             )
         if counts["mended"]:
             yield f"{counts['mended']:,} answer offset(s) missed their text, and were mended"

@@ -1,12 +1,17 @@
 import gzip
+import io
 import json
+import shlex
+import zipfile
 
 import pytest
 
 from nq.data.documents.saved_page import from_html, from_text, read_page
 from nq.data.example import Span
 from nq.data.readers import formats
+from nq.data.readers.reading import Source, read_examples
 from nq.system.errors import NqError
+from tests.builders import command
 
 ARTICLE = """<!DOCTYPE html><html><head><title>Old Mill - a site</title><style>p {}</style></head>
 <body class="toc"><nav><ul><li>Home</li></ul></nav><script>var x = "<p>no</p>"</script>
@@ -92,3 +97,117 @@ def test_real_html_gives_the_paragraphs_that_nq_has(real_data):
         )
         found, total = found + len(ours & theirs), total + len(theirs)
     assert found > 0.9 * total
+
+
+MHTML = b"""From: <Saved by a browser>
+Subject: =?utf-8?Q?Far_Mill?=
+MIME-Version: 1.0
+Content-Type: multipart/related;
+\ttype="text/html";
+\tboundary="--cut"
+
+----cut
+Content-Type: text/html
+Content-Transfer-Encoding: quoted-printable
+
+<meta charset=3D"utf-8"><p>The caf=C3=A9 is ne=
+w.</p>
+----cut
+Content-Type: text/html
+
+<p>An advertisement</p>
+----cut--
+"""
+MARKDOWN = b"""<p align="center"><img src="logo.png"></p>
+
+# Kit
+
+It **grinds** [rye](rye.md).
+
+| Plan | Sacks |
+|---|---|
+| Small | 40 |
+
+- One
+- Two
+"""
+KIT = "# Kit\n\nIt grinds rye.\n\nPlan | Sacks\nSmall | 40\n\nOne\nTwo"
+ADDRESS = "https://example.org/" + "mill/" * 40
+SAVED = {
+    "latin1.html": (b"<meta charset=iso-8859-1><p>\x93\x8012\x94 \x96 ok", "“€12” \u2013 ok"),
+    "bad byte.html": (b"<meta charset=utf-8><p>caf\xc3\xa9 \xff", "café \ufffd"),
+    "japanese.html": ("<meta charset=shift_jis><p>東京".encode("shift_jis"), "東京"),
+    "page.mhtml": (MHTML, "The café is new."),
+    "mhtml from windows": (MHTML.replace(b"\n", b"\r\n"), "The café is new."),
+    "kit.md": (MARKDOWN, KIT),
+    "kit.md.gz": (gzip.compress(MARKDOWN), KIT),
+    "README": (MARKDOWN, KIT),
+    "post.md": (b"---\ntitle: 'Far Mill'\ndraft: no\n---\nOld.", "# Far Mill\n\nOld."),
+    "angle": (b"<draft> Notes\n\nOne.\n\nTwo.", "<draft> Notes\n\nOne.\n\nTwo."),
+    "about tags.txt": (b"End it with </p>.\n\n# or **not**", "End it with </p>.\n\n# or **not**"),
+    "page.txt": (b"<!doctype html><p>One.<p>Two.", "One.\n\nTwo."),
+    "letter.txt": (b"To: the miller\n\nThanks.", "To: the miller\n\nThanks."),
+    "address.txt": (
+        f"Built in\n1850.\n\nSee\n{ADDRESS}".encode(),
+        f"Built in 1850.\n\nSee {ADDRESS}",
+    ),
+    "list.txt": (b"Bring:\n- rye and\n  oats\n- salt", "Bring:\n\n- rye and oats\n\n- salt"),
+    "wide.txt": (b"long " * 30 + b"\nline.\nNext.", "long " * 30 + "line.\n\nNext."),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_each_way_of_saving_a_page(name, tmp_path):
+    content, expected = SAVED[name]
+    (tmp_path / name).write_bytes(content)
+    assert str(read_page(str(tmp_path / name))) == expected
+
+
+def office(member):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("[Content_Types].xml", "<Types/>")
+        archive.writestr(member, "<a/>")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind", "command"),
+    [
+        ("a.pdf", b"%PDF-1.7", "a PDF", "pdftotext"),
+        ("a.docx", office("word/document.xml"), "a Word document", "libreoffice"),
+        ("a.xlsx", office("xl/workbook.xml"), "an Excel workbook", "libreoffice"),
+        ("a; rm $b.doc", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "a Word document", "libreoffice"),
+    ],
+    ids=["pdf", "docx", "xlsx", "doc"],
+)
+def test_an_office_file_is_refused_with_a_command(name, content, kind, command, tmp_path):
+    (path := tmp_path / name).write_bytes(content)
+    for read in (read_page, lambda path: list(read_examples(Source((path,))))):
+        with pytest.raises(NqError, match=f"is {kind}, ") as caught:
+            read(str(path))
+        words = shlex.split(str(caught.value).partition("convert it with: ")[2])
+        assert (words[0], words[-1]) == (command, str(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.html", lambda: gzip.compress(b"a" * (1 << 20)) * 100, "over the limit of 32 MiB"),
+        ("a.html", lambda: b"<br>" * 1_000_001, "1,000,001 tags"),
+        ("a.txt", lambda: b"a" * 10_000_001, "10,000,001 characters"),
+        ("a.md", lambda: b"> " * 200 + b"deep", "levels of nested lists and quotations"),
+    ],
+    ids=["bytes", "tags", "characters", "markdown"],
+)
+def test_a_page_past_a_limit_is_refused(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content())
+    with pytest.raises(NqError, match=f"{name}: .*{message}"):
+        read_page(str(tmp_path / name))
+
+
+def test_ask_shows_the_page_without_a_model(tmp_path, capsys):
+    (tmp_path / "kit.md").write_bytes(MARKDOWN + "\n\u202eX".encode())
+    command("ask", page=tmp_path / "kit.md", show_page=True)
+    assert capsys.readouterr().out == KIT + "\n\n\\u202eX\n\n"
+    with pytest.raises(NqError, match="give --question, or --show_page"):
+        command("ask", page=tmp_path / "kit.md")

@@ -1,0 +1,70 @@
+# ruff: noqa: RUF001
+import pytest
+
+from nq.data._questions.finding import Finder
+from nq.data.documents.saved_page import from_html
+
+
+def places(html, answer, question="what"):
+    document = from_html(html)
+    found = Finder(document).places(answer, question)
+    return [(document.text(one.span), one.is_exact) for one in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "expected"),
+    [
+        ("It took 1:31:33.736 in all.", "1:31:33.736", "1:31:33.736"),
+        ("It cost $5 (about) then.", "$5 (about)", "$5 (about)"),
+        ("Use C or C++ here.", "C++", "C++"),
+        ("From 5 to -5 degrees.", "-5", "-5"),
+        ("Press ? for help.", "?", "?"),
+        ("東京タワーは1958年に完成した。", "1958年", "1958年"),
+        ("The Café Noir opened.", "cafe noir", "Café Noir"),
+        ("It ended 1–0 at home.", "1-0", "1–0"),
+        ("It holds 1,200 sacks.", "1200", "1,200"),
+        ("It holds 10<sup>6</sup> litres.", "10^6", "10⁶"),
+        ("It covers 40 m<sup>2</sup>.", "40m2", "40 m²"),
+        ("It is the miller’s son.", "The miller's son.", "the miller’s son."),
+        ("Some old millers came.", "the old millers", "old millers"),
+        ("그것은 1850년에 지어졌다.", "1850년", "1850년에"),
+    ],
+)
+def test_an_answer_is_found_as_it_is_or_loosely(text, answer, expected):
+    assert places(f"<p>{text}", answer) == [(expected, answer == expected)]
+
+
+@pytest.mark.parametrize(
+    ("html", "answer"),
+    [
+        ("<p>It ended 1-0.", "10"),
+        ("<p>It is 1.5 m.", "15"),
+        ("<p>It holds 10<sup>6</sup> litres.", "106"),
+        ("<p>In 1850.", "185"),
+        ("<p>A smart miller.", "art"),
+        ("<p>काम", "कम"),
+        ("<table><tr><td>Far<td>Mill</table>", "Far Mill"),
+        ("<h1>Far Mill</h1><p>It is old.", "Far Mill"),
+    ],
+)
+def test_what_only_looks_like_the_answer_is_not_taken(html, answer):
+    assert places(html, answer) == []
+
+
+def test_the_question_chooses_among_several_places():
+    rows = [("Far", 1850), ("Low", 1850), ("High", 1850), ("Old", 1700)]
+    table = "".join(f"<tr><td>{name} Mill<td>{year}" for name, year in rows)
+    document = from_html(f"<p>Rye was dear in 1850.</p><table>{table}</table>")
+    finder = Finder(document)
+
+    def chosen(question):
+        found = finder.places("1850", question)
+        assert len(found) == 4
+        return document.text(
+            document.candidates.span(document.candidates.around(found[0].span)[-1])
+        )
+
+    assert chosen("When was High Mill built?") == "High Mill | 1850"
+    assert chosen("When was Low Mill built?") == "Low Mill | 1850"
+    assert chosen("When was rye dear?") == "Rye was dear in 1850."
+    assert document.text(finder.passage("Is Old Mill from 1700?")) == "Old Mill | 1700"

@@ -1,0 +1,174 @@
+# ruff: noqa: RUF001
+"""What of a web page is read, and how it is spelled."""
+
+import pytest
+
+from nq.data import limits
+from nq.data.documents.saved_page import from_html
+from nq.system.errors import NqError
+
+POWER = "<mi>E</mi><mo>=</mo><mi>m</mi>\n<msup><mi>c</mi><mn>2</mn></msup>"
+TEX = "<annotation encoding='application/x-tex'>E=mc^{2}</annotation>"
+MATH = f"<math alttext='E=mc^{{2}}'><semantics><mrow>{POWER}</mrow>{TEX}</semantics></math>"
+SENTENCES = {
+    "10<sup>6</sup> l, 40 m<sup>2</sup>, 10<sup>−3</sup> s": "10⁶ l, 40 m², 10⁻³ s",
+    "H<sub>2</sub>O, the 3<sup>rd</sup>, Acme<sup>TM</sup>": "H2O, the 3rd, AcmeTM",
+    "2<sup>n</sup>, e<sup>x+1</sup>, 2<sup>2<sup>k</sup></sup>": "2^n, e^(x+1), 2^(2^k)",
+    "101<sub>2</sub>, P<sub>max</sub>, 1<sup>1</sup>/<sub>2</sub>": "101₂, P_max, 1¹/₂",
+    "Call <a class='reference internal' href='#go'><code>go()</code></a> once.": "Call go() once.",
+    "It<sup class=reference><a href='#n1'>[1]</a></sup> is<sup>[who?]</sup>.": "It is.",
+    "Old<a href='#f'><sup>1</sup></a> oak<a role=doc-noteref href='#f'>2</a>": "Old oak",
+    "x<sup><a href='#size'>size</a></sup>": "x^size",
+    "Usage<a class=anchor href='#usage'>¶</a>": "Usage",
+    "The <mill-name>Far <x>M</x>ill</mill-name> is old.": "The Far Mill is old.",
+    "<my-tag>one</my-tag><my-tag>two</my-tag>": "one two",
+    "<ruby>東<rp>(</rp><rt>とう</rt><rp>)</rp></ruby>京": "東京",
+    f"So {MATH} holds.": "So E=mc² holds.",
+    f"So <span class=mwe-math-element><span style='display: none;'>{MATH}</span>"
+    "<img alt='E=mc^{2}'></span>.": "So E=mc².",
+    f"So <span class=katex><span>{MATH}</span><span aria-hidden=true>E=mc2</span></span>.": (
+        "So E=mc²."
+    ),
+    r"So <img class=tex alt='{\displaystyle a+b}'>.": "So a+b.",
+    "So <span class=MathJax>ab</span><script type='math/tex'>a+b</script> holds.": "So a+b holds.",
+    "<math><mfrac><mrow><mi>a</mi><mo>+</mo><mn>1</mn></mrow><msqrt><mi>b</mi></msqrt></mfrac>"
+    "</math>": "(a+1)/(√b)",
+    "A<img alt='a photo'>wheel<span style='DISPLAY:none'> 0001</span>": "A wheel",
+}
+
+
+def read(html):
+    return str(from_html(html))
+
+
+@pytest.mark.parametrize("frame", ["<p>{}</p>", "<div>{}</div>"])
+@pytest.mark.parametrize("html", SENTENCES)
+def test_a_sentence_is_read_whole_and_as_it_is_shown(html, frame):
+    assert read(frame.format(html)) == SENTENCES[html]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("हिन्दी भाषा है।", "हिन्दी भाषा है ।"),
+        ("বাংলা ভাষা", "বাংলা ভাষা"),
+        ("می\u200cخواهم", "می\u200cخواهم"),
+        ("東京タワーは1958年に完\n成", "東 京 タワー は 1958 年 に 完 成"),
+        ("北京是首都。", "北 京 是 首 都 。"),
+        ("ที่นี่", "ที่ นี่"),
+        ("Zoë's 1,200.5 m²", "Zoë 's 1,200.5 m²"),
+    ],
+)
+def test_words_in_each_script(text, words):
+    document = from_html(f"<p>{text}")
+    assert " ".join(document.words[1:-1]) == words
+    assert str(document) == text.replace("\n", "")
+
+
+def test_a_question_is_split_as_its_page_is():
+    assert from_html("<p>a").example("東京タワーは？").question == "東 京 タワー は"
+
+
+def test_a_cell_stands_in_each_row_that_it_spans():
+    html = """<table><caption>Winners</caption><thead><tr><th rowspan=9>Year<th>Class<th>Mill<tbody>
+    <tr><td rowspan=2>1901<td>Rye<td rowspan="3;">Far <tr><td>Spelt <tr hidden><td>x <tr><td>1902
+    <tr><td colspan=2 rowspan=0>None<td>Low <tr><td>High</table>"""
+    assert read(html).splitlines() == [
+        "Winners",
+        "Year | Class | Mill",
+        "1901 | Rye | Far",
+        "1901 | Spelt | Far",
+        "1902 | | Far",
+        "None | Low",
+        "None | High",
+    ]
+    assert from_html(html).words.count('<Td_colspan="2">') == 2
+
+
+def test_a_word_processors_table_keeps_its_rows():
+    html = "<table><tr><td><p>Mill<td><p>Birds<tr><td><p>Far<td><ul><li>owl<li>wren</ul></table>"
+    assert read(html) == "Mill | Birds\nFar | owl; wren"
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<section hidden=until-found>Kept</section>",
+        "<section class=collapsible-block hidden>Kept</section>",
+        "<details>Kept</details>",
+        "<div role=tabpanel hidden>Kept</div>",
+        "<a href='#more'></a><div id=more style='display:none'>Kept</div>",
+        "<table class=mw-collapsible><tr style='display:none'><th>Kept</table>",
+        "<div style='display:none'><main>Kept</main></div>",
+        "<main><aside>Kept</aside></main><aside>No</aside><footer>No</footer>",
+        "<blockquote><footer>Kept</footer></blockquote>",
+        "<figure><figcaption>Kept</figcaption></figure>",
+        "<div role=note class='toc metadata thumb reference references noprint'>Kept</div>",
+        "<div><button aria-controls=a>Kept</button></div><button>No</button>",
+        "<p hidden>No<p style='visibility: hidden'>No<p>Kept<dialog>No</dialog><nav>No</nav>",
+    ],
+)
+def test_what_a_reader_can_see_or_open_is_kept(html):
+    assert read(html) == "Kept"
+
+
+ARTICLE = """<div class=mw-parser-output><div class=hatnote>See also</div>
+<table class=infobox><tr><th>Born<td>1850<span class=noprint> (age 9)</span></table>
+<h2>Life<span class=mw-editsection>[edit]</span></h2><p>A mill.
+<ol class=references><li>A book</ol><div class=navbox><ul><li>Other mills</ul></div></div>"""
+LANGUAGES = "<ul><li class=interlanguage-link><a href=/de>Deutsch</a></ul>"
+
+
+@pytest.mark.parametrize(
+    "skin",
+    [
+        f"<main><header><h1>Mill</h1><div class=mw-portlet>{LANGUAGES}</div></header>{ARTICLE}",
+        f"<p>Log in<h1 id=firstHeading>Mill</h1><div id=mw-content-text>{ARTICLE}</div><p>Tools",
+        "<div class=pre-content><h1 id=section_0>Mill</h1><ul><li>Watch</ul></div>"
+        f"<div id=mw-content-text>{ARTICLE}</div><div class=post-content>Related</div>",
+    ],
+    ids=["no ids", "desktop", "mobile"],
+)
+def test_mediawikis_own_furniture_is_left_out(skin):
+    assert read(skin) == "# Mill\n\nBorn | 1850 (age 9)\n\n# Life\n\nA mill."
+
+
+def test_two_line_breaks_separate_paragraphs():
+    html = "One<br>line<br>\n<br>Two<p>Three<br><br>Four</p><ul><li>a<br><br>b</ul>"
+    assert read(html) == "One line\n\nTwo\n\nThree\n\nFour\n\na b"
+    assert len(from_html("<pre>" + "Some words of a letter.\n\n" * 100).candidates) == 100
+
+
+@pytest.mark.parametrize(
+    "unit", ["<div>", "<b>", "<span><div></span>", "<table><tr><td>", "<div/>", "<p><b id={}>"]
+)
+def test_deep_nesting_is_refused_before_it_is_parsed(unit, monkeypatch):
+    monkeypatch.setattr("nq.data.documents._html.LexborHTMLParser", None)
+    with pytest.raises(NqError, match="levels of nested tags or more, which is over the limit"):
+        from_html("".join(map(unit.format, range(limits.HTML_NESTING + 1))))
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<div>" * 1990 + "a" + "<br>" * 99,
+        "<p><font size=2>a" * 5000,
+        "<ul>" + "<li><a name=x>a" * 5000,
+        "<table>" + "<tr><td><b>a<td>b" * 5000,
+        "<svg>" + "<path/>" * 5000 + "</svg>a",
+        "<script>" + "<div>" * 5000 + "</script><!--" + "<div>" * 5000 + "-->a",
+        "<div><b><i>a</b></i></div>" * 5000,
+    ],
+    ids=lambda html: html[:20],
+)
+def test_end_tags_that_are_left_out_are_no_deep_nesting(html):
+    assert "a" in from_html(html).words
+
+
+def test_cells_that_span_rows_cannot_multiply_without_end(monkeypatch):
+    monkeypatch.setattr(limits, "HTML_TAGS", 10_000)
+    html = "a"
+    for _ in range(6):
+        html = f"<table><tr><th rowspan=0>{html}{'<tr>' * 9}</table>"
+    with pytest.raises(NqError, match="elements or more"):
+        from_html(html)
