@@ -17,6 +17,7 @@ from absl import app, flags, logging
 from benchmarks import (
     commands,
     data,
+    documents,
     fast_paths,
     fitting,
     footprint,
@@ -33,6 +34,8 @@ BENCHMARKS: dict[str, Callable] = {
     "windows": data.windows,
     "input": data.training_input,
     "checks": data.checks,
+    "documents": documents.reading,
+    "finding": documents.finding,
     "step": models.training_step,
     "packed_prediction": packing.prediction,
     "packed_training": packing.training,

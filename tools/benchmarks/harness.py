@@ -62,14 +62,16 @@ def baseline(scratch: Path) -> Path:
     return folder
 
 
-def run_command(name: str, *flags: str, checkout: Path = ROOT) -> tuple[float, int]:
+def run_command(
+    name: str, *flags: str, checkout: Path = ROOT, fails: bool = False
+) -> tuple[float, int]:
     """Seconds, and the peak memory of its largest process in MiB."""
     started, program = time.perf_counter(), [sys.executable, "-m", f"nq.{name}", *flags]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(program, stdout=quiet, stderr=quiet, cwd=checkout) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(program)} failed in {checkout}")
+    if bool(status) != fails:
+        raise SystemExit(f"{' '.join(program)} ended with status {status} in {checkout}")
     return time.perf_counter() - started, usage.ru_maxrss >> 10
 
 

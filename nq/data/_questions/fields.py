@@ -1,6 +1,7 @@
 """An id and answers, as the formats spell them."""
 
 import hashlib
+import unicodedata
 from typing import Any
 
 from nq.data._ids import OwnId
@@ -13,7 +14,8 @@ Id = str | int | float | None
 def own_id(value: Any, question: str, page: str) -> OwnId:
     """One that is missing is made from the content, so that no row's place in the file counts."""
     if not (text := as_text(value, "id")).strip():
-        return OwnId("q" + hashlib.sha256(f"{question}\0{page}".encode()).hexdigest()[:12])
+        content = " ".join(unicodedata.normalize("NFC", f"{question}\0{page}").split())
+        return OwnId("q" + hashlib.sha256(content.encode()).hexdigest()[:12])
     if printable(text) != text or "\n" in text:
         raise NqError(f"the id {text!r} holds a control character")
     return OwnId(text)

@@ -29,6 +29,7 @@ _DASHES = str.maketrans(
 _MEANINGLESS = ".,;:!?\"'"  # at an answer's edge, unlike the signs of -5, 5% and C++
 _STEM = 5  # letters
 _REACH = 25  # words; a word of the question this far away counts half
+_FIRST_MENTION = 1.25  # Within a passage, NQ's annotators mostly mark that one.
 _MOST_PLACES = 2000  # that are weighed
 
 
@@ -67,6 +68,8 @@ class Finder:
         if len(places) == 1:
             return places
         scores = self._nearness(spans, question, {_key(word)[:_STEM] for word in words})
+        candidates = self._innermost[[span.start for span in spans]]
+        scores[np.unique(candidates, return_index=True)[1]] *= _FIRST_MENTION
         # Between near equals, the answer's own spelling decides, and then being all of a cell.
         scores += [0.5 * one.is_exact + 1.0 * self._stands_alone(one.span) for one in places]
         return [places[index] for index in np.argsort(-scores, kind="stable")]

@@ -34,20 +34,26 @@ class _Paragraph(msgspec.Struct):
 def questions(record: Any, path: str, line: int) -> Iterator[OwnQuestion | dict | NqError]:
     """Each question, or what is wrong with it. A flat row, which `data` may hold, is passed on."""
     try:
-        for title, item in _leaves(record, "", LEVELS):
-            if "qas" not in item:
-                yield item
-                continue
-            paragraph = msgspec.convert(item, _Paragraph)
-            for number, entry in enumerate(paragraph.qas, 1):
-                try:
-                    yield _question(entry, paragraph.context, title, path, line)
-                except (NqError, msgspec.ValidationError) as error:
-                    name = isinstance(entry, dict) and (entry.get("id") or entry.get("qid"))
-                    name = name or f"{number} about {paragraph.context[:30]!r}"
-                    yield NqError(f"question {name}: {error}")
+        for number, (title, item) in enumerate(_leaves(record, "", LEVELS), 1):
+            yield from _of_paragraph(item, number, title, path, line) if "qas" in item else [item]
     except msgspec.ValidationError as error:
         raise NqError(f"not a complete SQuAD file: {error}") from None
+
+
+def _of_paragraph(
+    item: dict, number: int, title: str, path: str, line: int
+) -> Iterator[OwnQuestion | NqError]:
+    try:
+        paragraph = msgspec.convert(item, _Paragraph)
+    except msgspec.ValidationError as error:
+        yield NqError(f"paragraph {number}: {error}")
+        return
+    for entry in paragraph.qas:
+        try:
+            yield _question(entry, paragraph.context, title, path, line)
+        except (NqError, msgspec.ValidationError) as error:
+            name = isinstance(entry, dict) and (entry.get("id") or entry.get("qid"))
+            yield NqError(f"question {name}: {error}" if name else f"paragraph {number}: {error}")
 
 
 def _leaves(record: Any, title: str, levels: tuple[str, ...]) -> Iterator[tuple[str, dict]]:

@@ -32,7 +32,7 @@ class Document:
         """NQ's questions have no capitals and no question mark."""
         if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
             raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
-        spaced = _splitting.spaced(unicodedata.normalize("NFC", question))
+        spaced = _splitting.spaced(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
         plain = " ".join(spaced.lower().split()).rstrip("?\uff1f ")
         return Example(example_id, plain, self.words, self.candidates)
 

@@ -69,7 +69,7 @@ def _from_bytes(content: bytes, path: str) -> Document:
     if headers and _MULTIPART.search(headers[0]):
         return _from_mhtml(content)
     _, text = html_to_unicode(None, content)
-    if "\0" in text:
+    if "\0" in text[:100]:  # as in the header of a picture or a program
         raise NqError("is neither HTML nor plain text; save the page as one of them")
     suffix = match[1] if (match := _SUFFIX.search(path.lower())) else ""
     if _WHOLE_PAGE.match(text):

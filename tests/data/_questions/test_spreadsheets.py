@@ -143,7 +143,7 @@ def test_a_context_needs_no_file_no_id_and_no_answer():
     when, why = read_examples(source(text))
     assert " ".join(when.words) == "<P> It is old . </P> <P> It was built in 1850 . </P>"
     assert when.annotations is None and when.example_id != why.example_id
-    moved = source("question,context\nWhy?,No one knows.\n", "moved.csv")
+    moved = source("question,context\nWhy?,No\u00a0one knows.\n", "moved.csv")
     assert next(read_examples(moved)).example_id == why.example_id
     with pytest.raises(NqError, match=r"q\.csv:2: has no `answer`"):
         list(read_examples(source(text).labelled()))

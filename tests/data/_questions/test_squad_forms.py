@@ -136,6 +136,13 @@ def test_any_other_miss_is_a_bad_record(content, message, source):
     assert [one.example_id.text for one in kept] == ["good"]
 
 
+def test_a_paragraph_with_no_context_is_one_bad_record(source, capsys):
+    content = nested(ASKED)
+    content["data"][0]["paragraphs"].append({"context": None, "qas": []})
+    assert len(list(read_examples(source(content, skip_bad_records=True)))) == 1
+    assert "in:1: paragraph 2: Expected `str`, got `null`" in capsys.readouterr().err
+
+
 def test_an_answer_across_a_blank_line_keeps_its_longest_part(source, capsys):
     (one,) = read_examples(source(at(12, "old.\n\nIt was built")))
     assert answer(one) == "It was built" and one.label.long.contains(one.label.shorts[0])
