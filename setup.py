@@ -36,6 +36,7 @@ setup(
         "loky>=3.4",
         "markdown-it-py>=3.0",
         "matplotlib>=3.7",
+        "mdit-py-plugins>=0.4",
         "ml-dtypes>=0.5",
         "msgspec>=0.19",
         "numpy>=1.26",

@@ -29,6 +29,8 @@ _OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOT
 # Digits stand apart, since a browser's text runs an exponent or an index into its word.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\d]|[\p{Alphabetic}\p{M}]+")
 _VISIBLE = """() => {
+  // A browser may put off laying out what is far down the page.
+  document.querySelectorAll("*").forEach((node) => { node.style.contentVisibility = "visible"; });
   const main = document.querySelector("main, [role=main]") ?? document.body;
   const hide = (selector) => main.querySelectorAll(selector).forEach(
     (node) => node.style.setProperty("display", "none", "important"));

@@ -1,11 +1,13 @@
 """The fields of the answers that evidence lists, for both forms of decoding."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from nq.answers.evidence import Candidate, ShortEvidence
 from nq.answers.window_scores import WindowScores
+from nq.data._ids import own_text, page_checksum
 from nq.data.example import Example, Span, hull
 from nq.data.words import Words
 
@@ -25,6 +27,14 @@ def of_several_spans(
         type_logits=types,
         **{name: rounded(value) for name, value in figures.items()},  # type: ignore[arg-type]
     )
+
+
+def identity(example: Example) -> dict[str, Any]:
+    """The fields of Evidence that say which question it is for."""
+    fields = {"example_id": str(example.example_id), "question": example.question}
+    if own := own_text(example.example_id):
+        fields |= {"id": own, "page_checksum": page_checksum(example.words)}
+    return fields
 
 
 def text(example: Example, span: Span) -> str:

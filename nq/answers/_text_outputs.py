@@ -10,6 +10,7 @@ import msgspec
 
 from nq.answers._output_checks import AS_TEXT
 from nq.answers.evidence import Answer
+from nq.data._ids import answered_page, page_checksum
 from nq.data._questions.pages import Pages
 from nq.data._questions.question import OwnQuestion
 from nq.data.documents.document import Document
@@ -36,10 +37,14 @@ class TextAnswer(NamedTuple):
 def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
     """For those of the source's own questions that have an answer, in the source's order."""
     pages, left = Pages(source._as_first_release), len(answers)
+    checksums = {key: answered_page(key) for key in answers}
     for question in _own_questions_of(source):
         if answer := answers.get(question.id):
             with located(f"{question.where}: question {question.id.text}"):
-                yield _text_answer(question, pages.read(question.page).document, answer)
+                document = pages.read(question.page).document
+                if checksums[question.id] not in (None, page_checksum(document.words)):
+                    raise NqError("its page has changed since it was answered; predict again")
+                yield _text_answer(question, document, answer)
             if not (left := left - 1):
                 return
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
+import msgspec
 import numpy as np
 
 from nq.answers._ensembling.aligned import Aligned, Opinions, align
@@ -45,12 +46,15 @@ class Combiner(Part, abc.ABC):
 
     def combine(self, members: Sequence[Evidence]) -> Evidence:
         members = list(members)  # They may be unpacked whenever they are read.
+        if len({member.page_checksum for member in members} - {msgspec.UNSET}) > 1:
+            raise NqError(f"the members read different pages for {members[0].id}; predict again")
         longs, shorts = map(self._merge, self._align(members))
         ranges = {indices for member in members for indices in member.read}
         read = [i for indices in ranges for i in range(*indices)]
         return Evidence(
             example_id=members[0].example_id,
             id=members[0].id,
+            page_checksum=members[0].page_checksum,
             question=members[0].question,
             read=index_ranges(read),
             longs=longs,

@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Literal
 
-import msgspec
 import numpy as np
 
 from nq.answers import _entries
@@ -23,7 +22,7 @@ from nq.answers.window_scores import (
     softmax,
 )
 from nq.config.parts import Count, NonNegative, Part, configurable
-from nq.data._ids import own_text, shown_id
+from nq.data._ids import shown_id
 from nq.data.example import Example, Span
 from nq.data.windowing.windows import TokenizedPage, Window
 from nq.system.errors import NqError
@@ -70,9 +69,7 @@ class Decoder(Part, abc.ABC):
         ratings = self._checked_ratings(windows, outputs, head)
         longs = self._longs(page.example, ratings)
         return Evidence(
-            example_id=str(page.example.example_id),
-            id=own_text(page.example.example_id) or msgspec.UNSET,
-            question=page.example.question,
+            **_entries.identity(page.example),
             read=index_ranges(page.offered),
             longs=longs,
             shorts=self._shorts(page.example, ratings, [long.candidate.index for long in longs]),

@@ -75,6 +75,7 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     format_version: int = FORMAT_VERSION
     example_id: str  # as text, since many JSON readers round large numbers
     id: str | msgspec.UnsetType = msgspec.UNSET  # the user's own, of which that is a hash
+    page_checksum: str | msgspec.UnsetType = msgspec.UNSET  # with it, since documents get edited
     question: str
     read: tuple[Span, ...]  # ranges of the indices of the candidates that the model read
     longs: tuple[LongEvidence, ...]  # best first
@@ -83,7 +84,7 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
 
     @property
     def _id(self) -> int:
-        return _parse_with_own(self.example_id, self.id or None)
+        return _parse_with_own(self.example_id, self.id or None, self.page_checksum or None)
 
     def has_read(self, candidate: Candidate) -> bool:
         place = bisect.bisect_right(self.read, candidate.index, key=lambda indices: indices.start)

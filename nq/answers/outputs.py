@@ -14,7 +14,7 @@ from nq.answers import _output_checks, _text_outputs
 from nq.answers._output_checks import AS_TEXT, EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
 from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence, encode
-from nq.data._ids import own_text
+from nq.data._ids import answered_page, own_text
 from nq.data.example import Span
 from nq.data.readers import _tables
 from nq.data.readers.reading import Source, _own_questions_of
@@ -129,6 +129,7 @@ def _predictions_json(answers: dict[int, Answer], listed: dict[str, str]) -> byt
             "short_answers": [place(span) for span in answer.shorts],
             "short_answers_score": answer.short_score,
             "yes_no_answer": answer.yes_no,
+            **({"page_checksum": page} if (page := answered_page(example_id)) else {}),
         }
         for example_id, answer in answers.items()
     ]

@@ -1,21 +1,33 @@
 """Users' own ids, which are text, in a pipeline that counts in 64-bit numbers."""
 
 import hashlib
+from collections.abc import Iterable
 
 
 class OwnId(int):
     """A hash of the id, which also remembers it. Records and mined scores hold the number."""
 
     text: str
+    page: (
+        str | None
+    )  # As the key of a stored answer: the checksum of the page that it was made for.
 
-    def __new__(cls, text: str) -> "OwnId":
+    def __new__(cls, text: str, page: str | None = None) -> "OwnId":
         digest = hashlib.sha256(text.encode()).digest()
         self = super().__new__(cls, int.from_bytes(digest[:8], "little", signed=True))
-        self.text = text
+        self.text, self.page = text, page
         return self
 
     def __getnewargs__(self) -> tuple[str]:  # type: ignore[override]
         return (self.text,)
+
+
+def page_checksum(words: Iterable[str]) -> str:
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
+
+
+def answered_page(example_id: int) -> str | None:
+    return example_id.page if isinstance(example_id, OwnId) else None
 
 
 def own_text(example_id: int) -> str | None:

@@ -68,6 +68,7 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
     source = as_answered(source, evidence_paths)
     gold, texts = read_gold(source), read_gold_texts(source)
     runs = [_Run.read(path, gold) for path in evidence_paths]
+    as_text = [text_scores(source, texts, _answers(run)) for run in runs if texts]
     rows = {example_id: row for row, example_id in enumerate(gold)}
     described = {}
     if with_pages := has_pages(source):
@@ -84,7 +85,6 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
         console.notice(f"{source} holds no pages, so the report has no passages and no page kinds")
     questions = [described.get(key) or _question(key, rows[key], gold[key], runs) for key in gold]
     facets = _FACETS if with_pages else {"type": _FACETS["type"]}
-    as_text = [text_scores(source, texts, _answers(run)) for run in runs if texts]
     scored: list[_Scores] = [
         [run.given, *as_text[number : number + 1]] for number, run in enumerate(runs)
     ]

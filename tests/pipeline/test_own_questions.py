@@ -4,9 +4,12 @@ import csv
 import json
 from pathlib import Path
 
+import pytest
+
 from nq.answers.evidence import EvidenceFile
 from nq.data.readers.reading import Source
 from nq.reporting.contents import report_contents
+from nq.system.errors import NqError
 from tests.builders import command
 
 
@@ -55,6 +58,13 @@ def test_a_run_goes_from_spreadsheets_to_answers_and_scores(tiny, tmp_path, monk
     command("run", output_dir="run", **flags)
     assert "submission.csv is up to date" in capsys.readouterr().out
     Path("1860.html").write_text("<p>It was built in 1860 (of brick).")
+    changed = "test.csv:2: question mill-1860: its page has changed since it was answered"
+    with pytest.raises(NqError, match=changed):
+        command("evaluate", gold="test.csv", predictions="run/predictions.json")
+    with pytest.raises(NqError, match=changed):
+        command("tune", gold="test.csv", evidence="run/evidence.jsonl")
+    with pytest.raises(NqError, match=changed):
+        report_contents(Source.of("test.csv"), ["run/evidence.jsonl"])
     command("run", output_dir="run", **flags)
     out = capsys.readouterr().out
     assert "is trained already" in out and "answers.csv, answers.json in run" in out

@@ -7,6 +7,7 @@ import msgspec
 from nq.answers import _output_checks
 from nq.data._ids import OwnId
 from nq.data._questions import fields
+from nq.data.documents._decoding import decode_text
 from nq.data.readers import _tables, containers
 from nq.system import console
 from nq.system.errors import NqError
@@ -17,7 +18,7 @@ _BY_ID = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
 
 def read_text_predictions(path: str) -> dict[int, str] | None:
     """None for a file of another kind."""
-    _, text = _tables.decode(containers.read_whole(path))
+    _, text = decode_text(containers.read_whole(path))
     answers: dict[int, str] = {}
     if text.lstrip().startswith("{"):
         try:

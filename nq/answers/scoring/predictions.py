@@ -23,6 +23,7 @@ from nq.answers.scoring.metrics import (
     judge,
 )
 from nq.data._ids import OwnId, own_text, shown_id
+from nq.data.documents._decoding import decode_text
 from nq.data.readers import _tables, containers, formats
 from nq.system import console
 from nq.system.errors import NqError, located
@@ -34,6 +35,7 @@ class _PredictionRecord(formats.AnswerRecord, kw_only=True):
     example_id: int | str | float
     long_answer_score: float | None = None
     short_answers_score: float | None = None
+    page_checksum: str | None = None
 
 
 class _PredictionsFile(msgspec.Struct):
@@ -83,7 +85,7 @@ def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missin
 def read_text(path: str) -> str:
     content = containers.read_whole(path)
     containers.check_is_data(path, content.lstrip())
-    return _tables.decode(content)[1]
+    return decode_text(content)[1]
 
 
 def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
@@ -101,11 +103,13 @@ def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
     return predictions
 
 
-def _parse_id(value: int | str | float, own_ids: Collection[int], is_own: bool) -> int:
+def _parse_id(
+    value: int | str | float, own_ids: Collection[int], is_own: bool, page: str | None = None
+) -> int:
     """A number may be an own id, or one of NQ's, or the hash that nq 0.1.0 wrote for an own id."""
     if not (own_ids or is_own):
         return formats.parse_id(value)
-    named = OwnId(str(value))
+    named = OwnId(str(value), page)
     if named in own_ids or not own_ids:
         return named
     try:
@@ -143,7 +147,7 @@ def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
                 raise NqError("has a score of NaN")
             finite = (min(max(score, -_LARGEST), _LARGEST) for score in scores)
             is_own = document.own_ids and isinstance(record.example_id, str)
-            example_id = _parse_id(record.example_id, own_ids, is_own)
+            example_id = _parse_id(record.example_id, own_ids, is_own, record.page_checksum)
             prediction = Prediction(label, *finite)
             if by_id.setdefault(example_id, prediction) != prediction:
                 raise NqError(f"the id {record.example_id} occurs earlier with a different answer")

@@ -51,7 +51,8 @@ def _answer(value: Any) -> GivenAnswer:
     if "text" not in value:
         raise NqError("an answer has no `text`")
     start = as_text(value.get("answer_start"), "answer_start")
+    is_unknown = start in ("", "-1")
     try:
-        return GivenAnswer(as_text(value["text"], "text"), int(start) if start else None)
+        return GivenAnswer(as_text(value["text"], "text"), None if is_unknown else int(start))
     except ValueError:
         raise NqError(f"the answer_start {start!r} is not a whole number") from None

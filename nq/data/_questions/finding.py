@@ -26,7 +26,7 @@ _ARTICLES = ("the", "a", "an")
 _DASHES = str.maketrans(
     "\u2010\u2011\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "-----''\"\""
 )  # and quotes
-_MEANINGLESS = ".,;:!?\"'"  # at an answer's edge, unlike the signs of -5, 5% and C++
+_MEANINGLESS = ".,;:!?\"'()[]«»。、「」।"  # at an answer's edge, unlike the signs of -5, 5% and C++
 _STEM = 5  # letters
 _REACH = 25  # words; a word of the question this far away counts half
 _FIRST_MENTION = 1.25  # Within a passage, NQ's annotators mostly mark that one.
@@ -58,14 +58,10 @@ class Finder:
         found = self._in_candidates(self._matches(words))
         if not found and words[1:] and words[0].lower() in _ARTICLES:
             found = self._in_candidates(self._matches(words := words[1:]))
-        if not found:
-            return []
-        extended = [self._with_signs(span, words) for span in found]
-        most = max(signs for _, signs in extended)
-        spans = [span for span, signs in extended if signs == most]
+        spans = list(filter(None, (self._with_signs(span, words) for span in found)))
         wanted = " ".join(unicodedata.normalize("NFC", answer).split())
         places = [Place(span, self._document.text(span) == wanted) for span in spans]
-        if len(places) == 1:
+        if len(places) <= 1:
             return places
         scores = self._nearness(spans, question, {_key(word)[:_STEM] for word in words})
         candidates = self._innermost[[span.start for span in spans]]
@@ -106,18 +102,21 @@ class Finder:
                 if self._ends[last] == place + len(sought) or _HANGUL.match(sought[-1]):
                     yield Span(int(self._words[first]), int(self._words[last]) + 1)
 
-    def _with_signs(self, span: Span, words: Sequence[str]) -> tuple[Span, int]:
-        """Takes in the signs that the answer begins and ends with, and counts those that matter."""
+    def _with_signs(self, span: Span, words: Sequence[str]) -> Span | None:
+        """With the signs that the answer begins and ends with. None if one that matters is not."""
         if not any(map(_key, words)):
-            return span, 0
-        edges, count, shown = [span.start, span.end - 1], 0, self._document.shown
+            return span
+        edges, shown = [span.start, span.end - 1], self._document.shown
         for side, (step, ordered) in enumerate(((-1, words), (1, words[::-1]))):
-            for sign in reversed(list(itertools.takewhile(lambda one: not _key(one), ordered))):
-                if shown[edges[side] + step].lstrip().translate(_DASHES) != sign.translate(_DASHES):
-                    break
+            signs = list(itertools.takewhile(lambda one: not _key(one), ordered))
+            signs = [sign.translate(_DASHES) for sign in signs]
+            while signs and shown[edges[side] + step].lstrip().translate(_DASHES) == signs[-1]:
                 edges[side] += step
-                count += sign.translate(_DASHES) not in _MEANINGLESS
-        return Span(edges[0], edges[1] + 1), count
+                signs.pop()
+            is_decimal_point = side == 0 and signs == ["."]
+            if is_decimal_point or any(sign not in _MEANINGLESS for sign in signs):
+                return None
+        return Span(edges[0], edges[1] + 1)
 
     def _stands_alone(self, span: Span) -> bool:
         words = self._document.words

@@ -19,10 +19,12 @@ def true_start(context: str, answer: GivenAnswer) -> int:
     first = max(0, start // 4 - NEAR)
     window = _alike(context[first : max(0, 2 * start + len(text) + NEAR)])
     places = [first + match.start() for match in re.finditer(f"(?={re.escape(sought)})", window)]
+    if sought.isascii():  # "no" is not in "know".
+        places = [place for place in places if _cuts(context, place, sought) < 2]
     near = [place for place in places if abs(place - lead - start) <= NEAR]
     if near := near or [one for one in places[:100] if start + lead in _counts(context[:one])]:
         # A whole word goes before a nearer part of one.
-        best = min(near, key=lambda at: (_cuts_word(context, at, sought), abs(at - lead - start)))
+        best = min(near, key=lambda at: (_cuts(context, at, sought), abs(at - lead - start)))
         return best - lead
     if not 0 <= start < len(context):
         raise NqError(f"its answer is outside its paragraph, at offset {start}")
@@ -44,6 +46,7 @@ def _counts(before: str) -> tuple[int, ...]:
     return wide, len(before.encode()), len(before) - crlf, wide - crlf, with_crlf
 
 
-def _cuts_word(context: str, start: int, text: str) -> bool:
+def _cuts(context: str, start: int, text: str) -> int:
+    """How many of its ends lie within a word."""
     edges = (start, start + len(text))
-    return any(0 < edge < len(context) and context[edge - 1 : edge + 1].isalnum() for edge in edges)
+    return sum(0 < edge < len(context) and context[edge - 1 : edge + 1].isalnum() for edge in edges)

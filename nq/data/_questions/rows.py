@@ -30,7 +30,7 @@ class Rows:
         row = {name.strip().lower(): value for name, value in record.items()}
         text = " ".join(fields.as_text(row.get("question"), "question").split())
         given = [name for name in ("answers", "answer") if name in row]
-        answers = fields.answers(row[given[0]]) if given else None
+        answers = sum((fields.answers(row[name]) for name in given), ()) if given else None
         page = self._page(row, answers)
         name = row.get("qid") if row.get("id") is None else row["id"]
         about = page.name if isinstance(page, SavedFile) else page.text if page else ""

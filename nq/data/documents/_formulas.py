@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborNode
 from nq.data.documents._elements import attribute, child_elements, children
 
 Steps = Iterator[LexborNode | str]  # nodes to read, and text to add
+APART = "\0"  # a step that adds a space only between two digits; HTML's text never holds it
 
 # Each of these holds one formula several times: for browsers, for screen readers, as a picture.
 WRAPPERS = ".mwe-math-element, .katex, mjx-container"
@@ -16,7 +17,7 @@ _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _NUMBER = re.compile("[-+\u2212\u2013]?[0-9]+[-+\u2212]?")
 _ORDINAL = re.compile("st|nd|rd|th|e|er|re|ère|ème|nde|o|a|º|ª")
 _ABBREVIATION = re.compile("TM|SM|me|lle")
-_PICTURE_OF_TEXT = re.compile(r"math|\btex\b|latex|formula|equation|emoji", re.IGNORECASE)
+_PICTURE_OF_TEXT = re.compile(r"math|\btex\b|latex|formula|equation|emoji|emoticon", re.IGNORECASE)
 _STYLE = re.compile(r"\{\\(?:display|text)style (.*)\}", re.DOTALL)
 _INVISIBLE = {0x2061: " ", 0x2062: "", 0x2063: ",", 0x2064: " "}
 # The signs between an element's parts.
@@ -28,15 +29,16 @@ _JOINED = {
     "msubsup": "_^",
     "munderover": "_^",
 }
+_BETWEEN = {"mtable": "; ", "mtr": " ", "mlabeledtr": " ", "mmultiscripts": " ", "mfenced": ","}
 _TOKENS = ("mi", "mn", "mo", "ms", "mtext")
 _UNSEEN = ("annotation", "annotation-xml", "mphantom")
-_LAYOUT = "math semantics mrow mstyle mpadded menclose mover mspace mtable mtr mlabeledtr mtd"
-MATHML = frozenset((*_JOINED, *_TOKENS, *_UNSEEN, *_LAYOUT.split(), "msqrt", "mroot", "mfenced"))
+_LAYOUT = "math semantics mrow mstyle mpadded menclose mover mspace mtd"
+MATHML = frozenset((*_JOINED, *_TOKENS, *_UNSEEN, *_BETWEEN, *_LAYOUT.split(), "msqrt", "mroot"))
 
 
-def script(node: LexborNode, before: str, is_nested: bool) -> Steps:
-    """A <sup> or <sub> that follows the character `before`. It never runs into a number."""
-    text, is_raised = "()" if is_nested else node.text().strip(), node.tag == "sup"
+def script(node: LexborNode, is_raised: bool, before: str, is_nested: bool) -> Steps:
+    """An exponent or an index that follows the character `before`. It never runs into a number."""
+    text = "()" if is_nested else node.text().strip()
     follows_number = before.isdecimal()
     is_spelling = _ABBREVIATION.fullmatch(text) or (follows_number and _ORDINAL.fullmatch(text))
     if is_raised and _NUMBER.fullmatch(text):
@@ -48,6 +50,7 @@ def script(node: LexborNode, before: str, is_nested: bool) -> Steps:
     else:
         yield "^" if is_raised else "_"
         yield from _in_brackets(children(node), not text.isalnum())
+    yield APART
 
 
 def picture(node: LexborNode) -> str:
@@ -78,6 +81,7 @@ def mathml(node: LexborNode) -> Steps:
         text = node.text().translate(_INVISIBLE)
         text = text if name == "mtext" or text == " " else text.strip()
         is_apart = name == "mspace" or (len(text) > 1 and text.isalpha())  # sin x
+        yield APART
         yield f" {text} " if is_apart else text or tex(attribute(node, "alttext")).strip()
     elif name in _TOKENS:
         yield from children(node)
@@ -89,11 +93,13 @@ def mathml(node: LexborNode) -> Steps:
             yield sign
             yield from _in_brackets(iter([part]), bool(sign or name == "mfrac") and _is_long(part))
     elif name in ("msqrt", "mroot"):
-        yield from (*(parts[1:] if name == "mroot" else ()), "√")
+        for index in parts[1:] if name == "mroot" else ():
+            yield from (APART, (_number(index) or "").translate(_RAISED) or index)
+        yield "√"
         inner = parts[:1] if name == "mroot" else parts
         yield from _in_brackets(iter(inner), len(inner) > 1 or _is_long(inner[0]))
     else:
-        between = {"mtable": "; ", "mtr": " ", "mlabeledtr": " ", "mfenced": ","}.get(name, "")
+        between = _BETWEEN.get(name, "")
         steps = [step for part in parts for step in (between, part)][1:]
         apart = " " * (attribute(node, "display") == "block")
         yield apart

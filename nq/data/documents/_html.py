@@ -1,5 +1,6 @@
 """HTML to a Document."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -8,18 +9,27 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from nq.data import limits
 from nq.data.documents import _formulas, _main_text, _nesting
 from nq.data.documents._elements import BLOCKS, around, attribute, child_elements, children
-from nq.data.documents._formulas import Steps
+from nq.data.documents._formulas import APART, Steps
 from nq.data.documents.document import Document, DocumentBuilder
 
 _KEPT = {name.lower(): name for name in ("P", "Ul", "Ol", "Dl", "Li", "Dd", "Dt")}
 _KEPT |= {f"h{level}": f"H{level}" for level in range(1, 7)}
 _BLOCK_STYLE = re.compile(r"(^|;)\s*display\s*:\s*(block|flex|grid|list-item)", re.IGNORECASE)
+_RAISED_STYLE = re.compile(r"vertical-align\s*:\s*(super|sub)\b", re.IGNORECASE)
+_CLASS_RULE = re.compile(r"(?:^|[{}])\s*\.([\w-]+)\s*\{([^{}]*)")
+# In XHTML these are empty. An HTML parser would take the rest of the page for their content.
+_SELF_CLOSED = re.compile(r"<(title|script|style|textarea|iframe)(\s[^<>]*)?/>", re.IGNORECASE)
+_MANY_OPTIONS = 1000
+_AROUND = {"a": APART, "button": " ", "label": " ", "del": "~~", "s": "~~", "strike": "~~"}
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _LONGEST_LISTING = 2000  # characters; a longer <pre> is taken for a text with paragraphs
 _MOST_COLUMNS = 1000  # that a cell spans, as in a browser
 
 
 def read_html(html: str) -> Document:
+    html = _SELF_CLOSED.sub(r"<\1\2></\1>", html)
+    if html.count("<option") > _MANY_OPTIONS:  # lexbor is quadratic in them, and none is read.
+        html = html.replace("<option", "<wbr")
     _nesting.check_size(html)
     tree, builder = LexborHTMLParser(html), DocumentBuilder()
     if tree.body:
@@ -38,13 +48,14 @@ class _Reader:
         self._builder = builder
         self._left_out = _main_text.left_out(tree, body)
         self._formulas = {node.mem_id for node in body.css(_formulas.WRAPPERS)}
-        self._with_scripts = around(body.css("sup, sub"))
+        self._scripts = _scripts(tree, body)
+        self._with_scripts = around(node for node, _ in self._scripts.values())
         self._with_headings = around(body.css("h1, h2"))
         self._with_header_cells = around(body.css("th"))
         self._with_paragraphs = around(body.css("p"))
-        self._with_prose = around(body.css("p ~ p, table"))
+        self._with_prose = around(body.css("p + p + p + p, table"))
         self._last = " "  # the last character read
-        self._follows_break = False
+        self._follows_break = self._is_apart = False
 
     def read(self, roots: list[LexborNode]) -> None:
         stack: list[Steps] = [iter(roots)]
@@ -62,8 +73,11 @@ class _Reader:
                 stack.append(self._steps(step))
 
     def _add(self, text: str) -> None:
-        if text:
-            self._builder.add_text(text)
+        if text == APART:
+            self._is_apart = self._last.isdecimal()
+        elif text:
+            self._builder.add_text(" " * (self._is_apart and text[0].isdecimal()) + text)
+            self._is_apart = False
             self._last = text[-1]
             self._follows_break &= text.isspace()
 
@@ -79,8 +93,9 @@ class _Reader:
             return iter([_formulas.picture(node)])
         if name == "script":
             return iter([f" {_formulas.tex(node.text())} "])
-        if name in ("sup", "sub"):
-            return _formulas.script(node, self._last, node.mem_id in self._with_scripts)
+        if node.mem_id in self._scripts:
+            _, is_raised = self._scripts[node.mem_id]
+            return _formulas.script(node, is_raised, self._last, node.mem_id in self._with_scripts)
         if node.mem_id in self._formulas:
             return _formulas.wrapped(node)
         if name in _formulas.MATHML:
@@ -89,6 +104,10 @@ class _Reader:
             return self._block(self._listing(node.text()))
         if name in BLOCKS or _BLOCK_STYLE.search(attribute(node, "style")):
             return self._block(children(node))
+        if name in _AROUND and node.child:
+            return itertools.chain([_AROUND[name]], children(node), [_AROUND[name]])
+        if attribute(node, "class") == "classifier":  # Sphinx's style sheet puts a colon here.
+            self._add(": ")
         # A style sheet may make blocks of custom elements, so two neighbours stay two words.
         if "-" in name and (before := node.prev) and before.tag == name:
             self._add(" ")
@@ -166,6 +185,18 @@ class _Reader:
 
     def _parts(self, node: LexborNode) -> Iterator[LexborNode]:
         return (part for part in child_elements(node) if part.mem_id not in self._left_out)
+
+
+def _scripts(tree: LexborHTMLParser, body: LexborNode) -> dict[int, tuple[LexborNode, bool]]:
+    """Exponents and indices, and whether each is raised. Word processors make them with styles."""
+    rules = (rule for style in tree.css("style") for rule in _CLASS_RULE.findall(style.text()))
+    classes = {name: rule for name, rule in rules if _RAISED_STYLE.search(rule)}
+    found = {node.mem_id: (node, node.tag == "sup") for node in body.css("sup, sub")}
+    for node in body.css("span[style], span[class]" if classes else "span[style]"):
+        styles = (classes.get(name, "") for name in attribute(node, "class").split())
+        if style := _RAISED_STYLE.search(";".join([attribute(node, "style"), *styles])):
+            found[node.mem_id] = (node, style[1].lower() == "super")
+    return found
 
 
 def _count(cell: LexborNode, name: str) -> int:

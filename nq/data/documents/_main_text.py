@@ -12,8 +12,8 @@ _NEVER_TEXT = """
     script:not([type^="math/tex"]), style, noscript, template, svg, iframe, object, video, audio,
     canvas, select, datalist, title, noembed, noframes, rt, rp, dialog:not([open]),
     [role=doc-noteref], [role=doc-backlink], .footnote-ref, a.footnote-reference, a.headerlink,
-    .footnote > .backrefs, .MathJax, .MathJax_Preview, .MathJax_Display, .MathJax_SVG,
-    .MathJax_CHTML
+    .footnote > .backrefs, span.linenos, td.linenos, span.lineno, button[type=submit],
+    span.MathJax, .MathJax_Preview, .MathJax_Display, .MathJax_SVG, .MathJax_CHTML
 """  # MathJax 2 keeps each formula in a script, beside these drawings of it.
 _MENUS = """
     nav, [role=navigation], [role=menu], [role=menubar], [role=search], [role=contentinfo],
@@ -22,11 +22,16 @@ _MENUS = """
 _MAIN = "main, article, [role=main]"
 _BESIDE = "aside, footer, [role=complementary]"
 _HIDDEN_STYLE = re.compile(r"(^|;)\s*(display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
-_OPENS = re.compile("collaps|accordion|tab-?(pane|content)|spoiler|toggle|navcontent", re.I)
+_OPENS = re.compile(
+    "collaps|accordion|expand|faq|more|tab-?(pane|content)|spoiler|toggle|navcontent", re.IGNORECASE
+)
+_TOOL = re.compile("copy|clipboard|close|menu|nav|search|share|theme", re.IGNORECASE)
+_NOTES = re.compile("footnote|endnote", re.IGNORECASE)
 _LINKS_TO_PARTS = ("aria-controls", "data-target", "data-bs-target", "href")
 _FOOTNOTE_MARK = re.compile(r"(\[[^\]]*\]\s*)+")
 _LINKED_MARK = re.compile(r"[\W\d]*\w?\W*|\w{1,4} ?\d+")  # 12, (3), a, †, note 4
-_ANCHOR_SIGNS = ("¶", "#", "§", "↩", "↩\ufe0e", "↑", "^", "🔗")
+_ANCHOR_SIGNS = ("¶", "↩", "↩\ufe0e", "🔗")
+_ANCHOR = re.compile("anchor|hash|permalink|headerlink|back", re.IGNORECASE)
 
 _IS_MEDIAWIKI = """
     meta[name=generator][content^=MediaWiki], body.mediawiki, #mw-content-text, .mw-parser-output,
@@ -53,19 +58,21 @@ def roots(body: LexborNode) -> list[LexborNode]:
 def left_out(tree: LexborHTMLParser, body: LexborNode) -> set[int]:
     """The `mem_id` of each element that is not read."""
     main = body.css(_MAIN)
-    doubtful = [*body.css(_MENUS), *_beside_the_text(body, main), *_hidden(body)]
+    doubtful = [*body.css(_MENUS), *_beside_the_text(body), *_hidden(body)]
     doubtful += body.css(_MEDIAWIKI) if tree.css_first(_IS_MEDIAWIKI) else []
     # A tag that was never closed, or a page that a script unveils, can hold the whole text.
     holds_text = around(main) | {node.mem_id for node in (body, *main)}
-    certain = (*body.css(_NEVER_TEXT), *_marks(body), *_buttons(body))
+    certain = (*body.css(_NEVER_TEXT), *_marks(body), *_tools(body))
     return {node.mem_id for node in doubtful} - holds_text | {node.mem_id for node in certain}
 
 
-def _beside_the_text(body: LexborNode, main: list[LexborNode]) -> Iterator[LexborNode]:
+def _beside_the_text(body: LexborNode) -> Iterator[LexborNode]:
     """Within the text, an aside is a note or a warning, and a footer names a quotation's author."""
     within = _within(body, f"{_MAIN}, section, blockquote, figure", _BESIDE)
+    has_main = body.css_first("main, [role=main]")  # An <article> may be a mere comment.
     for node in body.css(_BESIDE):
-        if node.mem_id not in within and (main or node.tag == "footer"):
+        is_text = node.mem_id in within or _NOTES.search(_names(node))
+        if not is_text and (has_main or node.tag == "footer"):
             yield node
 
 
@@ -86,12 +93,12 @@ def _hidden(body: LexborNode) -> Iterator[LexborNode]:
     for node in hidden:
         parent = node.parent
         owner = parent.parent if parent and node.tag == "tr" else parent  # a row's table
-        classes = " ".join(attribute(one, "class") for one in (node, owner) if one)
+        names = " ".join([_names(node), attribute(owner, "class") if owner else ""])
         can_open = (
             attribute(node, "hidden").lower() == "until-found"
             or attribute(node, "role") in ("tabpanel", "region")
             or attribute(node, "id") in linked
-            or _OPENS.search(classes)
+            or _OPENS.search(names)
         )
         if not can_open:
             yield node
@@ -112,15 +119,23 @@ def _marks(body: LexborNode) -> Iterator[LexborNode]:
         )
         if text and is_mark:
             yield node
-    yield from (node for node in links if node.text().strip() in _ANCHOR_SIGNS)
-
-
-def _buttons(body: LexborNode) -> Iterator[LexborNode]:
-    """But not those in a sentence, nor those that are a collapsed section's heading."""
-    in_text = _within(body, "p, h1, h2, h3, h4, h5, h6, dt", "button")
-    for node in body.css("button:not([aria-controls])"):
-        if node.mem_id not in in_text and not _OPENS.search(attribute(node, "class")):
+    in_headings = _within(body, "h1, h2, h3, h4, h5, h6", "a")
+    for node in links:
+        text, is_anchor = (
+            node.text().strip(),
+            node.mem_id in in_headings or _ANCHOR.search(_names(node)),
+        )
+        if text in _ANCHOR_SIGNS or (is_anchor and text in ("#", "§", "↑", "^")):
             yield node
+
+
+def _tools(body: LexborNode) -> Iterator[LexborNode]:
+    """Other buttons are a column's heading, a question that opens its answer, or part of a step."""
+    return (node for node in body.css("button") if _TOOL.search(_names(node)))
+
+
+def _names(node: LexborNode) -> str:
+    return " ".join(attribute(node, name) for name in ("class", "id", "role"))
 
 
 def _within(body: LexborNode, outer: str, inner: str) -> set[int]:

@@ -2,11 +2,11 @@
 
 import email
 import re
-
-from w3lib.encoding import html_to_unicode
+from typing import Literal
 
 from nq.data import limits
 from nq.data.documents import _html, _plain_text
+from nq.data.documents._decoding import decode_html, decode_text
 from nq.data.documents.document import Document
 from nq.data.readers import containers
 from nq.system.errors import NqError, located
@@ -23,8 +23,6 @@ _OPENS_WITH_TAG = re.compile(
 _END_TAG = re.compile(r"</(html|body|p|div|table|ul|ol|h1)\s*>", re.IGNORECASE)
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
 _MARKDOWN_SIGN = re.compile(r"^```|\]\(|\*\*\w|^\|.*\|", re.MULTILINE)
-_FRONT_MATTER = re.compile(r"\A---\r?\n\w[\w-]*:.*?\n---\r?\n", re.DOTALL)
-_TITLE = re.compile(r"^title:[ \t]*[\"']?(.*?)[\"']?\r?$", re.MULTILINE)
 
 
 def read_page(path: str) -> Document:
@@ -47,40 +45,36 @@ def from_html(html: str) -> Document:
 
 
 def from_markdown(markdown: str) -> Document:
-    """CommonMark, with GitHub's tables and a static site's front matter."""
-    from markdown_it import MarkdownIt
+    from nq.data.documents import _markdown
 
-    limits.check(len(markdown), limits.CHARACTERS, "characters")
-    # It would drop, in silence, what lies deeper than maxNesting.
-    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
-    parser.enable(["table", "strikethrough"])
-    heading = ""
-    if front := _FRONT_MATTER.match(markdown):
-        title = _TITLE.search(front[0])
-        heading, markdown = f"# {title[1]}\n\n" if title else "", markdown[front.end() :]
-    tokens = parser.parse(heading + markdown, environment := {})  # type: ignore[var-annotated]
-    deepest = max((token.level for token in tokens), default=0)
-    limits.check(deepest + 2, limits.NESTING, "levels of nested lists and quotations or more")
-    return from_html(parser.renderer.render(tokens, parser.options, environment))
+    return from_html(_markdown.to_html(markdown))
 
 
 def _from_bytes(content: bytes, path: str) -> Document:
     headers = _MAIL_HEADERS.match(content[:10_000])
     if headers and _MULTIPART.search(headers[0]):
         return _from_mhtml(content)
-    _, text = html_to_unicode(None, content)
+    _, text = decode_text(content)
     if "\0" in text[:100]:  # as in the header of a picture or a program
         raise NqError("is neither HTML nor plain text; save the page as one of them")
-    suffix = match[1] if (match := _SUFFIX.search(path.lower())) else ""
+    kind = _format(text, match[1] if (match := _SUFFIX.search(path.lower())) else "")
+    if kind == "html":
+        return from_html(decode_html(content)[1])
+    return from_markdown(text) if kind == "markdown" else from_text(text)
+
+
+def _format(text: str, suffix: str) -> Literal["html", "markdown", "text"]:
     if _WHOLE_PAGE.match(text):
-        return from_html(text)
+        return "html"
     if suffix in ("md", "markdown"):
-        return from_markdown(text)
-    is_text, is_html = suffix in ("txt", "text", "rst"), suffix in ("html", "htm", "xhtml")
-    if not (is_text or is_html) and _MARKDOWN_HEADING.search(text) and _MARKDOWN_SIGN.search(text):
-        return from_markdown(text)
-    has_tags = (is_html and "<" in text) or (not is_text and _END_TAG.search(text))
-    return from_html(text) if has_tags or _OPENS_WITH_TAG.match(text) else from_text(text)
+        return "markdown"
+    if suffix in ("html", "htm", "xhtml"):
+        return "html" if "<" in text else "text"
+    if suffix in ("txt", "text", "rst"):
+        return "html" if _OPENS_WITH_TAG.match(text) and _END_TAG.search(text) else "text"
+    if _MARKDOWN_HEADING.search(text) and _MARKDOWN_SIGN.search(text):
+        return "markdown"
+    return "html" if _OPENS_WITH_TAG.match(text) or _END_TAG.search(text) else "text"
 
 
 def _from_mhtml(content: bytes) -> Document:
@@ -94,5 +88,5 @@ def _from_mhtml(content: bytes) -> Document:
             if part.get_content_type() == kind:
                 payload = part.get_payload(decode=True)
                 assert isinstance(payload, bytes)
-                return read(html_to_unicode(str(part["Content-Type"]), payload)[1])
+                return read(decode_html(payload, str(part["Content-Type"]))[1])
     raise NqError("is MHTML with no page in it; save the page again")

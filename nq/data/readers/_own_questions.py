@@ -88,6 +88,8 @@ def kind_of(record: RawRecord) -> Kind | None:
         return "nq"
     if any(types.get(level) == b"[" for level in nested.LEVELS) or _is_mrqa_header(types):
         return "own"
+    if types.get("question") == b"{" and {"document", "context"} & types.keys():
+        raise NqError(f'{record.where}: holds columns, not rows; give pandas orient="records"')
     if types.get("question") == b'"':
         if types.get("answer", types.get("answers")) == b"[":
             raise NqError(

@@ -9,6 +9,7 @@ import msgspec
 
 from nq.data import limits
 from nq.data._questions.rows import COLUMNS
+from nq.data.documents._decoding import decode_text
 from nq.data.readers import _tables
 from nq.system import console
 from nq.system.errors import NqError
@@ -16,7 +17,7 @@ from nq.system.errors import NqError
 
 def is_table(name: str, first_bytes: bytes) -> bool:
     """A table with other columns is refused."""
-    _, opening = _tables.decode(first_bytes)
+    _, opening = decode_text(first_bytes)
     if _tables.find_header(opening, _names_questions):
         return True
     needs = "needs a header with the columns question and either document or context"
@@ -33,14 +34,16 @@ def rows(name: str, stream: IO[bytes], reject: _tables.Refuse) -> Iterator[tuple
             f"{name}: is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table;"
             " split it, or use JSON Lines"
         )
-    encoding, text = _tables.decode(content)
+    encoding, text = decode_text(content)
     if not encoding.startswith("utf") and not content.isascii():
         _notice_once(f"{name} is not UTF-8, and is read as {encoding}")
     header = _tables.find_header(text, _names_questions)
     if not header:
         raise NqError(f"{name}:1: mixes encodings; save it as UTF-8")
-    for line, row in _tables.rows(name, text, header, COLUMNS, reject):
-        yield line, msgspec.json.encode(row)
+    plural = () if "answer" in header.names else ("answers",)
+    for line, row in _tables.rows(name, text, header, (*COLUMNS, *plural), reject):
+        cells = {column.removesuffix("s"): cell for column, cell in row.items()}
+        yield line, msgspec.json.encode(cells)
 
 
 def _names_questions(names: Sequence[str]) -> bool:

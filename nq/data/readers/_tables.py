@@ -21,26 +21,19 @@ Refuse = Callable[[str, str], None]  # is told a file and line, and what is wron
 
 class Header(NamedTuple):
     line: int  # from 0
+    end: int  # the line after it
     separator: str
     names: list[str]  # in lower case
 
 
-def decode(content: bytes) -> tuple[str, str]:
-    """The encoding, and the text."""
-    from w3lib.encoding import html_to_unicode
-
-    return html_to_unicode(None, content)
-
-
 def find_header(text: str, fits: Callable[[Sequence[str]], bool]) -> Header | None:
     """Any lines above it are a title. The separator is the one that gives the columns' names."""
-    lines = itertools.islice(io.StringIO(text[:_LONGEST_HEADER], newline=""), _MOST_TITLE_LINES)
-    for (number, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
-        cells = next(
-            csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True)
-        )
-        if fits(names := _names(cells)):
-            return Header(number, separator, names)
+    opening = io.StringIO(text[:_LONGEST_HEADER].replace("\0", ""), newline="")
+    lines = list(itertools.islice(opening, 2 * _MOST_TITLE_LINES))  # A name may hold a line break.
+    for number, separator in itertools.product(range(_MOST_TITLE_LINES + 1), _SEPARATORS):
+        reader = csv.reader(lines[number:], delimiter=separator, skipinitialspace=True)
+        if fits(names := _names(next(reader, []))):
+            return Header(number, number + reader.line_num, separator, names)
     return None
 
 
@@ -82,23 +75,25 @@ def _names(cells: Sequence[str]) -> list[str]:
 
 def _cells(name: str, text: str, header: Header) -> list[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
-    lines = io.StringIO(text, newline="").readlines()[header.line + 1 :]
+    lines = io.StringIO(text, newline="").readlines()[header.end :]
     # Strict, or a quote that is never closed would swallow the rows after it.
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
-    first = line = header.line + 2
-    found = []
+    first = line = header.end + 1
+    found, problem = [], None
     try:
         for cells in reader:
             found.append((line, cells))
             line = first + reader.line_num
     except csv.Error as error:
-        # Many programs write TSV with no quoting at all.
+        problem = error
+    if header.separator == "\t" and len(found) < len(lines):
+        # Many programs write TSV with no quoting at all. Then each line is a whole row.
         plain = [one.rstrip("\r\n").split("\t") for one in lines]
-        is_even = all(len(cells) == len(header.names) or not any(cells) for cells in plain)
-        if header.separator == "\t" and is_even:
+        if all(len(cells) == len(header.names) or not any(cells) for cells in plain):
             return list(enumerate(plain, first))
+    if problem:
         raise NqError(
             f"{name}:{line}: a quote is not closed, or stands inside a quoted cell and is not"
-            f" doubled ({error})"
-        ) from None
+            f" doubled ({problem})"
+        )
     return found

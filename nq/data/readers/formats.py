@@ -138,9 +138,9 @@ def parse_id(value: int | str | float) -> int:
     return example_id
 
 
-def _parse_with_own(value: int | str | float, own: str | None) -> int:
+def _parse_with_own(value: int | str | float, own: str | None, page: str | None = None) -> int:
     example_id = parse_id(value)
-    return named if own and (named := OwnId(own)) == example_id else example_id
+    return named if own and (named := OwnId(own, page)) == example_id else example_id
 
 
 def to_kaggle_json(example: Example) -> bytes:

@@ -3,13 +3,11 @@
 import dataclasses
 import functools
 
-import msgspec
 import numpy as np
 
 from nq.answers import _entries
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import IMPOSSIBLE
-from nq.data._ids import own_text
 from nq.data._ranges import is_within
 from nq.data.example import Span
 from nq.inference._vectorized.decoders import PageRatings
@@ -39,9 +37,7 @@ def evidence(ratings: PageRatings) -> Evidence:
     page, listing = ratings.table.page, _Listing(ratings)
     longs = listing.longs()
     return Evidence(
-        example_id=str(page.example.example_id),
-        id=own_text(page.example.example_id) or msgspec.UNSET,
-        question=page.example.question,
+        **_entries.identity(page.example),
         read=index_ranges(page.offered),
         longs=longs,
         shorts=listing.shorts([long.candidate.index for long in longs]),

@@ -86,6 +86,8 @@ SAVED = {
     "title": '"Mills, a question set",,,\r\n[draft]\r\n,,,\r\n' + table(),
     "separator line": "sep=;\n" + table(delimiter=";"),
     "extra columns": table([["", *r, "a\nb", "x"] for r in ROWS], ["", *HEADER, "notes", "title"]),
+    "line break in the header": table(header=[*HEADER, "Notes\n(ours)"]),
+    "plural": table(header=[*HEADER[:3], "Answers"]),
     "other order": table([row[::-1] for row in ROWS], HEADER[::-1]),
     "joined files": table(ROWS[:3]) + table(ROWS[3:]),
     "merged cells": table([*ROWS[:-1], ["007", "", "", "in 1850"]]),
@@ -152,6 +154,8 @@ def test_a_context_needs_no_file_no_id_and_no_answer():
 def test_tsv_needs_no_quoting():
     (one,) = read_examples(source('question\tcontext\tanswer\n"Far" is what?\tA mill.\tmill\n'))
     assert one.question == '"far" is what'
+    text = 'question\tcontext\tanswer\nWho?\t"Far is old\tFar\nHow tall?\tIt is 6"\t6\n'
+    assert [said(one)[2] for one in read_examples(source(text))] == [["Far"], ["6"]]
 
 
 GOOD = "id,question,document,answer\na,When?,pages/far.html,1850\n"

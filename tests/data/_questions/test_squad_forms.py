@@ -50,6 +50,7 @@ FORMS = {
         "data": [{"title": None, **nested(ASKED | {"answers": [EXPORTED]})["data"][0]}]
     },
     "no offset": nested(ASKED | {"answers": [{"text": "1850"}]}),
+    "an offset of -1": nested(ASKED | {"answers": [{"text": "1850", "answer_start": -1}]}),
     "flat": FLAT,
     "flat, under data": {"version": "1", "data": [FLAT]},
     "parquet": pandas.DataFrame([FLAT]).to_parquet(),
@@ -124,6 +125,7 @@ def test_a_sound_file_keeps_its_fingerprint_and_gets_no_notice(source, capsys):
     [
         (at(42, "the crown"), "'the crown' is not in its text, nor at offset 42, .* 'the guild'"),
         (at(0), "'1850' is too far from offset 0"),
+        (at(62, "no", CONTEXT + " I do know it."), "'no' is too far from offset 62"),
         (at(900), "is outside its paragraph"),
     ],
 )
@@ -154,6 +156,7 @@ def test_an_answer_across_a_blank_line_keeps_its_longest_part(source, capsys):
     [
         ({"question": "when", "answer": ["1850"]}, "is NQ-open, .* no pages"),
         ({"question": "when", "answer": "1850"}, "neither a `document` nor a `context`"),
+        ({"question": {"0": "when"}, "context": {"0": "a"}}, 'give pandas orient="records"'),
         ({"example_id": 1, "document_plaintext": "a", "annotations": []}, "is TyDi QA"),
     ],
 )

@@ -33,6 +33,16 @@ SENTENCES = {
     "So <span class=MathJax>ab</span><script type='math/tex'>a+b</script> holds.": "So a+b holds.",
     "<math><mfrac><mrow><mi>a</mi><mo>+</mo><mn>1</mn></mrow><msqrt><mi>b</mi></msqrt></mfrac>"
     "</math>": "(a+1)/(√b)",
+    f"So <mjx-container class=MathJax><mjx-math></mjx-math>{MATH}</mjx-container>.": "So E=mc².",
+    "<math><mn>2</mn><mfrac><mn>1</mn><mn>2</mn></mfrac><mo>+</mo><mn>2</mn>"
+    "<mroot><mn>8</mn><mn>3</mn></mroot></math>": "2 1/2+2³√8",
+    "log<sub>10</sub>100, 300<a href='#fn2'>2</a>": "log10 100, 300 2",
+    "10<span style='vertical-align:super'>6</span>": "10⁶",
+    "<style>.a{color:red}.b{vertical-align: super}</style>10<span class='a b'>6</span>": "10⁶",
+    "It was <del>10</del><ins>20</ins>.": "It was ~~10~~20.",
+    "Click<button>Save</button><button class=copy>Copy</button> now.": "Click Save now.",
+    "<label>Linux</label><label>Mac</label>n<span class=classifier>int</span>": "Linux Mac n: int",
+    "<span class=linenos>1</span>80 <a href='#caret'>^</a> 2": "80 ^ 2",
     "A<img alt='a photo'>wheel<span style='DISPLAY:none'> 0001</span>": "A wheel",
 }
 
@@ -86,7 +96,7 @@ def test_a_cell_stands_in_each_row_that_it_spans():
 
 
 def test_a_word_processors_table_keeps_its_rows():
-    html = "<table><tr><td><p>Mill<td><p>Birds<tr><td><p>Far<td><ul><li>owl<li>wren</ul></table>"
+    html = "<table><tr><td><p>Mill<td><p>Birds<tr><td><p>Far<p>&nbsp;<td><ul><li>owl<li>wren"
     assert read(html) == "Mill | Birds\nFar | owl; wren"
 
 
@@ -104,9 +114,15 @@ def test_a_word_processors_table_keeps_its_rows():
         "<blockquote><footer>Kept</footer></blockquote>",
         "<figure><figcaption>Kept</figcaption></figure>",
         "<div role=note class='toc metadata thumb reference references noprint'>Kept</div>",
-        "<div><button aria-controls=a>Kept</button></div><button>No</button>",
+        "<table><tr><th><button>Kept</button></table><button type=submit>No</button>",
+        "<div class=faq-answer style='display:none'>Kept</div>",
+        "<aside>Kept</aside><article></article>",
+        "<main></main><footer class=footnotes>Kept</footer>",
+        "<head><title/><script src='a.js'/></head>Kept",
+        "<select>" + "<option>No" * 2001 + "</select>Kept",
         "<p hidden>No<p style='visibility: hidden'>No<p>Kept<dialog>No</dialog><nav>No</nav>",
     ],
+    ids=lambda html: html[:40],
 )
 def test_what_a_reader_can_see_or_open_is_kept(html):
     assert read(html) == "Kept"
