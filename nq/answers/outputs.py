@@ -56,8 +56,9 @@ def write_outputs(
         submission.write(table := _submission_csv(answers))
         listed[SUBMISSION] = checksums.of_text([table])
         texts = _text_outputs.contents(source, answers) if source else {}
-        for name, content in reversed(texts.items()):
+        if texts:
             _text_outputs.check_replaceable(folder)
+        for name, content in reversed(texts.items()):  # The table is put in place first.
             file = text_files.enter_context(files.writing(os.path.join(folder, name)))
             file.write(content)
             file.flush()

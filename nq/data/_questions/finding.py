@@ -27,9 +27,14 @@ _DASHES = str.maketrans(
     "\u2010\u2011\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "-----''\"\""
 )  # and quotes
 _MEANINGLESS = ".,;:!?\"'()[]«»。、「」।"  # at an answer's edge, unlike the signs of -5, 5% and C++
+_COMMON = re.compile(  # On a short page even these are rare.
+    "an?|and|are|as|at|be|by|did|do|does|for|from|ha[ds]|have|how|i[nst]|o[fnr]|that|the|this|to"
+    "|was|were|what|when|where|which|whom?|why|with"
+)
 _STEM = 5  # letters
 _REACH = 25  # words; a word of the question this far away counts half
 _FIRST_MENTION = 1.25  # Within a passage, NQ's annotators mostly mark that one.
+_AS_SPELLED, _WHOLE_CELL = 0.5, 3.0  # A rare word of the question, close by, gives about 10.
 _MOST_PLACES = 2000  # that are weighed
 
 
@@ -66,8 +71,10 @@ class Finder:
         scores = self._nearness(spans, question, {_key(word)[:_STEM] for word in words})
         candidates = self._innermost[[span.start for span in spans]]
         scores[np.unique(candidates, return_index=True)[1]] *= _FIRST_MENTION
-        # Between near equals, the answer's own spelling decides, and then being all of a cell.
-        scores += [0.5 * one.is_exact + 1.0 * self._stands_alone(one.span) for one in places]
+        scores += [
+            _AS_SPELLED * one.is_exact + _WHOLE_CELL * self._stands_alone(one.span)
+            for one in places
+        ]
         return [places[index] for index in np.argsort(-scores, kind="stable")]
 
     def is_in_heading(self, answer: str) -> bool:
@@ -137,7 +144,8 @@ class Finder:
 
     def _terms(self, question: str, ignored: set[str]) -> Iterator[tuple[float, np.ndarray]]:
         """The weight and the positions of each word of the question that the page has."""
-        stems = dict.fromkeys(_key(word)[:_STEM] for word in _words(question))
+        keys = map(_key, _words(question))
+        stems = dict.fromkeys(key[:_STEM] for key in keys if not _COMMON.fullmatch(key))
         for stem in (stem for stem in stems if stem and stem not in ignored):
             if len(positions := np.flatnonzero(self._stems == hash(stem))):
                 yield float(np.log1p(len(self._stems) / 50 / len(positions))), positions

@@ -1,13 +1,14 @@
 """What the fingerprint of some files must add to their bytes, if they hold people's questions."""
 
-import contextlib
 import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
+
 from nq.data._questions import offsets
 from nq.data._questions.pages import Pages, was_read_otherwise
-from nq.data._questions.question import Context, OwnQuestion, SavedFile
+from nq.data._questions.question import Context, OwnQuestion, PlainText, SavedFile
 from nq.system.errors import MachineError, NqError
 
 
@@ -39,18 +40,26 @@ def survey(questions: Iterable[OwnQuestion], are_all: bool) -> Survey:
                 )
                 last = page
                 continue
-            content: object = page
-            if isinstance(page, SavedFile):
-                content = page.name
-                with contextlib.suppress(NqError):
-                    content = (page.name, pages.fingerprint(page))
-            digest.update(repr((question.id, question.text, question.answers, content)).encode())
+            answers = question.answers and [answer.text for answer in question.answers]
+            content = [question.id.text, question.text, answers, _content(page, pages)]
+            digest.update(msgspec.json.encode(content))
     except MachineError:
         raise
     except NqError:
         are_all = False
     flat = digest.hexdigest()[:16] if False in forms else None
     return Survey(flat, are_all and forms == {False}, has_wrong_offsets, has_other_positions)
+
+
+def _content(page: SavedFile | PlainText, pages: Pages) -> list[str]:
+    if isinstance(page, PlainText):
+        return [page.text]
+    try:
+        return [page.name, pages.fingerprint(page)]
+    except MachineError:
+        raise
+    except NqError:
+        return [page.name, "missing"]
 
 
 def _has_wrong_offset(question: OwnQuestion, context: Context) -> bool:

@@ -70,5 +70,6 @@ def test_the_question_chooses_among_several_places():
 
     assert chosen("When was High Mill built?") == "High Mill | 1850"
     assert chosen("When was Low Mill built?") == "Low Mill | 1850"
+    assert chosen("When was it that the Low one was built?") == "Low Mill | 1850"
     assert chosen("When was rye dear?") == "Rye was dear in 1850."
     assert document.text(finder.passage("Is Old Mill from 1700?")) == "Old Mill | 1700"
