@@ -31,6 +31,7 @@ _COMMON = re.compile(  # On a short page even these are rare.
     "an?|and|are|as|at|be|by|did|do|does|for|from|ha[ds]|have|how|i[nst]|o[fnr]|that|the|this|to"
     "|was|were|what|when|where|which|whom?|why|with"
 )
+_SHORT_PAGE = 1000  # words; a shorter one says little about which are rare
 _STEM = 5  # letters
 _REACH = 25  # words; a word of the question this far away counts half
 _FIRST_MENTION = 1.25  # Within a passage, NQ's annotators mostly mark that one.
@@ -144,11 +145,12 @@ class Finder:
 
     def _terms(self, question: str, ignored: set[str]) -> Iterator[tuple[float, np.ndarray]]:
         """The weight and the positions of each word of the question that the page has."""
+        usual = max(len(self._stems), _SHORT_PAGE) / 50  # times that a common word occurs
         keys = map(_key, _words(question))
         stems = dict.fromkeys(key[:_STEM] for key in keys if not _COMMON.fullmatch(key))
         for stem in (stem for stem in stems if stem and stem not in ignored):
             if len(positions := np.flatnonzero(self._stems == hash(stem))):
-                yield float(np.log1p(len(self._stems) / 50 / len(positions))), positions
+                yield float(np.log1p(usual / len(positions))), positions
 
 
 def _words(text: str) -> list[str]:

@@ -106,7 +106,9 @@ class _Reader:
             return self._block(children(node))
         if name in _AROUND and node.child:
             return itertools.chain([_AROUND[name]], children(node), [_AROUND[name]])
-        if attribute(node, "class") == "classifier":  # Sphinx's style sheet puts a colon here.
+        if (kind := attribute(node, "class")) in ("lineno", "linenos"):
+            return itertools.chain(children(node), [" "])
+        if kind == "classifier":  # Sphinx's style sheet puts a colon here.
             self._add(": ")
         # A style sheet may make blocks of custom elements, so two neighbours stay two words.
         if "-" in name and (before := node.prev) and before.tag == name:

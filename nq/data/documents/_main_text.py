@@ -12,7 +12,7 @@ _NEVER_TEXT = """
     script:not([type^="math/tex"]), style, noscript, template, svg, iframe, object, video, audio,
     canvas, select, datalist, title, noembed, noframes, rt, rp, dialog:not([open]),
     [role=doc-noteref], [role=doc-backlink], .footnote-ref, a.footnote-reference, a.headerlink,
-    .footnote > .backrefs, span.linenos, td.linenos, span.lineno, button[type=submit],
+    .footnote > .backrefs, button[type=submit],
     span.MathJax, .MathJax_Preview, .MathJax_Display, .MathJax_SVG, .MathJax_CHTML
 """  # MathJax 2 keeps each formula in a script, beside these drawings of it.
 _MENUS = """

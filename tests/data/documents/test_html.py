@@ -42,7 +42,7 @@ SENTENCES = {
     "It was <del>10</del><ins>20</ins>.": "It was ~~10~~20.",
     "Click<button>Save</button><button class=copy>Copy</button> now.": "Click Save now.",
     "<label>Linux</label><label>Mac</label>n<span class=classifier>int</span>": "Linux Mac n: int",
-    "<span class=linenos>1</span>80 <a href='#caret'>^</a> 2": "80 ^ 2",
+    "<span class=linenos>1</span>80 <a href='#caret'>^</a> 2": "1 80 ^ 2",
     "A<img alt='a photo'>wheel<span style='DISPLAY:none'> 0001</span>": "A wheel",
 }
 
