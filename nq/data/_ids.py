@@ -8,9 +8,8 @@ class OwnId(int):
     """A hash of the id, which also remembers it. Records and mined scores hold the number."""
 
     text: str
-    page: (
-        str | None
-    )  # As the key of a stored answer: the checksum of the page that it was made for.
+    # As the key of a stored answer: the checksum of the page that it was made for.
+    page: str | None
 
     def __new__(cls, text: str, page: str | None = None) -> "OwnId":
         digest = hashlib.sha256(text.encode()).digest()

@@ -8,7 +8,7 @@ from nq.data._questions import offsets
 from nq.data._questions.pages import Page, Pages
 from nq.data._questions.question import Context, GivenAnswer, OwnQuestion
 from nq.data.example import Annotation, Example, Span
-from nq.system.errors import NqError
+from nq.system.errors import NqError, located
 
 _MOST_PLACES = 50  # of one answer, that count as right
 _REPORTED = {
@@ -29,11 +29,9 @@ class Labeller:
 
     def example(self, question: OwnQuestion) -> Example:
         """Its annotations are () if none of its answers is in the page, and None if it has none."""
-        try:
+        with located(f"question {question.id.text}"):
             page = self._pages.read(question.page)
             annotations = None if question.answers is None else self._annotations(question, page)
-        except NqError as error:
-            raise type(error)(f"question {question.id.text}: {error}") from None
         example = page.document.example(question.text, question.id)
         if self._as_first_release:
             plain = " ".join(question.text.lower().strip(" ?").split())

@@ -24,7 +24,7 @@ from nq.system.errors import NqError
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n|\u2029")
 _MARKED_BREAK = re.compile(r"\[(PAR|DOC)\]")
 _MARKER = re.compile(r"\[(TLE|SEP)\]|</?(P|Table|T[rdh]|[UOD]l|Li|D[dt]|H\d)( colspan=\"\d+\")?>")
-_CACHED_WORDS = 3_000_000  # about 150 MB
+_CACHED_WORDS = 3_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ def _read_file(path: str, fingerprint: str) -> Page:
     from nq.data.documents.saved_page import read_page
 
     document = read_page(path)
-    distinct: dict[str, str] = {}  # Sharing equal strings takes a third of the memory.
+    distinct: dict[str, str] = {}  # Equal words share one string, to save memory.
     words, shown = (
         [distinct.setdefault(word, word) for word in one]
         for one in (document.words, document.shown)
@@ -120,11 +120,10 @@ def _read_context(context: Context, as_first_release: bool) -> Page:
     starts, ends, indices, bounds = [], [], [], [len(words) - 1]  # type: ignore[var-annotated]
     for match in find(text):
         start, end = match.span()
-        if ends and start > ends[-1] and not as_first_release:  # noqa: SIM102
-            if _BLANK_LINE.search(text, ends[-1], start):
-                words += ["</P>", "<P>"]
-                shown += [" ", "\n"]
-                bounds.append(len(words) - 1)
+        if ends and not as_first_release and _BLANK_LINE.search(text, ends[-1], start):
+            words += ["</P>", "<P>"]
+            shown += [" ", "\n"]
+            bounds.append(len(words) - 1)
         limits.check(len(words), limits.WORDS, "words or more")
         starts.append(start)
         ends.append(end)
