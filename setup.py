@@ -28,6 +28,7 @@ setup(
         "tf-keras>=2.19,<2.21",
         "tf-models-official>=2.19.1,<2.21",
         "absl-py>=1.4",
+        "bm25s>=0.2.14",
         "cachetools>=5.3",
         "cloudpickle>=2.2",
         "gin-config~=0.5.0",

@@ -12,7 +12,7 @@ from nq import cli
 COMMAND = cli.Command(__doc__)
 COMMAND.paths("input", "Pages with their questions.", required=True)
 COMMAND.path("output_dir", "Where the files go.", required=True)
-COMMAND.path("model_dir", "A model folder, single or ensemble; by default, recipes/zero_shot.gin.")
+COMMAND.path("model_dir", "A model folder, or an ensemble's; by default, recipes/zero_shot_v2.gin.")
 COMMAND.gin_flags()
 COMMAND.device_flags()
 COMMAND.reading_flags()

@@ -27,6 +27,7 @@ from tests.tiny_checkpoints import write_checkpoint  # noqa: F401  (tests/releas
 ROOT = Path(__file__).parents[1]
 RECIPES = sorted(f"recipes/{path.name}" for path in SHIPPED.glob("recipes/*.gin"))
 ZERO_SHOT = "recipes/zero_shot.gin"
+NO_TRAINING = [name for name in RECIPES if "zero_shot" in name]
 ENSEMBLES = sorted(f"ensembles/{path.name}" for path in SHIPPED.glob("ensembles/*.gin"))
 ONE_PROCESS = {"NQ_ONE_PROCESS": "1"}  # Each further process costs a test six seconds.
 

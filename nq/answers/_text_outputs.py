@@ -13,6 +13,7 @@ from nq.answers.evidence import Answer
 from nq.data._ids import answered_page, page_checksum
 from nq.data._questions.pages import Pages
 from nq.data._questions.question import OwnQuestion
+from nq.data._showing import Showing
 from nq.data.documents.document import Document
 from nq.data.example import hull
 from nq.data.readers import _tables
@@ -21,7 +22,6 @@ from nq.system import files
 from nq.system.errors import NqError, located, printable
 
 TABLE, BY_ID = AS_TEXT
-_LONG_PASSAGE = 2_000  # characters; of a longer table or list, only the answer's row is given
 _LONGEST_CELL = 32_000  # Excel's is 32,767.
 
 
@@ -32,6 +32,8 @@ class TextAnswer(NamedTuple):
     passage: str
     source: str
     score: float
+    probability: float | None = None  # of the best short answer, if the model is calibrated
+    heading: str = ""
 
 
 def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
@@ -67,9 +69,11 @@ def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(TextAnswer._fields)
-    for *texts, score in rows:
-        cells = (_tables.as_text(printable(str(text))[:_LONGEST_CELL]) for text in texts)
-        writer.writerow([*cells, score])
+    for row in rows:
+        writer.writerow(
+            _tables.as_text(printable(cell)[:_LONGEST_CELL]) if isinstance(cell, str) else cell
+            for cell in row
+        )
     by_id = msgspec.json.encode({row.id: row.answer for row in rows})
     return {TABLE: table.getvalue().encode(), BY_ID: msgspec.json.format(by_id) + b"\n"}
 
@@ -89,8 +93,9 @@ def is_ours(path: str) -> bool:
     with files.reading(path) as file:
         opening = file.read(1000).replace(b"\r\n", b"\n")
     if path.endswith(TABLE):
-        header = ",".join(TextAnswer._fields).encode() + b"\n"
-        return header.startswith(opening[: len(header)])
+        every = TextAnswer._fields  # Earlier files end at the score.
+        headers = (",".join(names).encode() + b"\n" for names in (every, every[:6]))
+        return any(header.startswith(opening[: len(header)]) for header in headers)
     table = os.path.join(os.path.dirname(path), TABLE)
     return files.exists(table) and is_ours(table)
 
@@ -99,18 +104,17 @@ def _text_answer(question: OwnQuestion, document: Document, answer: Answer) -> T
     text = short_text(document, answer)
     is_given = bool(text) and answer.short_score >= 0
     has_long = answer.long and (answer.long_score >= 0 or is_given)
-    passage = document.text(answer.long) if answer.long and has_long else ""
-    if is_given and answer.shorts:
-        short = hull(answer.shorts)
-        is_apart = not (answer.long and answer.long.contains(short))
-        around = document.candidates.around(short)
-        if around and (is_apart or len(passage) > _LONG_PASSAGE):
-            passage = document.text(document.candidates.span(around[-1]))
+    long, showing = answer.long if has_long else None, Showing.of(document)
+    if is_given and answer.shorts and not (long and long.contains(hull(answer.shorts))):
+        around = document.candidates.around(hull(answer.shorts))
+        long = document.candidates.span(around[-1]) if around else long
     return TextAnswer(
         question.id.text,
         question.text,
         text if is_given else "",
-        passage,
+        showing.passage(long, answer.shorts) if long else "",
         question.source,
         float(f"{answer.short_score:.4g}"),  # It keeps its sign, however small.
+        answer.short_probability and round(answer.short_probability, 3),
+        (long and showing.heading(long.start)) or "",
     )

@@ -89,7 +89,7 @@ class Blend(Part):
         counts = set(map(len, questions))
         if isinstance(questions, _Prepared) or not self._is_shipped or len(counts) != 1:
             return questions
-        if self.decider._has_rivals:  # The quick trials score only the answers that they choose.
+        if self.decider._reads_all_evidence:  # The quick trials score only what they choose.
             return questions
         assert isinstance(self.combiner, _Summing)
         # One search's trials are kept, since that on the next fold repeats many of them.

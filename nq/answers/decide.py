@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence
-from nq.answers.rules import Choice, Labels, Rivals, Rule
+from nq.answers.rules import Choice, Labels, Rule
 from nq.answers.scoring.metrics import AnswerOutcomes, Metric, judge_answers
 from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
@@ -41,8 +41,8 @@ class Decider(Part):
         return is_shipped and not self.thresholds.quantiles
 
     @property
-    def _has_rivals(self) -> bool:
-        return any(isinstance(rule, Rivals) for rule in self.rules)
+    def _reads_all_evidence(self) -> bool:
+        return any(rule._READS_ALL_EVIDENCE for rule in self.rules)
 
     def decide(self, evidence: Iterable[Evidence]) -> list[Answer]:
         return self._answer([self._choose(one) for one in evidence])
@@ -107,7 +107,14 @@ class Decider(Part):
         if long and long.parent and not long.top_level:
             long = evidence.placed(long)
         choice = self._choice(long, short)
-        return dataclasses.replace(choice, _listed=evidence.longs) if self._has_rivals else choice
+        if not self._reads_all_evidence:
+            return choice
+        return dataclasses.replace(
+            choice,
+            _listed=evidence.longs,
+            _listed_shorts=evidence.shorts,
+            _question=evidence.question,
+        )
 
     def _choice(self, long: LongEvidence | None, short: ShortEvidence | None) -> Choice:
         long_types = long.type_logits if long else None

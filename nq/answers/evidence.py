@@ -69,6 +69,8 @@ class Answer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=F
     shorts: tuple[Span, ...] = ()  # likeliest first
     yes_no: YesNo = "NONE"
     short_score: _Score
+    long_probability: float | None = None  # that it is right, if the decider is calibrated
+    short_probability: float | None = None
 
 
 class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):

@@ -32,8 +32,11 @@ class Choice:
     type_logits: TypeLogits | None = None
     long_evidence: LongEvidence | None = None
     short_evidence: ShortEvidence | None = None
-    # The page's best candidates. They are kept only for Rivals.
+    # The page's best answers, and the question. They are kept only for a rule that reads them.
     _listed: tuple[LongEvidence, ...] = ()
+    _listed_shorts: tuple[ShortEvidence, ...] = ()
+    _question: str = ""
+    _probabilities: tuple[float | None, float | None] = (None, None)  # long and short
 
     def answer(self, long_score: float, short_score: float) -> Answer:
         return Answer(
@@ -42,6 +45,8 @@ class Choice:
             shorts=self.shorts if self.yes_no == "NONE" else (),
             yes_no=self.yes_no,
             short_score=short_score,
+            long_probability=self._probabilities[0],
+            short_probability=self._probabilities[1],
         )
 
     def saying(self, answer_type: AnswerType) -> "Choice":
@@ -57,6 +62,7 @@ def judge_choices(choices: Sequence[Choice], gold: Labels) -> AnswerOutcomes:
 
 class Rule(Part, abc.ABC):
     NEEDS_TYPES: ClassVar[bool] = False
+    _READS_ALL_EVIDENCE: ClassVar[bool] = False
 
     @abc.abstractmethod
     def apply(self, choice: Choice) -> Choice: ...
@@ -253,6 +259,8 @@ class Rivals(Rule):
     A rival is a listed candidate that does not overlap the long answer, so give this after any rule
     that moves that answer. The short answer keeps its probability given the long one.
     """
+
+    _READS_ALL_EVIDENCE = True
 
     def apply(self, choice: Choice) -> Choice:
         if not (long := choice.long):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from nq.answers import rules
+from nq.answers.confidence.calibration import LONGEST_LEAD, MOST, Calibration
 from nq.answers.decide import Decider
 from nq.answers.thresholds import VETOED, FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
@@ -12,7 +13,7 @@ from nq.data.example import AnswerType
 from nq.data.words import TAG
 from nq.exporting.graph_evidence import Listed
 from nq.exporting.graph_heads import long_log_odds, short_log_odds
-from nq.exporting.graph_pieces import GraphPage
+from nq.exporting.graph_page import GraphPage
 from nq.exporting.twins import twin_of
 from nq.system.errors import NqError
 
@@ -25,6 +26,8 @@ class _Choice(NamedTuple):
     types: tf.Tensor
     kind: tf.Tensor  # of the short answer: yes, no, short, or long for a veto
     listed: Listed  # the page's best candidates
+    chosen: Listed  # the long answer before any rule
+    span_score: tf.Tensor  # and the short one's score then
 
     @property
     def has_types(self) -> tf.Tensor:
@@ -120,7 +123,7 @@ def _choose(link: str, page: GraphPage, longs: Listed, shorts: Listed) -> _Choic
     if link != "independent":
         short = _first(shorts, _holds(long, shorts) | (long.starts < 0))
     types = tf.where(short.starts >= 0, short.types, long.types)
-    return _Choice(long, short, types, tf.constant(_SHORT), listed)
+    return _Choice(long, short, types, tf.constant(_SHORT), listed, long, short.scores)
 
 
 def _type_rule(rule: rules.TypeRule, choice: _Choice, page: GraphPage) -> _Choice:
@@ -196,6 +199,34 @@ def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice
     return choice.with_scores(scores[0], scores[1])
 
 
+def _calibration(rule: Calibration, choice: _Choice, page: GraphPage) -> _Choice:
+    if not (rule.long_weights and rule.short_weights):
+        return choice
+    long, short, listed = choice.chosen, choice.short, choice.listed
+    rivals = listed.scores[(listed.ends <= long.starts) | (long.ends <= listed.starts)]
+    is_wider = (page.starts < long.starts) | (long.ends < page.ends)
+    has_span = short.starts >= 0
+    features = [
+        long.scores,
+        tf.where(has_span, choice.span_score, long.scores),
+        tf.reduce_sum(short.logits[2:]),
+        tf.reduce_sum(short.logits[:2]),
+        tf.minimum(LONGEST_LEAD, long.scores - tf.reduce_max(rivals)),
+        tf.cast(tf.reduce_any(page.contains(long.starts, long.ends) & is_wider), tf.float32),
+        tf.cast(choice.kind != _SHORT, tf.float32),
+    ]
+    inputs = tf.concat([tf.clip_by_value(features, -MOST, MOST), [1.0]], 0)
+    of_long, of_short = tf.unstack(
+        tf.linalg.matvec([rule.long_weights, rule.short_weights], inputs)
+    )
+    is_given = (has_span | (choice.kind < _SHORT)) & (long.starts >= 0)
+    of_long = tf.where(is_given & (choice.kind != _LONG), tf.maximum(of_long, of_short), of_long)
+    return choice.with_scores(
+        tf.where(long.starts >= 0, of_long, choice.long.scores),
+        tf.where(is_given, of_short, short.scores),
+    )
+
+
 def _margins(thresholds: Thresholds, choice: _Choice) -> tuple[tf.Tensor, tf.Tensor]:
     if thresholds.quantiles or type(thresholds) not in (Thresholds, FourThresholds):
         raise NqError("a SavedModel answers one question at a time, so it needs plain thresholds")
@@ -223,4 +254,5 @@ _RULES: dict = {
     rules.LevelRule.apply: _level,
     rules.Rivals.apply: _rivals,
     rules.Verifier.apply: _verifier,
+    Calibration.apply: _calibration,
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_text
 
+from nq.data.windowing.headings import HeadedText
 from nq.data.windowing.markup import (
     ContextMarkers,
     Marker,
@@ -15,25 +16,12 @@ from nq.data.windowing.markup import (
 )
 from nq.data.windowing.tokenizers import Vocabulary, WordPiece
 from nq.data.words import CANDIDATE_TAGS, TAG
+from nq.exporting.graph_headings import headed_tokens
+from nq.exporting.graph_page import GraphPage, Tokens, where
 from nq.exporting.twins import twin_of
 from nq.recipes.recipe import Recipe
 
 _OTHER_TAG = "<Other>"  # stands for any tag that the markup does not name
-
-
-class GraphPage(NamedTuple):
-    words: tf.Tensor  # [words]
-    starts: tf.Tensor  # [candidates], a parent before its children
-    ends: tf.Tensor
-
-    def contains(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-        """[..., candidates]: whether each holds a span."""
-        return (self.starts <= starts[..., None]) & (ends[..., None] <= self.ends)
-
-    @property
-    def top_level(self) -> tf.Tensor:
-        earlier = tf.sequence_mask(tf.range(tf.size(self.ends)), tf.size(self.ends))
-        return ~tf.reduce_any(earlier & (self.starts[:, None] < self.ends), axis=1)
 
 
 class Pieces(NamedTuple):
@@ -41,6 +29,8 @@ class Pieces(NamedTuple):
     words: tf.Tensor  # [pieces], each one's word
     is_inserted: tf.Tensor  # [pieces]
     shown: tf.Tensor  # [candidates]
+    tokens: Tokens | None = None  # if the markup repeats headings
+    leads: tf.Tensor = None  # and then [candidates, 2], in pieces
 
 
 def find_candidates(words: tf.Tensor) -> tf.Tensor:
@@ -59,10 +49,6 @@ def find_candidates(words: tf.Tensor) -> tf.Tensor:
     is_pair &= levels[:-1] == levels[1:]
     starts, ends = places[:-1][is_pair], places[1:][is_pair] + 1
     return tf.gather(tf.stack([starts, ends], axis=1), tf.argsort(starts))
-
-
-def where(mask: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.where(mask)[:, 0], tf.int32)
 
 
 class GraphTokenizer:
@@ -106,6 +92,7 @@ class GraphTokenizer:
             Markup.mark: self._every_word,
             TagTokens.mark: self._numbered,
             ContextMarkers.mark: self._contexts,
+            HeadedText.mark: self._headed,
         }
         return twin_of(self._markup, "mark", twins)(page)  # type: ignore[arg-type]
 
@@ -113,6 +100,16 @@ class GraphTokenizer:
         ids = self._encode(page.words)
         words = tf.cast(ids.value_rowids(), tf.int32)
         return Pieces(ids.flat_values, words, words < 0, tf.ones_like(page.starts, tf.bool))
+
+    def _headed(self, page: GraphPage) -> Pieces:
+        assert isinstance(self._markup, HeadedText)
+        tokens = headed_tokens(page, self._markup.max_heading_words)
+        ids = self._encode(tokens.texts)
+        words, is_added = (
+            tf.gather(one, ids.value_rowids()) for one in (tokens.words, tokens.is_added)
+        )
+        leads = tf.gather(tf.cast(ids.row_splits, tf.int32), tokens.leads)
+        return Pieces(ids.flat_values, words, is_added, tokens.shown, tokens, leads)
 
     def _numbered(self, page: GraphPage) -> Pieces:
         pieces = self._every_word(page)

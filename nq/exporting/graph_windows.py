@@ -8,7 +8,9 @@ from nq.data.windowing.segment import CandidateWindows, SlidingWindows
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windows import Role
 from nq.data.words import TAG
-from nq.exporting.graph_pieces import GraphPage, Pieces, where
+from nq.exporting import graph_nearest
+from nq.exporting.graph_page import GraphPage, Tokens, where
+from nq.exporting.graph_pieces import Pieces
 from nq.exporting.twins import twin_of
 from nq.recipes.recipe import Recipe
 
@@ -24,7 +26,9 @@ class Windows:
         pieces: Pieces,
         prefix: tf.Tensor,
         first_segment: tf.Tensor,
+        question: tf.Tensor = None,
     ) -> None:
+        self._question = question
         self.page, self.pieces, self.length = page, pieces, recipe.max_length
         self.marks = [vocabulary.added_ids[mark] for mark in recipe.segmenter.added_tokens()]
         self.one_candidate_each = recipe.segmenter.ONE_CANDIDATE_A_WINDOW
@@ -144,6 +148,9 @@ class Windows:
         most = tf.minimum(segmenter.header, most)
         counts = tf.where(is_split, self._count(self.closes + 1 + most - self.opens, stride), 1)
         offered = where(offers & self._offered)
+        if count := segmenter.predict_nearest:
+            tokens = self.pieces.tokens or Tokens.of(page)
+            offered = graph_nearest.nearest(self._question, page, tokens, offered, count)
         numbers = tf.ragged.range(tf.gather(counts, offered))
         candidate = tf.gather(offered, numbers.value_rowids())
         start = tf.gather(self.opens, candidate) + numbers.flat_values * stride
@@ -167,6 +174,8 @@ class Windows:
 
     def _headers(self) -> tuple[tf.Tensor, tf.Tensor]:
         """[candidates] twice: the range of the pieces of the innermost table's header."""
+        if self.pieces.leads is not None:
+            return tuple(tf.unstack(self.pieces.leads, 2, axis=1))
         page, matches = self.page, tf.strings.regex_full_match
 
         def nearest(is_one: tf.Tensor, words: tf.Tensor, shift: int) -> tf.Tensor:

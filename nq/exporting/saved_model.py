@@ -57,7 +57,7 @@ def _signatures(recipe: Recipe, vocabulary: Vocabulary, model: QAModel) -> dict[
         is_inside = (starts >= 0) & (starts < ends) & (ends <= tf.size(words))
         page = GraphPage(_checked(words, tf.reduce_all(is_inside), _OUTSIDE), starts, ends)
         prefix = tokenizer.prefix(question, page)
-        windows = Windows(recipe, vocabulary, page, tokenizer.pieces(page), *prefix)
+        windows = Windows(recipe, vocabulary, page, tokenizer.pieces(page), *prefix, question)
         listed = graph_evidence.decode(recipe.decoder, recipe.head, windows, _run(model, windows))
         is_cut = tf.size(tokenizer.question_ids(question)) > recipe.question_length
         return graph_answer.decide(recipe.decider, page, *listed) | {"is_question_cut": is_cut}

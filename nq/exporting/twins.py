@@ -10,9 +10,11 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 
 from nq.answers import decode, rules, thresholds
+from nq.answers.confidence.calibration import Calibration
 from nq.answers.decide import Decider
 from nq.config.parts import Part, Phase
 from nq.data.windowing import markup, segment
+from nq.data.windowing.headings import HeadedText
 from nq.modeling.heads import answer_types, boundary, candidate, joint, opening_tag, spans
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.recipes.recipe import Recipe
@@ -23,7 +25,7 @@ SERVED: tuple[type[Part], ...] = (
     *(segment.SlidingWindows, segment.CandidateWindows),
     *(opening_tag.OpeningTagHead, joint.JointHead, boundary.BoundaryHead, candidate.CandidateHead),
     *(spans.StartEnd, spans.CrossSpans, spans.ConditionalEnd, spans.NoSpans),
-    TaggedSpans,
+    *(TaggedSpans, HeadedText, Calibration),
     *(answer_types.FiveTypes, answer_types.TwoTypes, answer_types.BinaryType),
     *(decode.BestWindow, decode.MeanOverWindows, decode.Votes),
     *(Decider, thresholds.Thresholds, thresholds.FourThresholds),
@@ -43,7 +45,7 @@ _OVERRIDABLE = {
     *("PREDICTS_SEVERAL", "predicts_several_spans"),
 }
 # Settings that are newer than the release, and that the twins know or that prediction does not read
-_KNOWN_SETTINGS = ("header", "hidden", "labelling", "kept_back")
+_KNOWN_SETTINGS = ("header", "hidden", "labelling", "kept_back", "predict_nearest")
 
 
 def check_served(recipe: Recipe) -> None:

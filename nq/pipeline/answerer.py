@@ -1,68 +1,38 @@
 """Questions about any page, with the model loaded once."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nq.answers import outputs
 from nq.answers.evidence import Answer, Evidence
 from nq.data.documents.document import Document
-from nq.data.documents.saved_page import read_page
 from nq.data.example import Example
 from nq.devices.connection import Device, DeviceRequest, connect
 from nq.inference import second_look
 from nq.inference.cascade import Collector, Shortlist
 from nq.inference.model_folder import ModelFolder
+from nq.pipeline._asking import runners_up
+from nq.pipeline._asking.library import Excerpt, Library
+from nq.pipeline._asking.pages import Page, Shelf
+from nq.pipeline._asking.reply import Reply
 from nq.pipeline.zero_shot import open_model
 from nq.recipes.ensemble import Ensemble
-from nq.system.errors import NqError, printable
+from nq.recipes.recipe import Recipe
+from nq.system.errors import NqError
 
-DocumentOrPath = (
-    Document | str | os.PathLike
-)  # a path to HTML or plain text, or what was read from one
+__all__ = ["Answerer", "DocumentOrPath", "Reply"]
 
-
-@dataclasses.dataclass(frozen=True)
-class Reply:
-    """An answer is None if its score is below 0, which is the model's threshold."""
-
-    question: str
-    short_answer: str | None
-    long_answer: str | None
-    marked_long_answer: str | None  # with the short one between [[ and ]]
-    short_score: float
-    long_score: float
-
-    @classmethod
-    def of(cls, question: str, document: Document, answer: Answer) -> "Reply":
-        long = answer.long if answer.long_score >= 0 else None
-        shorts, yes_no = (answer.shorts, answer.yes_no) if answer.short_score >= 0 else ((), "NONE")
-        short = yes_no if yes_no != "NONE" else "; ".join(map(document.text, sorted(shorts)))
-        return cls(
-            question=question,
-            short_answer=short or None,
-            long_answer=document.text(long) if long else None,
-            marked_long_answer=document.text(long, shorts) if long else None,
-            short_score=answer.short_score,
-            long_score=answer.long_score,
-        )
-
-    def __str__(self) -> str:
-        lines = [f"Question: {self.question}"]
-        if not (self.short_answer or self.long_answer):
-            return printable(f"{lines[0]}\nThe page has no answer (score {self.long_score:.1f}).")
-        for kind, text, score in (
-            ("Short", self.short_answer, self.short_score),
-            ("Long", self.marked_long_answer, self.long_score),
-        ):
-            gap = "\n" if text and "\n" in text else " "
-            lines.append(f"{kind} answer (score {score:.1f}):{gap}{text or 'none'}")
-        return printable("\n".join(lines))
+# A page, a folder of pages or a glob; or what was read from a page
+DocumentOrPath = Document | str | os.PathLike
+_AT_ONCE = 8  # questions
+_FROM_A_FOLDER = 24  # candidates, for a model that would read all of a page's
 
 
 class Answerer:
-    """Without a model folder, public weights answer, by recipes/zero_shot.gin."""
+    """Without a model folder, public weights answer, by recipes/zero_shot_v2.gin."""
 
     def __init__(
         self,
@@ -80,18 +50,27 @@ class Answerer:
                 f"{path}: its thresholds are quantiles of a file of questions, which one page lacks"
             )
         self._predictors: dict = {}
+        self._shelf = Shelf()
+        self._library: Library | None = None
         self.evidence([])  # Loads every model now, so that no question waits for one.
 
-    def ask(self, question: str, page: DocumentOrPath) -> Reply:
-        return self.ask_all([question], page)[0]
+    def ask(
+        self, question: str, page: DocumentOrPath | Sequence[DocumentOrPath], top_k: int = 1
+    ) -> Reply:
+        return self.ask_all([question], page, top_k)[0]
 
-    def ask_all(self, questions: Sequence[str], page: DocumentOrPath) -> list[Reply]:
-        document = page if isinstance(page, Document) else read_page(os.fspath(page))
-        examples = [document.example(question, number) for number, question in enumerate(questions)]
-        if not all(example.question for example in examples):
-            raise NqError("a question is empty")
-        answers = self.answers(examples)
-        return [Reply.of(q, document, a) for q, a in zip(questions, answers, strict=True)]
+    def ask_all(
+        self,
+        questions: Sequence[str],
+        page: DocumentOrPath | Sequence[DocumentOrPath],
+        top_k: int = 1,
+    ) -> list[Reply]:
+        """One reply a question, from whichever page answers it best.
+
+        The last call's pages stay read and indexed, until one of their files changes.
+        """
+        pages = self._shelf.pages([page] if isinstance(page, DocumentOrPath) else page)
+        return list(self._replies(questions, pages, top_k))
 
     def answers(self, examples: Sequence[Example]) -> list[Answer]:
         return self._folder.decider.decide(self.evidence(examples))
@@ -99,6 +78,59 @@ class Answerer:
     def evidence(self, examples: Sequence[Example]) -> list[Evidence]:
         """The examples need distinct ids."""
         return _MemoryCollector(examples, self._device, self._predictors).evidence(self._folder)
+
+    def _replies(self, questions: Sequence[str], pages: list[Page], top_k: int) -> Iterator[Reply]:
+        if top_k < 1:
+            raise NqError(f"top_k is {top_k}, but must be 1 or more")
+        asked = list(map(pages[0].document.example, questions, itertools.count()))
+        if not all(example.question for example in asked):
+            raise NqError("a question is empty")
+        for start in range(0, len(asked), _AT_ONCE):
+            excerpts = [self._excerpt(one, pages) for one in asked[start : start + _AT_ONCE]]
+            examples = [excerpt.example for excerpt in excerpts]
+            answers = self.answers(examples)
+            others = self._others(examples, answers, top_k)
+            yield from map(_reply, questions[start:], excerpts, answers, others)
+
+    def _excerpt(self, asked: Example, pages: list[Page]) -> Excerpt:
+        if len(pages) == 1:
+            return Excerpt(asked, pages)
+        if not self._library or self._library.pages != pages:
+            self._library = Library(pages)
+        return self._library.excerpt(asked, min(_limits(self._folder), default=_FROM_A_FOLDER))
+
+    def _others(
+        self, examples: list[Example], answers: list[Answer], top_k: int
+    ) -> list[list[Answer]]:
+        """From a second, wider reading, so that `top_k` never changes the best answer."""
+        if top_k == 1:
+            return [[] for _ in answers]
+        collector = _MemoryCollector(examples, self._device, self._predictors)
+        wider, found = collector.evidence(runners_up.widened(self._folder, top_k)), []
+        for best, evidence in zip(answers, wider, strict=True):
+            is_withheld = best.long and max(best.long_score, best.short_score) < 0
+            rest = runners_up.after(best, evidence, self._folder.decider)
+            found.append([best] * bool(is_withheld) + list(itertools.islice(rest, top_k - 1)))
+        return found
+
+
+def _reply(question: str, excerpt: Excerpt, best: Answer, others: list[Answer]) -> Reply:
+    def made(make: Callable[..., Reply], answer: Answer) -> Reply:
+        page, answer = excerpt.located(answer)
+        reply = make(question, page.document, answer)
+        is_known = reply.short_answer or reply.long_answer or len(excerpt.pages) == 1
+        return dataclasses.replace(reply, source=page.source if is_known else None)
+
+    alternatives = tuple(made(Reply._guess, other) for other in others)
+    return dataclasses.replace(made(Reply.of, best), alternatives=alternatives)
+
+
+def _limits(folder: ModelFolder) -> Iterator[int]:
+    """How many candidates each of its models reads, if not all."""
+    if isinstance(folder.config, Recipe) and (count := folder.config.segmenter._nearest):
+        yield count
+    for member in folder.members.values():
+        yield from _limits(member)
 
 
 @dataclasses.dataclass(frozen=True)

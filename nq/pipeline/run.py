@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from nq.config import describe
-from nq.config.parts import Count, Part, configurable, new_setting
-from nq.pipeline.stages import combine, mine, pretrained  # noqa: F401  (so that gin knows them)
+from nq.config.parts import BelowOne, Count, Part, configurable, new_setting
+from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
 from nq.pipeline.stages.base import Stage
 from nq.pipeline.stages.second_look import SecondLook
 from nq.pipeline.stages.train import Train
@@ -22,6 +22,7 @@ class Run(Part):
     stages: tuple[Stage, ...]
     train_positions: Count | None = None  # shared by the stages that train on NQ
     then: tuple[Stage, ...] = new_setting(())  # They follow `stages`, whichever recipe set those.
+    holdout: BelowOne = new_setting(0.0)  # as nq.run's --holdout, unless that or --dev is given
 
     def __post_init__(self) -> None:
         self._append_later_stages()

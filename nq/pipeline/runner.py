@@ -54,6 +54,8 @@ class Runner:
             raise NqError(f"--stage={only_stage}: this recipe's stages are {', '.join(names)}")
         stages = [stage for stage in run.stages if only_stage in (None, stage.name)]
         inputs = self._fingerprinted_inputs()
+        if inputs.train and not (inputs.dev or inputs.holdout):
+            inputs = dataclasses.replace(inputs, holdout=run.holdout)
         dev = Dev(inputs.dev) if inputs.dev else None
         context = RunContext(
             run, stages, inputs, self._output_dir, self._records_dir, self._device, dev
@@ -131,6 +133,8 @@ def _finish(context: RunContext) -> None:
         console.say(f"\n== Cost ==\n{costs.table(stage_costs, context.run.train_positions)}")
     if context.inputs.test:
         _predict(model, context.inputs.test, context.output_dir, context.device)
+    for conclusion in filter(None, (stage._conclusion(context) for stage in context.run.stages)):
+        console.say(f"\n{conclusion}")
 
 
 def _predict(model: ModelFolder, test: Source, output_dir: str, device: Device) -> None:

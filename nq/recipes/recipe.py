@@ -1,5 +1,6 @@
 """A recipe: one choice at each seam of the pipeline, which together make one model."""
 
+from nq.answers.confidence import calibration, wording  # noqa: F401  (for gin)
 from nq.answers.decide import Decider
 from nq.answers.decode import BestWindow, Decoder
 from nq.config.parts import (

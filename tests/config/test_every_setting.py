@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import sys
 
+import msgspec
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -130,7 +131,10 @@ def use_each_part(base):
         )
         * 2
     )
-    gold = [[label((4, 9))]] * 2
+    evidence += [
+        msgspec.structs.replace(evidence[0], question=f"{evidence[0].shorts[0].text} or b")
+    ]
+    gold = [[label((4, 9))]] * 3
     rules = tuple(kind() for kind in concrete(Rule))
     for kind in concrete(Thresholds):
         Decider(rules=rules, thresholds=kind()).fit(evidence, gold).decide(evidence)
@@ -154,6 +158,8 @@ def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
     (tmp_path / "stages.gin").write_text(STAGES)
     gin = [tiny, tmp_path / "stages.gin"]
     command("run", output_dir=tmp_path / "run", gin_file=gin, max_examples=12, **pages)
+    own = {"gin_file": ["recipes/own_data.gin", tiny], "gin_param": ["MAX_STEPS=1"]}
+    command("run", output_dir=tmp_path / "own", train=pages["train"], **own)
     gin, params = (
         ["second_look.gin", tiny],
         ["MAX_STEPS=1", "KEPT_BACK=0.5", "TRAIN_POSITIONS=9000"],

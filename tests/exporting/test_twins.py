@@ -20,7 +20,7 @@ from nq.inference.predictor import load_model
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.pipeline.run import load_run
 from nq.system.errors import NqError
-from tests.builders import RECIPES, command, page, recipe_of, untrained_folder
+from tests.builders import NO_TRAINING, RECIPES, command, page, recipe_of, untrained_folder
 from tests.exporting.test_export import assert_same_answers, assert_serves_as_it_predicts
 
 # No two windows may hold the same text, or rounding would choose between their answers.
@@ -58,6 +58,13 @@ CASES = {
         "Respelled.question_mark=True",
         "Recipe.max_title_length=3",
         "CandidateWindows.split_parents=False",
+    ],
+    "own_data": [
+        *(
+            f"Calibration.{kind}_weights={[0.1 * n for n in range(8)]}"
+            for kind in ("long", "short")
+        ),
+        "CandidateWindows.predict_nearest=3",
     ],
     "baseline": [
         "Recipe.segmenter=@CandidateWindows()",
@@ -107,6 +114,10 @@ def test_the_cases_cover_every_twin(tiny):
 def test_every_shipped_recipe_is_served(name):
     run = load_run([name])
     for recipe in run.result.recipes(run):
+        if (
+            name in NO_TRAINING
+        ):  # Its members' deciders are only the ensemble's, which is not served.
+            recipe = dataclasses.replace(recipe, decider=Decider())
         twins.check_served(recipe)
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from nq.data import synthetic
-from tests.builders import ENSEMBLES, RECIPES, ZERO_SHOT, command, page, recipe_of, write_pages
+from tests.builders import ENSEMBLES, NO_TRAINING, RECIPES, command, page, recipe_of, write_pages
 from tests.tiny_checkpoints import NEWER_FAMILIES, write_checkpoint
 
 SPANS = ["year", "span", "table"]
@@ -116,8 +116,11 @@ def test_a_recipe_learns_generated_pages(name, tmp_path, capsys):
     assert min(long, short) >= 0.95
 
 
+OWN_DATA = "recipes/own_data.gin"  # It needs a checkpoint that answers, which BERT-tiny is not.
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in RECIPES + ENSEMBLES if name != ZERO_SHOT])
+@pytest.mark.parametrize("name", sorted({*RECIPES, *ENSEMBLES} - {*NO_TRAINING, OWN_DATA}))
 def test_a_recipe_runs_all_its_stages_on_real_pages(name, real_data, tmp_path):
     command(
         "run",

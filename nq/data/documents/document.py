@@ -1,9 +1,11 @@
 """A page from outside NQ: its words and candidates in NQ's style, and its own spelling."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,11 +40,16 @@ class Document:
 
     def text(self, span: Span, marked: Sequence[Span] = ()) -> str:
         """A line for each row or item, with [[ and ]] around the marked spans."""
+        return self._text(span, marked)
+
+    def _text(
+        self, span: Span, marked: Sequence[Span] = (), before: str = "[[", after: str = "]]"
+    ) -> str:
         shown = self._in_rows(span)
         for mark in filter(span.contains, marked):
             first, last = mark.start - span.start, mark.end - span.start - 1
-            shown[first] = re.sub(r"^\s*", r"\g<0>[[", shown[first])
-            shown[last] += "]]"
+            shown[first] = re.sub(r"^\s*", rf"\g<0>{before}", shown[first])
+            shown[last] += after
         # An empty cell stays, so that the next ones are still under their headings.
         lines = (
             line.rstrip().lstrip(" ").removeprefix("\t") for line in "".join(shown).split("\n")
@@ -52,13 +59,19 @@ class Document:
 
     def __str__(self) -> str:
         """All that was read: headings after a #, and the top-level candidates."""
-        blocks, end = [], 0
-        top_level = map(self.candidates.span, np.flatnonzero(self.candidates.top_level).tolist())
-        for span in (*top_level, Span(len(self.words), len(self.words))):
-            blocks += [f"# {line}" for line in self.text(Span(end, span.start)).splitlines()]
-            blocks.append(self.text(span))
+        return "\n\n".join(filter(None, itertools.starmap(self._block_text, self._blocks())))
+
+    def _blocks(self) -> Iterator[tuple[Span, bool]]:
+        """Each top-level candidate, and the headings between them, for which the flag is set."""
+        end = 0
+        for span in map(self.candidates.span, np.flatnonzero(self.candidates.top_level).tolist()):
+            yield from ((Span(end, span.start), True), (span, False))
             end = span.end
-        return "\n\n".join(filter(None, blocks))
+        yield Span(end, len(self.words)), True
+
+    def _block_text(self, span: Span, is_heading: bool, *marking: Any) -> str:
+        text = self._text(span, *marking)
+        return "\n\n".join(f"# {line}" for line in text.splitlines()) if is_heading else text
 
     def _in_rows(self, span: Span) -> list[str]:
         """The shown words, but a paragraph, list or table in a cell does not break its row."""

@@ -27,11 +27,8 @@ _MARKDOWN_SIGN = re.compile(r"^```|\]\(|\*\*\w|^\|.*\|", re.MULTILINE)
 
 def read_page(path: str) -> Document:
     """Tells the formats apart by the content and, where that leaves a doubt, by the name."""
-    content = containers.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
-    with located(path):
-        document = _from_bytes(content, path)
-        if not len(document.candidates):
-            raise NqError("holds no paragraph, table or list; is its text made by scripts?")
+    if not len((document := _read_any(path)).candidates):
+        raise NqError(f"{path}: holds no paragraph, table or list; is its text made by scripts?")
     return document
 
 
@@ -48,6 +45,13 @@ def from_markdown(markdown: str) -> Document:
     from nq.data.documents import _markdown
 
     return from_html(_markdown.to_html(markdown))
+
+
+def _read_any(path: str) -> Document:
+    """Even one with no text."""
+    content = containers.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
+    with located(path):
+        return _from_bytes(content, path)
 
 
 def _from_bytes(content: bytes, path: str) -> Document:

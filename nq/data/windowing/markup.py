@@ -27,6 +27,13 @@ class Marked(NamedTuple):
     shown: np.ndarray  # [candidates], which can be answers
 
 
+class _Headed(Marked):
+    """With some of the page's words repeated, as headings. It still unpacks as three values."""
+
+    is_added: np.ndarray | None = None  # [tokens]
+    leads: np.ndarray | None = None  # [candidates, 2], the tokens to show before each
+
+
 class Markup(Part, abc.ABC):
     @abc.abstractmethod
     def added_tokens(self) -> tuple[str, ...]:

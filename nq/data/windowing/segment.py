@@ -6,7 +6,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from nq.config.parts import Count, Natural, Part, affects_prediction, configurable, new_setting
+from nq.config.parts import (
+    Count,
+    Natural,
+    Part,
+    Phase,
+    affects_prediction,
+    configurable,
+    new_setting,
+)
 from nq.data.example import Candidates, Example, Span
 from nq.data.windowing.windows import TokenizedPage, Window
 
@@ -27,6 +35,11 @@ class Segmenter(Part, abc.ABC):
     def offers(self, candidates: Candidates, training: bool) -> np.ndarray:
         """[candidates]: which can be answers."""
         return np.ones(len(candidates), bool)
+
+    @property
+    def _nearest(self) -> int | None:
+        """How many of the offered candidates are read in prediction, if not all."""
+        return None
 
     @abc.abstractmethod
     def windows(self, page: TokenizedPage, training: bool) -> Iterator[Window]: ...
@@ -62,7 +75,10 @@ class CandidateWindows(Segmenter):
     predict_stride: Count | None = affects_prediction(None)
     predict_first: Count | None = affects_prediction(None)  # Read only the first N candidates.
     # A row, or a later window of a table, follows up to this many pieces of the table's header.
+    # With HeadedText, any window follows that many of its lead.
     header: Natural = new_setting(0)
+    # Read only the N candidates that BM25 finds nearest to the question.
+    predict_nearest: Count | None = new_setting(None, Phase.PREDICTION)
 
     ONE_CANDIDATE_A_WINDOW = True
 
@@ -78,6 +94,10 @@ class CandidateWindows(Segmenter):
         if self.predict_first and not training:
             offered &= np.cumsum(offered) <= self.predict_first
         return offered
+
+    @property
+    def _nearest(self) -> int | None:
+        return self.predict_nearest
 
     def windows(self, page: TokenizedPage, training: bool) -> Iterator[Window]:
         stride = self.strides().get("STRIDE" if training else "PREDICT_STRIDE", page.room)
@@ -107,6 +127,8 @@ class CandidateWindows(Segmenter):
 
 def _headers(page: TokenizedPage) -> dict[int, tuple[int, int]]:
     """For each candidate in a table, the range of the pieces of the innermost table's header."""
+    if page.leads is not None:
+        return dict(zip(page.offered.tolist(), page.leads[page.offered].tolist(), strict=True))
     example, candidates = page.example, page.example.candidates
     headers: dict[int, tuple[int, int]] = {}
     for table in range(len(candidates)):  # Parents come first.

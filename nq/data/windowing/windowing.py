@@ -4,14 +4,22 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+import cachetools
 import numpy as np
 
+from nq.data._ids import own_text
 from nq.data.example import Example, Span
-from nq.data.windowing.markup import Marked, Markup
+from nq.data.windowing._page_text import PageText
+from nq.data.windowing.headings import HeadedText
+from nq.data.windowing.markup import ContextMarkers, Markup, TagTokens
 from nq.data.windowing.pieces import PieceCache
 from nq.data.windowing.segment import Segmenter
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windows import TokenizedPage, Window
+from nq.data.words import Words
+
+_KEPT_PIECES = 4_000_000  # of the pages that were asked about last
+_BY_PAGE_ALONE = (Markup.mark, TagTokens.mark, ContextMarkers.mark, HeadedText.mark)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,27 +53,50 @@ class Windowing:
     def _tokenized(
         self, examples: Sequence[Example], training: bool, only: Sequence
     ) -> list[TokenizedPage]:
-        marked = [self.markup.mark(example, training) for example in examples]
+        keys = [None if training else self._key(example) for example in examples]
+        known = [self._texts.get(key) for key in keys]
+        marked = [
+            text.marked if text else self.markup.mark(example, training)
+            for example, text in zip(examples, known, strict=True)
+        ]
         questions = [self.markup.question_words(example.question) for example in examples]
-        texts = [(words, one.tokens) for words, one in zip(questions, marked, strict=True)]
-        rows = zip(examples, marked, self._cache._encode_each(texts), only, strict=True)
-        return [self._assembled(*row, training) for row in rows]
+        encoded = self._cache._encode_each(
+            [
+                (words,) if text else (words, one.tokens)
+                for words, one, text in zip(questions, marked, known, strict=True)
+            ]
+        )
+        pages = []
+        for number, (ids, counts, is_tag) in enumerate(encoded):
+            example, words = examples[number], len(questions[number])
+            pieces = int(counts[:words].sum())
+            own = (ids[pieces:], counts[words:], is_tag[words:])
+            text = known[number] or PageText(marked[number], example.candidates, *own)
+            if keys[number] and len(text.ids) < _KEPT_PIECES:
+                self._texts[keys[number]] = text
+            pages.append(self._assembled(example, text, ids[:pieces], only[number], training))
+        return pages
+
+    def _key(self, example: Example) -> tuple | None:
+        """For a page that may be asked about again, if its markup is known to ignore questions."""
+        words, candidates = example.words, example.candidates
+        may_return = isinstance(words, list) or own_text(example.example_id)
+        if not may_return or type(self.markup).mark not in _BY_PAGE_ALONE:
+            return None
+        text = words.joined() if isinstance(words, Words) else tuple(words)
+        bounds = (candidates.starts, candidates.ends, candidates.top_level)
+        return text, example.crop, *(one.tobytes() for one in bounds)
 
     def _assembled(
         self,
         example: Example,
-        marked: Marked,
-        pieces: tuple[np.ndarray, ...],  # of the question, and then of the page
+        text: PageText,
+        question: np.ndarray,  # its pieces
         only: Sequence[Span] | None,
         training: bool,
     ) -> TokenizedPage:
-        ids, counts, is_tag = pieces
-        num_question_words = len(counts) - len(marked.tokens)
-        num_question_pieces = int(counts[:num_question_words].sum())
-        question_ids = ids[: min(num_question_pieces, self.max_question_length)]
-        ids = ids[num_question_pieces:]
-        words = np.repeat(marked.words, counts[num_question_words:])
-
+        marked, ids, words = text.marked, text.ids, text.words
+        question_ids = question[: self.max_question_length]
         candidates, visible = example.candidates, example.visible
         opens = np.searchsorted(words, candidates.starts)
         closes = np.searchsorted(words, candidates.ends) - 1
@@ -75,6 +106,8 @@ class Windowing:
             # A model that is not offered a nested candidate reads the one around it.
             around = ([c for c in candidates.around(span) if is_offered[c]] for span in only)
             offered = np.unique([found[-1] for found in around if found]).astype(np.int64)
+        elif not training and (count := self.segmenter._nearest) and len(offered) > count:
+            offered = text.nearest(example.question, offered, count)
         opening, separator, closing = self._special_ids
         return TokenizedPage(
             example=example,
@@ -85,12 +118,13 @@ class Windowing:
             max_length=self.max_length,
             ids=ids,
             words=words,
-            is_inserted=self._is_inserted.take(ids),
+            is_inserted=self._is_inserted.take(ids) | text.is_added,
             offered=offered,
             opens=np.where(candidates.starts < visible.start, -1, opens),
             closes=np.where(candidates.ends > visible.end, len(ids), closes),
-            is_question_cut=num_question_pieces > self.max_question_length,
-            is_tag=np.repeat(is_tag[num_question_words:], counts[num_question_words:]),
+            is_question_cut=len(question) > self.max_question_length,
+            is_tag=text.is_tag,
+            leads=text.leads,
         )
 
     def windows(self, page: TokenizedPage, training: bool) -> list[Window]:
@@ -111,6 +145,10 @@ class Windowing:
     @functools.cached_property
     def _cache(self) -> PieceCache:
         return PieceCache(self.vocabulary, self.markup)
+
+    @functools.cached_property
+    def _texts(self) -> cachetools.LRUCache:
+        return cachetools.LRUCache(_KEPT_PIECES, lambda text: len(text.ids) + 1)
 
     @functools.cached_property
     def _special_ids(self) -> list[np.ndarray]:

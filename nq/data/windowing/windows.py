@@ -41,6 +41,7 @@ class TokenizedPage:
     closes: np.ndarray  # [candidates], the last piece, or len(ids) if a crop cut it off
     is_question_cut: bool = False
     is_tag: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))  # [pieces]
+    leads: np.ndarray | None = None  # [candidates, 2], the pieces that a markup shows before each
 
     def __post_init__(self) -> None:
         if len(self.is_tag) != len(self.ids):  # A page that was made, or changed, by other code

@@ -141,6 +141,10 @@ class Stage(Part):
         """Its model, if public weights are enough. nq.ask and nq.predict then need no folder."""
         raise NqError(f"the stage {self.name} must be trained; use nq.run, then --model_dir")
 
+    def _conclusion(self, context: RunContext) -> str | None:
+        """What the run says last of all."""
+        return None
+
     def _check_in(self, run: "Run") -> None:
         """Raises NqError if it cannot work with the run's other stages."""
 

@@ -30,7 +30,7 @@ from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEn
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.system import workers
 from nq.system.errors import NqError
-from tests.builders import RECIPES, ZERO_SHOT, page, recipe_of, untrained_folder
+from tests.builders import NO_TRAINING, RECIPES, page, recipe_of, untrained_folder
 
 ROWS = " ".join(f"<Tr> <Td> row {'fox ' * number}</Td> </Tr>" for number in range(12))
 PAGES = [
@@ -43,7 +43,7 @@ PAGES = [
     dataclasses.replace(page(f"<P> {'red owl ' * 60}</P> <P> fox </P>"), crop=Span(30, 100)),
 ]
 NO_WORD = np.float32([0, IMPOSSIBLE, IMPOSSIBLE])
-TRAINED = [name for name in RECIPES if name != ZERO_SHOT]
+TRAINED = [name for name in RECIPES if name not in NO_TRAINING]
 
 
 def random_outputs(head, lengths, rng, decimals):

@@ -11,7 +11,7 @@ from nq.pipeline.run import load_run
 from nq.system.disk import DiskNeed
 from nq.system.errors import DoesNotFit, NqError
 from nq.training.batch_plan import BatchPlan
-from tests.builders import ENSEMBLES, RECIPES, finish, recipe_of, start
+from tests.builders import ENSEMBLES, NO_TRAINING, RECIPES, finish, recipe_of, start
 
 V5E = TpuType.parse("v5e-8")
 
@@ -117,7 +117,7 @@ def test_without_the_compiler_it_estimates_by_arithmetic(monkeypatch, tmp_path):
     assert "it fits with ACCUMULATION_STEPS=" in error
 
 
-@pytest.mark.parametrize("name", sorted({*RECIPES, *ENSEMBLES} - {"recipes/zero_shot.gin"}))
+@pytest.mark.parametrize("name", sorted({*RECIPES, *ENSEMBLES} - {*NO_TRAINING}))
 def test_a_recipes_header_has_preflights_figures(name, capsys):
     run = load_run([name])
     preflight.Preflight(V5E, None, by_arithmetic=True).check(run)

@@ -20,8 +20,8 @@ from nq.pipeline.run import load_run
 from nq.system.errors import NqError
 from tests.builders import (
     ENSEMBLES,
+    NO_TRAINING,
     RECIPES,
-    ZERO_SHOT,
     command,
     evidence,
     interrupted_at,
@@ -80,11 +80,15 @@ def test_a_verdict_moves_the_scores_and_keeps_the_answer():
 
 @pytest.mark.parametrize("name", RECIPES + ENSEMBLES)
 def test_it_can_follow_any_recipe_and_shares_the_budget(name):
-    alone = name not in (*ENSEMBLES, ZERO_SHOT)
+    alone = name not in (*ENSEMBLES, *NO_TRAINING)
     params = ["TRAIN_POSITIONS=1000000"] + ["look/SecondLook.init_from=None"] * (not alone)
     run = load_run([name, LOOK], params)
     *first, look = (stage for stage in run.training_stages if stage.data == "train")
-    assert [stage.name for stage in run.stages[-3:]] == ["model", "second_look", "reviewed"]
+    assert [stage.name for stage in run.stages if stage.LEAVES_MODEL][-3:] == [
+        "model",
+        "second_look",
+        "reviewed",
+    ]
     assert all(stage.recipe.kept_back == look.share for stage in first)
     assert 999_990 < sum(stage.recipe.training.positions for stage in (*first, look)) <= 1_000_000
 

@@ -1,0 +1,1 @@
+"""How far an answer is to be trusted: by the wording of its question, and as a probability."""

@@ -1,0 +1,107 @@
+"""Scores as probabilities that the answers are right."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from nq.answers.rules import Choice, Labels, Rule, judge_choices
+from nq.answers.window_scores import sigmoid
+from nq.config.parts import configurable
+from nq.system.errors import NqError
+
+FEATURES = 7
+LONGEST_LEAD = 5.0  # over a rival; with none, it is that
+MOST = 50.0  # of any score or logit, since a missing answer's is far below
+_RIDGE = 1.0  # on weights of features that are scaled to a deviation of 1
+
+
+@configurable
+class Calibration(Rule):
+    """Makes each score the log-odds that its answer is right, by logistic regression. Give it last.
+
+    The features are the two scores; the span's logit, and that of [CLS]; the passage's lead over
+    the next; whether it is a row or an item; and whether the short answer is not a span.
+    """
+
+    long_weights: tuple[float, ...] | None = None  # one a feature, then the intercept
+    short_weights: tuple[float, ...] | None = None
+
+    _READS_ALL_EVIDENCE = True
+
+    def check(self) -> None:
+        sizes = {weights and len(weights) for weights in (self.long_weights, self.short_weights)}
+        if sizes not in ({None}, {FEATURES + 1}):
+            raise NqError(f"Calibration needs no weights, or {FEATURES + 1} long and as many short")
+
+    def apply(self, choice: Choice) -> Choice:
+        if not (self.long_weights and self.short_weights and choice.long):
+            return choice
+        features = np.append(_features(choice), 1)
+        long, short = (float(features @ w) for w in (self.long_weights, self.short_weights))
+        if not (choice.shorts or choice.yes_no != "NONE"):
+            short = choice.short_score
+        long = (
+            max(long, short) if _has_short(choice) else long
+        )  # A right span is in a right passage.
+        probabilities = (
+            float(sigmoid(long)),
+            float(sigmoid(short)) if _has_short(choice) else None,
+        )
+        return dataclasses.replace(
+            choice, long_score=long, short_score=short, _probabilities=probabilities
+        )
+
+    def fit(self, choices: Sequence[Choice], gold: Labels) -> "Calibration":
+        features, judged = np.array(list(map(_features, choices))), judge_choices(choices, gold)
+        given = (judged.long.answered, np.array(list(map(_has_short, choices))))
+        long, short = (
+            _regression(features[rows], outcomes.correct[rows])
+            for rows, outcomes in zip(given, judged, strict=True)
+        )
+        return dataclasses.replace(self, long_weights=long, short_weights=short)
+
+
+def _has_short(choice: Choice) -> bool:
+    return bool(choice.shorts or choice.yes_no != "NONE") and not choice.is_short_vetoed
+
+
+def _features(choice: Choice) -> np.ndarray:
+    long, short = choice.long_evidence, choice.short_evidence
+    if not long:
+        return np.zeros(FEATURES)
+    start, end = long.candidate.span
+    spans = ((one.score, *one.candidate.span) for one in choice._listed)
+    rivals = [score for score, first, last in spans if last <= start or end <= first]
+    values = [
+        long.score,
+        short.score if short else long.score,
+        short.start_logit + short.end_logit if short else 0.0,
+        short.null_start_logit + short.null_end_logit if short else 0.0,
+        min(LONGEST_LEAD, long.score - max(rivals, default=-np.inf)),
+        bool(long.parent),
+        choice.is_short_vetoed or choice.yes_no != "NONE",
+    ]
+    return np.clip(values, -MOST, MOST)
+
+
+def _regression(features: np.ndarray, is_right: np.ndarray) -> tuple[float, ...]:
+    from scipy import optimize, special
+
+    if not len(features):
+        return (0.0,) * (FEATURES + 1)
+    mean, scale = features.mean(axis=0), np.maximum(features.std(axis=0), 0.1)
+    inputs = np.column_stack([(features - mean) / scale, np.ones(len(features))])
+    # Platt's targets, so that a few answers that are all right do not promise certainty.
+    right, wrong = is_right.sum(), np.sum(~is_right)
+    targets = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
+    ridge = np.append(np.full(FEATURES, _RIDGE), 0)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = inputs @ weights
+        total = np.sum(np.logaddexp(0, logits) - targets * logits) + ridge @ weights**2 / 2
+        return total, inputs.T @ (special.expit(logits) - targets) + ridge * weights
+
+    *weights, intercept = optimize.minimize(loss, np.zeros(FEATURES + 1), jac=True).x
+    unscaled = weights / scale
+    return (*unscaled.tolist(), float(intercept - unscaled @ mean))

@@ -1,0 +1,90 @@
+"""What the wording of an English question rules out, for a reader that always gives a span."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from nq.answers._ensembling.aligned import Opinions
+from nq.answers.combine import RankedSpans
+from nq.answers.evidence import Evidence, ShortEvidence
+from nq.answers.rules import Choice, Rule
+from nq.config.parts import NonNegative, configurable
+from nq.data._lexical import terms_of
+
+_ASKING = r"(?:who|whom|whose|what|which|when|where|why|how)\b"
+_VERB = (
+    r"(?:(?:is|are|was|were|do|does|did|has|have|had|could|would|should|must)(?: ?n['\u2019]?t)?"
+    r"|am|can|cannot|will|shall|may|might|(?:ca|wo) ?n['\u2019]?t)\s"
+)
+_REQUEST = re.compile(
+    r"\w+ (?:you|u|i|we|anyone|someone) (?:please )?(?:tell|know|say|name|list|give|show|explain)\b"
+)
+_YES_OR_NO = re.compile(
+    # "is it open", and "in winter, is it open"; but "can you tell me when it opens" asks when.
+    rf"\W*(?:(?:and|but|so) )?{_VERB}|(?:(?!\b{_ASKING}).)*[,.:;] {_VERB}"
+    r"|.*\b(?:true or false|yes or no)\b|.*, (?:right|correct)$"
+)
+_ASKS_IN_PLACE = re.compile(
+    rf".*(?:\b{_ASKING}|\bhow (?:many|much|long)\b.*|\b(?:what|which) \w+)$"
+)
+_CELL_EDGE = re.compile(r"</T[dh]>")
+
+
+@configurable
+class CheckedSpans(RankedSpans):
+    """As RankedSpans, but no span leaves its cell, and one that repeats the question loses."""
+
+    echo_penalty: NonNegative = 2.0  # times the share of its words that are in the question
+    option_bonus: NonNegative = 2.0  # instead, for the A or the B of a question with "A or B"
+
+    def _shorts(self, member: Evidence) -> Sequence[ShortEvidence]:
+        return [short for short in member.shorts if not _CELL_EDGE.search(short.text)]
+
+    def _values(self, opinions: Opinions) -> np.ndarray:
+        values = super()._values(opinions)
+        if opinions.kind is not ShortEvidence:
+            return values
+        question = opinions.members[0].question
+        asked, options = set(_terms(question)), _options(question)
+
+        def change(terms: list[str]) -> float:
+            if options.intersection(terms):
+                return self.option_bonus
+            return -self.echo_penalty * sum(one in asked for one in terms) / max(1, len(terms))
+
+        return values + np.array([change(_terms(short.text)) for short in opinions.answers])
+
+
+@configurable
+class YesNoQuestions(Rule):
+    """A question that asks for a yes or a no gets its passage, and no span."""
+
+    _READS_ALL_EVIDENCE = True
+
+    def apply(self, choice: Choice) -> Choice:
+        if choice.yes_no != "NONE" or not _asks_yes_or_no(choice._question):
+            return choice
+        span = _terms(choice.short_evidence.text) if choice.short_evidence else ()
+        is_option = bool(_options(choice._question).intersection(span))
+        return choice if is_option else dataclasses.replace(choice, is_short_vetoed=True)
+
+
+def _asks_yes_or_no(question: str) -> bool:
+    plain = " ".join(question.lower().rstrip("? ").split())
+    if request := _REQUEST.match(plain):
+        return bool(re.search(r"\b(?:if|whether)\b", plain[request.end() :][:16]))
+    return bool(_YES_OR_NO.match(plain)) and not _ASKS_IN_PLACE.match(plain)
+
+
+def _options(question: str) -> set[str]:
+    """The term on each side of "or"."""
+    before, word, after = question.lower().rpartition(" or ")
+    if not word or after.split()[:1] in (["not"], ["no"], ["false"]):
+        return set()
+    return {*_terms(before)[-1:], *_terms(after)[:1]}
+
+
+def _terms(text: str) -> list[str]:
+    return [term for word in text.split() for term in terms_of(word)]

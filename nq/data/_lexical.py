@@ -1,0 +1,63 @@
+"""BM25 over passages, to choose the few that a model reads."""
+
+import functools
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+# A SavedModel repeats all this, so a term is made by patterns, and not by a stemmer. On
+# spreadsheets of real questions, Snowball's stems find no more answers.
+K1, B = 0.9, 0.4
+BETWEEN_TERMS = r"[\s!-/:-@\[-`{-~]+"  # spaces and ASCII punctuation
+ENDING = r"^(...+?)(?:ing|ed|es|s|e)$"
+TERM_LENGTH = 6
+# Rare in a table, these would count for more than the names in it.
+_STOP_WORDS = """a an and are as at be but by did do does for had has have how if in into is it no
+not of on or s such that the their then there these they this to was were what when where which who
+whom whose why will with"""
+STOP_WORDS = frozenset(_STOP_WORDS.split())
+DECIMALS = 3  # Closer scores are ties, in float32 as in float64.
+_BETWEEN, _ENDING = re.compile(BETWEEN_TERMS, re.ASCII), re.compile(ENDING)
+
+
+@functools.lru_cache(1 << 17)
+def terms_of(word: str) -> tuple[str, ...]:
+    plain = (one for one in _BETWEEN.split(word.lower()) if one and one not in STOP_WORDS)
+    return tuple(_ENDING.sub(r"\1", one)[:TERM_LENGTH] for one in plain)
+
+
+class LexicalIndex:
+    def __init__(self, passages: Iterable[Iterable[str]]) -> None:
+        """Each passage is its words, without tags."""
+        terms = [[term for word in words for term in terms_of(word)] for words in passages]
+        self._count, self._index = len(terms), None
+        if any(terms):
+            self._index = _bm25s().BM25(k1=K1, b=B, method="lucene")
+            self._index.index(terms, show_progress=False)
+
+    def nearest(self, question: str, count: int) -> np.ndarray:
+        """The passages' numbers, best first. Of equal ones, the earlier comes first."""
+        terms = dict.fromkeys(term for word in question.split() for term in terms_of(word))
+        if not (self._index and terms):
+            return np.arange(min(count, self._count))
+        scores = self._index.get_scores(list(terms)).round(DECIMALS)
+        place = max(0, self._count - count)
+        best = np.flatnonzero(scores >= np.partition(scores, place)[place])
+        return best[np.argsort(-scores[best], kind="stable")[:count]]
+
+
+@functools.cache
+def _bm25s() -> Any:
+    """Given the chance, it starts JAX as it is imported, and JAX takes the TPU or GPU."""
+    found = sys.modules.get("jax.lax"), sys.modules.get("jax")
+    sys.modules["jax.lax"] = sys.modules["jax"] = None  # type: ignore[assignment]
+    try:
+        import bm25s
+    finally:
+        for name, module in zip(("jax.lax", "jax"), found, strict=True):
+            del sys.modules[name]
+            sys.modules.update({name: module} if module else {})
+    return bm25s

@@ -1,0 +1,50 @@
+"""A file of questions alone: one to a line, a spreadsheet's column, or JSON Lines."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from nq.data.documents._decoding import decode_text
+from nq.data.readers import _tables, containers
+from nq.system import console
+from nq.system.errors import NqError
+
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+class _Record(msgspec.Struct):
+    question: str
+
+
+def read_questions(path: str) -> list[str]:
+    content = containers.read_whole(path)
+    encoding, text = decode_text(content)
+    if not encoding.startswith(("utf-16", "utf-32")):
+        containers.check_is_data(path, content)
+    if "\0" in text:
+        raise NqError(f"{path}:1: is not text; save it as UTF-8, with one question to a line")
+    if not encoding.startswith("utf") and not content.isascii():
+        console.notice(f"{path} is not UTF-8, and is read as {encoding}")
+    questions = [" ".join(one.split()) for one in _questions(path, text) if one.strip()]
+    if not questions:
+        raise NqError(f"{path}: holds no question")
+    return questions
+
+
+def _questions(path: str, text: str) -> Iterator[str]:
+    if text.lstrip()[:1] in ("{", "["):
+        for record in containers.read_records(path):
+            try:
+                yield msgspec.json.decode(record.text, type=_Record).question
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise NqError(f"{record.where}: needs a `question` as text: {error}") from None
+    elif header := _tables.find_header(text, lambda names: "question" in names):
+        if "document" in header.names or "context" in header.names:
+            console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
+        rows = _tables.rows(path, text, header, ["question"], containers.refuse)
+        yield from (row["question"] for _, row in rows)
+    elif re.search(r"\.[ct]sv(\.\w+)?$", path.lower()):
+        raise NqError(f"{path}:1: needs a header with the column question")
+    else:
+        yield from (line.lstrip("\ufeff") for line in _LINE_END.split(text))

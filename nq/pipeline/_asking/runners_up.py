@@ -1,0 +1,78 @@
+"""The answers that come after the best one."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import msgspec
+
+from nq.answers.decide import Decider
+from nq.answers.evidence import Answer, Evidence
+from nq.answers.thresholds import VETOED
+from nq.data.example import Span
+from nq.inference.model_folder import ModelFolder
+from nq.recipes.ensemble import Ensemble
+
+
+def widened(folder: ModelFolder, count: int) -> ModelFolder:
+    """The same model, but any cascade lets enough candidates through for so many answers."""
+    ensemble = folder.config
+    if not (isinstance(ensemble, Ensemble) and ensemble.proposer):
+        return folder
+    kept = max(ensemble.candidates_kept, count + 1)
+    wider = dataclasses.replace(ensemble, candidates_kept=kept, max_score_gap=None)
+    return dataclasses.replace(folder, config=wider)
+
+
+def after(best: Answer, evidence: Evidence, decider: Decider) -> Iterator[Answer]:
+    """Each is the best of what is left, and can be right only if those before it are wrong."""
+    last, left = best, 1.0
+    while (evidence := _without(last, evidence)).longs:
+        (answer,) = decider.decide([evidence])
+        if (before := _probability(last)) is not None:
+            left = max(0.0, left - before)
+            scaled = {
+                name: min(before, left * value)
+                for name in ("short_probability", "long_probability")
+                if (value := getattr(answer, name)) is not None
+            }
+            if has_span(answer):  # Several answers can share a passage.
+                scaled.pop("long_probability", None)
+            answer = msgspec.structs.replace(answer, **scaled)
+        yield (last := answer)
+
+
+def has_span(answer: Answer) -> bool:
+    """Whatever its score, unless a rule forbids it."""
+    return bool(answer.shorts) and answer.short_score > VETOED / 2
+
+
+def _probability(answer: Answer) -> float | None:
+    return answer.short_probability if has_span(answer) else answer.long_probability
+
+
+def _without(answer: Answer, evidence: Evidence) -> Evidence:
+    """Without the answer's spans and any that say the same or, if it has none, its passage."""
+    if has_span(answer):
+        said = {one.text.lower() for one in evidence.shorts if one.spans == answer.shorts}
+        shorts = tuple(
+            one
+            for one in evidence.shorts
+            if one.text.lower() not in said
+            and not any(_overlap(span, given) for span in one.spans for given in answer.shorts)
+        )
+        longs = tuple(
+            one for one in evidence.longs if any(s.lies_in(one.candidate) for s in shorts)
+        )
+    else:
+        given = answer.long
+        longs = tuple(
+            one for one in evidence.longs if given and not _overlap(one.candidate.span, given)
+        )
+        shorts = tuple(
+            one for one in evidence.shorts if any(one.lies_in(o.candidate) for o in longs)
+        )
+    return msgspec.structs.replace(evidence, longs=longs, shorts=shorts)
+
+
+def _overlap(one: Span, other: Span) -> bool:
+    return one.start < other.end and other.start < one.end

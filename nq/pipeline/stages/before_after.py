@@ -1,0 +1,131 @@
+"""The BeforeAndAfter stage: did training give better answers than no training?"""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from nq.answers.evidence import Answer
+from nq.answers.scoring import intervals
+from nq.answers.scoring._text_scores import TextScores
+from nq.config.parts import configurable
+from nq.data.example import Annotation, Example
+from nq.data.readers.reading import read_examples
+from nq.inference.journal import journals_for
+from nq.inference.predicting import FileCollector
+from nq.pipeline.context import RunContext
+from nq.pipeline.stages.base import ModelStage, Stage
+from nq.pipeline.stages.combine import Combine
+from nq.system import console, files, stored
+
+_FORMAT_VERSION = 1
+_RESULT = "exact_match.json"
+_FOLDS = 5
+
+
+class _Result(msgspec.Struct, kw_only=True):
+    format_version: int = _FORMAT_VERSION
+    questions: int
+    yes_no_questions: int  # left out, unless there are no others
+    before: float
+    after: float
+    low: float  # the 95% interval of the gain
+    high: float
+
+
+@configurable
+class BeforeAndAfter(Stage):
+    """Compares two models' exact match on dev, or on the held-out questions.
+
+    Each model's thresholds are cross-validated, so that neither is scored on what it was fitted on.
+    Questions with a yes or a no are left out, since always saying yes would gain on them.
+    """
+
+    name: str = "comparison"
+    before: str = "untrained"
+    after: str = "model"
+
+    @property
+    def inputs(self) -> dict:
+        return dict.fromkeys((self.before, self.after), (ModelStage, Combine))
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("dev",)
+
+    def check_ready(self, context: RunContext) -> None:
+        """A run without dev goes without it."""
+
+    def run(self, context: RunContext) -> None:
+        if context.dev and len(context.dev.gold) > 1:
+            super().run(context)
+        else:
+            console.notice("there are too few questions in --dev or held out to judge training by")
+
+    def work(self, context: RunContext) -> None:
+        assert context.dev
+        folder, source = context.folder(self.name), context.dev.source
+        models = [context.model(name) for name in (self.before, self.after)]
+        answers: list[dict[int, Answer]] = []
+        with journals_for(folder, context.device.num_workers == 1) as journals:
+            collector = FileCollector(source, context.device, journals, [models[1].fingerprint])
+            for model in models:
+                evidence = list(collector.evidence(model))
+                found = model.decider._answers_by_folds(
+                    evidence, context.dev.labels(evidence), _FOLDS
+                )
+                answers.append(
+                    dict(zip((int(one.example_id) for one in evidence), found, strict=True))
+                )
+        gold: dict[int, list[str]] = {}
+        texts: list[dict[int, str]] = [{}, {}]
+        for page in read_examples(source):
+            labels = page.annotations if page.label.has_short else None
+            gold[page.example_id] = [_text(page, one) for one in labels or ()]
+            for own, by_id in zip(texts, answers, strict=True):
+                answer = by_id[page.example_id]
+                own[page.example_id] = _text(page, answer) if answer.short_score >= 0 else ""
+        result = _compared(gold, *texts)
+        context.device.on_chief(lambda: stored.write(os.path.join(folder, _RESULT), result))
+
+    def _conclusion(self, context: RunContext) -> str | None:
+        path = os.path.join(context.folder(self.name), _RESULT)
+        if not (context.dev and len(context.dev.gold) > 1 and files.exists(path)):
+            return None
+        result = stored.read(path, _Result, _FORMAT_VERSION)
+        if result.low > 0:
+            verdict = "Training beat no training"
+        elif result.high < 0:
+            verdict = f"Training made it worse, so use {context.folder(self.before)}"
+        else:
+            verdict = "These questions cannot tell training from no training; more would help"
+        return (
+            f"{verdict}. Exact match went from {result.before:.3f} to {result.after:.3f} on"
+            f" {result.questions:,} questions that it was not trained on"
+            + f", leaving out {result.yes_no_questions:,} with yes or no"
+            * bool(result.yes_no_questions)
+            + f". The change is {result.low:+.3f} to {result.high:+.3f}, with 95% confidence."
+        )
+
+
+def _text(page: Example, answer: Annotation | Answer) -> str:
+    if answer.yes_no != "NONE":
+        return answer.yes_no
+    return " ".join(word for span in sorted(answer.shorts) for word in page.words[slice(*span)])
+
+
+def _compared(
+    gold: Mapping[int, Sequence[str]], before: Mapping[int, str], after: Mapping[int, str]
+) -> _Result:
+    is_yes_no = TextScores.of(gold, before).is_yes_no
+    kept = {key: gold[key] for key, one in zip(gold, is_yes_no, strict=True) if not one} or gold
+    old, new = (TextScores.of(kept, texts) for texts in (before, after))
+    gain = intervals.compare([new], [old])["exact-match"]
+    return _Result(
+        questions=len(kept),
+        yes_no_questions=len(gold) - len(kept),
+        before=float(old.exact.mean()),
+        after=float(new.exact.mean()),
+        low=gain.low,
+        high=gain.high,
+    )

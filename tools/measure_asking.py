@@ -1,0 +1,89 @@
+"""Measures nq.ask: its time on a spreadsheet's questions, on a folder, and its calibration.
+
+python tools/measure_asking.py time test.csv --every=8
+python tools/measure_asking.py folder test.csv --folder=pages --matching=prose
+python tools/measure_asking.py calibration dev.jsonl --evidence=runs/zero/evidence.jsonl
+"""
+
+import csv
+import os
+import time
+from collections.abc import Iterator
+
+import numpy as np
+from absl import app, flags, logging
+
+import nq
+from nq.answers.evidence import EvidenceFile
+from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.metrics import judge_answers
+from nq.data.readers.reading import Source
+
+GIN_FILES = flags.DEFINE_multi_string("gin_file", [], "As for nq.ask.")
+EVERY = flags.DEFINE_integer("every", 1, "Take every so many of the questions.")
+MATCHING = flags.DEFINE_string("matching", "", "Only questions whose document's path holds this.")
+FOLDER = flags.DEFINE_string("folder", None, "All the pages.")
+EVIDENCE = flags.DEFINE_string("evidence", None, "What nq.predict wrote.")
+_BINS = 10
+
+
+def seconds(path: str) -> Iterator[str]:
+    """Each page is read anew, as when one question is asked."""
+    answerer, rows = nq.Answerer(gin_files=GIN_FILES.value), _rows(path)
+    answerer.ask(*rows[-1])
+    started = time.perf_counter()
+    for question, page in rows:
+        answerer.ask(question, page)
+    yield f"{(time.perf_counter() - started) / len(rows):.2f} s a question, over {len(rows)}"
+
+
+def folder(path: str) -> Iterator[str]:
+    """Thresholds aside."""
+    always = ["Thresholds.long=-99.0"]
+    answerer, rows = nq.Answerer(gin_files=GIN_FILES.value, gin_params=always), _rows(path)
+    started = time.perf_counter()
+    answerer.ask(rows[-1][0], FOLDER.value)
+    yield f"{time.perf_counter() - started:.0f} s to read and index it, with a first question"
+    started, right = time.perf_counter(), 0
+    for question, page in rows:
+        source = answerer.ask(question, FOLDER.value).source
+        if source and os.path.samefile(source, page):
+            right += 1
+        else:
+            yield f"  {question} {page}, but {source}"
+    yield f"{(time.perf_counter() - started) / len(rows):.2f} s a question, over {len(rows)}"
+    yield f"the right page for {right / len(rows):.1%}"
+
+
+def calibration(path: str) -> Iterator[str]:
+    """The mean gap between probability and share right, in equal bins, weighted by their sizes."""
+    gold, evidence = read_gold(Source.of(path)), EvidenceFile(EVIDENCE.value).by_id()
+    answers = [one.answer for one in evidence.values() if one.answer]
+    judged = judge_answers([gold[key] for key in evidence], answers)
+    for kind, outcomes in judged._asdict().items():
+        said = np.array([getattr(one, f"{kind}_probability") for one in answers], float)
+        known = ~np.isnan(said)
+        bins = np.minimum(said[known] * _BINS, _BINS - 1).astype(int)
+        gaps = np.bincount(bins, (said - outcomes.correct)[known])
+        yield f"{kind}: an error of {np.abs(gaps).sum() / known.sum():.3f}, over {known.sum()}"
+
+
+def _rows(path: str) -> list[tuple[str, str]]:
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if MATCHING.value in row["document"]]
+    root = os.path.dirname(path)
+    return [(row["question"], os.path.join(root, row["document"])) for row in rows[:: EVERY.value]]
+
+
+def main(arguments: list[str]) -> None:
+    measures = {"time": seconds, "folder": folder, "calibration": calibration}
+    if len(arguments) != 3 or arguments[1] not in measures:
+        raise app.UsageError(f"give one of {', '.join(measures)}, and a file of questions")
+    logging.set_verbosity(logging.WARNING)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    for line in measures[arguments[1]](arguments[2]):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    app.run(main)
