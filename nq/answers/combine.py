@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -39,6 +39,9 @@ class Opinion(Generic[Listed]):
 @configurable
 class Combiner(Part, abc.ABC):
     weights: tuple[NonNegative, ...] | None = None  # one for each member; None: all equal
+
+    # True also gives it what a cascade's proposer, if a member, says of the candidates it cut.
+    _TAKES_ALL_PROPOSALS: ClassVar[bool] = False
 
     @abc.abstractmethod
     def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:

@@ -18,6 +18,9 @@ class Span(NamedTuple):
     def contains(self, other: "Span") -> bool:
         return self.start <= other.start and other.end <= self.end
 
+    def _overlaps(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 def hull(spans: Sequence[Span]) -> Span:
     return Span(min(span.start for span in spans), max(span.end for span in spans))

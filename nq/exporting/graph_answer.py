@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from nq.answers import rules
-from nq.answers.confidence.calibration import LONGEST_LEAD, MOST, Calibration
+from nq.answers.confidence.calibration import MOST, PASSAGE_LEAD, SPAN_LEAD, Calibration
 from nq.answers.decide import Decider
 from nq.answers.thresholds import VETOED, FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
@@ -26,6 +26,7 @@ class _Choice(NamedTuple):
     types: tf.Tensor
     kind: tf.Tensor  # of the short answer: yes, no, short, or long for a veto
     listed: Listed  # the page's best candidates
+    listed_shorts: Listed
     chosen: Listed  # the long answer before any rule
     span_score: tf.Tensor  # and the short one's score then
 
@@ -123,7 +124,7 @@ def _choose(link: str, page: GraphPage, longs: Listed, shorts: Listed) -> _Choic
     if link != "independent":
         short = _first(shorts, _holds(long, shorts) | (long.starts < 0))
     types = tf.where(short.starts >= 0, short.types, long.types)
-    return _Choice(long, short, types, tf.constant(_SHORT), listed, long, short.scores)
+    return _Choice(long, short, types, tf.constant(_SHORT), listed, shorts, long, short.scores)
 
 
 def _type_rule(rule: rules.TypeRule, choice: _Choice, page: GraphPage) -> _Choice:
@@ -202,18 +203,23 @@ def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice
 def _calibration(rule: Calibration, choice: _Choice, page: GraphPage) -> _Choice:
     if not (rule.long_weights and rule.short_weights):
         return choice
-    long, short, listed = choice.chosen, choice.short, choice.listed
-    rivals = listed.scores[(listed.ends <= long.starts) | (long.ends <= listed.starts)]
-    is_wider = (page.starts < long.starts) | (long.ends < page.ends)
-    has_span = short.starts >= 0
+    long, short, listed, spans = choice.chosen, choice.short, choice.listed, choice.listed_shorts
+    start, end, has_span = choice.long.starts, choice.long.ends, short.starts >= 0
+    rivals = listed.scores[(listed.ends <= start) | (end <= listed.starts)]
+    is_same = (spans.starts == short.starts) & (spans.ends == short.ends)
+    is_same &= tf.reduce_all(spans.several == short.several, axis=[1, 2])
+    of_span = [
+        choice.span_score,
+        tf.reduce_sum(short.logits[2:]),
+        tf.minimum(SPAN_LEAD, choice.span_score - tf.reduce_max(spans.scores[~is_same])),
+        tf.math.log(tf.cast(short.ends - short.starts, tf.float32)),
+    ]
     features = [
         long.scores,
-        tf.where(has_span, choice.span_score, long.scores),
-        tf.reduce_sum(short.logits[2:]),
-        tf.reduce_sum(short.logits[:2]),
-        tf.minimum(LONGEST_LEAD, long.scores - tf.reduce_max(rivals)),
-        tf.cast(tf.reduce_any(page.contains(long.starts, long.ends) & is_wider), tf.float32),
+        tf.minimum(PASSAGE_LEAD, long.scores - tf.reduce_max(rivals)),
+        tf.cast((start != long.starts) | (end != long.ends), tf.float32),
         tf.cast(choice.kind != _SHORT, tf.float32),
+        *tf.unstack(tf.where(has_span, of_span, [long.scores, 0.0, 0.0, 0.0])),
     ]
     inputs = tf.concat([tf.clip_by_value(features, -MOST, MOST), [1.0]], 0)
     of_long, of_short = tf.unstack(

@@ -123,4 +123,4 @@ def _context(page: Example, long: Span | None, spans: Sequence[Span], count: int
 
 
 def _overlap(long: LongEvidence, span: Span) -> bool:
-    return long.candidate.span.start < span.end and span.start < long.candidate.span.end
+    return long.candidate.span._overlaps(span)

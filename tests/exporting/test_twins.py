@@ -61,7 +61,7 @@ CASES = {
     ],
     "own_data": [
         *(
-            f"Calibration.{kind}_weights={[0.1 * n for n in range(8)]}"
+            f"Calibration.{kind}_weights={[0.1 * n for n in range(9)]}"
             for kind in ("long", "short")
         ),
         "CandidateWindows.predict_nearest=3",

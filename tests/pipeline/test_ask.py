@@ -1,6 +1,9 @@
 """Answers with no training, and questions about any page."""
 
+import dataclasses
 import json
+import re
+import shlex
 import shutil
 
 import numpy as np
@@ -8,15 +11,21 @@ import pytest
 import safetensors.numpy
 
 import nq
+from nq import ask
+from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, EvidenceFile
+from nq.config.parts import configurable
 from nq.data.documents.saved_page import from_text
 from nq.data.example import Span
 from nq.data.readers.reading import Source, read_examples
 from nq.pipeline.answerer import Reply
+from nq.pipeline.run import load_run
+from nq.pipeline.zero_shot import open_model
 from nq.system.errors import NqError
-from tests.builders import ZERO_SHOT, command
+from tests.builders import ROOT, ZERO_SHOT, command
 from tests.tiny_checkpoints import WIDTH
 
+MILL = ROOT / "docs/examples/mill.html"
 ALWAYS = ["Thresholds.long=-99.0", "Thresholds.short=-99.0"]
 
 
@@ -42,9 +51,9 @@ def test_predict_needs_no_model_folder_and_run_makes_one_that_agrees(
 ):
     command("predict", input=pages["test"], output_dir=tmp_path / "direct", **public)
     out, err = capsys.readouterr()
-    assert "public weights answer, by recipes/zero_shot.gin" in err
+    assert "public weights answer, by recipes/zero_shot_v2.gin" in err
     assert "submission.csv passes the submission check" in out
-    settings = public | {"gin_file": [ZERO_SHOT, *public["gin_file"]]}
+    settings = public | {"gin_file": ["recipes/zero_shot_v2.gin", *public["gin_file"]]}
     unused = {"train": pages["train"], "holdout": 0.1, "init_from": tmp_path}
     command("run", test=pages["test"], output_dir=tmp_path / "run", **settings, **unused)
     err = capsys.readouterr().err
@@ -53,7 +62,8 @@ def test_predict_needs_no_model_folder_and_run_makes_one_that_agrees(
         list(EvidenceFile(f"{tmp_path}/{n}/evidence.jsonl")) for n in ("direct", "run")
     )
     assert direct == stored
-    assert all(0 < len(one.longs) <= 2 and one.answer.shorts for one in direct)
+    assert all(0 < sum(end - start for start, end in one.read) <= 2 for one in direct)
+    assert all(one.answer.shorts and 0 <= one.answer.long_probability <= 1 for one in direct)
     examples = list(read_examples(Source.of(pages["test"])))
     for answer, one in zip(
         nq.Answerer(tmp_path / "run/model").answers(examples), direct, strict=True
@@ -79,6 +89,63 @@ def test_ask_prints_only_json_when_asked_and_loads_each_model_once(
     assert (first["question"], second["question"], len(loads)) == ("When?", "Why?", 2)
     assert first["long_answer"] == "It was founded in 1850."
     assert f"[[{first['short_answer']}]]" in first["marked_long_answer"]
+
+
+@configurable
+class OneRule(Decider):
+    def check(self):
+        if len(self.rules) > 1:
+            raise NqError("OneRule takes one rule")
+
+
+@pytest.mark.parametrize(
+    ("gin_files", "params", "name"),
+    [
+        ([], ["RankedSpans.weights=[1, 1]", "PlainText.question_mark=False"], "zero_shot_v2.gin"),
+        ([], ["Recipe.markup=@TagTokens()", "Blend.combiner=@LogitSum()"], "zero_shot_v2.gin"),
+        ([], ["Ensemble.members=['reader']", "RankedSpans.weights=None"], "zero_shot_v2.gin"),
+        ([], ["Thresholds.long=12.0"], "zero_shot_v2.gin\nNotice: its thresholds are log-odds"),
+        ([], ["Blend.decider=@OneRule()"], "zero_shot.gin"),
+        ([ZERO_SHOT], [], "zero_shot.gin"),
+    ],
+)
+def test_settings_of_the_first_recipe_stay_legal(gin_files, params, name, public, capsys):
+    settings = ([*gin_files, *public["gin_file"]], public["gin_param"] + params)
+    model = open_model(None, *settings)
+    assert f"by recipes/{name}" in capsys.readouterr().err
+    released = load_run([ZERO_SHOT, *settings[0]], settings[1])
+    assert (model.config == released.result.ensemble) == (name == "zero_shot.gin")
+
+
+def test_a_folder_a_file_of_questions_and_the_next_best(public, tmp_path, capsys):
+    (tmp_path / "pages").mkdir()
+    shutil.copy(MILL, tmp_path / "pages")
+    (tmp_path / "pages/owls.md").write_text("# Owls\n\nAn owl hunts the fox at night.")
+    (tmp_path / "questions.txt").write_text("What does an owl hunt?\nIs the cap of oak?\n")
+    public = public | {"gin_param": [*public["gin_param"], "CandidateWindows.predict_nearest=1"]}
+    asked = {"questions": tmp_path / "questions.txt", "json": True, "show_page": True, "top_k": 3}
+    command("ask", page=tmp_path / "pages", **asked, **public)
+    *pages, owl, cap = map(json.loads, capsys.readouterr().out.splitlines())
+    texts = {one["source"]: one["page"] for one in pages}
+    assert (owl["source"], owl["heading"]) == (f"{tmp_path}/pages/owls.md", "Owls")
+    assert owl["alternatives"] and 0 < owl["probability"] < 1
+    for one in (owl, *owl["alternatives"]):
+        assert texts[one["source"]][one["start"] : one["end"]] == one["short_answer"]
+    assert cap["short_answer"] is None and cap["source"].endswith("mill.html")
+    assert cap["passage"].startswith("Year | Part") and len(cap["long_answer"].splitlines()) == 9
+
+
+def test_top_k_leaves_the_best_answer_and_a_folder_is_indexed_once(public, tmp_path):
+    answerer = nq.Answerer(gin_files=public["gin_file"], gin_params=public["gin_param"])
+    one, three = (answerer.ask("Who built it?", MILL, top_k) for top_k in (1, 3))
+    assert dataclasses.replace(three, alternatives=()) == one and len(three.alternatives) == 2
+    assert len({reply.short_answer for reply in (one, *three.alternatives)}) == 3
+    assert str(three).count("Next best:") == 2 and f"Source: {MILL}" in str(one)
+    pages, indexes = [MILL, from_text("An owl.")], []
+    for question in ("Who?", "What?"):
+        answerer.ask(question, pages)
+        indexes.append(answerer._library)
+    assert indexes[0] and indexes[0] is indexes[1]
 
 
 def test_how_a_reply_reads():
@@ -114,6 +181,27 @@ def test_public_weights_read_prose_tables_and_lists(tmp_path):
     # A bare row does not name its subject, so it can score below the shipped thresholds, and
     # loses to a paragraph that does if the question names it too.
     questions = [*answers, "Who won the world cup in 1998?"]
-    *replies, unrelated = nq.Answerer(gin_params=ALWAYS).ask_all(questions, tmp_path / "page")
+    *replies, unrelated = nq.Answerer(None, [ZERO_SHOT], ALWAYS).ask_all(
+        questions, tmp_path / "page"
+    )
     assert all(reply.long_score > unrelated.long_score for reply in replies)
     assert [reply.short_answer for reply in replies] == list(answers.values())
+
+
+@pytest.mark.slow
+def test_the_readmes_first_example_runs_as_written(capsys, monkeypatch):
+    example = (ROOT / "README.md").read_text().split("```console\n$ ")[1].split("```")[0]
+    line, _, printed = example.replace("\\\n", "").partition("\n")
+    monkeypatch.chdir(ROOT)
+    ask.main(shlex.split(line)[3:])
+    # Another processor rounds otherwise.
+    ours, theirs = (re.sub(r"0\.\d\d", "", text) for text in (capsys.readouterr().out, printed))
+    assert ours == theirs
+
+
+@pytest.mark.slow
+def test_the_small_reader_finds_a_cell_and_abstains():
+    answerer = nq.Answerer(gin_files=["recipes/zero_shot_small.gin"])
+    questions = ["What material were the sails repaired with?", "Who won the world cup in 1998?"]
+    cell, unrelated = answerer.ask_all(questions, MILL)
+    assert (cell.short_answer, unrelated.long_answer) == ("Larch", None)

@@ -8,10 +8,11 @@ import numpy as np
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
 from nq.answers.window_scores import sigmoid
 from nq.config.parts import configurable
+from nq.data.example import hull
 from nq.system.errors import NqError
 
-FEATURES = 7
-LONGEST_LEAD = 5.0  # over a rival; with none, it is that
+FEATURES = 8
+PASSAGE_LEAD, SPAN_LEAD = 12.0, 5.0  # at most, and where there is no rival
 MOST = 50.0  # of any score or logit, since a missing answer's is far below
 _RIDGE = 1.0  # on weights of features that are scaled to a deviation of 1
 
@@ -20,8 +21,8 @@ _RIDGE = 1.0  # on weights of features that are scaled to a deviation of 1
 class Calibration(Rule):
     """Makes each score the log-odds that its answer is right, by logistic regression. Give it last.
 
-    The features are the two scores; the span's logit, and that of [CLS]; the passage's lead over
-    the next; whether it is a row or an item; and whether the short answer is not a span.
+    The features are the passage's score, its lead over the next, and whether a rule widened it;
+    whether the short answer is no span; and the span's score, logit, lead, and log of its length.
     """
 
     long_weights: tuple[float, ...] | None = None  # one a feature, then the intercept
@@ -68,19 +69,21 @@ def _has_short(choice: Choice) -> bool:
 
 def _features(choice: Choice) -> np.ndarray:
     long, short = choice.long_evidence, choice.short_evidence
-    if not long:
+    if not (long and choice.long):
         return np.zeros(FEATURES)
-    start, end = long.candidate.span
-    spans = ((one.score, *one.candidate.span) for one in choice._listed)
-    rivals = [score for score, first, last in spans if last <= start or end <= first]
+    rivals = (one.score for one in choice._listed if not one.candidate.span._overlaps(choice.long))
+    of_span = [long.score, 0.0, 0.0, 0.0]
+    if short and short.spans:
+        others = (one.score for one in choice._listed_shorts if one.spans != short.spans)
+        start, end = hull(short.spans)
+        lead = min(SPAN_LEAD, short.score - max(others, default=-np.inf))
+        of_span = [short.score, short.start_logit + short.end_logit, lead, np.log(end - start)]
     values = [
         long.score,
-        short.score if short else long.score,
-        short.start_logit + short.end_logit if short else 0.0,
-        short.null_start_logit + short.null_end_logit if short else 0.0,
-        min(LONGEST_LEAD, long.score - max(rivals, default=-np.inf)),
-        bool(long.parent),
+        min(PASSAGE_LEAD, long.score - max(rivals, default=-np.inf)),
+        choice.long != long.candidate.span,
         choice.is_short_vetoed or choice.yes_no != "NONE",
+        *of_span,
     ]
     return np.clip(values, -MOST, MOST)
 

@@ -4,11 +4,12 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 from nq.answers._ensembling.aligned import Opinions
 from nq.answers.combine import RankedSpans
-from nq.answers.evidence import Evidence, ShortEvidence
+from nq.answers.evidence import Evidence, ShortEvidence, index_ranges
 from nq.answers.rules import Choice, Rule
 from nq.config.parts import NonNegative, configurable
 from nq.data._lexical import terms_of
@@ -34,10 +35,22 @@ _CELL_EDGE = re.compile(r"</T[dh]>")
 
 @configurable
 class CheckedSpans(RankedSpans):
-    """As RankedSpans, but no span leaves its cell, and one that repeats the question loses."""
+    """As RankedSpans, but no span leaves its cell, and one that repeats the question loses.
+
+    Passages keep the ranker's own scores, even those that a cascade cut, so that a rule can see how
+    far the answer's passage leads.
+    """
 
     echo_penalty: NonNegative = 2.0  # times the share of its words that are in the question
     option_bonus: NonNegative = 2.0  # instead, for the A or the B of a question with "A or B"
+
+    _TAKES_ALL_PROPOSALS = True
+
+    def combine(self, members: Sequence[Evidence]) -> Evidence:
+        """Only what a reader saw counts as read."""
+        combined, readers = super().combine(members), [one for one in members if one.shorts]
+        read = [index for one in readers for indices in one.read for index in range(*indices)]
+        return msgspec.structs.replace(combined, read=index_ranges(read)) if read else combined
 
     def _shorts(self, member: Evidence) -> Sequence[ShortEvidence]:
         return [short for short in member.shorts if not _CELL_EDGE.search(short.text)]
@@ -45,7 +58,8 @@ class CheckedSpans(RankedSpans):
     def _values(self, opinions: Opinions) -> np.ndarray:
         values = super()._values(opinions)
         if opinions.kind is not ShortEvidence:
-            return values
+            rankers = [not member.shorts for member in opinions.members]
+            return values[:, [rankers.index(True)] * len(rankers)] if any(rankers) else values
         question = opinions.members[0].question
         asked, options = set(_terms(question)), _options(question)
 

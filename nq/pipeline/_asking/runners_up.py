@@ -8,7 +8,6 @@ import msgspec
 from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence
 from nq.answers.thresholds import VETOED
-from nq.data.example import Span
 from nq.inference.model_folder import ModelFolder
 from nq.recipes.ensemble import Ensemble
 
@@ -26,7 +25,10 @@ def widened(folder: ModelFolder, count: int) -> ModelFolder:
 def after(best: Answer, evidence: Evidence, decider: Decider) -> Iterator[Answer]:
     """Each is the best of what is left, and can be right only if those before it are wrong."""
     last, left = best, 1.0
-    while (evidence := _without(last, evidence)).longs:
+    has_spans = bool(evidence.shorts)
+    while evidence.longs and (evidence := _without(last, evidence)).longs:
+        if has_spans and not evidence.shorts:  # The other passages were only ranked.
+            return
         (answer,) = decider.decide([evidence])
         if (before := _probability(last)) is not None:
             left = max(0.0, left - before)
@@ -52,27 +54,15 @@ def _probability(answer: Answer) -> float | None:
 
 def _without(answer: Answer, evidence: Evidence) -> Evidence:
     """Without the answer's spans and any that say the same or, if it has none, its passage."""
-    if has_span(answer):
-        said = {one.text.lower() for one in evidence.shorts if one.spans == answer.shorts}
-        shorts = tuple(
-            one
-            for one in evidence.shorts
-            if one.text.lower() not in said
-            and not any(_overlap(span, given) for span in one.spans for given in answer.shorts)
-        )
-        longs = tuple(
-            one for one in evidence.longs if any(s.lies_in(one.candidate) for s in shorts)
-        )
-    else:
-        given = answer.long
-        longs = tuple(
-            one for one in evidence.longs if given and not _overlap(one.candidate.span, given)
-        )
-        shorts = tuple(
-            one for one in evidence.shorts if any(one.lies_in(o.candidate) for o in longs)
-        )
+    longs, shorts = evidence.longs, evidence.shorts
+    taken = answer.shorts if has_span(answer) else [answer.long or longs[0].candidate.span]
+    said = {one.text.lower() for one in shorts if one.spans == taken}
+    shorts = tuple(
+        one
+        for one in shorts
+        if one.text.lower() not in said
+        and not any(span._overlaps(given) for span in one.spans for given in taken)
+    )
+    if not has_span(answer):
+        longs = tuple(one for one in longs if not one.candidate.span._overlaps(taken[0]))
     return msgspec.structs.replace(evidence, longs=longs, shorts=shorts)
-
-
-def _overlap(one: Span, other: Span) -> bool:
-    return one.start < other.end and other.start < one.end

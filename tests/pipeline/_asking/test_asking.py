@@ -160,7 +160,7 @@ def test_runners_up_say_something_new_and_share_what_probability_is_left():
     spans = [(1, 3, "the Oak"), (2, 3, "Oak"), (11, 13, "The oak"), (15, 16, "Elm"), (5, 6, "Ash")]
     shorts = [short_evidence(a, b, 2.0 - n / 9, text=text) for n, (a, b, text) in enumerate(spans)]
     found = evidence([long_evidence(0, 2), long_evidence(1, 1)], shorts)
-    weights = (0.0, 1.0, *[0.0] * (FEATURES - 1))
+    weights = tuple(float(n == 4) for n in range(FEATURES + 1))  # of the span's score
     rule = Calibration(long_weights=weights, short_weights=weights)
     decider = Decider(link="long_around_short", rules=(rule,))
     (best,) = decider.decide([found])
