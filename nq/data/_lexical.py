@@ -1,6 +1,7 @@
 """BM25 over passages, to choose the few that a model reads."""
 
 import functools
+import logging
 import re
 import sys
 from collections.abc import Iterable
@@ -60,4 +61,5 @@ def _bm25s() -> Any:
         for name, module in zip(("jax.lax", "jax"), found, strict=True):
             del sys.modules[name]
             sys.modules.update({name: module} if module else {})
+    logging.getLogger("bm25s").setLevel(logging.WARNING)  # It would log every page.
     return bm25s

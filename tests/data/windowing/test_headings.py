@@ -119,3 +119,8 @@ def test_the_index_does_not_start_jax(tmp_path):
         "import jax.lax; assert jax.lax is before"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+
+
+def test_the_index_logs_nothing(caplog):
+    assert LexicalIndex([["mill"], ["owl"]]).nearest("owls", 1).tolist() == [1]
+    assert not caplog.records
