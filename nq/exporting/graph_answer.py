@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from nq.answers import rules
 from nq.answers.confidence.calibration import MOST, PASSAGE_LEAD, SPAN_LEAD, Calibration
+from nq.answers.confidence.wording import YesNoQuestions
 from nq.answers.decide import Decider
 from nq.answers.thresholds import VETOED, FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
@@ -14,6 +15,7 @@ from nq.data.words import TAG
 from nq.exporting.graph_evidence import Listed
 from nq.exporting.graph_heads import long_log_odds, short_log_odds
 from nq.exporting.graph_page import GraphPage
+from nq.exporting.graph_wording import _rules_out
 from nq.exporting.twins import twin_of
 from nq.system.errors import NqError
 
@@ -29,6 +31,7 @@ class _Choice(NamedTuple):
     listed_shorts: Listed
     chosen: Listed  # the long answer before any rule
     span_score: tf.Tensor  # and the short one's score then
+    question: tf.Tensor | str = ""
 
     @property
     def has_types(self) -> tf.Tensor:
@@ -57,9 +60,9 @@ class _Choice(NamedTuple):
 
 
 def decide(
-    decider: Decider, page: GraphPage, longs: Listed, shorts: Listed
+    decider: Decider, page: GraphPage, longs: Listed, shorts: Listed, question: tf.Tensor | str = ""
 ) -> dict[str, tf.Tensor]:
-    choice = _choose(decider.link, page, *map(_filled, (longs, shorts)))
+    choice = _choose(decider.link, page, *map(_filled, (longs, shorts)))._replace(question=question)
     for rule in decider.rules:
         choice = twin_of(rule, "apply", _RULES)(rule, choice, page)
     long_score, short_score = _margins(decider.thresholds, choice)
@@ -200,6 +203,12 @@ def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice
     return choice.with_scores(scores[0], scores[1])
 
 
+def _yes_no_questions(rule: YesNoQuestions, choice: _Choice, page: GraphPage) -> _Choice:
+    short = choice.short
+    is_vetoed = _rules_out(choice.question, page.words[short.starts : short.ends])
+    return choice._replace(kind=tf.where(is_vetoed & (choice.kind == _SHORT), _LONG, choice.kind))
+
+
 def _calibration(rule: Calibration, choice: _Choice, page: GraphPage) -> _Choice:
     if not (rule.long_weights and rule.short_weights):
         return choice
@@ -260,5 +269,6 @@ _RULES: dict = {
     rules.LevelRule.apply: _level,
     rules.Rivals.apply: _rivals,
     rules.Verifier.apply: _verifier,
+    YesNoQuestions.apply: _yes_no_questions,
     Calibration.apply: _calibration,
 }

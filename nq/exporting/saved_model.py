@@ -60,7 +60,8 @@ def _signatures(recipe: Recipe, vocabulary: Vocabulary, model: QAModel) -> dict[
         windows = Windows(recipe, vocabulary, page, tokenizer.pieces(page), *prefix, question)
         listed = graph_evidence.decode(recipe.decoder, recipe.head, windows, _run(model, windows))
         is_cut = tf.size(tokenizer.question_ids(question)) > recipe.question_length
-        return graph_answer.decide(recipe.decider, page, *listed) | {"is_question_cut": is_cut}
+        answer = graph_answer.decide(recipe.decider, page, *listed, question)
+        return answer | {"is_question_cut": is_cut}
 
     @tf.function(input_signature=specs, autograph=False)
     def from_words(question: tf.Tensor, words: tf.Tensor) -> dict[str, tf.Tensor]:

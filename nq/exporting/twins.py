@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nq.answers import decode, rules, thresholds
 from nq.answers.confidence.calibration import Calibration
+from nq.answers.confidence.wording import YesNoQuestions
 from nq.answers.decide import Decider
 from nq.config.parts import Part, Phase
 from nq.data.windowing import markup, segment
@@ -25,7 +26,7 @@ SERVED: tuple[type[Part], ...] = (
     *(segment.SlidingWindows, segment.CandidateWindows),
     *(opening_tag.OpeningTagHead, joint.JointHead, boundary.BoundaryHead, candidate.CandidateHead),
     *(spans.StartEnd, spans.CrossSpans, spans.ConditionalEnd, spans.NoSpans),
-    *(TaggedSpans, HeadedText, Calibration),
+    *(TaggedSpans, HeadedText, Calibration, YesNoQuestions),
     *(answer_types.FiveTypes, answer_types.TwoTypes, answer_types.BinaryType),
     *(decode.BestWindow, decode.MeanOverWindows, decode.Votes),
     *(Decider, thresholds.Thresholds, thresholds.FourThresholds),

@@ -20,7 +20,7 @@ from nq.inference.predictor import load_model
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.pipeline.run import load_run
 from nq.system.errors import NqError
-from tests.builders import NO_TRAINING, RECIPES, command, page, recipe_of, untrained_folder
+from tests.builders import RECIPES, command, page, recipe_of, untrained_folder
 from tests.exporting.test_export import assert_same_answers, assert_serves_as_it_predicts
 
 # No two windows may hold the same text, or rounding would choose between their answers.
@@ -34,6 +34,7 @@ ODD_PAGES = [
     page(""),
     page("no candidates"),
     page("<P> </P>", question=""),
+    page(SHORT_PARAGRAPHS, "is the wall red"),
     page(
         '<H1> É </H1> <P> ``  fox -- <b> 漢字 <Td_rowspan="2"> <Th_colspan="3"> </P>', "why " * 99
     ),
@@ -114,10 +115,6 @@ def test_the_cases_cover_every_twin(tiny):
 def test_every_shipped_recipe_is_served(name):
     run = load_run([name])
     for recipe in run.result.recipes(run):
-        if (
-            name in NO_TRAINING
-        ):  # Its members' deciders are only the ensemble's, which is not served.
-            recipe = dataclasses.replace(recipe, decider=Decider())
         twins.check_served(recipe)
 
 

@@ -1,6 +1,7 @@
 """What the wording of an English question rules out, for a reader that always gives a span."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 
@@ -14,22 +15,25 @@ from nq.answers.rules import Choice, Rule
 from nq.config.parts import NonNegative, configurable
 from nq.data._lexical import terms_of
 
-_ASKING = r"(?:who|whom|whose|what|which|when|where|why|how)\b"
+# A SavedModel reads these patterns too, so they keep to what RE2 knows.
+_pattern = functools.partial(re.compile, flags=re.ASCII)
+_ASKING = r"\b(?:who|whom|whose|what|which|when|where|why|how)\b"
+_NOT = " ?n['\u2019]?t"
 _VERB = (
-    r"(?:(?:is|are|was|were|do|does|did|has|have|had|could|would|should|must)(?: ?n['\u2019]?t)?"
-    r"|am|can|cannot|will|shall|may|might|(?:ca|wo) ?n['\u2019]?t)\s"
+    rf"(?:(?:is|are|was|were|do|does|did|has|have|had|could|would|should|must)(?:{_NOT})?"
+    rf"|am|can|cannot|will|shall|may|might|(?:ca|wo){_NOT}) "
 )
-_REQUEST = re.compile(
+_REQUEST = _pattern(  # "can you tell me when it opens" asks when.
     r"\w+ (?:you|u|i|we|anyone|someone) (?:please )?(?:tell|know|say|name|list|give|show|explain)\b"
 )
-_YES_OR_NO = re.compile(
-    # "is it open", and "in winter, is it open"; but "can you tell me when it opens" asks when.
-    rf"\W*(?:(?:and|but|so) )?{_VERB}|(?:(?!\b{_ASKING}).)*[,.:;] {_VERB}"
-    r"|.*\b(?:true or false|yes or no)\b|.*, (?:right|correct)$"
+_REQUEST_IF = _pattern(rf"{_REQUEST.pattern}(?: me| us)?,? (?:if|whether)\b")
+_YES_OR_NO = _pattern(
+    rf"\W*(?:(?:and|but|so) )?{_VERB}|.*\b(?:true or false|yes or no)\b|.*, (?:right|correct)$"
 )
-_ASKS_IN_PLACE = re.compile(
-    rf".*(?:\b{_ASKING}|\bhow (?:many|much|long)\b.*|\b(?:what|which) \w+)$"
-)
+_LATER_VERB = _pattern(rf".*[,.:;] {_VERB}")  # "in winter, is it open"
+_FROM_ASKING = _pattern(f"{_ASKING}.*")
+_ASKS_IN_PLACE = _pattern(rf".*(?:{_ASKING}|\bhow (?:many|much|long)\b.*|\b(?:what|which) \w+)$")
+_NO_OPTION = _pattern("(?:not|no|false)(?: |$)")
 _CELL_EDGE = re.compile(r"</T[dh]>")
 
 
@@ -86,16 +90,21 @@ class YesNoQuestions(Rule):
 
 
 def _asks_yes_or_no(question: str) -> bool:
-    plain = " ".join(question.lower().rstrip("? ").split())
-    if request := _REQUEST.match(plain):
-        return bool(re.search(r"\b(?:if|whether)\b", plain[request.end() :][:16]))
-    return bool(_YES_OR_NO.match(plain)) and not _ASKS_IN_PLACE.match(plain)
+    plain = _plain(question)
+    if _REQUEST.match(plain):
+        return bool(_REQUEST_IF.match(plain))
+    asks = _YES_OR_NO.match(plain) or _LATER_VERB.match(_FROM_ASKING.sub("", plain))
+    return bool(asks) and not _ASKS_IN_PLACE.match(plain)
+
+
+def _plain(question: str) -> str:
+    return " ".join(question.lower().split()).rstrip("? ")
 
 
 def _options(question: str) -> set[str]:
     """The term on each side of "or"."""
-    before, word, after = question.lower().rpartition(" or ")
-    if not word or after.split()[:1] in (["not"], ["no"], ["false"]):
+    before, word, after = _plain(question).rpartition(" or ")
+    if not word or _NO_OPTION.match(after):
         return set()
     return {*_terms(before)[-1:], *_terms(after)[:1]}
 

@@ -18,23 +18,26 @@ def asked(question, *texts):
     return msgspec.structs.replace(evidence([long_evidence(0, 5)], shorts), question=question)
 
 
-@pytest.mark.parametrize(
-    ("question", "has_span"),
-    [
-        ("is the mill open", False),
-        ("Doesn't it turn?", False),
-        ("in winter, can dogs come in", False),
-        ("true or false: it is of brick", False),
-        ("is it open or not", False),
-        ("do you know if it is open", False),
-        ("does it sell bread or cakes", False),
-        ("is it of brick or of stone", True),
-        ("can you tell me when it opens", True),
-        ("what, in the end, was it made of", True),
-        ("island with a mill", True),
-        ("the mill, was built in what year", True),
-    ],
-)
+# Whether "brick" may answer each
+HAS_SPAN = [
+    ("is the mill open", False),
+    ("Doesn't it turn?", False),
+    ("in winter, can dogs come in", False),
+    ("true or false: it is of brick", False),
+    ("is it open or not", False),
+    ("do you know if it is open", False),
+    ("does it sell bread or cakes", False),
+    ("is it of brick or of stone", True),
+    ("can you tell me when it opens", True),
+    ("what, in the end, was it made of", True),
+    ("island with a mill", True),
+    ("the mill, was built in what year", True),
+    ("Isn\u2019t it of brick, or not?", False),
+    ("", True),
+]
+
+
+@pytest.mark.parametrize(("question", "has_span"), HAS_SPAN)
 def test_a_question_for_yes_or_no_gets_its_passage_and_no_span(question, has_span):
     decider = Decider(rules=(YesNoQuestions(),), thresholds=Thresholds(short=-99))
     (answer,) = decider.decide([asked(question, "brick")])
