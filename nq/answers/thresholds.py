@@ -24,6 +24,7 @@ class _Problem:
 
     blank: np.ndarray  # [2]: F1's numerator and denominator if no answer passes
     gains: np.ndarray  # [questions, 2]: what giving each answer adds to them
+    prefers_answers: bool = False  # between equal thresholds
 
     @classmethod
     def of(
@@ -31,7 +32,9 @@ class _Problem:
     ) -> "_Problem":
         """`given` answers pass at any threshold. `rest` is added to F1's two terms."""
         blank = outcomes.only(given).f1_terms(metric)
-        return cls(blank.sum(axis=0) + rest, outcomes.f1_terms(metric) - blank)
+        gains = outcomes.f1_terms(metric) - blank
+        # Exact match takes nothing off for a wrong answer, and on other questions some are right.
+        return cls(blank.sum(axis=0) + rest, gains, metric == "exact_match")
 
     def f1(self, given: np.ndarray) -> float:
         numerator, denominator = self.blank + self.gains[given].sum(axis=0)
@@ -46,7 +49,7 @@ class _Problem:
         below = np.append(ranked[1:], ranked[-1] - 1)
         numerators, denominators = (self.blank + np.cumsum(self.gains[order], axis=0)).T
         f1s = np.where(ranked > below, numerators / np.maximum(1, denominators), -1)
-        best = int(np.argmax(f1s))
+        best = np.flatnonzero(f1s == f1s.max())[-1 if self.prefers_answers else 0]
         return float(ranked[best] + below[best]) / 2
 
 

@@ -283,3 +283,12 @@ def test_rivals_share_one_softmax_with_the_answer():
     assert probabilities(longs, (Rivals(),)) == [4 / 10, 1 / 4]
     assert probabilities(longs, (TopLevelRule(), Rivals())) == [4 / 7, 5 / 14]  # Its rows are none.
     assert Decider(rules=(Rivals(),)).decide([evidence()]) == Decider().decide([evidence()])
+
+
+@pytest.mark.parametrize(("metric", "given"), [("nq_eval", 1), ("exact_match", 3)])
+def test_exact_match_withholds_an_answer_only_where_a_blank_gains(metric, given):
+    """By falling score: a right span, two wrong ones, and one where there is no answer."""
+    questions = [evidence([long_evidence(0, 5)], [short_evidence(1, 2, -n)]) for n in range(4)]
+    gold = [[label((0, 10), [span])] for span in [(1, 2), (3, 4), (3, 4)]] + [[label()]]
+    answers = Decider(metric=metric).fit(questions, gold).decide(questions)
+    assert sum(answer.short_score >= 0 for answer in answers) == given
