@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     is_asked = options.question or options.questions
     if not (is_asked or options.show_page):
-        raise NqError("give --question or --questions, or --show_page to see what is read")
+        raise NqError("give --question, or --show_page to see what is read (see --help)")
     from nq.data._question_lists import read_questions
     from nq.pipeline._asking.pages import Shelf
 

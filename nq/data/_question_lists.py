@@ -23,7 +23,8 @@ def read_questions(path: str) -> list[str]:
     if not encoding.startswith(("utf-16", "utf-32")):
         containers.check_is_data(path, content)
     if "\0" in text:
-        raise NqError(f"{path}:1: is not text; save it as UTF-8, with one question to a line")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise NqError(f"{path}:{line}: is not text; save it as UTF-8, with one question to a line")
     if not encoding.startswith("utf") and not content.isascii():
         console.notice(f"{path} is not UTF-8, and is read as {encoding}")
     questions = [" ".join(one.split()) for one in _questions(path, text) if one.strip()]
@@ -33,7 +34,7 @@ def read_questions(path: str) -> list[str]:
 
 
 def _questions(path: str, text: str) -> Iterator[str]:
-    if text.lstrip()[:1] in ("{", "["):
+    if text.lstrip()[:1] in ("{", "[") or re.search(r"\.(nd)?jsonl?(\.\w+)?$", path.lower()):
         for record in containers.read_records(path):
             try:
                 yield msgspec.json.decode(record.text, type=_Record).question

@@ -138,7 +138,7 @@ def use_each_part(base):
     rules = tuple(kind() for kind in concrete(Rule))
     for kind in concrete(Thresholds):
         Decider(rules=rules, thresholds=kind()).fit(evidence, gold).decide(evidence)
-    members = [list(with_answers(evidence, Decider()))] * 2
+    members = [[one] * 2 for one in with_answers(evidence, Decider())]
     for kind in concrete(Combiner):
         Blend(combiner=kind()).fit(members, gold)
     ranges = {"A": Uniform(low=0, high=1), "B": LogUniform(low=1, high=2)}

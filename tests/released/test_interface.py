@@ -77,7 +77,8 @@ def test_flags(release):
     for module, old in release["flags"].items():
         new = interface.flags_of(module)
         for name, flag in old.items():
-            assert (new[name]["type"], new[name]["default"]) == (flag["type"], flag["default"])
+            assert new[name]["type"] in (flag["type"], f"multi {flag['type']}")  # It may repeat.
+            assert new[name]["default"] == flag["default"]
             assert set(new[name]["choices"]) >= set(flag["choices"])
         required = {name for name, flag in new.items() if flag["required"]}
         assert required <= {name for name, flag in old.items() if flag["required"]}
