@@ -148,6 +148,8 @@ def test_a_file_of_questions(name, content, tmp_path):
         ("q.txt", "\n", "holds no question"),
         ("q.csv", "id,query\n1,When?", "q.csv:1: needs a header with the column question"),
         ("q.jsonl", '{"question": "When?"}\n{"q": "Why?"}', "q.jsonl:2: needs a `question`"),
+        ("q.jsonl", '"question": "When?"}\n{"question": "Why?"}', "q.jsonl:1: "),
+        ("q.txt", "When was the mill built?\nWho owns it?\nWhy\0?", "q.txt:3: is not text"),
     ],
 )
 def test_a_bad_file_of_questions(name, content, message, tmp_path):
