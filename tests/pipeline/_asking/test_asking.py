@@ -132,7 +132,7 @@ def test_a_page_is_read_again_only_when_it_changes_and_a_bad_one_is_named(folder
     [
         ("q.txt", "When, and why?\n\n Café? ".encode()),
         ("q.txt", "When, and why?\r\nCafé?\r\n".encode("utf-16")),
-        ("q.txt.gz", gzip.compress("\ufeffWhen, and why?\rCafé?".encode())),
+        ("q.txt.gz", gzip.compress("\ufeffWhen, and why?\rCafé?".encode(), mtime=0)),
         ("q.csv", 'id,Question\n1,"When, and why?"\n2,Café?\n'.encode()),
         ("q.jsonl", '{"question": "When, and why?"}\n{"question": "Café?", "id": 2}'.encode()),
     ],
