@@ -31,7 +31,7 @@ def asked(finished_run, tmp_path):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        ("ask", {"page": ["a", "b"], "question": "who"}),
+        ("ask", {"page": "a", "questions": ["a", "b"]}),
         ("sample", {"output_dir": "a", "pages": [20, 30]}),
         ("ensemble", {"weights": ["1", "2"]}),
         ("evaluate", {"gold": "a", "predictions": "b", "json": [True, False]}),

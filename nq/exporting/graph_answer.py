@@ -12,10 +12,10 @@ from nq.answers.thresholds import VETOED, FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import AnswerType
 from nq.data.words import TAG
+from nq.exporting._text_twins.wording import _rules_out
 from nq.exporting.graph_evidence import Listed
 from nq.exporting.graph_heads import long_log_odds, short_log_odds
 from nq.exporting.graph_page import GraphPage
-from nq.exporting.graph_wording import _rules_out
 from nq.exporting.twins import twin_of
 from nq.system.errors import NqError
 

@@ -16,7 +16,7 @@ from nq.data.windowing.markup import (
 )
 from nq.data.windowing.tokenizers import Vocabulary, WordPiece
 from nq.data.words import CANDIDATE_TAGS, TAG
-from nq.exporting.graph_headings import headed_tokens
+from nq.exporting._text_twins.headings import headed_tokens
 from nq.exporting.graph_page import GraphPage, Tokens, where
 from nq.exporting.twins import twin_of
 from nq.recipes.recipe import Recipe

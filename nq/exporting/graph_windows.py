@@ -8,7 +8,7 @@ from nq.data.windowing.segment import CandidateWindows, SlidingWindows
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windows import Role
 from nq.data.words import TAG
-from nq.exporting import graph_nearest
+from nq.exporting._text_twins.nearest import nearest
 from nq.exporting.graph_page import GraphPage, Tokens, where
 from nq.exporting.graph_pieces import Pieces
 from nq.exporting.twins import twin_of
@@ -150,7 +150,7 @@ class Windows:
         offered = where(offers & self._offered)
         if count := segmenter.predict_nearest:
             tokens = self.pieces.tokens or Tokens.of(page)
-            offered = graph_nearest.nearest(self._question, page, tokens, offered, count)
+            offered = nearest(self._question, page, tokens, offered, count)
         numbers = tf.ragged.range(tf.gather(counts, offered))
         candidate = tf.gather(offered, numbers.value_rowids())
         start = tf.gather(self.opens, candidate) + numbers.flat_values * stride

@@ -16,7 +16,8 @@ from nq.inference.cascade import Collector, Shortlist
 from nq.inference.model_folder import ModelFolder
 from nq.pipeline._asking import runners_up
 from nq.pipeline._asking.library import Excerpt, Library
-from nq.pipeline._asking.pages import Page, Shelf
+from nq.pipeline._asking.pages import Page as _Page  # `Page` is a released name here.
+from nq.pipeline._asking.pages import Shelf
 from nq.pipeline._asking.reply import Reply
 from nq.pipeline.zero_shot import open_model
 from nq.recipes.ensemble import Ensemble
@@ -79,7 +80,7 @@ class Answerer:
         """The examples need distinct ids."""
         return _MemoryCollector(examples, self._device, self._predictors).evidence(self._folder)
 
-    def _replies(self, questions: Sequence[str], pages: list[Page], top_k: int) -> Iterator[Reply]:
+    def _replies(self, questions: Sequence[str], pages: list[_Page], top_k: int) -> Iterator[Reply]:
         if top_k < 1:
             raise NqError(f"top_k is {top_k}, but must be 1 or more")
         asked = list(map(pages[0].document.example, questions, itertools.count()))
@@ -92,7 +93,7 @@ class Answerer:
             others = self._others(examples, answers, top_k)
             yield from map(_reply, questions[start:], excerpts, answers, others)
 
-    def _excerpt(self, asked: Example, pages: list[Page]) -> Excerpt:
+    def _excerpt(self, asked: Example, pages: list[_Page]) -> Excerpt:
         if len(pages) == 1:
             return Excerpt(asked, pages)
         if not self._library or self._library.pages != pages:

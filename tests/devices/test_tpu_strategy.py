@@ -150,8 +150,9 @@ def traced(checkpoints):
 
 @pytest.mark.parametrize("name", CASES)
 def test_each_step_is_one_static_bfloat16_program_for_all_replicas(traced, name):
+    untrained = sum("training" not in stage for stage in traced[name])
+    assert untrained == (len(traced[name]) if "zero_shot" in name else int("own_data" in name))
     for stage in traced[name]:
-        assert "training" in stage or "zero_shot" in name
         for kind, program in stage.items():
             assert program["replicas"] == [REPLICAS]
             assert program["bfloat16"] and program["shapes"] and not program["dynamic"]

@@ -8,8 +8,8 @@ from nq.data.documents.saved_page import from_html, read_page
 from nq.data.readers.reading import Source, read_examples
 from nq.data.windowing._page_text import PageText
 from nq.data.windowing.headings import HeadedText
-from nq.exporting.graph_headings import headed_tokens
-from nq.exporting.graph_nearest import nearest
+from nq.exporting._text_twins.headings import headed_tokens
+from nq.exporting._text_twins.nearest import nearest
 from nq.exporting.graph_page import GraphPage, where
 from tests.builders import ROOT, page
 

@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from nq.exporting.graph_wording import _rules_out
+from nq.exporting._text_twins.wording import _rules_out
 from tests.answers.confidence.test_confidence import HAS_SPAN
 
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from nq.answers.confidence import wording
-from nq.exporting.graph_nearest import _terms
+from nq.exporting._text_twins.nearest import _terms
 
 
 def _rules_out(question: tf.Tensor, span: tf.Tensor) -> tf.Tensor:
