@@ -22,13 +22,14 @@ HURRIED = """
 import runpy, signal, sys, time
 from nq.data.readers import reading
 from nq.data.records import shuffle
-from nq.inference import journal
+from nq.inference import journal, predictor
 from nq.system import workers
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell passes on "ignore".
 workers.SECONDS_BEFORE_WORKERS, shuffle.COMMIT_SECONDS, reading._TASK_BYTES = 0, 0.05, 2000
+predictor._POSITIONS_PER_TASK = 1
 slowed = lambda function: lambda *given: time.sleep(0.03) or function(*given)
 shuffle.DiskShuffle.add = slowed(shuffle.DiskShuffle.add)
-journal.encode = slowed(journal.encode)
+journal._line = slowed(journal._line)
 runpy.run_module("nq." + sys.argv.pop(1), run_name="__main__", alter_sys=True)
 """
 
