@@ -1,17 +1,20 @@
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
 from nq.config import resolve
 from nq.devices import offline_compiler
 from nq.devices.connection import TPU_DEFAULTS
-from nq.devices.tpu_compiler import Cost, TpuType, read_report
+from nq.devices.tpu_compiler import Cost, TpuType, compiler_python, read_report
 from nq.pipeline.estimates import _host_costs, preflight, programs
 from nq.pipeline.run import load_run
 from nq.system.disk import DiskNeed
 from nq.system.errors import DoesNotFit, NqError
 from nq.training.batch_plan import BatchPlan
-from tests.builders import ENSEMBLES, NO_TRAINING, RECIPES, finish, recipe_of, start
+from tests.builders import ENSEMBLES, NO_TRAINING, RECIPES, ROOT, finish, recipe_of, start
 
 V5E = TpuType.parse("v5e-8")
 
@@ -107,6 +110,18 @@ def test_a_job_that_does_not_fit_gets_a_cure_that_was_compiled(compiler):
     assert raised.value.exit_code == 3
 
 
+@pytest.mark.parametrize("was_there", [False, True])
+def test_a_failed_installation_removes_only_a_folder_that_it_made(tmp_path, was_there):
+    folder = tmp_path if was_there else tmp_path / "new"
+    offline = {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull, "PATH": os.environ["PATH"]}
+    done = subprocess.run(
+        [ROOT / "tools/install_preflight.sh"],
+        env=offline | {"PYTHON": sys.executable, "NQ_PREFLIGHT_ENV": str(folder)},
+        capture_output=True,
+    )
+    assert done.returncode and folder.exists() == was_there
+
+
 def test_without_the_compiler_it_estimates_by_arithmetic(monkeypatch, tmp_path):
     monkeypatch.setenv("NQ_PREFLIGHT_ENV", str(tmp_path))
     out, _ = finish(start("preflight"))
@@ -131,6 +146,10 @@ def test_a_recipes_header_has_preflights_figures(name, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("tpu_type", ["v2-8", "v3-8", "v4-8", "v5e-8", "v5p-8", "v6e-8"])
 def test_the_real_compiler_takes_each_generation(tiny, tpu_type):
+    try:
+        compiler_python()
+    except NqError as error:
+        pytest.skip(str(error))
     out, _ = finish(start("preflight", tpu_type=tpu_type, gin_file=tiny))
     print(out)
     assert "Asking the TPU compiler" in out and out.count(": fits") == 2
