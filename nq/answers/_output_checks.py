@@ -22,6 +22,21 @@ class _Listing(msgspec.Struct):
     checksums: dict[str, str] = {}
 
 
+class _Thresholds(msgspec.Struct):
+    thresholds: dict[str, float | None] = {}  # JSON writes infinity as null.
+
+
+def thresholds(path: str) -> dict[str, float | None]:
+    """Those that a file of evidence was decided by, if the predictions.json beside it says."""
+    folder, name = os.path.split(path)
+    if name != EVIDENCE or not files.exists(beside := os.path.join(folder, PREDICTIONS)):
+        return {}
+    try:
+        return stored.read(beside, _Thresholds, FORMAT_VERSION).thresholds
+    except NqError:  # Reading the evidence gives a notice of that.
+        return {}
+
+
 def has_own_ids(path: str) -> bool:
     """Whether nq wrote a predictions.json beside it for people's own questions."""
     beside = os.path.join(os.path.dirname(path), PREDICTIONS)

@@ -63,7 +63,7 @@ def write_outputs(
             file.write(content)
             file.flush()
             listed[name] = checksums.of_text(content.splitlines(keepends=True))
-        predictions.write(_predictions_json(answers, listed))
+        predictions.write(_predictions_json(answers, listed, decider.thresholds._values()))
         submission.flush()
         predictions.flush()
     if had_texts and not texts:  # They would pass for these answers.
@@ -117,7 +117,9 @@ def _cell(spans: Iterable[Span]) -> str:
     return " ".join(f"{span.start}:{span.end}" for span in spans)
 
 
-def _predictions_json(answers: dict[int, Answer], listed: dict[str, str]) -> bytes:
+def _predictions_json(
+    answers: dict[int, Answer], listed: dict[str, str], thresholds: dict[str, float]
+) -> bytes:
     def place(span: Span | None) -> dict[str, int]:
         start, end = span or (-1, -1)
         return {"start_token": start, "end_token": end, "start_byte": -1, "end_byte": -1}
@@ -136,7 +138,7 @@ def _predictions_json(answers: dict[int, Answer], listed: dict[str, str]) -> byt
     ]
     document: dict[str, Any] = {"format_version": FORMAT_VERSION}
     document |= {"own_ids": True} if any(map(own_text, answers)) else {}
-    document |= {"score_threshold": 0, "predictions": predictions}
+    document |= {"score_threshold": 0, "thresholds": thresholds, "predictions": predictions}
     if any(len(answer.shorts) > 1 for answer in answers.values()):
         document["likeliest_span_first"] = True
     return stored.encode(document | {"checksums": listed}) + b"\n"

@@ -100,6 +100,15 @@ class Thresholds(Part):
             fitted = dataclasses.replace(fitted, **values)  # type: ignore[arg-type]
         return fitted
 
+    def _values(self) -> dict[str, float]:
+        """By name, for a prediction's files. Quantiles are named as such."""
+        suffix = "_quantile" * self.quantiles
+        return {
+            name + suffix: float(value)
+            for name, value in self.settings()
+            if name.startswith(KINDS) and isinstance(value, float | int) and type(value) is not bool
+        }
+
     def _scores(self, choices: Sequence[Choice], kind: str) -> dict[str, np.ndarray]:
         """The scores that an answer must pass, by the name of each one's threshold."""
         return {kind: np.fromiter(map(operator.attrgetter(f"{kind}_score"), choices), float)}
