@@ -21,7 +21,11 @@ setup(
     packages=find_packages(include=["nq", "nq.*"])
     + [f"nq.gin_files{name}" for name in GIN_FOLDERS],
     package_dir={"nq": "nq", "nq.gin_files": "gin"},
-    package_data={"": ["*.gin"], "nq": ["py.typed"], "nq.reporting": ["*.html", "*.css", "*.js"]},
+    package_data={
+        "": ["*.gin"],
+        "nq": ["py.typed"],
+        "nq.reporting.web": ["*.html", "*.css", "*.js"],
+    },
     install_requires=[
         f"tensorflow{TENSORFLOW}",
         "tensorflow-text>=2.19,<2.21",
@@ -56,6 +60,7 @@ setup(
         "typing-extensions>=4.6",
         "w3lib>=2.6; python_version >= '3.11'",  # It decodes text as browsers do.
         "w3lib>=2.1; python_version < '3.11'",
+        "wcwidth>=0.2.6",
         "xopen>=2.0",
     ],
     extras_require={

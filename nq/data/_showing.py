@@ -8,12 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nq.data._outline import Outline
+from nq.data import _columns
+from nq.data._outline import Cell, Outline, Row
 from nq.data.documents.document import Document
 from nq.data.example import Candidates, Span
 from nq.data.words import TAG
 
 _MOST_ROWS = 6  # A table or list with more is cut.
+_LONGEST_ROW = 200  # words. Of a longer one, a big list or table in it may be shown alone.
 _BEFORE, _AFTER = "\x01", "\x02"  # No document holds them.
 _CONTAINERS = {"<Table>": "row", "<Ul>": "item", "<Ol>": "item", "<Dl>": "item"}
 
@@ -48,32 +50,55 @@ class Showing:
     def passage(self, long: Span, focus: Sequence[Span], marked: Sequence[Span] = ()) -> str:
         """Of a big table or list, only its header, and the rows in focus with their neighbours."""
         document, focus = self._document, list(filter(long.contains, focus))
+        if row := self._rows.get(long):
+            rows = sorted({long, *_headings(row)})
+            return "\n".join(filter(None, self._lines(rows, marked)))
         around = map(document.candidates.span, document.candidates.around((*focus, long)[0]))
         for whole in filter(long.contains, around):
+            if whole in self._rows and whole.end - whole.start <= _LONGEST_ROW:
+                break  # A list in one of its cells stays there.
             name, rows = _CONTAINERS.get(document.words[whole.start]), self._children(whole)
             if name and len(rows) > _MOST_ROWS:
-                return self._cut(whole, rows, name, focus, marked)
+                return self._drawn(whole, rows, self._kept(whole, rows, focus), marked)
+        if long.start in self.outline.tables and (rows := self._children(long)):
+            return self._drawn(long, rows, set(rows), marked)
         return document.text(long, marked)
 
-    def _cut(
-        self, whole: Span, rows: list[Span], name: str, focus: list[Span], marked: Sequence[Span]
-    ) -> str:
+    def _kept(self, whole: Span, rows: list[Span], focus: list[Span]) -> set[Span]:
         hits = [
             n for n, row in enumerate(rows) if any(row.start <= f.start < row.end for f in focus)
         ]
         kept = {rows[n] for hit in hits or [1] for n in range(max(0, hit - 1), len(rows))[:3]}
-        table = self.outline.tables.get(whole.start)
-        for row in table.rows if table else ():
-            if row.span in kept or (row is table.rows[0] and row.is_heading):  # type: ignore[union-attr]
-                kept |= {one.span for one in (row, *row.header, row.group) if one}
+        if (first := self._rows.get(rows[0])) and first.is_heading:
+            kept.add(first.span)
+        kept |= {one for row in kept & self._rows.keys() for one in _headings(self._rows[row])}
+        runs = (list(group) for _, group in itertools.groupby(rows, kept.__contains__))
+        return kept | {run[0] for run in runs if len(run) == 1}  # A line either way.
+
+    def _drawn(self, whole: Span, rows: list[Span], kept: set[Span], marked: Sequence[Span]) -> str:
+        name = _CONTAINERS[self._document.words[whole.start]]
+        own = iter(self._lines([row for row in rows if row in kept], marked))
         lines = [self._document.text(Span(whole.start, rows[0].start), marked)]  # the caption
         for is_kept, group in itertools.groupby(rows, kept.__contains__):
-            run = list(group)
-            if is_kept or len(run) == 1:
-                lines += [self._document.text(row, marked) for row in run]
-            else:
-                lines.append(f"[... {len(run):,} {name}s]")
+            count = len(list(group))
+            lines += itertools.islice(own, count) if is_kept else [f"[... {count:,} {name}s]"]
+        lines.append(self._document.text(Span(rows[-1].end, whole.end), marked))
         return "\n".join(filter(None, lines))
+
+    def _lines(self, spans: list[Span], marked: Sequence[Span]) -> list[str]:
+        def text(cell: Cell) -> str:
+            start, end = cell.text
+            own = [Span(max(start, one.start), min(end, one.end)) for one in marked]
+            with_tags = Span(start - 1, end + 1)
+            return self._document.text(with_tags, [one for one in own if one.start < one.end])
+
+        rows = [self._rows[span] for span in spans if span in self._rows]
+        drawn = dict(zip((row.span for row in rows), _columns.lines(rows, text), strict=True))
+        return [drawn[one] if one in drawn else self._document.text(one, marked) for one in spans]
+
+    @functools.cached_property
+    def _rows(self) -> dict[Span, Row]:
+        return {row.span: row for row in self.outline.rows}
 
     def _children(self, span: Span) -> list[Span]:
         starts, ends = self._document.candidates.starts, self._document.candidates.ends
@@ -93,6 +118,10 @@ class Showing:
         number = bisect.bisect(blocks, word, key=lambda block: block[0].end)
         text = self._document._block_text(*blocks[number], [Span(word, word + 1)], _BEFORE, _AFTER)
         return offsets[number] + text.index(mark)
+
+
+def _headings(row: Row) -> list[Span]:
+    return [one.span for one in (*row.header, row.group) if one]
 
 
 _SHOWINGS: weakref.WeakKeyDictionary[Document, Showing] = weakref.WeakKeyDictionary()

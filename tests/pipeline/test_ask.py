@@ -132,7 +132,7 @@ def test_a_folder_a_file_of_questions_and_the_next_best(public, tmp_path, capsys
     for one in (owl, *owl["alternatives"]):
         assert texts[one["source"]][one["start"] : one["end"]] == one["short_answer"]
     assert cap["short_answer"] is None and cap["source"].endswith("mill.html")
-    assert cap["passage"].startswith("Year | Part") and len(cap["long_answer"].splitlines()) == 9
+    assert cap["passage"].startswith("Year | Part ") and len(cap["long_answer"].splitlines()) == 9
 
 
 def test_top_k_leaves_the_best_answer_and_a_folder_is_indexed_once(public, tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nq.data import limits
+from nq.data._outline import COLSPAN
 from nq.data.documents import _splitting
 from nq.data.example import Candidates, Example, Span
 from nq.data.words import CANDIDATE_TAGS, TAG
@@ -22,6 +23,7 @@ _CONTROLS = re.compile(
     "\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\u200e\u200f\u2060\ufeff]"
 )
 _CELLS = ("Td", "Th")
+_MOST_COLUMNS = 100  # that the text of a row gives one cell
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,15 +77,22 @@ class Document:
 
     def _in_rows(self, span: Span) -> list[str]:
         """The shown words, but a paragraph, list or table in a cell does not break its row."""
-        shown, depth = self.shown[span.start : span.end], 0
+        shown, depth, columns = self.shown[span.start : span.end], 0, 1
         for index, word in enumerate(self.words[span.start : span.end]):
             if word[0] == "<" and (tag := TAG.fullmatch(word)):
                 if depth:
                     follows_item = self.words[span.start + index - 1] in ("</Li>", "</Tr>")
                     shown[index] = "; " if follows_item and not tag[1] else ""
                     shown[index] += " " * (not tag[1])
-                if tag[2] in _CELLS:
-                    depth = max(0, depth + (-1 if tag[1] else 1))
+                elif tag[2] == "Tr":
+                    columns = 1
+                if tag[2] not in _CELLS:
+                    continue
+                if not (depth or tag[1]):  # Empty cells fill the columns that the last one spans.
+                    shown[index] = "\t" * (columns - 1) + shown[index]
+                    colspan = COLSPAN.search(tag[3] or "")
+                    columns = min(_MOST_COLUMNS, int(colspan[1])) if colspan else 1
+                depth = max(0, depth + (-1 if tag[1] else 1))
         return shown
 
 

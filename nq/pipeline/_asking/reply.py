@@ -8,6 +8,7 @@ from nq.data._showing import Showing
 from nq.data.documents.document import Document
 from nq.data.example import hull
 from nq.pipeline._asking.runners_up import has_span
+from nq.system.console import _rounded_score
 from nq.system.errors import printable
 
 
@@ -72,7 +73,7 @@ class Reply:
         if self.short_answer or self.long_answer:
             lines += self._answer_lines()
         elif self.long_probability is None:
-            lines.append(f"The page has no answer (score {self.long_score:.1f}).")
+            lines.append(f"The page has no answer (score {_rounded_score(self.long_score, 1)}).")
         else:
             lines.append(
                 f"No answer (the best passage has probability {self.long_probability:.2f})."
@@ -93,7 +94,7 @@ class Reply:
             ),
         ):
             if not is_calibrated:
-                kind += f" answer (score {score:.1f})"
+                kind += f" answer (score {_rounded_score(score, 1)})"
             else:
                 is_known = text and probability is not None
                 kind += f" answer (probability {probability:.2f})" if is_known else " answer"

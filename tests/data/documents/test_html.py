@@ -89,8 +89,8 @@ def test_a_cell_stands_in_each_row_that_it_spans():
         "1901 | Rye | Far",
         "1901 | Spelt | Far",
         "1902 | | Far",
-        "None | Low",
-        "None | High",
+        "None | | Low",
+        "None | | High",
     ]
     assert from_html(html).words.count('<Td_colspan="2">') == 2
 

@@ -45,20 +45,69 @@ def test_start_and_end_are_in_the_text_that_show_page_prints():
 def test_a_big_table_is_shown_by_the_rows_that_matter():
     reply = Reply.of("", MILL, answer_at(MILL, "Larch"))
     assert reply.passage.splitlines() == [
-        "Year | Part | Material | Cost",
+        "Year | Part       | Material  | Cost",
         "[... 3 rows]",
-        "1987 | Windshaft | Cast iron | £9,800",
-        "1990 | Sails | [[Larch]] | £31,000",
-        "1994 | Millstones | Quartz | £7,200",
+        "1987 | Windshaft  | Cast iron | £9,800",
+        "1990 | Sails      | [[Larch]] | £31,000",
+        "1994 | Millstones | Quartz    | £7,200",
         "[... 2 rows]",
     ]
     assert len(reply.long_answer.splitlines()) == 9 and reply.passage in str(reply)
     unmarked = Reply.of("", MILL, answer_at(MILL, "Larch", short_score=-1))
-    assert unmarked.passage == reply.passage.replace("[[Larch]]", "Larch")
+    assert unmarked.passage == reply.passage.replace("[[Larch]]", "Larch    ")
     small = Reply.of("", MILL, answer_at(MILL, "metres"))
-    assert (small.passage, small.heading) == (small.marked_long_answer, "Far Mill")
+    assert (small.passage.splitlines()[:2], small.heading) == (
+        ["Type   | Tower mill", "Height | 21 [[metres]]"],
+        "Far Mill",
+    )
     items = from_html("<ul>" + "".join(f"<li>n{number}" for number in range(9)))
     assert Reply.of("", items, answer_at(items, "n8")).passage == "[... 7 items]\nn7\n[[n8]]"
+
+
+OUTPUT = """<table><caption>Output</caption>
+<tr><th rowspan=2>No<th rowspan=2>Mill<th colspan=2>Sacks a year<th rowspan=2>Grain
+<tr><th>1901<th>1902 <tr><th colspan=5>All the mills on the northern bank of the river
+<tr><td><td>風車<td colspan=2>shut<td>Oats
+<tr><td><td>Far<td><td>309<td><ul>{}</ul></table>"""
+
+
+def test_cells_stand_under_their_headings():
+    document = from_html(OUTPUT.format("".join(f"<li>{grain}" for grain in "abcdefg")))
+    reply = Reply.of("", document, answer_at(document, "c"))
+    assert reply.passage.splitlines() == [
+        "Output",
+        "No | Mill | Sacks a year | Grain",
+        "No | Mill | 1901 | 1902  | Grain",
+        "All the mills on the northern bank of the river",
+        "   | 風車 | shut         | Oats",
+        "   | Far  |      | 309   | a; b; [[c]]; d; e; f; g",
+    ]
+    assert reply.long_answer.splitlines()[4] == "| 風車 | shut | | Oats"
+
+
+def test_a_row_comes_with_its_header_and_a_span_is_marked_in_each_cell():
+    start = MILL.words.index("1990")
+    row = MILL.candidates.span(MILL.candidates.around(Span(start, start + 1))[-1])
+    answer = Answer(long=row, long_score=1, shorts=(Span(start, start + 4),), short_score=1)
+    assert Reply.of("", MILL, answer).passage.splitlines() == [
+        "Year     | Part      | Material | Cost",
+        "[[1990]] | [[Sails]] | Larch    | £31,000",
+    ]
+
+
+def test_a_table_too_wide_for_a_terminal_names_each_cell():
+    document = from_html(OUTPUT.format("<li>" + "rye " * 30))
+    assert Reply.of("", document, answer_at(document, "309")).passage.splitlines() == [
+        "Output",
+        "All the mills on the northern bank of the river",
+        "Mill: 風車 | Sacks a year, 1901: shut | Grain: Oats",
+        "Mill: Far | Sacks a year, 1902: [[309]] | Grain:" + " rye" * 30,
+    ]
+
+
+def test_a_score_just_under_the_threshold_is_not_printed_as_zero():
+    assert "(score -0.004)" in str(Reply.of("", MILL, Answer(long_score=-0.004, short_score=-1)))
+    assert "(score -0.04): none" in str(Reply.of("", MILL, answer_at(MILL, "1931", -0.04)))
 
 
 def test_an_excerpt_keeps_headings_and_leads_back_to_its_page():
