@@ -18,6 +18,7 @@ from nq.inference import journal
 from nq.system import console
 from nq.system.errors import NqError
 from tests.builders import ROOT, command, page, recipe_of, write_pages
+from tests.reporting.cases import packed_contents
 
 OBEYED = "\x1b]0;title\x07\u202e\x9b2J\r"
 
@@ -94,7 +95,7 @@ def test_a_file_with_such_a_name_is_read(pages, finished_run, tmp_path):
     shutil.copy(pages["dev"], tmp_path / os.fsdecode(b"caf\xe9"))
     evidence = finished_run / "model/dev/evidence.jsonl"
     command("report", gold=tmp_path, evidence=evidence, output=tmp_path / "report.html")
-    assert r"caf\\udce9" in (tmp_path / "report.html").read_text()
+    assert packed_contents(tmp_path / "report.html")["gold"].endswith(r"caf\udce9")
 
 
 def test_a_file_cannot_command_the_terminal(asked, tiny, pages, tmp_path, capsys):

@@ -1,6 +1,7 @@
-"""A report's contents, its script and its styles in one HTML file that loads nothing else."""
+"""A report's contents, its scripts and its styles in one HTML file that loads nothing else."""
 
 import base64
+import gzip
 import hashlib
 import string
 from importlib import resources
@@ -8,16 +9,23 @@ from typing import Any
 
 import msgspec
 
+_SCRIPTS = ("elements", "search", "filters", "overview", "cards", "view")  # Each uses those before.
+
 
 def report_page(contents: dict[str, Any]) -> bytes:
-    folder = resources.files("nq.reporting")
-    frame, script, styles = (
-        (folder / f"report.{suffix}").read_text(encoding="utf-8")
-        for suffix in ("html", "js", "css")
-    )
-    # With no "<" in the data, no page text can end its element. The script sets text only, and
-    # the hash lets no other script run.
-    data = msgspec.json.encode(contents).decode().replace("<", "\\u003c")
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    fields = {"data": data, "script": script, "script_hash": script_hash, "styles": styles}
-    return string.Template(frame).substitute(fields).encode()
+    def read(name: str) -> str:
+        return (resources.files("nq.reporting.web") / name).read_text(encoding="utf-8")
+
+    # The page draws each question's excerpts, so it needs no plain text of them.
+    questions = [question | {"passages": []} for question in contents["questions"]]
+    packed = gzip.compress(msgspec.json.encode(contents | {"questions": questions}), 6, mtime=0)
+    script = '"use strict";\n' + "\n".join(read(f"{name}.js") for name in _SCRIPTS)
+    # In base64, no page text can end its element. The script sets text only, and the hash lets no
+    # other script run.
+    fields = {
+        "data": base64.b64encode(packed).decode(),
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "styles": read("report.css"),
+    }
+    return string.Template(read("report.html")).substitute(fields).encode()

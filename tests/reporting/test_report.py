@@ -1,61 +1,24 @@
 import json
-import shutil
 
-import msgspec
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
+from nq.answers import _output_checks
+from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, encode
+from nq.answers.outputs import write_outputs
+from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.data.example import Span
 from nq.data.readers.reading import Source
 from nq.reporting.contents import report_contents
-from nq.reporting.passages import passage
-from tests.builders import command, evidence, page, write_pages
-
-HOSTILE = "</script><script>document.title='run'</script><img/src=x/onerror=alert(1)>"
-TEXT = f"<P> red brick wall {HOSTILE} </P> <Table> <Tr> <Td> fox </Td> </Tr> </Table>"
-PARAGRAPH, TABLE, GOLD = Span(0, 6), Span(6, 13), {"long": 0, "shorts": [(1, 3)]}
-# Each verdict, with the gold, the long and short answer given, and the candidates read.
-CASES = {
-    "right": (GOLD, PARAGRAPH, (1, 3), (0, 3)),
-    "rightly blank": ({}, None, None, (0, 3)),
-    "lost at the cut": (GOLD, TABLE, None, (1, 3)),
-    "missed": ({"long": 1}, None, None, (2, 3)),
-    "spurious": ({}, TABLE, None, (0, 3)),
-    "wrong candidate": (GOLD, TABLE, (9, 10), (0, 3)),
-    "wrong span": (GOLD, PARAGRAPH, (3, 4), (0, 3)),
-    "overlapping span": (GOLD, PARAGRAPH, (2, 4), (0, 3)),
-    "missed short": (GOLD, PARAGRAPH, None, (0, 3)),
-    "spurious short": ({"long": 0}, PARAGRAPH, (1, 3), (0, 3)),
-}
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
+from nq.reporting.passages import passage, plain
+from nq.system.errors import NqError
+from tests.builders import command, evidence, long_evidence, page, write_pages
+from tests.reporting.cases import CASES, PARAGRAPH, TEXT, every_outcome, write_inputs
 
 
 @pytest.fixture
 def inputs(tmp_path):
-    """Six questions of each verdict, and a second run that leaves all blank."""
-    examples, first, second = [], [], []
-    for number, (name, (gold, long, short, read)) in enumerate([*CASES.items()] * 6):
-        example_id = 2**62 + number
-        examples.append(page(TEXT, f"is it {name} <b>", example_id=example_id, **gold))
-        answer = Answer(
-            long=long or PARAGRAPH,
-            long_score=1 if long else -1,
-            shorts=(Span(*short or (1, 2)),),
-            short_score=1 if short else -1,
-        )
-        blank = msgspec.structs.replace(answer, long_score=-1, short_score=-1)
-        first.append(encode(evidence(example_id=example_id, read=[read], answer=answer)))
-        second.append(encode(evidence(example_id=example_id, answer=blank)))
-    (tmp_path / "first").write_bytes(b"".join(first))
-    (tmp_path / "second").write_bytes(b"".join(second))
-    return write_pages(tmp_path / "gold", examples), f"{tmp_path}/first", f"{tmp_path}/second"
+    return write_inputs(tmp_path, every_outcome(6))
 
 
 def test_verdicts_scores_and_breakdowns(inputs):
@@ -86,39 +49,6 @@ def test_a_long_passage_keeps_its_opening_and_its_marks():
     assert " … a" in stretches[0][0] and stretches[3][0] == "," + " b" * 29 + " …"
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_in_a_browser(inputs, tmp_path):
-    output, trouble = tmp_path / "report.html", []
-    command("report", gold=inputs[0], evidence=inputs[1], compare_to=inputs[2], output=output)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        tab = browser.new_page()
-        for event in ("console", "pageerror", "dialog"):
-            tab.on(event, lambda happened: trouble.append(happened))
-        tab.on("request", lambda sent: sent.url == output.as_uri() or trouble.append(sent))
-        tab.goto(output.as_uri())
-        cards = tab.locator("article")
-        expect(cards).to_have_count(50)
-        tab.click("#more")
-        expect(cards).to_have_count(60)
-        expect(cards.first).to_contain_text(HOSTILE)
-        expect(cards.first).to_contain_text(f"is it right <b> {2**62}")
-        expect(cards.first.locator("mark.gold.first")).to_have_text("red brick")
-        expect(tab.locator("circle")).to_have_count(4)
-
-        tab.select_option("#verdict-0", "any error")
-        expect(cards).to_have_count(48)
-        tab.select_option("#kind", "table")
-        expect(cards.locator("h3")).to_have_text(["is it missed <b>"] * 6)
-        tab.get_by_role("button", name="only B is right").click()
-        expect(cards.locator("h3")).to_have_text(["is it spurious <b>"] * 6)
-        tab.select_option("#comparison", "")
-        tab.fill("#search", "WRONG sp")
-        expect(tab.locator("#count")).to_have_text("6 of 60 questions.")
-        assert tab.title() == "nq report" and not trouble
-        browser.close()
-
-
 def test_several_spans_are_shown_in_page_order_and_each_is_marked(tmp_path):
     gold = write_pages(tmp_path / "gold", [page(TEXT, long=0, shorts=[(1, 2), (3, 4)])])
     answer = Answer(long=PARAGRAPH, long_score=1, shorts=(Span(3, 4), Span(1, 2)), short_score=1)
@@ -126,3 +56,37 @@ def test_several_spans_are_shown_in_page_order_and_each_is_marked(tmp_path):
     (question,) = report_contents(Source.of(gold), [str(tmp_path / "run")])["questions"]
     assert (question["runs"][0]["verdict"], question["runs"][0]["short"]) == ("right", "red; wall")
     assert [text for text, bits in question["passages"][0][1] if bits == 3] == ["red", "wall"]
+
+
+def test_plain_text_keeps_rows_and_columns():
+    rows = "<Td> </Td> <Td> <Ul> <Li> a </Li> <Li> b </Li> </Ul> </Td> <Td> c </Td> </Tr> <Tr>"
+    text = f'<Table> <Tr> {rows} <Td_colspan="2"> d </Td> <Td> $ 5 </Td> </Tr> </Table>'
+    words = text.split()
+    assert passage(words, Span(0, len(words)), []) == [(" | a; b | c\nd | | $5", 0)]
+    assert plain(words, [Span(words.index("d"), len(words)), Span(7, 8)]) == "d | $5; a"
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "values"),
+    [
+        (Thresholds(long=1.5, short_needs_long=True), {"long": 1.5, "short": 0}),
+        (Thresholds(long=0.4, quantiles=True), {"long_quantile": 0.4, "short_quantile": 0}),
+        (FourThresholds(short_type=2), {"long": 0, "short": 0, "long_type": 0, "short_type": 2}),
+        (Thresholds(short=float("inf")), {"long": 0, "short": None}),
+    ],
+)
+def test_a_prediction_records_its_thresholds(thresholds, values, tmp_path):
+    gold = write_pages(tmp_path / "gold", [page(TEXT, long=0)])
+    found = evidence([long_evidence(0, 1.0, type_logits=(0,) * 5)])
+    write_outputs(str(tmp_path), [found], Decider(thresholds=thresholds))
+    assert _output_checks.thresholds(str(tmp_path / "evidence.jsonl")) == values
+    assert _output_checks.thresholds(gold) == {}
+
+
+@pytest.mark.parametrize("score", [1, -1])
+def test_evidence_for_another_page_is_refused(score, tmp_path):
+    gold = write_pages(tmp_path / "gold", [page(TEXT, long=0)])
+    answer = Answer(long=PARAGRAPH, long_score=1, shorts=(Span(90, 92),), short_score=score)
+    (tmp_path / "run").write_bytes(encode(evidence(answer=answer)))
+    with pytest.raises(NqError, match="the evidence for 1 was made for another page"):
+        command("report", gold=gold, evidence=tmp_path / "run", output=tmp_path / "report.html")

@@ -1,0 +1,199 @@
+"""One question as the report shows it: its gold, each run's answers, and their passages."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nq.answers.evidence import Answer, Evidence
+from nq.answers.scoring import evaluation, metrics
+from nq.answers.scoring.metrics import AnswerOutcomes, Label, Outcomes
+from nq.answers.thresholds import VETOED
+from nq.data._ids import shown_id
+from nq.data.example import Example, Span
+from nq.data.words import TAG
+from nq.reporting import passages
+from nq.reporting._excerpts import excerpt
+from nq.reporting.verdicts import verdict, was_gold_read, word_spans
+from nq.system.console import _rounded_score
+from nq.system.errors import NqError
+
+_PAGE_LENGTHS = (2_000, 5_000, 10_000, 20_000)
+_KINDS = {"P": "paragraph", "Table": "table", "Tr": "table row"}
+_KINDS |= dict.fromkeys(("Ul", "Ol", "Dl"), "list") | dict.fromkeys(("Li", "Dd", "Dt"), "list item")
+LENGTHS = [*(f"up to {limit:,} words" for limit in _PAGE_LENGTHS), "longer"]
+_WORDS_AROUND_A_STRAY = 30
+
+
+class Own(NamedTuple):
+    """What a user's own question has beyond its Example."""
+
+    question: str
+    answers: Sequence[str]
+    shown: Sequence[str]
+
+
+class Attempt(NamedTuple):
+    """One run's part in one question."""
+
+    evidence: Evidence | None
+    answer: Answer
+    given: AnswerOutcomes
+
+
+def describe(
+    key: int,
+    labels: Sequence[Label],
+    attempts: Sequence[Attempt],
+    page: Example | None = None,
+    own: Own | None = None,
+) -> dict[str, Any]:
+    answers, spelled = [one.answer for one in attempts], own.shown if own else None
+    places = (span for answer in answers for span in (answer.long, *answer.shorts) if span)
+    if page and any(span.end > len(page.words) for span in places):
+        raise NqError(f"the evidence for {shown_id(key)} was made for another page")
+    gold_longs = word_spans(label.long for label in labels) if metrics.has_long(labels) else []
+    if own:  # Of the many places that a text may have, the likeliest and those that a run chose.
+        chosen = (*gold_longs[:1], *(answer.long for answer in answers))
+        gold_longs = [span for span in gold_longs if span in chosen]
+    kind = _kind(page, gold_longs)
+    if own:  # A table shows the row in it.
+        gold_longs = [s for s in gold_longs if sum(one.contains(s) for one in gold_longs) == 1]
+    with_short = [one for one in labels if one.has_short] if metrics.has_short(labels) else []
+    gold_spans = word_spans(place for label in with_short for place in label.shorts)
+    gold_shorts = [
+        _Short.of(word_spans(one.shorts), one.yes_no, page, spelled) for one in with_short
+    ]
+    if own:
+        gold_shorts = [_Short(text, (text,)) for text in own.answers]
+    asked = (one.evidence.question for one in attempts if one.evidence)
+    question: dict[str, Any] = {
+        "id": shown_id(key),  # JavaScript would round the number.
+        "question": own.question if own else page.question if page else next(asked, ""),
+        "type": evaluation.answer_type(labels),
+        "kind": kind,
+        "length": _length(page),
+        "long": _positions(gold_longs),
+        "shorts": list(dict.fromkeys(one.text for one in gold_shorts)),
+        "spans": list(dict(gold_shorts).values()),
+        "runs": [_outcome(one, labels, page, spelled) for one in attempts],
+        "excerpts": [],
+        "passages": [],
+    }
+    if page:
+        question["excerpts"] = _excerpts(page, gold_longs, gold_spans, answers, spelled)
+        question["passages"] = _passages(page, gold_longs, gold_spans, answers, spelled)
+    return question
+
+
+class _Short(NamedTuple):
+    text: str
+    spans: tuple[str, ...] = ()  # The text of each. None for yes, no and bare positions.
+
+    @classmethod
+    def of(
+        cls, spans: Sequence[Span], yes_no: str, page: Example | None, spelled: Sequence[str] | None
+    ) -> "_Short":
+        if yes_no != "NONE" or not page:
+            return cls(_positions(spans) if yes_no == "NONE" else yes_no)
+        texts = tuple(passages.plain(page.words, [span], spelled) for span in spans)
+        return cls("; ".join(texts), texts) if any(texts) else cls(_positions(spans))
+
+
+def _outcome(
+    attempt: Attempt, labels: Sequence[Label], page: Example | None, spelled: Sequence[str] | None
+) -> dict[str, Any]:
+    evidence, answer, given = attempt
+    was_read = was_gold_read(evidence, labels, page.candidates) if page and evidence else True
+    short = _Short.of(sorted(answer.shorts), answer.yes_no, page, spelled)
+    if evidence and answer.shorts and not page:  # Evidence has the text of its spans.
+        texts = [one.text for one in evidence.shorts if one.spans == answer.shorts and one.text]
+        short = short._replace(spans=tuple(texts[:1]))
+    return {
+        "verdict": verdict(*given, labels, answer, was_read),
+        "long": _positions([answer.long] if answer.long else []),
+        "short": short.text,
+        "spans": short.spans,
+        "scores": (_rounded_score(answer.long_score, 2), _rounded_score(answer.short_score, 2)),
+        "given": [bool(one.answered) for one in given],
+        "right": list(map(_is_right, given)),
+        "is_vetoed": answer.short_score <= VETOED / 2,
+        "is_absent": not evidence,
+    }
+
+
+def _is_right(outcome: Outcomes) -> bool:
+    return bool(outcome.correct or not (outcome.has_gold or outcome.answered))
+
+
+def _excerpts(
+    page: Example,
+    gold_longs: Sequence[Span],
+    gold_spans: Sequence[Span],
+    answers: Sequence[Answer],
+    spelled: Sequence[str] | None,
+) -> list[dict[str, Any]]:
+    """A mark's bits are 1 for gold, 2 and 4 for each run's answer, and 8 and 16 if withheld."""
+    marks: list[Sequence[Span]] = [gold_spans, (), (), (), ()]
+    # Why each passage is shown: as whose (0 is gold's), and as what.
+    roles: dict[Span, list[tuple[int, str]]] = {span: [(0, "long")] for span in gold_longs}
+    for number, answer in enumerate(answers, 1):
+        marks[number + 2 * (answer.short_score < 0)] = answer.shorts
+        if answer.long:
+            role = "long" if answer.long_score >= 0 else "withheld"
+            roles.setdefault(answer.long, []).append((number, role))
+    for number, shorts in enumerate([[], *(answer.shorts for answer in answers)]):
+        for short in shorts:
+            if not any(span.contains(short) for span in roles):
+                roles[_around(page, short)[-1]] = [(number, "around")]
+    return [
+        {
+            "roles": own,
+            "words": _positions([span]),
+            "kind": _kind(page, [span]),
+            "nodes": excerpt(page.words, span, marks, spelled, _around(page, span)[0]),
+        }
+        for span, own in roles.items()
+    ]
+
+
+def _around(page: Example, span: Span) -> list[Span]:
+    """The candidates that contain it, outermost first, or else the words on each side."""
+    start, end = span.start - _WORDS_AROUND_A_STRAY, span.end + _WORDS_AROUND_A_STRAY
+    found = list(map(page.candidates.span, page.candidates.around(span)))
+    return found or [Span(max(0, start), min(len(page.words), end))]
+
+
+def _passages(
+    page: Example,
+    gold_longs: Sequence[Span],
+    gold_spans: Sequence[Span],
+    answers: Sequence[Answer],
+    spelled: Sequence[str] | None,
+) -> list[tuple[int, list[passages.Stretch]]]:
+    """The given answers as plain text, for programs. Each has bits for whose it is, as marks do."""
+    marks = [gold_spans, *(answer.shorts * (answer.short_score >= 0) for answer in answers)]
+    owners = dict.fromkeys(gold_longs, 1)
+    for number, answer in enumerate(answers, 1):
+        long = [answer.long] if answer.long and answer.long_score >= 0 else []
+        strays = [short for short in marks[number] if not any(s.contains(short) for s in long)]
+        for span in long + strays:
+            owners[span] = owners.get(span, 0) | 1 << number
+    return [
+        (bits, passages.passage(page.words, span, marks, spelled)) for span, bits in owners.items()
+    ]
+
+
+def _kind(page: Example | None, longs: Sequence[Span]) -> str:
+    if not (page and longs):
+        return "no answer" if page else "unknown"
+    tag = TAG.fullmatch(page.words[longs[0].start])
+    return _KINDS.get(tag[2] if tag else "", "other")
+
+
+def _length(page: Example | None) -> str:
+    if not page:
+        return "unknown"
+    return LENGTHS[sum(len(page.words) >= limit for limit in _PAGE_LENGTHS)]
+
+
+def _positions(spans: Sequence[Span]) -> str:
+    return " ".join(f"{span.start}:{span.end}" for span in spans)

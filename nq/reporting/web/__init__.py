@@ -1,0 +1,1 @@
+"""The report's page, styles and scripts."""

@@ -1,0 +1,186 @@
+"""Filters, the search, the address, and where the eye and the focus go."""
+
+import html
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.reporting.cases import CASES, FIRST_ID, case, every_outcome
+
+MANY = list(every_outcome(12))
+
+
+def expect_count(tab, count):
+    expect(tab.locator("#count")).to_contain_text(re.compile(f"^{count} of "))
+    expect(tab.locator("article")).to_have_count(min(count, 50))
+
+
+def expect_uncovered(locator):
+    """In view, and not under the pinned bar."""
+    expect(locator).to_be_in_viewport()
+    assert locator.evaluate("""node => {
+        const { left, top } = node.getClientRects()[0];
+        return node.contains(document.elementFromPoint(left + 3, top + 3));
+    }""")
+
+
+def name(tab, text):
+    return tab.get_by_role("button", name=text, exact=True)
+
+
+def test_every_outcome_filters(report, visit):
+    tab = visit(report(MANY))
+    for outcome in CASES:
+        name(tab, outcome).click()
+        expect(tab.locator("h3")).to_have_text([f"is it {outcome} <b>"] * 12)
+        expect(tab.locator(".verdict")).to_have_text([outcome] * 12)
+    tab.select_option("#outcome", "any error")
+    expect_count(tab, 96)
+
+
+def test_two_rows_both_apply_and_one_button_clears_all(report, visit):
+    tab = visit(address := report(MANY))
+    expect(tab.locator("#clear")).to_be_disabled()
+    name(tab, "missed").click()
+    name(tab, "paragraph").click()
+    expect_count(tab, 0)
+    tab.locator("#by-kind tr", has_text="table").locator("td").last.click()
+    expect_count(tab, 12)
+    expect(tab.locator("#count")).to_contain_text("Outcome: missed. Candidate kind: table.")
+    expect(name(tab, "missed")).to_have_attribute("aria-pressed", "true")
+    name(tab, "missed").click()
+    expect(tab.locator("#outcome")).to_have_value("")
+    tab.fill("#search", "fox")
+    tab.click("#clear")
+    expect_count(tab, 120)
+    for control in ("#search", "#kind"):
+        expect(tab.locator(control)).to_have_value("")
+    assert tab.url == address
+
+
+def test_reload_back_and_a_link_give_the_same_view(report, visit, tmp_path):
+    def expect_the_view(tab):
+        expect(tab.locator("#outcome")).to_have_value("any error")
+        expect(tab.locator("#search")).to_have_value("span & it")
+        expect_count(tab, 24)
+        expect(tab.locator("article[aria-current]")).to_contain_text(str(FIRST_ID + 66))
+        expect_uncovered(tab.locator("article[aria-current] h3"))
+
+    (tmp_path / "other.html").write_text("<p>Another page")
+    tab = visit(report(MANY))
+    tab.select_option("#outcome", "any error")
+    tab.locator("#search").press_sequentially("span & it")
+    tab.click(f"article[data-id='{FIRST_ID + 66}'] h3 a")
+    expect_the_view(tab)
+    expect_the_view(visit(tab.url))
+    tab.reload()
+    expect_the_view(tab)
+    tab.goto((tmp_path / "other.html").as_uri())
+    tab.go_back()
+    expect_the_view(tab)
+
+    tab.go_back()
+    expect(tab.locator("article[aria-current]")).to_have_count(0)
+    tab.go_back()
+    expect(tab.locator("#search")).to_have_value("")
+    expect_count(tab, 96)
+    tab.go_back()
+    expect(tab.locator("#outcome")).to_have_value("")
+    expect_count(tab, 120)
+    tab.go_forward()
+    expect_count(tab, 96)
+
+
+def test_reload_and_back_return_to_the_same_place_in_a_longer_list(report, visit):
+    tab = visit(report(MANY))
+    tab.click("#more")
+    (read := tab.locator("h3").nth(80)).scroll_into_view_if_needed()
+    tab.reload()
+    expect(read).to_be_in_viewport()
+    tab.select_option("#kind", "table")
+    tab.go_back()
+    expect(read).to_be_in_viewport()
+
+
+def test_a_link_to_a_late_question_and_one_pasted_over_another(report, visit):
+    tab = visit(f"{(address := report(MANY))}#question={FIRST_ID + 110}")
+    expect(tab.locator("article[aria-current]")).to_be_focused()
+    expect_uncovered(tab.locator("article[aria-current] h3"))
+    tab.click("#earlier")
+    expect(tab.locator("article")).to_have_count(70)
+    expect(tab.locator(":focus")).to_contain_text(str(FIRST_ID + 99))
+    tab.goto(f"{address}#kind=table&outcome-b=right&type=constructor&question=5")
+    expect_count(tab, 12)
+    for unknown in ("outcome-b: right", "type: constructor", "\u201c5\u201d is not in this list"):
+        expect(tab.locator("#notice")).to_contain_text(unknown)
+
+
+def test_it_works_in_a_notebooks_frame(report, visit, tmp_path):
+    report(MANY)
+    source = html.escape((tmp_path / "report.html").read_text())
+    (other := tmp_path / "other.html").write_text(
+        f'<iframe sandbox=allow-scripts srcdoc="{source}">'
+    )
+    frame = visit(other.as_uri(), until="iframe").frame_locator("iframe")
+    frame.locator("#kind").select_option("table")
+    expect_count(frame, 12)
+
+
+def test_the_search(report, visit):
+    asked = ["what is a mill", "how much of the earth 's surface is water", "why do n't sails turn"]
+    asked += ["who built the café by the mill", "surface of the earth"]
+    texts = ["The earth 's surface is wet", "A hip - hop song", "It cost £ 5 , or 2 %", "風車", "x"]
+    tab = visit(report([case(a, f"<P> {t} </P>") for a, t in zip(asked, texts, strict=True)]))
+    for sought, found in {
+        "earth's surface": [1, 0],  # The question comes before the passage.
+        "EARTH\u2019S": [1, 0],
+        "water  much": [1],
+        "surface earth": [1, 4, 0],
+        '"surface of"': [4],
+        "Why don't sails turn?": [2],
+        "cafe built": [3],
+        "hip-hop": [1],
+        "£5": [2],
+        "%": [2],
+        "車": [3],
+        "ill": [],
+        str(FIRST_ID + 3): [3],
+    }.items():
+        tab.fill("#search", sought)
+        expect(tab.locator("h3")).to_have_text([asked[number] for number in found])
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_new_list_starts_at_its_count_and_its_first_result(width, report, visit):
+    tab = visit(report(MANY, pair=True), width)
+    for change in (
+        lambda: tab.select_option("#outcome-a", "any error"),
+        lambda: tab.fill("#search", "wall"),
+        lambda: tab.click("#clear"),
+    ):
+        tab.locator("article").nth(30).scroll_into_view_if_needed()
+        change()
+        expect_uncovered(tab.locator("#count"))
+        expect_uncovered(tab.locator("h3").first)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_focus_follows_the_keyboard(width, report, visit):
+    tab = visit(report(MANY), width)
+    name(tab, "paragraph").press("Enter")
+    expect(tab.locator("#count")).to_be_focused()
+    expect_uncovered(tab.locator("#count"))
+    tab.keyboard.press("Tab")
+    expect(tab.locator("h3 a").first).to_be_focused()
+    tab.locator("#more").press("Enter")
+    expect(tab.locator("article")).to_have_count(84)
+    expect(tab.locator("article").nth(50)).to_be_focused()
+    expect_uncovered(tab.locator("h3").nth(50))
+    expect(tab.locator("#more")).to_be_hidden()
+
+
+def test_a_damaged_file_says_so(report, visit, tmp_path):
+    address, path = report(MANY), tmp_path / "report.html"
+    path.write_text(re.sub(r"(application/gzip\">.{200}).{40}", r"\1", path.read_text()))
+    visit(address, until="#opening:has-text('the file is damaged')")
