@@ -3,7 +3,7 @@
 python tools/benchmark.py --pages=train.jsonl records windows
 
 Run it on a quiet machine. `windows`, `cpu` and `long_forward` need NQ_TORCH_PYTHON, a Python with
-torch and transformers; `step` needs the TPU compiler.
+torch and transformers; `step` needs the TPU compiler, and `report` needs chromium.
 """
 
 import os
@@ -26,6 +26,7 @@ from benchmarks import (
     models,
     packing,
     prediction,
+    report,
 )
 from nq.data.readers.reading import Source, read_examples
 
@@ -49,6 +50,7 @@ BENCHMARKS: dict[str, Callable] = {
     "prediction": prediction.without_model,
     "mining": prediction.mining,
     "fitting": fitting.commands,
+    "report": report.opening,
     "host": host.costs,
     "stages": footprint.stages,
     "disk": footprint.disk,

@@ -1,12 +1,20 @@
 // A question matches if each word of the search starts one of its words, in any order.
 
 // Case, accents and punctuation do not count, and NQ's "earth 's" is "earths".
+// Unicode's classes are slow, so they see only the few characters outside ASCII.
 function plainWords(text) {
-  const words = text.toLowerCase().normalize("NFKD").replace(/\p{M}+/gu, "")
-    .replace(/ (?=['\u2019](?:s|re|ve|ll|d|m)\b|n['\u2019]t\b)|['\u2019]/g, "")
+  const words = text.toLowerCase().replace(/[^\0-\x7f]+/g, plainCharacters)
+    .replace(/ '(?=(?:s|re|ve|ll|d|m)\b)/g, "").replaceAll(" n't", "nt").replaceAll("'", "")
+    .replace(/[$+<=>^`|~]/g, " $& ")
+    .replace(/[\0-\x1f!-#%-*,-/:;?@[-\]_{}]/g, " ");
+  return ` ${words} `.replace(/ {2,}/g, " ");
+}
+
+// A symbol is a word, and so is each character of a script that has no spaces.
+function plainCharacters(text) {
+  return text.replaceAll("\u2019", "'").normalize("NFKD").toLowerCase().replace(/\p{M}+/gu, "")
     .replace(/[\p{S}\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/gu, " $& ")
-    .replace(/[\p{P}\s]+/gu, " ");
-  return ` ${words.trim()} `;
+    .replace(/(?!')[\p{P}\s]/gu, " ");
 }
 
 function textOf(node) {
