@@ -10,21 +10,31 @@ _WIDEST = 100  # characters. A terminal would wrap a longer line, and lose the c
 _BETWEEN = " | "
 
 
-def lines(rows: Sequence[Row], text: Callable[[Cell], str]) -> list[str]:
-    """One for each row. In a wide table each cell follows its heading, and those rows are blank."""
+def lines(rows: Sequence[Row], text: Callable[[Cell], str], header: Sequence[Row]) -> list[str]:
+    """One for each row. In a wide table each cell follows its heading, and `header` is blank."""
     filled = [[(cell, text(cell)) for cell in row.cells] for row in rows]
     for cells in filled:
         while cells and not cells[-1][1]:
             cells.pop()
     starts = _column_starts(filled)
     aligned = [_aligned(cells, starts) for cells in filled]
-    headers = {id(one) for row in rows for one in row.header}
-    if not headers or max(map(_width, aligned)) <= _WIDEST:
+    if max(map(_width, aligned), default=0) <= _WIDEST or not _surely_heads(header, rows):
         return aligned
     return [
-        "" if id(row) in headers else _headed(row, cells, text)
+        "" if row.is_header else _headed(row, cells, text)
         for row, cells in zip(rows, filled, strict=True)
     ]
+
+
+def _surely_heads(header: Sequence[Row], rows: Sequence[Row]) -> bool:
+    """Pages also put data in <th>, and alignment claims less than a name before a cell does."""
+    body = [row for row in rows if row not in header and not row.is_banner]
+    return (
+        bool(header and body)
+        and all(any(cell.is_heading for cell in row.cells) for row in header)
+        and all(any(cell.width > 1 for cell in row.cells) for row in header[:-1])
+        and all(list(row.header) == list(header) for row in body)
+    )
 
 
 def _column_starts(rows: list[list[tuple[Cell, str]]]) -> dict[int, int]:
@@ -51,7 +61,10 @@ def _aligned(cells: list[tuple[Cell, str]], starts: dict[int, int]) -> str:
 def _headed(row: Row, cells: list[tuple[Cell, str]], text: Callable[[Cell], str]) -> str:
     def headed(cell: Cell, own: str) -> str:
         above = (one for header in row.header for one in header.cells)
-        names = (text(one) for one in above if one.column <= cell.column < one.column + one.width)
+        start, end = cell.column, cell.column + cell.width
+        names = (
+            text(one) for one in above if one.column <= start and end <= one.column + one.width
+        )
         heading = ", ".join(dict.fromkeys(filter(None, names)))
         return f"{heading}: {own}" if heading else own
 

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -11,6 +12,7 @@ from nq.data.words import TAG
 COLSPAN = re.compile(r'colspan="?([0-9]{1,4})')
 HEADER_ROWS = 2  # of a taller header, only the lowest rows name a cell
 UNMARKED_HEADER_CELLS = 3  # A table of two columns with no <Th> is taken for names and values.
+_MOST_TOP_ROWS = 3
 _HEADINGS = {f"H{level}" for level in range(1, 7)}
 
 
@@ -62,6 +64,12 @@ class Row:
 class Table:
     span: Span
     rows: list[Row] = dataclasses.field(default_factory=list)
+
+    @property
+    def top_header(self) -> list[Row]:
+        """Its first header rows. A later row of headings may be a total, or a header again."""
+        below = itertools.dropwhile(lambda row: not row.is_header, self.rows)
+        return list(itertools.takewhile(lambda row: row.is_header, below))[:_MOST_TOP_ROWS]
 
     @property
     def caption_end(self) -> int:

@@ -50,8 +50,8 @@ class Showing:
     def passage(self, long: Span, focus: Sequence[Span], marked: Sequence[Span] = ()) -> str:
         """Of a big table or list, only its header, and the rows in focus with their neighbours."""
         document, focus = self._document, list(filter(long.contains, focus))
-        if row := self._rows.get(long):
-            rows = sorted({long, *_headings(row)})
+        if long in self._rows:
+            rows = sorted({long, *self._headings(long)})
             return "\n".join(filter(None, self._lines(rows, marked)))
         around = map(document.candidates.span, document.candidates.around((*focus, long)[0]))
         for whole in filter(long.contains, around):
@@ -71,7 +71,7 @@ class Showing:
         kept = {rows[n] for hit in hits or [1] for n in range(max(0, hit - 1), len(rows))[:3]}
         if (first := self._rows.get(rows[0])) and first.is_heading:
             kept.add(first.span)
-        kept |= {one for row in kept & self._rows.keys() for one in _headings(self._rows[row])}
+        kept |= {one for row in kept & self._rows.keys() for one in self._headings(row)}
         runs = (list(group) for _, group in itertools.groupby(rows, kept.__contains__))
         return kept | {run[0] for run in runs if len(run) == 1}  # A line either way.
 
@@ -93,8 +93,23 @@ class Showing:
             return self._document.text(with_tags, [one for one in own if one.start < one.end])
 
         rows = [self._rows[span] for span in spans if span in self._rows]
-        drawn = dict(zip((row.span for row in rows), _columns.lines(rows, text), strict=True))
+        header = self._top_headers[rows[0].span] if rows else []
+        if any(row.span._overlaps(mark) for row in header for mark in marked):
+            header = []  # It must stand as a row, to show its mark.
+        lines = _columns.lines(rows, text, header)
+        drawn = dict(zip((row.span for row in rows), lines, strict=True))
         return [drawn[one] if one in drawn else self._document.text(one, marked) for one in spans]
+
+    def _headings(self, span: Span) -> list[Span]:
+        row = self._rows[span]
+        top = (one for one in self._top_headers[span] if one.span < span)
+        return [one.span for one in (*top, *row.header, row.group) if one]
+
+    @functools.cached_property
+    def _top_headers(self) -> dict[Span, list[Row]]:
+        """Of each row's table."""
+        tables = ((table.rows, table.top_header) for table in self.outline.tables.values())
+        return {row.span: header for rows, header in tables for row in rows}
 
     @functools.cached_property
     def _rows(self) -> dict[Span, Row]:
@@ -118,10 +133,6 @@ class Showing:
         number = bisect.bisect(blocks, word, key=lambda block: block[0].end)
         text = self._document._block_text(*blocks[number], [Span(word, word + 1)], _BEFORE, _AFTER)
         return offsets[number] + text.index(mark)
-
-
-def _headings(row: Row) -> list[Span]:
-    return [one.span for one in (*row.header, row.group) if one]
 
 
 _SHOWINGS: weakref.WeakKeyDictionary[Document, Showing] = weakref.WeakKeyDictionary()

@@ -100,9 +100,41 @@ def test_a_table_too_wide_for_a_terminal_names_each_cell():
     assert Reply.of("", document, answer_at(document, "309")).passage.splitlines() == [
         "Output",
         "All the mills on the northern bank of the river",
-        "Mill: 風車 | Sacks a year, 1901: shut | Grain: Oats",
+        "Mill: 風車 | Sacks a year: shut | Grain: Oats",
         "Mill: Far | Sacks a year, 1902: [[309]] | Grain:" + " rye" * 30,
     ]
+
+
+WIDE_ROW = "<tr><td>Far<td>" + "rye " * 30
+
+
+@pytest.mark.parametrize(
+    ("rows", "word", "starts"),
+    [
+        (f"<tr><th>Mill<th>Grain{WIDE_ROW}", "Mill", ["[[Mill]] | Grain", "Far      | rye"]),
+        (f"<tr><td>Low<td>oats<td>2{WIDE_ROW}<td>3", "Far", ["Low     | oats", "[[Far]] | rye"]),
+        (
+            f"<tr><th>Mill<th>Grain<tr><th>Low<th>oats{WIDE_ROW}",
+            "Far",
+            ["Mill    | Grain", "Low     | oats", "[[Far]] | rye"],
+        ),
+        (
+            f"<tr><th>Mill<th>Grain{WIDE_ROW * 9}<tr><th>All<th>900",
+            "900",
+            ["Mill | Grain", "[... 8 rows]", "Far  | rye", "All  | [[900]]"],
+        ),
+        (
+            f"<tr><th>Mill<th>Grain{WIDE_ROW}<tr><td colspan=2>A note",
+            "note",
+            ["Mill: Far | Grain: rye", "A [[note]]"],
+        ),
+    ],
+    ids=["a marked header", "no header", "data in th", "a total", "a note across"],
+)
+def test_only_a_sure_heading_names_a_cell(rows, word, starts):
+    document = from_html(f"<table>{rows}</table>")
+    lines = Reply.of("", document, answer_at(document, word)).passage.splitlines()
+    assert [line[: len(start)] for line, start in zip(lines, starts, strict=True)] == starts
 
 
 def test_a_score_just_under_the_threshold_is_not_printed_as_zero():
