@@ -67,8 +67,23 @@ class _Drawing:
     _focus: Element | None  # the answer, if it is a row or an item
 
     @functools.cached_property
+    def _outline(self) -> Outline:
+        return Outline(self._words)
+
+    @functools.cached_property
     def _rows(self) -> dict[int, Row]:
-        return {row.span.start: row for row in Outline(self._words).rows}
+        return {row.span.start: row for row in self._outline.rows}
+
+    @functools.cached_property
+    def _headers(self) -> dict[int, Sequence[Row]]:
+        """The header rows above each row, also where it is one itself."""
+        found: dict[int, Sequence[Row]] = {}
+        for table in self._outline.tables.values():
+            above: list[Row] = []
+            for row in table.rows:
+                found[row.span.start] = above if row.is_header else row.header
+                above = [*above[-2:], row] if row.is_header else []
+        return found
 
     def _element(self, element: Element, is_nested: bool) -> list[Any]:
         tag = "h4" if element.name[0] == "H" else element.name.lower()
@@ -76,29 +91,10 @@ class _Drawing:
         attributes = {"colspan": element.columns} if element.columns > 1 else {}
         if element.name == "Tr":
             cells = [self._element(one, is_nested) for one in _elements(element)]
-            row = None if self._spelled else self._rows.get(element.start)
-            return [tag, attributes, *(self._completed(row, cells) if row else cells)]
+            if not self._spelled and (row := self._rows.get(element.start)):
+                cells = _completed(row, cells, self._headers[element.start])
+            return [tag, attributes, *cells]
         return [tag, attributes, *self.content(element, is_nested)]
-
-    @functools.cached_property
-    def _rows_by_end(self) -> dict[int, Row]:
-        return {row.span.end: row for row in self._rows.values()}
-
-    def _completed(self, row: Row, cells: list[list[Any]]) -> list[list[Any]]:
-        """NQ has a cell that spans rows only in the first, and does not say which cell it is."""
-        header, top = list(row.header), row
-        while (
-            top.is_header and (above := self._rows_by_end.get(top.span.start)) and above.is_header
-        ):
-            header.append(top := above)
-        # Subheadings that just fill the wide headings above them can stand nowhere else.
-        wide = sum(cell.width for cell in top.cells if cell.width > 1)
-        if row.is_header and len(header) == 1 and wide == len(cells) == row.width:
-            own, blank = iter(cells), [["th", {}]]
-            groups = (itertools.islice(own, c.width) if c.width > 1 else blank for c in top.cells)
-            return [cell for group in groups for cell in group]
-        missing = max((one.width for one in header), default=0) - row.width
-        return cells + [["td", {"class": "missing", "colspan": missing}]] * (missing > 0)
 
     def _is_answer(self, element: Element) -> bool:
         """It is the item in focus, or a cell of the row in focus."""
@@ -140,14 +136,15 @@ class _Drawing:
             before = itertools.accumulate(map(_weight, parts[:-1]), initial=0)
             kept = {n for n, weight in enumerate(before) if n < 2 or weight < opening}
             kept |= {n + step for n in hits for step in (-1, 0, 1) if 0 <= n + step < len(parts)}
-        kept |= self._headings(parts, kept)
+        kept |= self._headings(element, kept)
         if not has_focus:  # Saying that one small part is left out takes as much room as it does.
             alone = (n + 1 for n in kept if n + 2 in kept or n + 2 == len(parts))
             kept |= {n for n in alone if _weight(parts[n]) <= 2}
         return {parts[n] for n in kept}
 
-    def _headings(self, parts: list[_Part], kept: set[int]) -> set[int]:
+    def _headings(self, element: Element, kept: set[int]) -> set[int]:
         """What the kept parts cannot be read without: a caption, header rows, or a term."""
+        parts = element.children
         places = {part.start: n for n, part in enumerate(parts)}
         found = {0} if _name(parts[0]) == "Caption" else set()
         leads = [n for n, part in enumerate(parts) if _leads(part)]
@@ -158,6 +155,9 @@ class _Drawing:
                 found.update(places.get(one.span.start, n) for one in above)
         if (first := self._rows.get(parts[0].start)) and first.is_banner:
             found.add(0)
+        if table := self._outline.tables.get(element.start):
+            top = (places.get(row.span.start, len(parts)) for row in table.top_header)
+            found.update(n for n in top if n < max(kept))
         return found
 
     def _marks_in(self, part: _Part) -> list[tuple[int, Span]]:
@@ -192,6 +192,24 @@ class _Drawing:
                 yield ["span", {"class": "seam"}]
             else:
                 yield ["mark", {"bits": bits}, joined] if bits else joined
+
+
+def _completed(row: Row, cells: list[list[Any]], header: Sequence[Row]) -> list[list[Any]]:
+    """NQ has a cell that spans rows only in the first, and does not say which cell it is."""
+    if (missing := max((one.width for one in header), default=0) - row.width) <= 0:
+        return cells
+    if row.is_header and len(header) == 1 and len(cells) == row.width:
+        # Subheadings stand under wide headings: surely if they fill all, and else likely the last.
+        wide = [cell for cell in header[0].cells if cell.width > 1]
+        for first in range(len(wide)):
+            if sum(cell.width for cell in wide[first:]) == len(cells):
+                own, placed = iter(cells), list[list[Any]]()
+                for cell in header[0].cells:
+                    blank = {"colspan": cell.width} | ({"class": "missing"} if first else {})
+                    is_over = cell in wide[first:]
+                    placed += itertools.islice(own, cell.width) if is_over else [["th", blank]]
+                return placed
+    return [*cells, ["td", {"class": "missing", "colspan": missing}]]
 
 
 def _leads(part: _Part) -> bool:

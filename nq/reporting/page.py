@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-_SCRIPTS = ("elements", "search", "filters", "overview", "cards", "view")  # Each uses those before.
+# Each uses those before it.
+_SCRIPTS = ("elements", "search", "filters", "overview", "cards", "tables", "view")
 
 
 def report_page(contents: dict[str, Any]) -> bytes:

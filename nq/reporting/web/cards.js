@@ -39,7 +39,7 @@ function passage({ roles, words, kind, nodes }, names) {
     make("div", { class: "whose" }, joined(whose, ", "), dim(` \u00b7 ${place({ words, kind })}`)),
     body,
     body.querySelector(".missing")
-      ? make("p", { class: "note" }, "A hatched row has fewer cells than its header, so its cells may belong further right. NQ has a cell that spans rows only in the first of them.")
+      ? make("p", { class: "note" }, "A hatched row has fewer cells than its header, so its cells may belong in other columns. NQ has a cell that spans rows only in the first of them.")
       : []);
 }
 
@@ -76,42 +76,4 @@ function card(question, data, address) {
       make("div", { class: "long" }, dim("long: "), question.long ? question.long.split(" ").map(long).join(" or ") : "none")),
     question.runs.map((run, number) => runRow(run, names[number], number, data.successes, long)),
     question.excerpts.map((one) => passage(one, names)));
-}
-
-// A table that is wider than the page scrolls in its box, says so, and starts with its marks in view.
-function fitTable(box, mayFold = true) {
-  const note = box.previousElementSibling;
-  box.classList.remove("folded");
-  note.hidden = box.scrollWidth <= box.clientWidth + 1;
-  if (note.hidden) return box.removeAttribute("tabindex");
-  box.tabIndex = 0;
-  note.textContent = "This table is wider than the page: scroll it sideways.";
-  const places = [...box.querySelectorAll("mark")].map((one) => one.getBoundingClientRect());
-  if (!places.length) return undefined;
-  const left = places.reduce((least, one) => Math.min(least, one.left), Infinity);
-  const right = places.reduce((most, one) => Math.max(most, one.right), -Infinity);
-  const spare = box.clientWidth - (right - left);
-  if (spare < 0 && mayFold) return fold(box, note);
-  box.scrollLeft += right + Math.min(spare, 24) - box.getBoundingClientRect().right;
-  return undefined;
-}
-
-// Where the marks lie too far apart to be seen at once.
-function fold(box, note) {
-  const columns = new Map();
-  for (const row of box.firstElementChild.rows) {
-    let column = 0;
-    for (const cell of row.cells) columns.set(cell, [column, (column += cell.colSpan)]);
-  }
-  const marked = [...columns].filter(([cell]) => cell.querySelector("mark")).map(([, range]) => range);
-  for (const [cell, [start, end]] of columns) {
-    cell.classList.toggle("unmarked", marked.length > 0 && !marked.some((range) => start < range[1] && range[0] < end));
-  }
-  box.classList.add("folded");
-  const unfold = make("button", { type: "button" }, "Show all columns");
-  unfold.addEventListener("click", () => {
-    fitTable(box, false);
-    box.focus({ preventScroll: true });
-  });
-  note.replaceChildren("Columns with no mark are folded, so that all the marks fit. ", unfold);
 }

@@ -40,7 +40,7 @@ function searchable(question) {
 // Gives those that match in three groups: by a phrase of the question, by its words, and by the rest.
 function search(questions, sought) {
   const terms = [...sought.replace(/[\u201c\u201d]/g, '"').matchAll(/"([^"]+)"|\S+/g)]
-    .flatMap(([word, phrase]) => (phrase ? [plainWords(phrase)] : plainWords(word).split(" ").map((one) => ` ${one}`)))
+    .map(([word, phrase]) => (phrase ? plainWords(phrase) : plainWords(word).trimEnd()))
     .filter((term) => term.trim());
   if (!terms.length) return [[], [], questions.filter((question) => searchable(question).raw.includes(sought))];
   const groups = [[], [], []];

@@ -1,10 +1,11 @@
 // The list of questions. The address alone says what it shows, so reload, Back and a link agree.
 // The history also keeps how much of it was open, and how far it was scrolled.
 const AT_ONCE = 50;
+const TYPING_PAUSE = 1000; // ms. Back undoes what was typed since the last such pause.
 
 class View {
   constructor(data, filters) {
-    Object.assign(this, { data, filters, isTyping: false });
+    Object.assign(this, { data, filters, typedAt: 0 });
     byId("menus").append(...[...filters].map(filterMenu));
     byId("legend").append(...marksLegend(runNames(data)));
     this.listen();
@@ -14,10 +15,9 @@ class View {
   listen() {
     byId("menus").addEventListener("change", ({ target }) => this.filter({ [target.id]: target.value }));
     byId("search").addEventListener("input", ({ target }) => {
-      this.filter({ search: target.value }, this.isTyping); // Back undoes a whole search, not a letter.
-      this.isTyping = true;
+      this.filter({ search: target.value }, Date.now() - this.typedAt < TYPING_PAUSE);
+      this.typedAt = Date.now();
     });
-    byId("search").addEventListener("change", () => { this.isTyping = false; });
     byId("clear").addEventListener("click", () => {
       this.filter(Object.fromEntries([...this.state.keys()].map((key) => [key, ""])));
       byId("count").focus({ preventScroll: true });
@@ -78,7 +78,7 @@ class View {
     const given = [...new Map(new URLSearchParams(location.hash.slice(1)))].filter(([, value]) => value);
     this.state = new URLSearchParams(given.filter(isKnown));
     this.unknown = given.filter((one) => !isKnown(one));
-    this.isTyping = false;
+    this.typedAt = 0;
   }
 
   filter(changes, replaces = false) {

@@ -69,6 +69,20 @@ def test_cells_that_nq_drops_are_restored_or_admitted(report, visit):
     expect(tab.locator(".note:visible")).to_contain_text("fewer cells than its header")
 
 
+def test_subheadings_go_under_the_last_wide_heading_but_are_not_sure(report, visit):
+    headings = ['<Th_colspan="2"> Mill', "Sails", '<Th_colspan="2"> At work']
+    rows = row("First", "Last", tag="Th"), row("", "Far", "four", "1850", "1931")
+    tab = visit(report([case("when", table(headings, *rows))]))
+    assert headings_above(tab, "1850") == ["At work", "First"]
+    expect(tab.locator(".note:visible")).to_contain_text("fewer cells than its header")
+
+
+def test_a_total_in_header_cells_keeps_the_header(report, visit):
+    text = LONG.replace("</Table>", f"{row('All', 'sixty', tag='Th')} </Table>")
+    tab = visit(report([case("how many", text, ["sixty"], long=62)]))
+    assert rows_of(tab) == [["Year", "Miller"], ["60 rows left out"], ["All", "sixty"]]
+
+
 def test_a_list_or_a_table_in_a_cell_stays_in_its_row(report, visit):
     inner = f"<Table> {row('up', 'down')} </Table>"
     rows = row("Far", items("Ul", "rye", "oats"), "12"), row("Low", inner, "7")
@@ -127,6 +141,15 @@ def test_marks_far_apart_in_a_wide_table_are_both_in_view(report, visit):
     assert headings_above(tab, "value12") == ["Heading12"]
     tab.get_by_role("button", name="Show all columns").click()
     assert tab.locator("td", has_text="value5").bounding_box()["width"] > 40
+
+
+def test_marks_that_cannot_all_fit_are_announced(report, visit):
+    address = report([case("what", WIDE, [f"value{n}" for n in range(14)])])
+    tab = visit(f"{address}#question={FIRST_ID}", width=390)
+    expect(tab.locator("blockquote mark").first).to_be_in_viewport(ratio=0.9)
+    expect(tab.locator(".note")).to_have_text(
+        "This table is wider than the page: scroll it sideways for the rest of its marks."
+    )
 
 
 def test_every_kind(report, visit):

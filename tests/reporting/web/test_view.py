@@ -70,6 +70,7 @@ def test_reload_back_and_a_link_give_the_same_view(report, visit, tmp_path):
     (tmp_path / "other.html").write_text("<p>Another page")
     tab = visit(report(MANY))
     tab.select_option("#outcome", "any error")
+    tab.clock.set_fixed_time(1000)
     tab.locator("#search").press_sequentially("span & it")
     tab.click(f"article[data-id='{FIRST_ID + 66}'] h3 a")
     expect_the_view(tab)
@@ -90,6 +91,26 @@ def test_reload_back_and_a_link_give_the_same_view(report, visit, tmp_path):
     expect_count(tab, 120)
     tab.go_forward()
     expect_count(tab, 96)
+
+
+def test_back_undoes_what_was_typed_since_a_pause(report, visit):
+    tab = visit(report(MANY))
+    for seconds, sought in ((1000, "fo"), (1000, "fox"), (1005, "")):
+        tab.clock.set_fixed_time(seconds)
+        tab.fill("#search", sought)
+    tab.go_back()
+    expect(tab.locator("#search")).to_have_value("fox")
+    tab.go_back()
+    expect(tab.locator("#search")).to_have_value("")
+
+
+def test_going_through_the_pinned_menus_does_not_move_the_list(report, visit):
+    tab = visit(f"{report(MANY)}#question={FIRST_ID + 30}")
+    top = tab.evaluate("scrollY")
+    tab.click("#search")
+    for _ in range(3):
+        tab.keyboard.press("Tab")
+    assert tab.evaluate("scrollY") == top
 
 
 def test_reload_and_back_return_to_the_same_place_in_a_longer_list(report, visit):
@@ -145,6 +166,7 @@ def test_the_search(report, visit):
         "%": [2],
         "車": [3],
         "ill": [],
+        "w.e.": [],
         str(FIRST_ID + 3): [3],
     }.items():
         tab.fill("#search", sought)
