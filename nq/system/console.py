@@ -39,7 +39,7 @@ def progress_bar(description: str, **options: Any) -> tqdm:
 
 def _rounded_score(score: float, digits: int) -> float:
     """0 is a threshold, so a score just beside it keeps one significant digit."""
-    return round(score, digits) or float(f"{score:.1g}")
+    return round(float(score), digits) or float(f"{score:.1g}")
 
 
 def table(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> str:
