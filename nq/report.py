@@ -20,7 +20,7 @@ COMMAND.reading_flags(with_workers=False)
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.reporting.contents import report_contents
+    from nq.reporting.contents import _contents
     from nq.reporting.page import report_page
     from nq.system import console, files
 
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     paths = list(filter(None, paths))
     if os.path.realpath(options.output) in map(os.path.realpath, (*gold.paths, *paths)):
         raise NqError(f"{options.output}: is one of the inputs; choose another --output")
-    files.write_bytes(options.output, report_page(report_contents(gold, paths)))
+    files.write_bytes(options.output, report_page(_contents(gold, paths, with_passages=False)))
     console.say(f"Wrote {options.output}")
 
 

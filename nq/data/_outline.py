@@ -124,6 +124,10 @@ class Outline:
                 _add_tag(open_tables[-1].rows, index, name, bool(closes), attributes or "")
 
 
+def column_span(attributes: str) -> int:
+    return max(1, int(match[1])) if (match := COLSPAN.search(attributes)) else 1
+
+
 def _add_tag(rows: list[Row], index: int, name: str, closes: bool, attributes: str) -> None:
     if name == "Tr" and not closes:
         rows.append(Row(Span(index, index + 1)))
@@ -132,7 +136,7 @@ def _add_tag(rows: list[Row], index: int, name: str, closes: bool, attributes: s
     elif name in ("Td", "Th") and rows:
         cells = rows[-1].cells
         if not closes:
-            width = max(1, int(match[1])) if (match := COLSPAN.search(attributes)) else 1
+            width = column_span(attributes)
             cells.append(Cell(Span(index + 1, index + 1), name == "Th", rows[-1].width, width))
         elif cells:
             cells[-1].text = Span(cells[-1].text.start, index)

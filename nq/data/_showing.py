@@ -59,12 +59,12 @@ class Showing:
                 break  # A list in one of its cells stays there.
             name, rows = _CONTAINERS.get(document.words[whole.start]), self._children(whole)
             if name and len(rows) > _MOST_ROWS:
-                return self._drawn(whole, rows, self._kept(whole, rows, focus), marked)
+                return self._drawn(whole, rows, self._kept(rows, focus), marked)
         if long.start in self.outline.tables and (rows := self._children(long)):
             return self._drawn(long, rows, set(rows), marked)
         return document.text(long, marked)
 
-    def _kept(self, whole: Span, rows: list[Span], focus: list[Span]) -> set[Span]:
+    def _kept(self, rows: list[Span], focus: list[Span]) -> set[Span]:
         hits = [
             n for n, row in enumerate(rows) if any(row.start <= f.start < row.end for f in focus)
         ]

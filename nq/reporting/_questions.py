@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from nq.answers.evidence import Answer, Evidence
 from nq.answers.scoring import evaluation, metrics
-from nq.answers.scoring.metrics import AnswerOutcomes, Label, Outcomes
+from nq.answers.scoring.metrics import AnswerOutcomes, Label
 from nq.answers.thresholds import VETOED
 from nq.data._ids import shown_id
 from nq.data.example import Example, Span
@@ -43,8 +43,9 @@ def describe(
     key: int,
     labels: Sequence[Label],
     attempts: Sequence[Attempt],
-    page: Example | None = None,
-    own: Own | None = None,
+    page: Example | None,
+    own: Own | None,
+    with_passages: bool,
 ) -> dict[str, Any]:
     answers, spelled = [one.answer for one in attempts], own.shown if own else None
     places = (span for answer in answers for span in (answer.long, *answer.shorts) if span)
@@ -59,11 +60,12 @@ def describe(
         gold_longs = [s for s in gold_longs if sum(one.contains(s) for one in gold_longs) == 1]
     with_short = [one for one in labels if one.has_short] if metrics.has_short(labels) else []
     gold_spans = word_spans(place for label in with_short for place in label.shorts)
-    gold_shorts = [
-        _Short.of(word_spans(one.shorts), one.yes_no, page, spelled) for one in with_short
-    ]
     if own:
         gold_shorts = [_Short(text, (text,)) for text in own.answers]
+    else:
+        gold_shorts = [
+            _Short.of(word_spans(one.shorts), one.yes_no, page, None) for one in with_short
+        ]
     asked = (one.evidence.question for one in attempts if one.evidence)
     question: dict[str, Any] = {
         "id": shown_id(key),  # JavaScript would round the number.
@@ -80,13 +82,14 @@ def describe(
     }
     if page:
         question["excerpts"] = _excerpts(page, gold_longs, gold_spans, answers, spelled)
+    if page and with_passages:
         question["passages"] = _passages(page, gold_longs, gold_spans, answers, spelled)
     return question
 
 
 class _Short(NamedTuple):
     text: str
-    spans: tuple[str, ...] = ()  # The text of each. None for yes, no and bare positions.
+    spans: tuple[str, ...] = ()  # The text of each; empty for yes, no and bare positions.
 
     @classmethod
     def of(
@@ -114,14 +117,10 @@ def _outcome(
         "spans": short.spans,
         "scores": (_rounded_score(answer.long_score, 2), _rounded_score(answer.short_score, 2)),
         "given": [bool(one.answered) for one in given],
-        "right": list(map(_is_right, given)),
+        "right": [bool(one._is_right) for one in given],
         "is_vetoed": answer.short_score <= VETOED / 2,
         "is_absent": not evidence,
     }
-
-
-def _is_right(outcome: Outcomes) -> bool:
-    return bool(outcome.correct or not (outcome.has_gold or outcome.answered))
 
 
 def _excerpts(
@@ -140,8 +139,8 @@ def _excerpts(
         if answer.long:
             role = "long" if answer.long_score >= 0 else "withheld"
             roles.setdefault(answer.long, []).append((number, role))
-    for number, shorts in enumerate([[], *(answer.shorts for answer in answers)]):
-        for short in shorts:
+    for number, answer in enumerate(answers, 1):
+        for short in answer.shorts:
             if not any(span.contains(short) for span in roles):
                 roles[_around(page, short)[-1]] = [(number, "around")]
     return [

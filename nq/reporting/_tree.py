@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
-from nq.data._outline import COLSPAN
+from nq.data._outline import column_span
 from nq.data.example import Span
 from nq.data.words import CANDIDATE_TAGS
 
@@ -48,8 +48,7 @@ def parse(words: Sequence[str]) -> Element:
         if too_deep or (len(stack) > _DEEPEST and not closes):
             too_deep += -1 if closes else 1
         elif not closes:
-            colspan = COLSPAN.search(attributes)
-            _open(stack, name, index).columns = max(1, int(colspan[1])) if colspan else 1
+            _open(stack, name, index).columns = column_span(attributes)
         elif depth := _innermost(stack, (name,)):
             _close_from(stack, depth, index + 1)
     _add_text(stack, Span(text_start, len(words)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nq.data import limits
-from nq.data._outline import COLSPAN
+from nq.data._outline import column_span
 from nq.data.documents import _splitting
 from nq.data.example import Candidates, Example, Span
 from nq.data.words import CANDIDATE_TAGS, TAG
@@ -90,8 +90,7 @@ class Document:
                     continue
                 if not (depth or tag[1]):  # Empty cells fill the columns that the last one spans.
                     shown[index] = "\t" * (columns - 1) + shown[index]
-                    colspan = COLSPAN.search(tag[3] or "")
-                    columns = min(_MOST_COLUMNS, int(colspan[1])) if colspan else 1
+                    columns = min(_MOST_COLUMNS, column_span(tag[3] or ""))
                 depth = max(0, depth + (-1 if tag[1] else 1))
         return shown
 

@@ -36,8 +36,8 @@ class View {
       this.showChosen();
       this.remember();
     });
-    byId("more").addEventListener("click", () => this.extend("append", this.last, this.last += AT_ONCE));
-    byId("earlier").addEventListener("click", () => this.extend("prepend", this.first -= AT_ONCE, this.first + AT_ONCE));
+    byId("more").addEventListener("click", () => this.showMore());
+    byId("earlier").addEventListener("click", () => this.showEarlier());
 
     history.scrollRestoration = "manual"; // The browser would restore it before there is a list.
     addEventListener("popstate", () => this.restore());
@@ -146,9 +146,15 @@ class View {
     return cards;
   }
 
-  extend(side, start, end) {
-    const cards = this.addCards(side, start, end);
-    this.reveal(cards.at(side === "append" ? 0 : -1));
+  showMore() {
+    this.last += AT_ONCE;
+    this.reveal(this.addCards("append", this.last - AT_ONCE, this.last).at(0));
+    this.remember();
+  }
+
+  showEarlier() {
+    this.first -= AT_ONCE;
+    this.reveal(this.addCards("prepend", this.first, this.first + AT_ONCE).at(-1));
     this.remember();
   }
 
