@@ -22,7 +22,6 @@ from nq.data.example import Annotation, Example, Span
 from nq.data.readers import formats
 from nq.inference import model_folder, model_writing
 from nq.pipeline.run import load_run
-from tests.tiny_checkpoints import write_checkpoint  # noqa: F401  (tests/released/pin.py needs it)
 
 ROOT = Path(__file__).parents[1]
 RECIPES = sorted(f"recipes/{path.name}" for path in SHIPPED.glob("recipes/*.gin"))
@@ -98,7 +97,7 @@ def untrained_folder(path, gin_files, params=()):
     from nq.modeling.model import QAModel
 
     recipe = recipe_of(*gin_files, params=[*params, "Encoder.initializer_range=0.5"])
-    model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size)
+    model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size, recipe.partner)
     weights.load_pretrained(model)
     info = model_folder.ModelInfo(weights_fingerprint="untrained")
     folder = model_folder.ModelFolder(str(path), info, recipe)

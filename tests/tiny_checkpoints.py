@@ -63,6 +63,15 @@ def write_ranker(folder, bert):
     return folder
 
 
+def make_cased(folder):
+    """Capitals take the places of a WordPiece vocabulary's last unused pieces."""
+    pieces = (folder / "vocab.txt").read_text().split("\n")
+    pieces[35:41] = ["Far", "Mill", "When", "It", "F", "W"]
+    (folder / "vocab.txt").write_text("\n".join(pieces))
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    return folder
+
+
 def _bert(folder):
     config = _SIZES | {"vocab_size": _wordpiece(folder), "type_vocab_size": 2}
     return config, "bert", _like_bert(config)

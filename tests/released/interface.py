@@ -1,38 +1,53 @@
-"""nq's interface as plain data: modules, names, parameters, flags and gin settings."""
+"""What the user docs show of nq, as plain data: names, parameters, flags and gin settings."""
 
-import ast
 import dataclasses
 import enum
 import importlib
 import inspect
 import pkgutil
 import re
-from pathlib import Path
 
 from absl import flags
 
 import nq
-from nq.config import describe, resolve
-from nq.config.parts import Part, Phase
-from nq.stages import load_run
+from nq.config import describe, parts, resolve
+from nq.config.parts import Phase
+from nq.pipeline.run import load_run
+from tests.builders import ROOT
 
 _LITERALS = (bool, int, float, str, tuple, type(None))
+_HEADS = ("boundary", "candidate", "joint", "opening_tag", "page")  # as a table abbreviates them
 
 
 def describe_release():
+    code = _code_in_user_docs()
+    words = set(re.findall(r"\w+", code))
+    gin_files = sorted(str(p.relative_to(resolve.SHIPPED)) for p in resolve.SHIPPED.rglob("*.gin"))
+    in_gin = " ".join((resolve.SHIPPED / name).read_text() for name in gin_files)
+    gin_words = words | set(re.findall(r"\w+", in_gin))
     modules = ["nq", *(found.name for found in pkgutil.walk_packages(nq.__path__, "nq."))]
-    modules = [module for module in modules if "._" not in module]
-    gin_files = [str(path.relative_to(resolve.SHIPPED)) for path in resolve.SHIPPED.rglob("*.gin")]
-    names = {module: _public_names(importlib.import_module(module)) for module in modules}
+    loaded = {name: importlib.import_module(name) for name in modules if "._" not in name}
+    shown = {*re.findall(r"\bnq(?:\.\w+)*", code), *(f"nq.modeling.heads.{n}" for n in _HEADS)}
+    shown |= {path.replace("/", ".") for path in re.findall(r"\b(nq/[\w/]+)\.py", code)}
+    commands = [name for name, module in loaded.items() if hasattr(module, "COMMAND")]
+    configurables = [*parts.registered(), loaded["nq.modeling.encoders"].checkpoint_encoder]
     return {
-        "names": names,
-        "flags": {module: flags_of(module) for module in modules if "COMMAND" in names[module]},
-        "gin_names": {name: list(parameters(one)) for name, one in _configurables(names)},
+        "names": {
+            name: _shown_names(module, words, code)
+            for name, module in loaded.items()
+            if name in shown and name not in commands
+        },
+        "flags": {name: flags_of(name) for name in commands},
+        "gin_names": {
+            one.__name__: [name for name in parameters(one) if name in gin_words]
+            for one in configurables
+            if one.__name__ in gin_words
+        },
         "gin_macros": [one.name for one in resolve.read_file("base.gin") if one.is_macro],
-        "gin_files": sorted(gin_files),
+        "gin_files": gin_files,
         "fingerprints": {
             name: fingerprints(name)
-            for name in sorted(gin_files)
+            for name in gin_files
             if name.startswith(("recipes/", "ensembles/"))
         },
     }
@@ -81,44 +96,44 @@ def _literal(value):
     return repr(value) if is_plain else "..."
 
 
-def _public_names(module):
-    nodes = ast.parse(Path(module.__file__).read_text()).body
-    names = [*_defined(nodes), *getattr(module, "__all__", ())]
-    return {name: _entry(getattr(module, name)) for name in names if name[0] != "_"}
+def _code_in_user_docs():
+    """Of the guided reading, only the table of seams is meant to be built on."""
+    pages = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+    pages["architecture.md"] = pages["architecture.md"].split("## The seams")[1].split("\n\nA ")[0]
+    for name in ("performance.md", "results.md", "upgrading.md"):
+        del pages[name]
+    code = re.findall(r"```.*?```|`[^`]+`", "\n".join(pages.values()), re.DOTALL)
+    return "\n".join([*code, *(path.read_text() for path in ROOT.glob("notebooks/*.ipynb"))])
 
 
-def _defined(nodes):
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.Assign) or getattr(node, "value", None) is not None:
-            for target in getattr(node, "targets", [getattr(node, "target", ast.Pass())]):
-                yield from (one.id for one in ast.walk(target) if isinstance(one, ast.Name))
+def _shown_names(module, words, code):
+    imported = " ".join(re.findall(rf"from {re.escape(module.__name__)} import ([\w, ]+)", code))
+    names = {*vars(module).get("__all__", ()), *re.findall(r"\w+", imported)}
+    names |= {
+        name
+        for name, value in vars(module).items()
+        if getattr(value, "__module__", None) == module.__name__
+        if inspect.isclass(value) or re.search(rf"[`.]{name}[`(]", code)
+    }
+    return {name: _entry(getattr(module, name), words) for name in sorted(names & words)}
 
 
-def _entry(value):
+def _entry(value, words):
     if not getattr(value, "__module__", "").startswith("nq"):
         return {}
     if not inspect.isclass(value):
         return {"parameters": parameters(value)} if inspect.isroutine(value) else {}
     own = [vars(base) for base in value.__mro__ if base.__module__.startswith("nq")]
-    members = sorted({name for one in own for name in one if name[0] != "_" or name == "__call__"})
+    members = {name: getattr(value, name) for one in own for name in one.keys() & words}
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    is_called = not issubclass(value, parts.Part | enum.Enum) and "Result" not in value.__name__
     return {
-        "parameters": {} if issubclass(value, enum.Enum) else parameters(value),
-        "members": {name: _entry_of_member(getattr(value, name)) for name in members},
+        "parameters": parameters(value) if is_called else {},
+        "fields": [field.name for field in fields if field.name in words],
+        "members": {
+            name: _entry(member, words) if inspect.isroutine(member) else {}
+            for name, member in sorted(members.items())
+            if name[0] != "_"
+        },
         "abstract": sorted(getattr(value, "__abstractmethods__", ())),
     }
-
-
-def _entry_of_member(value):
-    return _entry(value) if inspect.isroutine(value) else {}
-
-
-def _configurables(names):
-    for module, public in names.items():
-        for name in public:
-            value = getattr(importlib.import_module(module), name)
-            is_part = inspect.isclass(value) and issubclass(value, Part)
-            if is_part and dataclasses.is_dataclass(value) and value.__module__ == module:
-                yield name, value
-    yield "checkpoint_encoder", importlib.import_module("nq.modeling.encoders").checkpoint_encoder

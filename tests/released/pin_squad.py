@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests import builders
 from tests.builders import command
 from tests.released import runs
+from tests.tiny_checkpoints import write_checkpoint
 
 SOUND = {"gin_file": runs.TINY, "gin_param": "MAX_STEPS=3"} | dict.fromkeys(
     runs.PAGES, "sound.json"
@@ -32,7 +32,7 @@ def squad(shift):
 
 
 def store():
-    builders.write_checkpoint(Path("checkpoint"), "bert")
+    write_checkpoint(Path("checkpoint"), "bert")
     Path("sound.json").write_text(squad(0))
     Path("shifted.json").write_text(squad(3))
     command("run", output_dir="sound", **SOUND)

@@ -33,6 +33,48 @@ FINISHED = {
 }
 
 
+# Stored since commit d5ef2c2. Its checkpoints are cased or byte-level, so the text's form shows.
+SHEETS = {"train": "own/train.csv", "test": "own/test.csv"}
+CASED = ["cased/tiny.gin", "short.gin"]
+OWN_DATA = {"gin_file": ["recipes/own_data.gin", *CASED], **SHEETS}
+BYTE_LEVEL = {"gin_file": ["recipes/own_data.gin", "roberta/tiny.gin", "short.gin"], **SHEETS}
+LATER = {
+    "own_data": OWN_DATA,
+    "byte_level": BYTE_LEVEL,
+    "second_look": {"gin_file": [TINY, "second_look.gin", "short.gin"], **PAGES},
+    "own_stage": {"gin_file": ["average.gin", TINY, "short.gin"], **PAGES},
+    "own_head": {"gin_file": ["two_layers.gin", TINY, "short.gin"], **PAGES},
+}
+# BERT's text was put in lower case, whatever its checkpoint said.
+LATER["lowered"] = {"gin_file": ["cased_bert/tiny.gin", "short.gin"], **PAGES}
+COMPARISON = {
+    "recipe": ["recipes/second_place.gin", "recipes/best_v2.gin"],
+    "gin_file": [TINY, "short.gin"],
+    **PAGES,
+}
+GOLDEN_PAGES = 4
+
+
+def golden(gin_file, folder):
+    """A recipe's evidence by a random head, and its first stage's records."""
+    from nq.pipeline.run import load_run
+    from tests.builders import command, untrained_folder
+
+    flags = {"input": PAGES["test"], "max_examples": GOLDEN_PAGES, "output_dir": folder}
+    if load_run([gin_file]).training_stages:
+        model = untrained_folder(f"{folder}-model", [gin_file, TINY])
+        command("predict", model_dir=model, **flags)
+        settings = {"gin_file": [gin_file, TINY], "output_dir": f"{folder}-records"}
+        command("create_tfrecords", input=PAGES["train"], **settings)
+    else:
+        public = ["checkpoint_encoder.weights='ranker'", "Hardware.precision='float32'"]
+        gin_files = [gin_file, "encoders/from_checkpoint.gin"]
+        command("predict", gin_file=gin_files, gin_param=public, **flags)
+    shards = sorted(Path(f"{folder}-records").glob("*.tfrecord"))
+    records = hashlib.sha256(b"".join(map(Path.read_bytes, shards))).hexdigest()
+    return records, Path(folder, "evidence.jsonl").read_text()
+
+
 def write_large_pages():
     """The dev pages, with a field that nq ignores and that takes the file past 256 MiB."""
     with open(LARGE, "w") as file:

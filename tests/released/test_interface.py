@@ -1,4 +1,4 @@
-"""A program or a gin file that was written against a release keeps working."""
+"""A program or a gin file that follows a release's user docs keeps working."""
 
 import importlib
 import inspect
@@ -8,9 +8,11 @@ from pathlib import Path
 import gin
 import pytest
 
+from nq.answers.evidence import EvidenceFile
 from nq.config import describe, resolve
 from nq.config.parts import Part, Phase, configurable, new_setting
-from tests.released import interface
+from tests.builders import command
+from tests.released import interface, own_parts
 
 RELEASES = [json.loads(path.read_text()) for path in Path(__file__).parent.glob("*/interface.json")]
 each_release = pytest.mark.parametrize("release", RELEASES)
@@ -41,6 +43,8 @@ def broken_names(owner, names):
         problems = list(broken_names(value, old.get("members", {})))
         if old.get("parameters") or inspect.isfunction(value):
             problems += broken_calls(old.get("parameters", {}), value)
+        fields = getattr(value, "__dataclass_fields__", ())
+        problems += [f"{field} is gone" for field in old.get("fields", ()) if field not in fields]
         if "abstract" in old and set(getattr(value, "__abstractmethods__", ())) - {
             *old["abstract"]
         }:
@@ -86,8 +90,7 @@ def test_flags(release):
 
 @each_release
 def test_gin_names_macros_and_files(release):
-    for module in release["names"]:
-        importlib.import_module(module)
+    resolve.read_file("base.gin")  # It imports every part.
     try:
         for name, settings in release["gin_names"].items():
             gin.get_configurable(name)
@@ -116,3 +119,22 @@ def test_a_new_setting_counts_only_away_from_its_default():
     assert describe.bindings(Grown(new=3), Phase.RECORDS) == {"Grown.old": "1"}
     assert describe.changes(Grown(), Grown(new=3), Phase.TRAINING) == ["Grown.new: unset -> 3"]
     assert "Grown.new = 2" in describe.gin_text(Grown())
+
+
+def test_an_own_head_segmenter_and_combiner_decide_the_answers(tiny, pages, tmp_path):
+    params = [
+        f"import {own_parts.__name__}",
+        "MAX_STEPS=1",
+        "Run.stages=[@a/Train(), @b/Train(), @Combine()]",
+        *("a/Train.name='a'", "b/Train.name='b'", "Ensemble.members=['a', 'b']"),
+        "Recipe.segmenter=@FirstWindow()",
+        "Recipe.head=@LaterIsBetter()",
+        "Blend.combiner=@Doubling()",
+    ]
+    flags = {"gin_file": ["recipes/second_place.gin", tiny], "gin_param": params}
+    command("run", output_dir=tmp_path, train=pages["train"], test=pages["test"], **flags)
+    for one in EvidenceFile(f"{tmp_path}/evidence.jsonl"):
+        indices = [long.candidate.index for long in one.longs]
+        assert indices and indices == sorted(indices, reverse=True)
+        assert [long.score for long in one.longs] == pytest.approx([2 * i for i in indices])
+        assert all(long.candidate.span.start < 48 for long in one.longs)

@@ -6,6 +6,7 @@ began or ended on a tag.
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from nq.system import files
 from tests.builders import ROOT, command, weights_of
 from tests.released import runs
 
+_ADDED = re.compile("checksum|question")
 ARCHIVES = sorted(Path(__file__).parent.glob("*/stored.tar.xz"))
 
 
@@ -33,18 +35,21 @@ def stored(request, tmp_path, monkeypatch):
     Path(runs.LARGE).unlink(missing_ok=True)
 
 
+first_release_only = pytest.mark.parametrize("stored", ARCHIVES[:1], indirect=True, ids=["bdbe001"])
+
+
 def as_released(path):
-    """A manifest that is written again gains checksums."""
+    """A manifest that is written again gains checksums, and what it says of its questions."""
     if path.name != "manifest.json":
         return path.read_bytes()
-    return {key: v for key, v in json.loads(path.read_text()).items() if "checksum" not in key}
+    return {key: v for key, v in json.loads(path.read_text()).items() if not _ADDED.search(key)}
 
 
 def contents(folder):
     return {
         str(path.relative_to(folder)): as_released(path)
         for path in Path(folder).rglob("[!.]*")
-        if path.is_file()
+        if path.is_file() and not path.name.endswith("-questions.bin")
     }
 
 
@@ -182,6 +187,7 @@ def in_a_store(flags):
     return {name: remote if value == runs.LARGE else value for name, value in flags.items()}
 
 
+@first_release_only
 def test_a_large_remote_input_is_recognised_by_its_old_fingerprint_and_read_once(hashed):
     before = contents("large")
     shutil.rmtree("large/records")
@@ -190,6 +196,7 @@ def test_a_large_remote_input_is_recognised_by_its_old_fingerprint_and_read_once
     assert contents("large") == before and len(hashed) == 1
 
 
+@first_release_only
 def test_each_command_recognises_it(hashed, capsys):
     remote = in_a_store({"input": runs.LARGE})["input"]
     gin = {name: runs.MINED[name] for name in ("gin_file", "gin_param")}
@@ -208,6 +215,7 @@ def test_each_command_recognises_it(hashed, capsys):
     assert contents("large") == before
 
 
+@first_release_only
 def test_a_new_run_downloads_nothing_for_a_fingerprint_and_notices_an_edit(hashed, capsys):
     flags = in_a_store({"train": runs.LARGE, "gin_file": runs.TINY, "gin_param": "MAX_STEPS=1"})
     for is_edited, is_trained in ((False, True), (False, False), (True, True)):
@@ -220,6 +228,7 @@ def test_a_new_run_downloads_nothing_for_a_fingerprint_and_notices_an_edit(hashe
     assert not hashed
 
 
+@first_release_only
 def test_a_binding_that_was_ignored_trains_nothing_again(capsys):
     """Corrected: a binding to a base class now reaches its subclasses."""
     before, params = contents("single"), [*runs.SINGLE["gin_param"], "SpanScorer.gold_spans=2"]

@@ -1,0 +1,93 @@
+"""What commit d5ef2c2 stored beyond the first release's kinds of run, and each recipe's results."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from nq.answers.evidence import Evidence, EvidenceFile
+from tests.builders import ROOT, command
+from tests.released import runs
+from tests.released.test_stored import assert_same_weights, contents
+
+ARCHIVE = Path(__file__).parent / "d5ef2c2/stored.tar.xz"
+PINNED = json.loads((ARCHIVE.parent / "interface.json").read_text())["gin_files"]
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    shutil.unpack_archive(ARCHIVE, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("NQ_ONE_PROCESS", "1")
+    for name in ("my_head", "my_stage"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+
+
+def assert_same_evidence(new, old):
+    """Scores that are all but equal may change places on another processor."""
+    for ours, theirs in zip(new, old, strict=True):
+        assert (ours.example_id, ours.read) == (theirs.example_id, theirs.read)
+        for kind, key in (("longs", "candidate"), ("shorts", "spans")):
+            now, was = (
+                {getattr(entry, key): entry.score for entry in getattr(one, kind)}
+                for one in (ours, theirs)
+            )
+            assert list(now.values()) == pytest.approx(list(was.values()), abs=2e-3)
+            shared = now.keys() & was.keys()
+            assert len(shared) >= 0.8 * len(was)
+            assert all(now[one] == pytest.approx(was[one], abs=2e-3) for one in shared)
+
+
+@pytest.mark.parametrize("name", runs.LATER)
+def test_a_finished_run_is_left_as_it_is(name, capsys):
+    before = contents(name)
+    for _ in range(2):
+        command("run", output_dir=name, **runs.LATER[name])
+        assert "is trained already" in capsys.readouterr().out
+        assert contents(name) == before
+
+
+@pytest.mark.parametrize("name", ["own_data", "byte_level", "second_look"])
+def test_without_its_records_it_is_not_trained_again(name, capsys):
+    shutil.rmtree(f"{name}/records")
+    command("run", output_dir=name, **runs.LATER[name])
+    assert "Training for" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", runs.LATER)
+def test_a_model_folder_reads_the_text_that_it_was_trained_on(name):
+    model = f"{name}/{'reviewed' if name == 'second_look' else 'model'}"
+    test = runs.LATER[name]["test"]
+    command("predict", model_dir=model, input=test, output_dir="again", allow_imports=True)
+    assert_same_evidence(*(EvidenceFile(f"{one}/evidence.jsonl") for one in ("again", name)))
+
+
+@pytest.mark.parametrize("name", ["own_data", "lowered"])
+def test_interrupted_training_goes_on(name, capsys):
+    command("run", output_dir=f"interrupted_{name}", **runs.LATER[name])
+    assert "Resuming from step 2\n" in capsys.readouterr().out
+    assert_same_weights(f"interrupted_{name}/model", f"{name}/model")
+    found = (EvidenceFile(f"{one}{name}/evidence.jsonl") for one in ("interrupted_", ""))
+    assert_same_evidence(*found)
+
+
+def test_a_finished_comparison_trains_nothing_and_gives_its_table_again():
+    table = Path("comparison/results.md").read_text()
+    command("compare", output_dir="comparison", **runs.COMPARISON)
+    assert Path("comparison/results.md").read_text() == table
+    logs = [path.read_text() for path in Path("comparison").glob("*/log.txt")]
+    assert len(logs) == 2 and all("is trained already" in log for log in logs)
+
+
+@pytest.mark.parametrize("gin_file", [name for name in PINNED if name.startswith("recipes/")])
+def test_a_recipe_gives_the_same_records_and_evidence(gin_file):
+    stem = f"golden/{Path(gin_file).stem}"
+    records, lines = runs.golden(gin_file, "again")
+    assert records == Path(f"{stem}.sha256").read_text()
+    new = msgspec.json.Decoder(Evidence).decode_lines(lines)
+    assert_same_evidence(new, EvidenceFile(f"{stem}.jsonl"))
