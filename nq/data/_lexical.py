@@ -13,8 +13,7 @@ import numpy as np
 # spreadsheets of real questions, Snowball's stems find no more answers.
 K1, B = 0.9, 0.4
 BETWEEN_TERMS = r"[\s!-/:-@\[-`{-~]+"  # spaces and ASCII punctuation
-ENDING = r"^(...+?)(?:ing|ed|es|s|e)$"
-TERM_LENGTH = 6
+ENDING = r"^([^0-9]{3,}?)(?:ing|ed|es|s|e)$"  # not of an id, where each letter counts
 # Rare in a table, these would count for more than the names in it.
 _STOP_WORDS = """a an and are as at be but by did do does for had has have how if in into is it no
 not of on or s such that the their then there these they this to was were what when where which who
@@ -27,7 +26,7 @@ _BETWEEN, _ENDING = re.compile(BETWEEN_TERMS, re.ASCII), re.compile(ENDING)
 @functools.lru_cache(1 << 17)
 def terms_of(word: str) -> tuple[str, ...]:
     plain = (one for one in _BETWEEN.split(word.lower()) if one and one not in STOP_WORDS)
-    return tuple(_ENDING.sub(r"\1", one)[:TERM_LENGTH] for one in plain)
+    return tuple(_ENDING.sub(r"\1", one) for one in plain)
 
 
 class LexicalIndex:

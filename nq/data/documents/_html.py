@@ -4,13 +4,14 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 from nq.data import limits
 from nq.data.documents import _formulas, _main_text, _nesting
 from nq.data.documents._elements import BLOCKS, around, attribute, child_elements, children
 from nq.data.documents._formulas import APART, Steps
 from nq.data.documents.document import Document, DocumentBuilder
+from nq.system.errors import NqError
 
 _KEPT = {name.lower(): name for name in ("P", "Ul", "Ol", "Dl", "Li", "Dd", "Dt")}
 _KEPT |= {f"h{level}": f"H{level}" for level in range(1, 7)}
@@ -20,6 +21,14 @@ _CLASS_RULE = re.compile(r"(?:^|[{}])\s*\.([\w-]+)\s*\{([^{}]*)")
 # In XHTML these are empty. An HTML parser would take the rest of the page for their content.
 _SELF_CLOSED = re.compile(r"<(title|script|style|textarea|iframe)(\s[^<>]*)?/>", re.IGNORECASE)
 _MANY_OPTIONS = 1000
+# Tags that stay in a table, with text after them that belongs to no cell
+_BEFORE_STRAY_TEXT = re.compile(
+    r"(?:</?(?:tr|tbody|thead|tfoot|colgroup|col|form|input|head|body|html)\b[^<>]*>|-->"
+    r"|</(?:td|th|caption|script|style|template)\s*>)"
+    r"(?=(?:\s|</(?!table)[^<>]{0,50}>){0,1000}(?:[^\s<]|<[^a-z/!?]))",
+    re.IGNORECASE,
+)
+_MANY_STRAY_TEXTS = 200
 _AROUND = {"a": APART, "button": " ", "label": " ", "del": "~~", "s": "~~", "strike": "~~"}
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _LONGEST_LISTING = 2000  # characters; a longer <pre> is taken for a text with paragraphs
@@ -30,8 +39,15 @@ def read_html(html: str) -> Document:
     html = _SELF_CLOSED.sub(r"<\1\2></\1>", html)
     if html.count("<option") > _MANY_OPTIONS:  # lexbor is quadratic in them, and none is read.
         html = html.replace("<option", "<wbr")
+    # lexbor moves such text before its table, and copies all of it again for each new part,
+    # unless an element stands between the parts.
+    parted, strays = _BEFORE_STRAY_TEXT.subn(r"\g<0><wbr>", html)
+    html = parted if strays > _MANY_STRAY_TEXTS else html
     _nesting.check_size(html)
-    tree, builder = LexborHTMLParser(html), DocumentBuilder()
+    try:
+        tree, builder = LexborHTMLParser(html), DocumentBuilder()
+    except SelectolaxError:  # Any HTML is legal, so the parser ran out of memory.
+        raise NqError("takes more memory to parse than there is; split it") from None
     if tree.body:
         if not tree.css_first("h1") and (title := tree.css_first("head > title")):
             builder.open("H1")

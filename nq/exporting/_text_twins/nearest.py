@@ -49,6 +49,5 @@ def _terms(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     lower = tf.strings.lower(texts, "utf-8")
     words = tf.strings.split(tf.strings.regex_replace(lower, _lexical.BETWEEN_TERMS, " "))
     kept = ~tf.reduce_any(words.flat_values[:, None] == sorted(_lexical.STOP_WORDS), axis=1)
-    stems = tf.strings.regex_replace(words.flat_values[kept], _lexical.ENDING, r"\1")
-    terms = tf.strings.substr(stems, 0, _lexical.TERM_LENGTH, unit="UTF8_CHAR")
+    terms = tf.strings.regex_replace(words.flat_values[kept], _lexical.ENDING, r"\1")
     return terms, tf.cast(words.value_rowids(), tf.int32)[kept]

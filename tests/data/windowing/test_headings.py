@@ -124,3 +124,15 @@ def test_the_index_does_not_start_jax(tmp_path):
 def test_the_index_logs_nothing(caplog):
     assert LexicalIndex([["mill"], ["owl"]]).nearest("owls", 1).tolist() == [1]
     assert not caplog.records
+
+
+@pytest.mark.parametrize("form", ["2024100{:02}", "INV100{:02}", "INV-2024-0000{:02}", "AB{}E"])
+def test_the_index_keeps_ids_apart(form):
+    index = LexicalIndex(["order", form.format(number), "ann"] for number in range(200))
+    for number in (5, 77, 150):
+        assert index.nearest(f"who placed order {form.format(number)}", 1).tolist() == [number]
+
+
+def test_the_index_keeps_long_words_apart():
+    index = LexicalIndex([word] for word in ("international", "internet", "internal"))
+    assert index.nearest("the internet", 1).tolist() == [1]
