@@ -1,26 +1,22 @@
 """Where an answer that is given as text stands in its document."""
 
+import collections
 import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from nq.data._questions import spelling
 from nq.data.documents import _splitting
 from nq.data.documents.document import Document
 from nq.data.example import Span
 from nq.data.words import TAG
 
 _BARRIER = "\n"  # No answer runs across a tag.
-_BETWEEN_NUMBERS = "|"  # 1-0 is not 10.
-_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
-_EXPONENT = re.compile("(?<=[0-9])(?=[⁰¹²³⁴⁵⁶⁷⁸⁹₀-₉½¼¾])")
-_ACCENTS = re.compile(
-    "[\u0300-\u036f]"
-)  # Other marks, as in Hindi, are letters in their own right.
 _HANGUL = re.compile("[\u1100-\u11ff]")  # Korean joins a particle to the end of a word.
 _ARTICLES = ("the", "a", "an")
 _DASHES = str.maketrans(
@@ -48,11 +44,11 @@ class Finder:
     def __init__(self, document: Document) -> None:
         self._document = document
         keys = [
-            _BARRIER if word[0] == "<" and TAG.fullmatch(word) else _key(shown.lstrip())
+            _BARRIER if word[0] == "<" and TAG.fullmatch(word) else spelling.key(shown.lstrip())
             for word, shown in zip(document.words, document.shown, strict=True)
         ]
         self._text, self._starts, self._ends, self._words = _joined(keys)
-        self._stems = np.array([hash(key[:_STEM]) for key in keys], np.int64)
+        self._stems = np.array([hash(_stem(one)) for one in keys], np.int64)
         self._innermost = np.full(len(keys), -1, np.int32)  # each word's candidate
         candidates = document.candidates
         for index, span in enumerate(zip(candidates.starts, candidates.ends, strict=True)):
@@ -60,16 +56,18 @@ class Finder:
 
     def places(self, answer: str, question: str) -> list[Place]:
         """Each place in a candidate, the likeliest first. Case, accents and punctuation aside."""
-        words = _words(answer)
-        found = self._in_candidates(self._matches(words))
-        if not found and words[1:] and words[0].lower() in _ARTICLES:
-            found = self._in_candidates(self._matches(words := words[1:]))
+        shown = _shown(answer)
+        found = self._in_candidates(self._alike(shown))
+        if not found and shown[1:] and shown[0].lstrip().lower() in _ARTICLES:
+            found = self._in_candidates(self._alike(shown := shown[1:]))
+        found = sorted({*found, *self._in_candidates(self._same_number(shown, bool(found)))})
+        words = [word.lstrip() for word in shown]
         spans = list(filter(None, (self._with_signs(span, words) for span in found)))
         wanted = " ".join(unicodedata.normalize("NFC", answer).split())
         places = [Place(span, self._document.text(span) == wanted) for span in spans]
         if len(places) <= 1:
             return places
-        scores = self._nearness(spans, question, {_key(word)[:_STEM] for word in words})
+        scores = self._nearness(spans, question, {_stem(spelling.key(word)) for word in words})
         candidates = self._innermost[[span.start for span in spans]]
         scores[np.unique(candidates, return_index=True)[1]] *= _FIRST_MENTION
         scores += [
@@ -79,7 +77,7 @@ class Finder:
         return [places[index] for index in np.argsort(-scores, kind="stable")]
 
     def is_in_heading(self, answer: str) -> bool:
-        return any(self._innermost[span.start] < 0 for span in self._matches(_words(answer)))
+        return any(self._innermost[span.start] < 0 for span in self._alike(_shown(answer)))
 
     def passage(self, question: str) -> Span | None:
         """The candidate that shares most with a question, which stands in for a yes or no's."""
@@ -93,8 +91,34 @@ class Finder:
         inside = (span for span in spans if self._innermost[span.start] >= 0)
         return list(itertools.islice(inside, _MOST_PLACES))
 
+    def _alike(self, shown: Sequence[str], spans: Iterable[Span] | None = None) -> Iterator[Span]:
+        """Those of the spans, by default its matches, that have the answer's spaces and signs."""
+        form = spelling.Form.of(shown, Span(0, len(shown)))
+        for span in self._matches([word.lstrip() for word in shown]) if spans is None else spans:
+            if form.agrees_with(spelling.Form.of(self._document.shown, span)):
+                yield span
+
+    def _same_number(self, shown: Sequence[str], is_found: bool) -> Iterator[Span]:
+        """A spreadsheet drops and adds zeros. Any that the answer has kept are meant."""
+        keys = [key for word in shown if (key := spelling.key(word.lstrip()))]
+        number = spelling.shortest_number(keys[0]) if len(keys) == 1 else None
+        if not number or (is_found and number != keys[0]):
+            return iter(())
+        places = self._numbers.get(number, [])
+        if is_found:  # The 07 of a date is a poor rival to a 7.
+            places = [one for one in places if self._document.words[one][0] == number[0]]
+        return self._alike(shown, (Span(one, one + 1) for one in places))
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str | None, list[int]]:
+        places = collections.defaultdict(list)
+        for index, word in enumerate(self._document.words):
+            if word[0].isdigit():
+                places[spelling.shortest_number(word)].append(index)
+        return places
+
     def _matches(self, words: Sequence[str]) -> Iterator[Span]:
-        sought, *_ = _joined([_key(word) for word in words])
+        sought, *_ = _joined([spelling.key(word) for word in words])
         if not sought:  # nothing but signs
             shown = [word.lstrip().translate(_DASHES) for word in self._document.shown]
             signs = [word.translate(_DASHES) for word in words]
@@ -112,11 +136,11 @@ class Finder:
 
     def _with_signs(self, span: Span, words: Sequence[str]) -> Span | None:
         """With the signs that the answer begins and ends with. None if one that matters is not."""
-        if not any(map(_key, words)):
+        if not any(map(spelling.key, words)):
             return span
         edges, shown = [span.start, span.end - 1], self._document.shown
         for side, (step, ordered) in enumerate(((-1, words), (1, words[::-1]))):
-            signs = list(itertools.takewhile(lambda one: not _key(one), ordered))
+            signs = list(itertools.takewhile(lambda one: not spelling.key(one), ordered))
             signs = [sign.translate(_DASHES) for sign in signs]
             while signs and shown[edges[side] + step].lstrip().translate(_DASHES) == signs[-1]:
                 edges[side] += step
@@ -146,27 +170,22 @@ class Finder:
     def _terms(self, question: str, ignored: set[str]) -> Iterator[tuple[float, np.ndarray]]:
         """The weight and the positions of each word of the question that the page has."""
         usual = max(len(self._stems), _SHORT_PAGE) / 50  # times that a common word occurs
-        keys = map(_key, _words(question))
-        stems = dict.fromkeys(key[:_STEM] for key in keys if not _COMMON.fullmatch(key))
+        keys = (spelling.key(word.lstrip()) for word in _shown(question))
+        stems = dict.fromkeys(_stem(one) for one in keys if not _COMMON.fullmatch(one))
         for stem in (stem for stem in stems if stem and stem not in ignored):
             if len(positions := np.flatnonzero(self._stems == hash(stem))):
                 yield float(np.log1p(usual / len(positions))), positions
 
 
-def _words(text: str) -> list[str]:
-    text = unicodedata.normalize("NFC", text).replace("\u2019", "'")
-    return [match[0] for match in _splitting.find_words(text)]
+def _shown(text: str) -> list[str]:
+    """Its words, each with any space before it."""
+    text = " " + unicodedata.normalize("NFC", text).replace("\u2019", "'")
+    return [" " * text[one.start() - 1].isspace() + one[0] for one in _splitting.find_words(text)]
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _key(word: str) -> str:
-    """What is left to compare. It is empty for punctuation."""
-    if _THOUSANDS.fullmatch(word):
-        return word.replace(",", "")
-    if not any(map(str.isalnum, word)):
-        return ""
-    plain = unicodedata.normalize("NFKD", _EXPONENT.sub(_BETWEEN_NUMBERS, word)).casefold()
-    return re.sub("['\u2019_]", "", _ACCENTS.sub("", plain)).replace("\u2044", _BETWEEN_NUMBERS)
+def _stem(word_key: str) -> str:
+    """Of a word with a digit, which may be an id, all counts."""
+    return word_key[:_STEM] if word_key.isalpha() else word_key
 
 
 def _joined(keys: Sequence[str]) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
@@ -174,7 +193,7 @@ def _joined(keys: Sequence[str]) -> tuple[str, np.ndarray, np.ndarray, np.ndarra
     words = [index for index, key in enumerate(keys) if key]
     kept = [keys[index] for index in words]
     parts = [
-        _BETWEEN_NUMBERS + key if key[0].isdigit() and before[-1].isdigit() else key
+        spelling.BETWEEN_NUMBERS + key if key[0].isdigit() and before[-1].isdigit() else key
         for before, key in zip([" ", *kept], kept, strict=False)
     ]
     ends = np.cumsum(list(map(len, parts)), dtype=np.int64)

@@ -13,6 +13,9 @@ from nq.system import files
 from nq.system.errors import NqError
 
 COLUMNS = ("id", "question", "document", "context", "answer")
+# "What is the default of verbose?" can have the word true as its answer.
+_ASKS_FOR_A_VALUE = re.compile(r"^(\w+ )?(what|which)\b|\bwhat\W*$", re.IGNORECASE)
+_TRUTH_VALUES = {"true": "yes", "false": "no"}
 
 
 class Rows:
@@ -35,7 +38,10 @@ class Rows:
         name = row.get("qid") if row.get("id") is None else row["id"]
         about = page.name if isinstance(page, SavedFile) else page.text if page else ""
         key = fields.own_id(name.strip() if isinstance(name, str) else name, text, about)
-        if earlier := self._questions.get(key):
+        earlier = self._questions.get(key)
+        if answers and not _ASKS_FOR_A_VALUE.search(earlier.text if earlier else text):
+            answers = tuple(map(_as_yes_or_no, answers))
+        if earlier:
             # Merged cells leave a further answer's row blank but for its id.
             if text not in ("", earlier.text) or page not in (None, earlier.page):
                 raise NqError(
@@ -77,6 +83,12 @@ class Rows:
             name = posixpath.normpath(name.replace("\\", "/"))  # as Windows spells a path
         path = name if files.is_remote(name) else os.path.join(self._folder, name)
         return SavedFile(name, path)
+
+
+def _as_yes_or_no(answer: GivenAnswer) -> GivenAnswer:
+    """Spreadsheets and pandas save a column of yes and no as TRUE and FALSE."""
+    word = _TRUTH_VALUES.get(answer.text.lower())
+    return answer._replace(text=word) if word and answer.start is None else answer
 
 
 def _with_answers(earlier: OwnQuestion, answers: tuple[GivenAnswer, ...] | None) -> OwnQuestion:

@@ -27,6 +27,16 @@ def places(html, answer, question="what"):
         ("It covers 40 m<sup>2</sup>.", "40m2", "40 m²"),
         ("It is the miller’s son.", "The miller's son.", "the miller’s son."),
         ("Some old millers came.", "the old millers", "old millers"),
+        ("It was built in 1850.", "1850.0", "1850"),
+        ("It costs $3.50 now.", "3.5", "3.50"),
+        ("It costs $3.50 now.", "$3.5", "$3.50"),
+        ("Agent 007 came.", "7", "007"),
+        ("Use 3.1 or 3.10 here.", "3.10", "3.10"),
+        ("From -5 to 5 degrees.", "5", "5"),
+        ("It ran from 1990-95.", "95", "95"),
+        ("Use C++ or C here.", "C", "C"),
+        ("Send an e-mail to J. K. Rowling.", "email to JK Rowling", "e-mail to J. K. Rowling"),
+        ("It is well-known.", "well known", "well-known"),
         ("그것은 1850년에 지어졌다.", "1850년", "1850년에"),
     ],
 )
@@ -45,6 +55,18 @@ def test_an_answer_is_found_as_it_is_or_loosely(text, answer, expected):
         ("<p>It is 5 degrees.", "-5"),
         ("<p>It is 5 dollars.", "5%"),
         ("<p>It is type O-.", "O+"),
+        ("<p>He was not able to.", "notable"),
+        ("<p>He was notable.", "not able"),
+        ("<p>It fell apart.", "a part"),
+        ("<p>It is -5 degrees.", "5"),
+        ("<p>It is \u22125.0 degrees.", "5"),
+        ("<p>It lost -$5 then.", "5"),
+        ("<p>It is .5 mm.", "5"),
+        ("<p>It is 100 mm.", "1"),
+        ("<p>It is in C++.", "C"),
+        ("<p>It is in C++ code.", "C code"),
+        ("<p>It is in F#.", "F"),
+        ("<p>She got a B-.", "B"),
         ("<p>A smart miller.", "art"),
         ("<p>काम", "कम"),
         ("<table><tr><td>Far<td>Mill</table>", "Far Mill"),
@@ -73,3 +95,10 @@ def test_the_question_chooses_among_several_places():
     assert chosen("When was it that the Low one was built?") == "Low Mill | 1850"
     assert chosen("When was rye dear?") == "Rye was dear in 1850."
     assert document.text(finder.passage("Is Old Mill from 1700?")) == "Old Mill | 1700"
+
+
+def test_an_id_in_the_question_chooses_its_own_row():
+    table = "".join(f"<tr><td>2024100{number}<td>Ann" for number in range(10, 30))
+    document = from_html(f"<table>{table}</table>")
+    first = Finder(document).places("Ann", "Who placed order 202410025?")[0]
+    assert document.words[first.span.start - 3] == "202410025"
