@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nq.pipeline.answerer import Answerer
 
 __all__ = ["Answerer", "api"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _IN_API = ("ask", "create_tfrecords", "evaluate", "export", "predict", "report", "run", "train")
 
 importer.install()

@@ -42,11 +42,14 @@ def main(arguments: Sequence[str]) -> None:
     from nq.answers.scoring.gold import read_gold
     from nq.experiments.comparisons import plot, tables
     from nq.experiments.comparisons.entries import entries_for
-    from nq.system import cloud, console, files
+    from nq.system import cloud, console
+    from nq.system.overwriting import Results
 
     # The TPU is for the runs. This process needs TensorFlow for files alone.
     environment = dict(os.environ)
     cloud.leave_local_tpu_alone()
+    results = Results(options.output_dir, "results", ["results.md", "results.png"], tables.is_ours)
+    results.check()
     recipes = options.recipe or [f"recipes/{name}.gin" for name in WINNERS]
     entries = entries_for(recipes, options.gin_file, options.gin_param, options.output_dir)
     sources = {name: cli.source(options, name) for name in ("dev", "test")}
@@ -60,12 +63,10 @@ def main(arguments: Sequence[str]) -> None:
             elif result := entry.result(seed, gold):
                 finished.append(result)
         if finished:
-            rows.append(tables.Row(entry.name, finished))
+            rows.append(tables.Row(tables.label(entry.name, finished), finished))
     if rows:
         text = tables.markdown(rows)
-        files.write_bytes(os.path.join(options.output_dir, "results.md"), text.encode())
-        bars = {row.name: row.scores() for row in rows}
-        plot.write(os.path.join(options.output_dir, "results.png"), bars)
+        results.write(text.encode(), plot.png({row.name: row.scores() for row in rows}))
         console.say(f"\n{text}\nWrote results.md and results.png in {options.output_dir}")
     if failures or not rows:
         raise NqError("; ".join(failures) or f"{options.output_dir}: holds no finished run")

@@ -6,7 +6,6 @@ python -m nq.ensemble --method=mean --fit_weights --gold=nq-dev-all.jsonl.gz \\
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 from absl import flags
@@ -42,6 +41,7 @@ COMMAND.gin_flags()
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
+    from nq.answers import outputs
     from nq.answers.blend import Blend
     from nq.answers.scoring._files import as_answered
     from nq.answers.scoring.gold import read_gold
@@ -74,14 +74,19 @@ def main(arguments: Sequence[str]) -> None:
         blend = dataclasses.replace(
             blend, combiner=dataclasses.replace(blend.combiner, weights=weights)
         )
-    read = functools.lru_cache(maxsize=1)(tuning._read_packed)  # Often the two are the same files.
-    if dev_paths:
-        gold = read_gold(as_answered(cli.source(options, "gold"), dev_paths))
-        blend = tuning._fit_blend(blend, dev_paths, read(tuple(dev_paths)), gold, options.folds)
+    labelled = as_answered(cli.source(options, "gold"), dev_paths) if dev_paths else None
+    asked = cli.source(options, "input")
+    pages = as_answered(asked, paths) if asked else labelled if paths == dev_paths else None
     if options.output_dir:
-        evidence = blend._combine_lazily(blend._unpack(read(tuple(paths)).values()))
-        asked = cli.source(options, "gold" if paths == dev_paths and not options.input else "input")
-        pages = asked and as_answered(asked, paths)
+        outputs.results_in(options.output_dir, pages).check()
+
+    if labelled:
+        found = tuning.packed_with_text(tuning._read_packed(dev_paths), dev_paths, labelled, blend)
+        blend = tuning._fit_blend(blend, dev_paths, found, read_gold(labelled), options.folds)
+    if options.output_dir:
+        if paths != dev_paths:
+            found = tuning.packed_with_text(tuning._read_packed(paths), paths, pages, blend)
+        evidence = blend._combine_lazily(blend._unpack(found.values()))
         tuning.write_answers(options.output_dir, evidence, blend.decider, pages)
 
 

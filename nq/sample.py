@@ -4,7 +4,7 @@ python -m nq.sample --output_dir=runs/pages
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from absl import flags
 
@@ -25,14 +25,22 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq.data import synthetic
     from nq.data.readers import formats
-    from nq.system import console, files
+    from nq.system import checksums, console
+    from nq.system.overwriting import Results
 
     counts = {"train": options.pages, "dev": options.pages // 20, "test": options.pages // 20}
-    for seed, (name, count) in enumerate(counts.items()):
-        with files.writing(os.path.join(options.output_dir, f"{name}.jsonl")) as file:
-            file.writelines(
-                formats.to_kaggle_json(e) + b"\n" for e in synthetic.generate(count, seed)
-            )
+    seeds = {f"{name}.jsonl": seed for seed, name in enumerate(counts)}
+
+    def lines(name: str) -> Iterator[bytes]:
+        pages = synthetic.generate(counts[name.removesuffix(".jsonl")], seeds[name])
+        return (formats.to_kaggle_json(page) + b"\n" for page in pages)
+
+    def is_the_same(path: str) -> bool:
+        return checksums.of_file(path) == checksums.of_text(lines(os.path.basename(path)))
+
+    with Results(options.output_dir, "pages", list(seeds), is_the_same).writing() as open_file:
+        for name in seeds:
+            open_file(name).writelines(lines(name))
     console.say(f"Generated {sum(counts.values()):,} pages in {options.output_dir}")
 
 

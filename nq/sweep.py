@@ -62,12 +62,13 @@ def main(arguments: Sequence[str]) -> None:
         options.output_dir, options.gin_file, options.gin_param, passed_on, environment, inputs
     )
     runner.check(trials)
+    summary.results_in(options.output_dir).check()
     runner.run_all(trials, options.shard_index, options.num_shards)
 
     results = [(trial, runner.result(trial)) for trial in trials]
     metric = resolve.build(Decider, bindings).metric
     ranked = summary.rank(results, metric)
-    summary.write_csv(os.path.join(options.output_dir, "results.csv"), ranked)
+    summary.results_in(options.output_dir).write(summary.as_csv(ranked))
     summary.write_hparams(os.path.join(options.output_dir, "hparams"), results)
     console.say(f"\n{summary.table(ranked)}\n")
     order = "Kaggle F1" if metric == "kaggle" else "the mean of long and short"

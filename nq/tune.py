@@ -32,6 +32,7 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("give --evidence, or a --model_dir that was trained with --dev")
     if (options.save and not options.model_dir) or (options.apply_to and not options.output_dir):
         raise NqError("--save needs --model_dir, and --apply_to needs --output_dir")
+    from nq.answers import outputs
     from nq.answers.decide import Decider
     from nq.answers.evidence import EvidenceFile
     from nq.answers.scoring._files import as_answered
@@ -55,14 +56,17 @@ def main(arguments: Sequence[str]) -> None:
     source, asked = as_answered(cli.source(options, "gold"), [path]), cli.source(options, "input")
     if not options.apply_to:
         cli.report_idle(options, "without --apply_to", "input")
+    pages = asked and as_answered(asked, [options.apply_to]) if options.apply_to else source
+    if options.output_dir:
+        outputs.results_in(options.output_dir, pages).check()
     gold = read_gold(source)
     fitted = tuning.tune(decider, path, gold, options.folds, source)
     if options.save:
-        tuning.save_decider(folder, fitted, path, gold, source.fingerprint)
+        tuning.save_decider(folder, fitted, path, gold, source)
     if options.output_dir:
-        evidence = EvidenceFile(options.apply_to or path).by_id()
-        pages = asked and as_answered(asked, [options.apply_to]) if options.apply_to else source
-        tuning.write_answers(options.output_dir, list(evidence.values()), fitted, pages)
+        found = EvidenceFile(options.apply_to or path)
+        evidence = tuning.with_text(found.by_id().values(), found.path, pages or source, fitted)
+        tuning.write_answers(options.output_dir, evidence, fitted, pages)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def untrained_folder(path, gin_files, params=()):
     recipe = recipe_of(*gin_files, params=[*params, "Encoder.initializer_range=0.5"])
     model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size, recipe.partner)
     weights.load_pretrained(model)
-    info = model_folder.ModelInfo(weights_fingerprint="untrained")
+    info = model_folder.ModelInfo(weights_fingerprint="untrained", question_form="written")
     folder = model_folder.ModelFolder(str(path), info, recipe)
     weights.save(model, folder.file(model_folder.WEIGHTS))
     model_writing.write_vocabulary(folder.path, recipe.vocabulary())

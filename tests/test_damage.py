@@ -93,8 +93,10 @@ def test_records_are_made_again_and_are_not_trained_on_or_shown_until_then(
 
     flags, folder = {"gin_file": tiny, "holdout": 0.3}, tmp_path / "records"
     names = set(make(folder))
-    assert len(names) == 5 and not check(folder, make, seed)
-    assert check(folder, train, seed) == {n for n in names if n.endswith(("record", "st.json"))}
+    assert len(names) == 6 and not check(folder, make, seed)
+    assert check(folder, train, seed) == {
+        n for n in names if n.endswith(("record", "st.json", ".bin"))
+    }
     assert len(check(folder, view, seed)) == 3
 
 
@@ -108,7 +110,7 @@ def test_a_model_folder_predicts_the_same_or_is_refused(seed, check, finished_ru
     for name in ("dev", "training"):
         shutil.rmtree(model / name)
     needed = {"model.json", "config.gin", "thresholds.gin", "weights.safetensors", "vocab.txt"}
-    assert check(model, predict, seed) == needed
+    assert check(model, predict, seed) == needed | {"trained-on.bin"}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -121,7 +123,9 @@ def test_a_repeated_run_repairs_or_refuses_and_trains_nothing(
 
     monkeypatch.delattr(Trainer, "train_step")
     kinds = DAMAGE if seed else ["changed"]
-    assert not check(finished_run, run, seed, "*", kinds)
+    results = {"submission.csv", "predictions.json", "evidence.jsonl"}
+    assert check(finished_run, run, seed, "[!.]*", kinds) == results  # It may be an edit.
+    assert not check(finished_run, run, seed, "*", ["missing"])
     assert not check(finished_run, run, seed, "model/dev/*", kinds)
     assert not check(finished_run, run, seed, "model/training/*", DAMAGE)
     assert len(check(finished_run, run, seed, "model/*.[gs]*", DAMAGE)) == 3

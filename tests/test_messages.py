@@ -210,11 +210,11 @@ def test_tensorflow_starts_quietly_unless_it_fails_or_is_asked_not_to(
     assert (noise in done.stderr) == is_shown and done.returncode == bool(ending)
 
 
-def test_the_plot_s_axes_hold_only_possible_scores(tmp_path, monkeypatch):
+def test_the_plot_s_axes_hold_only_possible_scores(monkeypatch):
     figures = []
     monkeypatch.setattr(Figure, "savefig", lambda self, *_, **__: figures.append(self))
     scores = {("dev", "long"): Score(0.5, 0, 1), ("dev", "short"): Score(0, 0, 0)}
-    plot.write(str(tmp_path / "results.png"), {"one": scores})
+    plot.png({"one": scores})
     long, short = figures[0].axes
     assert long.get_xlim() == (0, 1) and short.get_xlim()[0] == 0 < short.get_xlim()[1]
     assert "nq_eval" in long.get_xlabel()

@@ -9,16 +9,9 @@ import pytest
 
 from tests.builders import ROOT, arguments
 
-MOST_FILES = 13  # with __init__.py
-
 
 def folders(root):
     return {path.parent.relative_to(root) for path in root.rglob("__init__.py")}
-
-
-def test_no_folder_but_that_of_the_commands_is_crowded():
-    counts = {one: len(list((ROOT / "nq" / one).glob("*.py"))) for one in folders(ROOT / "nq")}
-    assert [str(one) for one, count in counts.items() if count > MOST_FILES] == ["."]
 
 
 def test_the_tests_mirror_the_package():

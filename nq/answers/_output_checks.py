@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from nq.system import checksums, console, files, stored
-from nq.system.errors import NqError
+from nq.system.errors import Damaged, NqError
 
 SUBMISSION, PREDICTIONS, EVIDENCE = "submission.csv", "predictions.json", "evidence.jsonl"
 AS_TEXT = ("answers.csv", "answers.json")  # only for people's own questions
@@ -20,6 +20,7 @@ class _Prediction(msgspec.Struct):
 class _Listing(msgspec.Struct):
     predictions: list[_Prediction]
     checksums: dict[str, str] = {}
+    score_threshold: float | None = None
 
 
 class _Thresholds(msgspec.Struct):
@@ -44,6 +45,24 @@ def has_own_ids(path: str) -> bool:
         return False
     with files.reading(beside) as file:
         return b'"own_ids":true' in file.read(100)
+
+
+def listing_beside(path: str) -> str | None:
+    """The predictions.json that nq wrote together with this file, if it lies beside it."""
+    folder, name = os.path.split(path)
+    beside = os.path.join(folder, PREDICTIONS)
+    if name not in (SUBMISSION, PREDICTIONS, EVIDENCE, *AS_TEXT) or not files.exists(beside):
+        return None
+    try:
+        listing = stored.read(beside, _Listing, FORMAT_VERSION)
+    except Damaged:
+        return None
+    names = listing.checksums or (SUBMISSION, EVIDENCE)  # nq 0.1.0 listed none.
+    return beside if listing.score_threshold == 0 and name in (PREDICTIONS, *names) else None
+
+
+def is_ours(path: str) -> bool:
+    return bool(listing_beside(path)) and not change(path)
 
 
 def change(path: str, ids: Sequence[int] = ()) -> str | None:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from nq.data.documents.document import Document
 from nq.data.example import hull
 from nq.data.readers import _tables
 from nq.data.readers.reading import Source, _own_questions_of
-from nq.system import files
 from nq.system.errors import NqError, located, printable
 
 TABLE, BY_ID = AS_TEXT
@@ -43,13 +41,21 @@ def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[Text
         if answer := answers.get(question.id):
             with located(f"{question.where}: question {question.id.text}"):
                 document = pages.read(question.page).document
-                if checksums[question.id] not in (None, page_checksum(document.words)):
+                if not _is_for(document, answer, checksums[question.id]):
                     raise NqError("its page has changed since it was answered; predict again")
                 yield text_answer(
                     question.id.text, question.text, question.source, document, answer
                 )
             if not (left := left - 1):
                 return
+
+
+def _is_for(document: Document, answer: Answer, checksum: str | None) -> bool:
+    """A submission.csv that was moved has no checksums, but its long answers are candidates."""
+    if checksum:
+        return checksum == page_checksum(document.words)
+    candidates = document.candidates
+    return not answer.long or answer.long in map(candidates.span, candidates.around(answer.long))
 
 
 def short_text(document: Document, answer: Answer) -> str:
@@ -76,29 +82,8 @@ def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
             for cell in row
         )
     by_id = msgspec.json.encode({row.id: row.answer for row in rows})
-    return {TABLE: table.getvalue().encode(), BY_ID: msgspec.json.format(by_id) + b"\n"}
-
-
-def check_replaceable(folder: str) -> None:
-    """These are names that people give to files of their own."""
-    for name in AS_TEXT:
-        if files.exists(path := os.path.join(folder, name)) and not is_ours(path):
-            raise NqError(
-                f"{path}: is not as nq writes it, and would be lost; move it, or choose another"
-                " --output_dir"
-            )
-
-
-def is_ours(path: str) -> bool:
-    """By its opening, so that one that was cut off counts too."""
-    with files.reading(path) as file:
-        opening = file.read(1000).replace(b"\r\n", b"\n")
-    if path.endswith(TABLE):
-        every = TextAnswer._fields  # Earlier files end at the score.
-        headers = (",".join(names).encode() + b"\n" for names in (every, every[:6]))
-        return any(header.startswith(opening[: len(header)]) for header in headers)
-    table = os.path.join(os.path.dirname(path), TABLE)
-    return files.exists(table) and is_ours(table)
+    # Without a byte-order mark, Excel takes UTF-8 for the system's old encoding.
+    return {TABLE: table.getvalue().encode("utf-8-sig"), BY_ID: msgspec.json.format(by_id) + b"\n"}
 
 
 def text_answer(

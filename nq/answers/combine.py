@@ -58,6 +58,7 @@ class Combiner(Part, abc.ABC):
             example_id=members[0].example_id,
             id=members[0].id,
             page_checksum=members[0].page_checksum,
+            is_trained_on=any(member.is_trained_on for member in members) or msgspec.UNSET,
             question=members[0].question,
             read=index_ranges(read),
             longs=longs,

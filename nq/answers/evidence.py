@@ -78,7 +78,8 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     example_id: str  # as text, since many JSON readers round large numbers
     id: str | msgspec.UnsetType = msgspec.UNSET  # the user's own, of which that is a hash
     page_checksum: str | msgspec.UnsetType = msgspec.UNSET  # with it, since documents get edited
-    question: str
+    is_trained_on: bool | msgspec.UnsetType = msgspec.UNSET  # this question, or a twin of it
+    question: str  # empty, as are `id` and the spans' texts, in a model folder
     read: tuple[Span, ...]  # ranges of the indices of the candidates that the model read
     longs: tuple[LongEvidence, ...]  # best first
     shorts: tuple[ShortEvidence, ...]

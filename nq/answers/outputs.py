@@ -5,12 +5,12 @@ import csv
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import msgspec
 
-from nq.answers import _output_checks, _text_outputs
+from nq.answers import _entries, _output_checks, _text_outputs
 from nq.answers._output_checks import AS_TEXT, EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
 from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence, encode
@@ -19,6 +19,7 @@ from nq.data.example import Span
 from nq.data.readers import _tables
 from nq.data.readers.reading import Source, _own_questions_of
 from nq.system import checksums, files, stored
+from nq.system.overwriting import Results
 
 FILE_NAMES = (SUBMISSION, PREDICTIONS, EVIDENCE)
 CSV_HEADER = ("example_id", "PredictionString")
@@ -31,45 +32,54 @@ def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evi
         yield msgspec.structs.replace(one, answer=answer)
 
 
+def results_in(folder: str, source: Source | None) -> Results:
+    return Results(folder, "predictions", _file_names(source), _output_checks.is_ours, AS_TEXT)
+
+
 def write_outputs(
     folder: str, evidence: Iterable[Evidence], decider: Decider, source: Source | None = None
 ) -> dict[int, Answer]:
     """With a `source` of people's own questions, also the answers as text."""
-    answers: dict[int, Answer] = {}
-    had_texts = _output_checks.has_own_ids(os.path.join(folder, PREDICTIONS))
+    with results_in(folder, source).writing() as open_file:
+        return _write(open_file, _answered(evidence, decider), decider, source)
 
-    def written(file: IO[bytes]) -> Iterator[bytes]:
-        for one in _answered(evidence, decider):
+
+def write_without_text(folder: str, evidence: Iterable[Evidence], decider: Decider) -> None:
+    """For a model folder's dev/: no question, id or answer can be read from these."""
+    with contextlib.ExitStack() as stack:
+        _write(
+            lambda name: stack.enter_context(files.writing(os.path.join(folder, name))),
+            map(_entries.without_text, _answered(evidence, decider)),
+            decider,
+        )
+
+
+def _write(
+    open_file: Callable[[str], IO[bytes]],
+    evidence: Iterable[Evidence],
+    decider: Decider,
+    source: Source | None = None,
+) -> dict[int, Answer]:
+    answers: dict[int, Answer] = {}
+    trained_on: set[int] = set()
+    submission, predictions, evidence_file = map(open_file, FILE_NAMES)
+
+    def written() -> Iterator[bytes]:
+        for one in evidence:
             assert one.answer
-            answers[one._id] = one.answer
-            file.write(line := encode(one))
+            answers[key := one._id] = one.answer
+            trained_on.update([key] if one.is_trained_on else [])
+            evidence_file.write(line := encode(one))
             yield line
 
-    # Nested, so that no file is replaced until all are ready.
-    with (
-        contextlib.ExitStack() as text_files,
-        files.writing(os.path.join(folder, SUBMISSION)) as submission,
-        files.writing(os.path.join(folder, PREDICTIONS)) as predictions,
-        files.writing(os.path.join(folder, EVIDENCE)) as evidence_file,
-    ):
-        listed = {EVIDENCE: checksums.of_text(written(evidence_file))}
-        submission.write(table := _submission_csv(answers))
-        listed[SUBMISSION] = checksums.of_text([table])
-        texts = _text_outputs.contents(source, answers) if source else {}
-        if texts:
-            _text_outputs.check_replaceable(folder)
-        for name, content in reversed(texts.items()):  # The table is put in place first.
-            file = text_files.enter_context(files.writing(os.path.join(folder, name)))
-            file.write(content)
-            file.flush()
-            listed[name] = checksums.of_text(content.splitlines(keepends=True))
-        predictions.write(_predictions_json(answers, listed, decider.thresholds._values()))
-        submission.flush()
-        predictions.flush()
-    if had_texts and not texts:  # They would pass for these answers.
-        paths = (os.path.join(folder, name) for name in reversed(AS_TEXT))
-        for path in filter(_text_outputs.is_ours, filter(files.exists, paths)):
-            files.remove(path)
+    listed = {EVIDENCE: checksums.of_text(written())}
+    submission.write(table := _submission_csv(answers))
+    listed[SUBMISSION] = checksums.of_text([table])
+    for name, content in (_text_outputs.contents(source, answers) if source else {}).items():
+        open_file(name).write(content)
+        listed[name] = checksums.of_text(content.splitlines(keepends=True))
+    thresholds = decider.thresholds._values()
+    predictions.write(_predictions_json(answers, trained_on, listed, thresholds))
     return answers
 
 
@@ -118,7 +128,10 @@ def _cell(spans: Iterable[Span]) -> str:
 
 
 def _predictions_json(
-    answers: dict[int, Answer], listed: dict[str, str], thresholds: dict[str, float]
+    answers: dict[int, Answer],
+    trained_on: set[int],
+    listed: dict[str, str],
+    thresholds: dict[str, float],
 ) -> bytes:
     def place(span: Span | None) -> dict[str, int]:
         start, end = span or (-1, -1)
@@ -126,13 +139,14 @@ def _predictions_json(
 
     predictions: list[dict[str, Any]] = [
         {
-            "example_id": own_text(example_id) or example_id,
+            "example_id": own_text(example_id) or int(example_id),
             "long_answer": place(answer.long),
             "long_answer_score": answer.long_score,
             "short_answers": [place(span) for span in answer.shorts],
             "short_answers_score": answer.short_score,
             "yes_no_answer": answer.yes_no,
             **({"page_checksum": page} if (page := answered_page(example_id)) else {}),
+            **({"is_trained_on": True} if example_id in trained_on else {}),
         }
         for example_id, answer in answers.items()
     ]

@@ -9,6 +9,7 @@ from nq.api._inputs import Path, Questions, Reading, path
 from nq.api._results import PredictResult, RunResult, Scores
 from nq.system import console, files
 from nq.system.errors import NqError
+from nq.system.overwriting import Results
 
 Answers = Path | PredictResult | RunResult
 
@@ -39,13 +40,16 @@ def report(
 ) -> str:
     """Writes one HTML file of scores and errors, and returns its path."""
     from nq.reporting.contents import _contents
-    from nq.reporting.page import report_page
+    from nq.reporting.page import is_report, report_page
 
     source = Reading(max_examples, None, skip_bad_records).source("gold", gold)
     paths, target = _files(EVIDENCE, evidence, compare_to), path(output)
     if os.path.realpath(target) in map(os.path.realpath, (*source.paths, *paths)):
         raise NqError(f"{target}: is one of the inputs; choose another --output")
-    files.write_bytes(target, report_page(_contents(source, paths, with_passages=False)))
+    folder, name = os.path.split(target)
+    result = Results(folder, "report", [name], is_report)
+    result.check()
+    result.write(report_page(_contents(source, paths, with_passages=False)))
     console.say(f"Wrote {target}")
     return target
 

@@ -46,12 +46,17 @@ def run(
 
     def begin(connected: Device) -> "_Execution":
         from nq.config import resolve
+        from nq.inference.model_folder import open_model_folder
         from nq.pipeline.context import RunInputs
-        from nq.pipeline.run import load_run
+        from nq.pipeline.run import load_run, with_casing_as_begun
         from nq.pipeline.runner import Runner
-        from nq.recipes.loading import read_settings
+        from nq.recipes.loading import read_settings, sets_casing
 
-        stages = load_run(*settings)
+        stages, bindings = load_run(*settings), read_settings(*settings)
+        if stages.training_stages and not sets_casing(bindings):
+            start = init_from and open_model_folder(path(init_from), allow_imports=allow_imports)
+            folders = {one.name: os.path.join(folder, one.name) for one in stages.stages}
+            stages = with_casing_as_begun(stages, folders, start or None)
         inputs = RunInputs(
             train=reading.optional("train", train),
             dev=reading.optional("dev", dev),
@@ -60,7 +65,7 @@ def run(
             holdout=holdout,
             init_from=path(init_from),
             allow_imports=allow_imports,
-            inherited=resolve.inherited(read_settings(*settings)),
+            inherited=resolve.inherited(bindings),
         )
         return Runner(inputs, folder, connected, path(records_dir))._begin(stages, stage)
 
@@ -123,11 +128,15 @@ def train(
     connected = _calls.connected(device)
     from nq.inference.model_folder import open_model_folder
     from nq.pipeline.dev import Dev
-    from nq.pipeline.run import load_run
+    from nq.pipeline.run import load_run, with_casing_as_begun
     from nq.pipeline.training import making_model
     from nq.pipeline.training.job import TrainingJob
+    from nq.recipes.loading import read_settings, sets_casing
 
-    chosen = load_run(*gin_arguments(gin_file, gin_param)).training_stage(stage)
+    settings = gin_arguments(gin_file, gin_param)
+    chosen = load_run(*settings).training_stage(stage)
+    if not sets_casing(read_settings(*settings)):
+        chosen = with_casing_as_begun(chosen, {chosen.name: path(model_dir)})
     if chosen.init_from and not init_from:
         console.notice(
             f"the stage {chosen.name} starts from the stage {chosen.init_from} only with"

@@ -7,7 +7,7 @@ import functools
 import inspect
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
 import gin
@@ -16,7 +16,6 @@ import numpy as np
 from typing_extensions import dataclass_transform
 
 from nq._compat.importer import released_module
-from nq.system import console
 from nq.system.errors import NqError
 
 T = TypeVar("T")
@@ -96,9 +95,13 @@ def configurable(cls: type[T]) -> type[T]:
     """Makes a Part a dataclass that gin can build. Calling the class from Python ignores gin."""
     unannotated = vars(cls).keys() - inspect.get_annotations(cls).keys()
     for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
-        if field.name in unannotated:
-            setting = f"{cls.__name__}.{field.name}"
-            console.notice(f"{setting} keeps its old default, since it has no annotation")
+        if field.name in unannotated:  # A dataclass would keep its base's default.
+            hint = typing.get_type_hints(cls, include_extras=True)[field.name]
+            cls.__annotations__ = inspect.get_annotations(cls) | {field.name: hint}
+            default = vars(cls)[field.name]
+            phase = {"phase": field.metadata.get("phase", Phase.RECORDS)}
+            if not isinstance(default, dataclasses.Field):
+                setattr(cls, field.name, dataclasses.field(default=default, metadata=phase))
     cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
     with gin.config.interactive_mode():  # A notebook cell may run twice.
         # Gin accepts @module.Name(), so a moved part keeps its released module there.
@@ -128,6 +131,17 @@ def parts_within(value: Any, phase: Phase = Phase.NONE) -> Iterator[Part]:
     if isinstance(value, tuple):
         for item in value:
             yield from parts_within(item, phase)
+
+
+def with_parts(value: T, change: Callable[[Part], Part]) -> T:
+    """A copy with `change(part)` in place of each part within it, innermost first."""
+    if isinstance(value, tuple):
+        return tuple(with_parts(item, change) for item in value)  # type: ignore[return-value]
+    if not isinstance(value, Part):
+        return value
+    before = dict(value.settings())
+    after = {name: with_parts(setting, change) for name, setting in before.items()}
+    return change(value if after == before else dataclasses.replace(value, **after))  # type: ignore[return-value, type-var]
 
 
 @functools.cache

@@ -4,12 +4,22 @@ import hashlib
 from collections.abc import Iterable
 
 
-class OwnId(int):
+class PageId(int):
+    """The key of a stored answer, with the checksum of the page that it was made for."""
+
+    page: str | None
+
+    @staticmethod
+    def of(number: int, page: str) -> "PageId":
+        key = PageId(number)
+        key.page = page
+        return key
+
+
+class OwnId(PageId):
     """A hash of the id, which also remembers it. Records and mined scores hold the number."""
 
     text: str
-    # As the key of a stored answer: the checksum of the page that it was made for.
-    page: str | None
 
     def __new__(cls, text: str, page: str | None = None) -> "OwnId":
         digest = hashlib.sha256(text.encode()).digest()
@@ -26,7 +36,7 @@ def page_checksum(words: Iterable[str]) -> str:
 
 
 def answered_page(example_id: int) -> str | None:
-    return example_id.page if isinstance(example_id, OwnId) else None
+    return example_id.page if isinstance(example_id, PageId) else None
 
 
 def own_text(example_id: int) -> str | None:

@@ -1,5 +1,6 @@
 """Questions without their pages: a list, a column, JSON Lines, or a file with one to a line."""
 
+import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from nq.data import _rows
-from nq.data.documents._decoding import decode_text
+from nq.data.documents._decoding import decode_text, rough_text
 from nq.data.readers import _tables, containers
 from nq.system import console, files
 from nq.system.errors import NqError
@@ -39,14 +40,12 @@ def question_texts(given: QuestionList) -> list[str]:
 
 def read_questions(path: str) -> list[str]:
     content = containers.read_whole(path)
-    encoding, text = decode_text(content)
-    if not encoding.startswith(("utf-16", "utf-32")):
+    if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         containers.check_is_data(path, content)
-    if "\0" in text:
+    if "\0" in (text := rough_text(content)):
         line = text.count("\n", 0, text.index("\0")) + 1
         raise NqError(f"{path}:{line}: is not text; save it as UTF-8, with one question to a line")
-    if not encoding.startswith("utf") and not content.isascii():
-        console.notice(f"{path} is not UTF-8, and is read as {encoding}")
+    text = decode_text(content, path)
     questions = [" ".join(one.split()) for one in _questions(path, text) if one.strip()]
     if not questions:
         raise NqError(f"{path}: holds no question")

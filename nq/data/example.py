@@ -3,12 +3,17 @@
 import dataclasses
 import enum
 import functools
+import hashlib
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from nq.data.words import Words
+
 YesNo = Literal["NONE", "YES", "NO"]
+KEY_BYTES = 8
 
 
 class Span(NamedTuple):
@@ -91,6 +96,24 @@ class Example:
     candidates: Candidates
     annotations: tuple[Annotation, ...] | None = None  # None on a test page
     crop: Span | None = None  # the only words that the model may see
+    # A user's own question with its capitals, if it has any. `question` is then in lower case.
+    written_question: str | None = None
+    first_twin: int | None = None  # the id of an earlier example with the same `key`
+
+    @functools.cached_property
+    def key(self) -> bytes:
+        """Eight bytes that twins share: the same question about the same page, under any id."""
+        words = self.words
+        digest = hashlib.sha256(" ".join(re.findall(r"\w+", self.question.casefold())).encode())
+        digest.update(
+            b"\0" + (words.joined() if isinstance(words, Words) else " ".join(words).encode())
+        )
+        return digest.digest()[:KEY_BYTES]
+
+    @property
+    def split_id(self) -> int:
+        """The id that decides whether it is held out, so that twins stay together."""
+        return self.example_id if self.first_twin is None else self.first_twin
 
     @property
     def visible(self) -> Span:

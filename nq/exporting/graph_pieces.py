@@ -15,6 +15,7 @@ from nq.data.windowing.markup import (
     TagTokens,
 )
 from nq.data.windowing.tokenizers import Vocabulary, WordPiece
+from nq.data.windowing.windowing import QuestionForm
 from nq.data.words import CANDIDATE_TAGS, TAG
 from nq.exporting._text_twins.headings import headed_tokens
 from nq.exporting.graph_page import GraphPage, Tokens, where
@@ -51,11 +52,15 @@ def find_candidates(words: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.stack([starts, ends], axis=1), tf.argsort(starts))
 
 
+def without_mark(question: tf.Tensor) -> tf.Tensor:
+    return tf.strings.regex_replace(question, "[?\uff1f ]*$", "")
+
+
 class GraphTokenizer:
-    def __init__(self, recipe: Recipe, vocabulary: Vocabulary) -> None:
+    def __init__(self, recipe: Recipe, vocabulary: Vocabulary, form: QuestionForm) -> None:
         assert isinstance(vocabulary.tokenizer, WordPiece)
         self._recipe, self._markup, self._added = recipe, recipe.markup, vocabulary.added_ids
-        self._special_ids = vocabulary.special_ids
+        self._special_ids, self.form = vocabulary.special_ids, form
         self._tokenizer = tensorflow_text.FastBertTokenizer(
             vocabulary.tokenizer.pieces(vocabulary.files),
             token_out_type=tf.int32,
@@ -67,9 +72,12 @@ class GraphTokenizer:
 
     def question_ids(self, question: tf.Tensor) -> tf.Tensor:
         """All of them, even those that will not fit."""
-        if isinstance(self._markup, PlainText):
-            question = tf.strings.regex_replace(question, "[? ]*$", "")
-            question += " ?" * self._markup.question_mark
+        if self.form == "lower_case":
+            question = tf.strings.lower(question, "utf-8")
+        if self.form != "unrecorded" or isinstance(self._markup, PlainText):
+            question = without_mark(question)
+        if isinstance(self._markup, PlainText) and self._markup.question_mark:
+            question += " ?" if self.form == "unrecorded" else "?"
         return self._encode(tensorflow_text.WhitespaceTokenizer().tokenize(question)).flat_values
 
     def prefix(self, question: tf.Tensor, page: GraphPage) -> tuple[tf.Tensor, tf.Tensor]:

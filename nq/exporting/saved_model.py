@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.windowing.tokenizers import Vocabulary, WordPiece
+from nq.data.windowing.windowing import QuestionForm
 from nq.data.words import TAG
 from nq.exporting import graph_answer, graph_evidence, twins
-from nq.exporting.graph_pieces import GraphPage, GraphTokenizer, find_candidates
+from nq.exporting.graph_pieces import GraphPage, GraphTokenizer, find_candidates, without_mark
 from nq.exporting.graph_windows import Windows
 from nq.inference.model_folder import WEIGHTS, ModelFolder
 from nq.modeling import weights
@@ -40,13 +41,15 @@ def export_saved_model(folder: ModelFolder, local_dir: str) -> None:
     module.weights = list(model.variables)
     module.format_version = tf.Variable(FORMAT_VERSION, trainable=False)
     with located(folder.path):
-        signatures = _signatures(recipe, vocabulary, model)
+        signatures = _signatures(recipe, vocabulary, model, folder.info.question_form)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, local_dir, signatures, options)
 
 
-def _signatures(recipe: Recipe, vocabulary: Vocabulary, model: QAModel) -> dict[str, Callable]:
-    tokenizer = GraphTokenizer(recipe, vocabulary)
+def _signatures(
+    recipe: Recipe, vocabulary: Vocabulary, model: QAModel, form: QuestionForm
+) -> dict[str, Callable]:
+    tokenizer = GraphTokenizer(recipe, vocabulary, form)
     specs = [tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.string)]
 
     @tf.function(input_signature=[*specs, tf.TensorSpec([None, 2], tf.int32)], autograph=False)
@@ -65,6 +68,8 @@ def _signatures(recipe: Recipe, vocabulary: Vocabulary, model: QAModel) -> dict[
 
     @tf.function(input_signature=specs, autograph=False)
     def from_words(question: tf.Tensor, words: tf.Tensor) -> dict[str, tf.Tensor]:
+        if form == "unrecorded":  # as Document.example writes an own question for such a model
+            question = without_mark(tf.strings.lower(question, "utf-8"))
         # Plain text is read as one paragraph, and its spans are counted without the added tags.
         has_tags = tf.reduce_any(tf.strings.regex_full_match(words, TAG.pattern))
         added = tf.cast(~has_tags & (tf.size(words) > 0), tf.int32)

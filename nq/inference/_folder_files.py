@@ -14,6 +14,7 @@ from nq.system.errors import Damaged
 INFO = "model.json"
 CONFIG, THRESHOLDS, WEIGHTS = "config.gin", "thresholds.gin", "weights.safetensors"
 TOKENIZER, MEMBERS, DEV = "tokenizer", "members", "dev"
+QUESTIONS = "trained-on.bin"  # the key of each question; see Example.key
 DEV_FILES = tuple(f"{DEV}/{name}" for name in outputs.FILE_NAMES)
 STAGED_FILES = (CONFIG, THRESHOLDS, *DEV_FILES)
 
@@ -48,7 +49,7 @@ def checksums_in(folder: str, names: Iterable[str]) -> dict[str, str]:
 
 def all_names(path: str) -> list[str]:
     vocabulary = (name for name in files.names_in(os.path.join(path, TOKENIZER)) if name[0] != ".")
-    return [WEIGHTS, *(f"{TOKENIZER}/{name}" for name in vocabulary), *STAGED_FILES]
+    return [WEIGHTS, QUESTIONS, *(f"{TOKENIZER}/{name}" for name in vocabulary), *STAGED_FILES]
 
 
 def check(path: str, listed: Mapping[str, str], name: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
+import msgspec
 import numpy as np
 from isal import isal_zlib
 
@@ -107,6 +108,7 @@ class Decoding:
     is_mining: bool
     names: frozenset[str] | None  # the outputs that the vectorized form reads, if there is one
     encodes: bool = False  # True gives evidence as JSON, which costs the main process far less.
+    trained: np.ndarray | None = None  # the sorted keys of the questions that were trained on
 
     @classmethod
     def of(cls, recipe: Recipe, decoder: decode.Decoder, is_mining: bool) -> "Decoding":
@@ -137,7 +139,15 @@ class Decoding:
             result = method(page, windows, outputs, self.head)
         if self.is_mining:
             return page.example.example_id, result
+        if self._is_trained_on(page.example):
+            result = msgspec.structs.replace(result, is_trained_on=True)
         return encode(result) if self.encodes else result
+
+    def _is_trained_on(self, example: Example) -> bool:
+        if self.trained is None or not len(self.trained):
+            return False
+        (key,) = np.frombuffer(example.key, np.uint64)
+        return self.trained.take(self.trained.searchsorted(key), mode="clip") == key
 
 
 def _end_to_end(outputs: Sequence[Outputs], lengths: Sequence[int], name: str) -> np.ndarray:

@@ -2,15 +2,16 @@
 
 import contextlib
 import itertools
+import os
 import re
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
 from nq.answers.evidence import FORMAT_VERSION, Evidence, EvidenceFile, encode
-from nq.data.readers._page_log import PageLog
+from nq.data.readers._page_log import PageLog, clear_logs
 from nq.data.readers.reading import Source
-from nq.system import _retries, console, files, stored
+from nq.system import _retries, console, files, overwriting, stored
 from nq.system.errors import Damaged, resumable
 
 _Produce = Callable[[int], Iterable[Evidence | bytes]]
@@ -21,12 +22,16 @@ _WITH_CRC = re.compile(rb'(.*),"crc":(\d+)}\n')
 class Journals:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._own: set[str] = set()
         self._filled: set[str] = set()
 
     def fill(self, fingerprint: str, produce: _Produce) -> EvidenceFile:
         """`produce(n)` must yield all the evidence but the first n. It may be encoded already."""
         path, whole = self._paths(fingerprint)
         if fingerprint not in self._filled:
+            self._own.add(fingerprint)
+            overwriting.unpark(path)
+            overwriting.unpark(whole)
             if files.exists(whole):  # An earlier command's, which may have been cut since.
                 files.rename(whole, path)
             _retries.retry(
@@ -44,11 +49,12 @@ class Journals:
     def following(self, source: Source, settings: str, fingerprint: str) -> Iterator[Source]:
         """Carries over the evidence on pages that an edit of the source has left as they were."""
 
-        def move(earlier: PageLog, pages: int) -> bool:
+        def move(earlier: PageLog, pages: int, is_all: bool) -> bool:
             for path in filter(files.exists, self._paths(earlier.job)):
-                with open(path, "rb+") as journal:
-                    journal.truncate(sum(map(len, itertools.islice(journal, pages))))
-                files.rename(path, self._paths(fingerprint)[0])
+                with open(path, "rb") as old, files.writing(self._paths(fingerprint)[0]) as new:
+                    new.writelines(itertools.islice(old, pages))
+                if is_all:
+                    files.remove(path)
             return True
 
         log = PageLog(self._folder, _EVIDENCE, settings, fingerprint)
@@ -57,8 +63,15 @@ class Journals:
             yield watched
 
     def clear(self) -> None:
+        """Removes its own, and sets those of other jobs aside."""
+        scratch = files.scratch_folder(self._folder)
+        clear_logs(self._folder, _EVIDENCE, self._own)
+        for name in files.names_in(scratch):
+            if match := re.fullmatch(rf"\.{_EVIDENCE}-(\w+)(-whole)?{files.PARTIAL}", name):
+                clear = files.remove if match[1] in self._own else overwriting.park
+                clear(os.path.join(scratch, name))
+        files.remove_leftovers(scratch, rf"\.{_EVIDENCE}-.+")  # copies that a kill cut off
         self._filled.clear()
-        files.remove_leftovers(files.scratch_folder(self._folder), f"{_EVIDENCE}-.+")
 
     def _paths(self, fingerprint: str) -> tuple[str, str]:
         """While it grows, and once it is whole."""
@@ -109,3 +122,5 @@ def journals_for(folder: str, can_resume: bool = True) -> Iterator[Journals]:
         journals = Journals(place)
         with resumable(discard=journals.clear):
             yield journals
+        if place.endswith(files.PARTIAL) and not files.names_in(files.scratch_folder(place)):
+            files.remove(files.scratch_folder(place))

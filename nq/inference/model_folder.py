@@ -11,13 +11,23 @@ import msgspec
 from nq.answers import outputs
 from nq.answers.decide import Decider
 from nq.answers.evidence import EvidenceFile
-from nq.config import describe, resolve
+from nq.config import code, describe, resolve
 from nq.config.parts import Part, Phase
 from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.windowing.windowing import QuestionForm
 from nq.inference import _folder_files, _folder_settings, _unlisted_files
-from nq.inference._folder_files import CONFIG, DEV, INFO, MEMBERS, THRESHOLDS, TOKENIZER, WEIGHTS
+from nq.inference._folder_files import (
+    CONFIG,
+    DEV,
+    INFO,
+    MEMBERS,
+    QUESTIONS,
+    THRESHOLDS,
+    TOKENIZER,
+    WEIGHTS,
+)
 from nq.recipes.ensemble import Ensemble
-from nq.recipes.loading import report_idle
+from nq.recipes.loading import check_thresholds, report_idle
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, files, stored
 from nq.system.errors import Damaged, MachineError, NqError
@@ -46,6 +56,7 @@ class ModelInfo(msgspec.Struct, kw_only=True):
     packages: dict[str, str] = {}
     training_fingerprint: str | None = None  # of all that its weights depend on
     checksums: dict[str, str] = {}  # by file name; nq 0.1.0 wrote none
+    question_form: QuestionForm = "unrecorded"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +88,18 @@ class ModelFolder:
         settings = describe.bindings(self.config, Phase.PREDICTION)
         return describe.fingerprint(self.info.weights_fingerprint, settings, members)
 
+    @property
+    def own_code(self) -> dict[str, str]:
+        """Checksums of the user's parts in it, which `fingerprint` does not cover."""
+        return code.checksums(tuple(_configs(self)), Phase.PREDICTION)
+
+    def trained_questions(self) -> bytes:
+        """Their keys, joined. A model of nq 0.2.0 or earlier has none."""
+        if QUESTIONS not in self.info.checksums:
+            return b""
+        _folder_files.check(self.path, self.info.checksums, QUESTIONS)
+        return files.read_bytes(self.file(QUESTIONS))
+
     def file(self, *names: str) -> str:
         return os.path.join(self.path, *names)
 
@@ -95,6 +118,7 @@ class ModelFolder:
             if self._is_unlisted(name := f"{TOKENIZER}/{encoder.tokenizer.FILES[0]}"):
                 _unlisted_files.check_vocabulary(self.file(name), vocabulary, encoder.vocab_size)
             _folder_files.check(self.path, self.info.checksums, WEIGHTS)
+            self.trained_questions()
             if self._is_unlisted(WEIGHTS):
                 fingerprint = self.info.weights_fingerprint
                 _unlisted_files.check_weights(self.file(WEIGHTS), fingerprint, self.info.steps)
@@ -159,6 +183,7 @@ def open_model_folder(
     """The gin settings, if any, change how it predicts: its stride or its thresholds, say."""
     overrides = resolve.read_arguments(gin_files, gin_params)
     folder = _open(path, overrides, allow_imports)
+    check_thresholds(_configs(folder), overrides)
     report_idle(_configs(folder), overrides, is_whole_run=False)
     return folder
 

@@ -5,17 +5,34 @@ import os
 from importlib import metadata
 
 import msgspec
+import numpy as np
 
 import nq
+from nq.answers.outputs import EVIDENCE
 from nq.config import describe
+from nq.data.example import KEY_BYTES
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.inference import _folder_files, _unlisted_files
-from nq.inference._folder_files import CONFIG, DEV, INFO, MEMBERS, THRESHOLDS, TOKENIZER, WEIGHTS
+from nq.inference._folder_files import (
+    CONFIG,
+    DEV,
+    INFO,
+    MEMBERS,
+    QUESTIONS,
+    THRESHOLDS,
+    TOKENIZER,
+    WEIGHTS,
+)
 from nq.inference.model_folder import ModelFolder, is_model_folder, read_info
 from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
-from nq.system import files, stored
+from nq.system import console, files, overwriting, stamps, stored
 
+# A stage's folder holds one of these from its first moment on.
+_MARKS = (
+    *(INFO, THRESHOLDS, stamps.FILE_NAME, "training/settings.json", "training/tensorboard"),
+    *("stage.json", "scores-*.npz", "nq-inputs.json"),
+)
 _PACKAGES = ("tensorflow", "tensorflow-tpu", "tensorflow-text", "tf-models-official", "numpy")
 
 
@@ -72,10 +89,38 @@ def write_vocabulary(path: str, vocabulary: Vocabulary) -> None:
         files.write_bytes(os.path.join(path, TOKENIZER, name), content)
 
 
+def write_questions(path: str, *keys: bytes) -> None:
+    """Each argument is joined keys: of its own records, and of the models that it learned from."""
+    if joined := b"".join(keys):
+        distinct = np.unique(np.frombuffer(joined, f"V{KEY_BYTES}"))
+        files.write_bytes(os.path.join(path, QUESTIONS), distinct.tobytes())
+
+
+def keep_tuned_thresholds(folder: ModelFolder) -> None:
+    """Before they are fitted again. The folder needs the file until then, so this copies it."""
+    if folder.info.tuned_on:
+        target = os.path.join(overwriting.free_place(folder.path, "thresholds"), THRESHOLDS)
+        files.copy(folder.file(THRESHOLDS), target)
+        console.notice(f"{folder.path}: the thresholds of nq.tune are out of date; see {target}")
+
+
+def check_place(path: str, is_alone: bool) -> None:
+    """Refuses a folder of the user's. Unless nq `is_alone` there, other names may be present."""
+    names = (WEIGHTS, TOKENIZER, DEV, CONFIG, QUESTIONS, "training")
+    overwriting.check_folder(path, _MARKS, None if is_alone else names)
+
+
 def copy_model_folder(source: str, target: str) -> None:
-    """Copies what prediction needs, and the evidence on dev."""
+    """Copies what prediction needs, and the evidence on dev unless it holds text."""
     staged = os.path.basename(_folder_files.staging_folder(source))
-    for name in (WEIGHTS, TOKENIZER, MEMBERS, DEV, CONFIG, THRESHOLDS, staged, INFO):
+    for name in (WEIGHTS, QUESTIONS, TOKENIZER, DEV, CONFIG, THRESHOLDS, staged, INFO):
         if files.exists(os.path.join(source, name)):
             files.copy(os.path.join(source, name), os.path.join(target, name))
+    for name in files.names_in(os.path.join(source, MEMBERS)):
+        copy_model_folder(*(os.path.join(one, MEMBERS, name) for one in (source, target)))
     begin_update(target)
+    if files.exists(evidence := os.path.join(target, DEV, EVIDENCE)):
+        with files.reading(evidence) as file:
+            has_text = b'"question":""' not in file.readline()
+        if has_text:
+            files.remove(os.path.join(target, DEV))

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Collection, Iterable
 
-from nq.answers import _text_outputs, outputs
+from nq.answers import _entries, outputs
 from nq.answers.evidence import Answer, Evidence, EvidenceFile
 from nq.answers.scoring.submission import check_submission, summarise
 from nq.config import describe
@@ -30,8 +30,7 @@ def predict(
     For people's own questions, also answers.csv and answers.json. Of several workers, only the
     chief gets the answers back.
     """
-    if source._own_paths:
-        _text_outputs.check_replaceable(output_dir)
+    device.on_chief(outputs.results_in(output_dir, source).check)
     if folder.is_trained and not folder.info.dev_scores and folder.decider.fit_on_dev:
         console.notice("the model was trained without --dev, so its thresholds are not fitted")
     written: dict[int, Answer] = {}
@@ -79,12 +78,14 @@ class FileCollector(Collector):
     def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> EvidenceFile:
         is_its_dev = folder.info.dev_fingerprint == self.source._answers_fingerprint
         is_stored = folder.fingerprint in self.unchanged and is_its_dev and shortlist is None
-        if is_stored and not folder.dev_damage():
-            return folder.dev_evidence()
         cut = None if shortlist is None else sorted(shortlist.items())
-        key = describe.fingerprint(folder.fingerprint, self.source._answers_fingerprint, cut)
+        code = folder.own_code.values()
+        key = describe.fingerprint(folder.fingerprint, self.source._answers_fingerprint, cut, *code)
 
         def produce(skip: int) -> Iterable[Evidence | bytes]:
+            if is_stored and not folder.dev_damage():
+                found = map(_entries.with_text, folder.dev_evidence(), read_examples(self.source))
+                return itertools.islice(found, skip, None)
             if isinstance(folder.config, Ensemble):
                 return itertools.islice(self.combined(folder, shortlist), skip, None)
             from nq.inference.predictor import Predictor
@@ -94,7 +95,7 @@ class FileCollector(Collector):
                 watched, skip, shortlist, encodes=True
             )
 
-        settings = describe.fingerprint(folder.fingerprint, cut)
+        settings = describe.fingerprint(folder.fingerprint, cut, *code)
         with self.journals.following(self.source, settings, key) as watched:
             return self.journals.fill(key, produce)
 
@@ -113,7 +114,11 @@ class FileCollector(Collector):
             return second_look.verdicts(rest, read, reviewer.recipe.max_length)
 
         cut = None if shortlist is None else sorted(shortlist.items())
-        models = (reviewer.fingerprint, first.fingerprint)
+        models = (
+            reviewer.fingerprint,
+            first.fingerprint,
+            *(reviewer.own_code | first.own_code).values(),
+        )
         return self.journals.fill(
             describe.fingerprint(models, self.source._answers_fingerprint, cut), produce
         )

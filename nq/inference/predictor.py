@@ -17,6 +17,7 @@ from nq.data._ids import shown_id
 from nq.data.example import Example
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.windowing.windowing import QuestionForm
 from nq.devices import _memory
 from nq.devices.connection import Device
 from nq.inference._page_work import Decoding, PageInputs, PageOutputs, Windower
@@ -64,10 +65,17 @@ def load_model(folder: ModelFolder, device: Device) -> QAModel:
 
 class Predictor:
     def __init__(
-        self, recipe: Recipe, vocabulary: Vocabulary, model: QAModel, device: Device
+        self,
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+        model: QAModel,
+        device: Device,
+        question_form: QuestionForm = "written",
+        trained_questions: bytes = b"",
     ) -> None:
         self._recipe = recipe
-        self._windowing = recipe.windowing(vocabulary)
+        self._trained = np.sort(np.frombuffer(trained_questions, np.uint64))
+        self._windowing = recipe.windowing(vocabulary, question_form)
         # On a CPU, the model needs most of the cores itself.
         self._num_workers = max(1, loky.cpu_count() // 4) if device.kind == "CPU" else None
         hardware = recipe.hardware.over(device.defaults)
@@ -78,7 +86,10 @@ class Predictor:
 
     @classmethod
     def load(cls, folder: ModelFolder, device: Device) -> "Predictor":
-        return cls(folder.recipe, folder.vocabulary(), load_model(folder, device), device)
+        training = (folder.info.question_form, folder.trained_questions())
+        return cls(
+            folder.recipe, folder.vocabulary(), load_model(folder, device), device, *training
+        )
 
     def evidence(
         self, source: Source | Sequence[Example], skip: int = 0, shortlist: Shortlist | None = None
@@ -95,7 +106,8 @@ class Predictor:
         decoder = self._recipe.decoder
         if shortlist is not None:
             decoder = dataclasses.replace(decoder, spans_inside_candidates=True)
-        decoding = dataclasses.replace(Decoding.of(self._recipe, decoder, False), encodes=encodes)
+        decoding = Decoding.of(self._recipe, decoder, False)
+        decoding = dataclasses.replace(decoding, encodes=encodes, trained=self._trained)
         return self._read(source, skip, shortlist, decoding)
 
     def candidate_scores(self, source: Source, skip: int = 0) -> Iterator[tuple[int, np.ndarray]]:

@@ -55,8 +55,9 @@ def proposal_page(page: Example, evidence: Evidence, max_length: int) -> Example
     ]
     context = _context(page, answer.long, spans, max_length // 2)
     words = ["<P>", "answer", ":", *said, ".", *told, ".", *context, "</P>"]
+    candidates = Candidates.of(*np.array([[0], [len(words)]]))
     return Example(
-        page.example_id, page.question, words, Candidates.of(*np.array([[0], [len(words)]]))
+        page.example_id, page.question, words, candidates, written_question=page.written_question
     )
 
 

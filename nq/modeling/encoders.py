@@ -17,7 +17,7 @@ from nq.config.parts import (
     configurable,
     new_setting,
 )
-from nq.data.windowing._checkpoint_files import is_cased, read_own_files, read_vocabulary
+from nq.data.windowing._checkpoint_files import read_own_files, read_vocabulary, with_its_casing
 from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
 from nq.modeling.families import (  # noqa: F401  (for gin, and for find_family)
     deberta,
@@ -174,13 +174,12 @@ class Encoder(Part):
 
 @gin.register
 def checkpoint_encoder(
-    weights: str, revision: str | None = None, lower_case: bool = True
+    weights: str, revision: str | None = None, lower_case: bool | None = None
 ) -> Encoder:
     """An Encoder with the family and the dimensions that the checkpoint's config.json gives.
 
-    A binding such as `Encoder.family = @MyBert()` chooses a variant of that family. Unless
-    gin binds `lower_case`, a cased checkpoint keeps its case. BERT and ALBERT do not, so that their
-    stored runs stay valid.
+    A binding such as `Encoder.family = @MyBert()` chooses a variant of that family. Without
+    `lower_case`, the checkpoint says whether its text is put in lower case.
     """
     path = hub.pretrained_file(weights, "config.json", revision)
     config, bound = _read_config(path), gin.get_bindings(Encoder)
@@ -195,15 +194,9 @@ def checkpoint_encoder(
             family = gin.get_configurable(kind)(**kind.own_settings(config))
     with located(path):
         settings = family.read_config(config)
-    is_chosen = "lower_case" in gin.get_bindings(checkpoint_encoder)
-    is_lowered = family.tokenizer(lower_case) != family.tokenizer(False)
-    if is_lowered and not is_chosen and is_cased(weights, revision):
-        lower_case = family.MODEL_TYPE in _NAMED_FAMILIES
-        if lower_case:
-            console.notice(
-                f"{weights} is cased, but its text is put in lower case; set"
-                " checkpoint_encoder.lower_case = False"
-            )
+    tokenizer = family.tokenizer(lower_case is not False)
+    if lower_case is None:
+        tokenizer = with_its_casing(tokenizer, weights, revision)
     if missing := [name for name in _REQUIRED if name not in {*settings, *bound}]:
         raise NqError(
             f"{path}: gives no Encoder.{missing[0]}; is its key in"
@@ -213,7 +206,7 @@ def checkpoint_encoder(
         weights=weights,
         revision=revision,
         family=family,
-        tokenizer=family.tokenizer(lower_case),
+        tokenizer=tokenizer,
         **settings,
     )
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +20,7 @@ from nq.modeling.operations import is_compiled
 from nq.modeling.transformer import Transformer, Weight, dense_weights
 from nq.system.errors import NqError
 
+_TRAINS_ONLY = re.compile("Random|Assign(Add|Sub)")  # operations of dropout, noise and batch norm
 _SEEDS_PER_ENCODER = 1 << 12
 _FIRST_HEAD_SEED = 3 << 10  # far above the first encoder's dropout sites, and below the second's
 
@@ -61,6 +64,7 @@ class QAModel(tf_keras.Model):
                     second, vocabulary_size, "partner"
                 )
                 width += second.hidden_size * (partner.join == "concatenation")
+            self._width = width
             with _global_policy("float32"):  # for a head's own layers too, like its input
                 self.head_layers = head.make_layers(dense, width)
             ids = np.ones([1, 16], np.int32)
@@ -111,14 +115,27 @@ class QAModel(tf_keras.Model):
                 for index, variable in enumerate(layer.weights):
                     yield Weight(f"{name}.{index}", variable, tuple(variable.shape))
 
-    def _idle_head_layers(self) -> Iterator[str]:
-        """Those that would differ from prediction only in Keras's training mode."""
-        for name, layer in self.head_layers.items():
-            for one in (layer, *getattr(layer, "submodules", ())):
-                is_dropout = isinstance(one, tf_keras.layers.Dropout) and one.rate
-                if is_dropout or isinstance(one, tf_keras.layers.BatchNormalization):
-                    yield name
-                    break
+    def check_head_needs_no_training_mode(self) -> None:
+        """Keras's is never on, since its random state would keep a run from resuming exactly."""
+        ids = tf.ones([2, 16], tf.int32)
+        hidden = tf.zeros([2, 16, self._width])
+
+        class HeadAlone(tf_keras.layers.Layer):  # Keras passes its mode on to any layer inside.
+            def call(_, hidden: tf.Tensor) -> Logits:
+                return self.head.call(self.head_layers, hidden, {"input_ids": ids, "roles": ids})
+
+        def noisy_or_updating(training: bool) -> list[str]:
+            layer: Any = HeadAlone(name="head")
+            call = tf.function(lambda: layer(hidden, training=training))
+            graph = call.get_concrete_function().graph
+            return [one.name for one in graph.get_operations() if _TRAINS_ONLY.search(one.type)]
+
+        if len(found := noisy_or_updating(True)) > len(noisy_or_updating(False)):
+            raise NqError(
+                f"{type(self.head).__name__}: its layer {found[0].split('/')[1]} needs Keras's"
+                " training mode, which is never on; for dropout call"
+                " nq.modeling.heads.logits.dropout, and to normalise use LayerNormalization"
+            )
 
     def encoder_weights(self) -> Iterator[Weight]:
         yield from self.encoder.named_weights()

@@ -1,7 +1,6 @@
 """What a stage is given to work with."""
 
 import dataclasses
-import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from nq.data.readers.reading import Source
 from nq.devices.connection import Device
 from nq.inference.model_folder import ModelFolder, open_model_folder
 from nq.pipeline.dev import Dev
-from nq.system import console, files
+from nq.system import overwriting
 from nq.system.errors import NqError
 
 if TYPE_CHECKING:
@@ -64,7 +63,4 @@ class RunContext:
 
     def set_aside(self, stage: str, why: str) -> None:
         """Moves a stage's outdated folder to superseded/, since it may hold hours of work."""
-        path, stem = self.folder(stage), os.path.join(self.output_dir, "superseded", stage)
-        target = next(p for n in itertools.count(1) if not files.exists(p := f"{stem}-{n}"))
-        console.notice(f"{path} is out of date ({why}), and moves to {target}")
-        self.device.on_chief(lambda: files.rename(path, target))
+        self.device.on_chief(lambda: overwriting.set_aside(self.folder(stage), why))

@@ -1,12 +1,13 @@
 """What a run's stages cost, as their folders record it."""
 
+import codecs
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from nq.system import console, files, stored
+from nq.system import console, files, overwriting, stored
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -33,6 +34,14 @@ class StageCost(NamedTuple):
 def of_run(run: "Run", output_dir: str) -> list[StageCost]:
     costs = (stage.cost(os.path.join(output_dir, stage.name)) for stage in run.stages)
     return [cost for cost in costs if cost]
+
+
+def check_place(output_dir: str) -> None:
+    """By its opening, so that one of nq's that was cut off counts too."""
+    if files.exists(path := os.path.join(output_dir, _PREDICTED)):
+        opening = b"".join(files.read_bytes(path).split()).removeprefix(codecs.BOM_UTF8)
+        if not (opening[:17] in b'{"format_version"' or b'"fingerprint"' in opening):
+            raise overwriting.refusal(path)
 
 
 def read_predicted(output_dir: str) -> PredictionSummary | None:

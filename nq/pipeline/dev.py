@@ -10,6 +10,7 @@ import msgspec
 from nq.answers import outputs
 from nq.answers.decide import Decider
 from nq.answers.evidence import Evidence
+from nq.answers.scoring import trained_on
 from nq.answers.scoring.evaluation import score_rows
 from nq.answers.scoring.gold import read_gold
 from nq.answers.scoring.metrics import Gold, Label
@@ -47,19 +48,20 @@ class Dev:
     def record_fit(self, folder: ModelFolder, evidence: Sequence[Evidence]) -> ModelFolder:
         """Leaves a fitted model's answers on dev in its folder, and notes its scores."""
         judged = folder.decider.judge(evidence, self.labels(evidence))
-        outputs.write_outputs(folder.file(DEV), evidence, folder.decider)
+        outputs.write_without_text(folder.file(DEV), evidence, folder.decider)
         how = "thresholds fitted on it" if folder.decider.fit_on_dev else "fixed thresholds"
-        console.say(score_rows({f"dev, {how}": judged}))
+        known = trained_on.count(evidence)
+        console.say(score_rows({f"dev, {how}": judged}, known))
         if folder.decider.fit_on_dev and len(evidence) < _FEW:
             console.notice(
-                f"only {len(evidence)} dev or held-out questions set the thresholds and any"
-                " probabilities, so the model may abstain too often or never; more would help"
+                f"only {len(evidence)} dev or held-out questions set the thresholds, so the model"
+                " may abstain too often or never; more would help"
             )
         info = msgspec.structs.replace(
             folder.info,
             dev_fingerprint=self.source._answers_fingerprint,
             tuned_on=None,
-            dev_scores=judged.f1_scores(),
+            dev_scores=judged.f1_scores() | trained_on.as_figure(known),
         )
         return dataclasses.replace(folder, info=info)
 
@@ -103,7 +105,8 @@ class BestWeights:
     @property
     def metric(self) -> str:
         named = {"kaggle": "F1 by Kaggle's rule", "exact_match": "the share of right short answers"}
-        return named.get(self._decider.metric, "the mean of nq_eval's long and short F1")
+        name = named.get(self._decider.metric, "the mean of nq_eval's long and short F1")
+        return trained_on.label(name, trained_on.count(self._latest))
 
     def score(self) -> float:
         self._latest = self._read(self._dev.source)

@@ -1,18 +1,34 @@
 """A run: the named stages that lead from files to a model folder."""
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
 
 from nq.config import describe
-from nq.config.parts import BelowOne, Count, Part, configurable, new_setting
+from nq.config.parts import (
+    BelowOne,
+    Count,
+    Part,
+    configurable,
+    new_setting,
+    parts_within,
+    with_parts,
+)
+from nq.inference.model_folder import ModelFolder
+from nq.modeling.encoders import Encoder
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
 from nq.pipeline.stages.base import Stage
 from nq.pipeline.stages.second_look import SecondLook
 from nq.pipeline.stages.train import Train
+from nq.pipeline.training.job import begun_form
 from nq.recipes.ensemble import PLAIN_NAME
 from nq.recipes.loading import load
 from nq.system import console
 from nq.system.errors import NqError
 from nq.training.settings import Training
+
+R = TypeVar("R", bound=Part)
 
 _RESERVED_NAMES = ("records", "superseded")
 
@@ -90,6 +106,39 @@ class Run(Part):
 
 def _each(kind: type | tuple[type, ...]) -> tuple[type, ...]:
     return kind if isinstance(kind, tuple) else (kind,)
+
+
+def with_casing_as_begun(
+    root: R, folders: Mapping[str, str], init_from: ModelFolder | None = None
+) -> R:
+    """Keeps lower case for each cased checkpoint that some stored training was given that way.
+
+    `folders` has each training stage's, by its name. `init_from` is a model folder.
+    """
+
+    def lowered(part: Part, weights: Collection[str]) -> Part:
+        if (
+            isinstance(part, Encoder)
+            and part.weights in weights
+            and hasattr(part.tokenizer, "lower_case")
+        ):
+            tokenizer = dataclasses.replace(part.tokenizer, lower_case=True)  # type: ignore[type-var]
+            return dataclasses.replace(part, tokenizer=tokenizer)
+        return part
+
+    kept: set[str] = set()
+    for stage in (one for one in parts_within(root) if isinstance(one, Train)):
+        weights = {encoder.weights for encoder in stage.recipe.checkpoints}
+        recipe = with_parts(stage.recipe, functools.partial(lowered, weights=weights))
+        is_start = init_from and recipe.encoder.tokenizer == init_from.recipe.encoder.tokenizer
+        if recipe != stage.recipe and (is_start or begun_form(folders[stage.name], recipe)):
+            kept |= weights
+    for name in sorted(kept):
+        console.notice(
+            f"{name} is cased, but the stored model was trained on lower case, and keeps it;"
+            " another output folder starts with the checkpoint's casing"
+        )
+    return with_parts(root, functools.partial(lowered, weights=kept))
 
 
 def load_run(gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:

@@ -6,7 +6,7 @@ import os
 import shlex
 import time
 
-from nq.answers import _text_outputs, outputs
+from nq.answers import outputs
 from nq.answers.evidence import Answer
 from nq.answers.scoring import _files
 from nq.config import describe
@@ -14,7 +14,7 @@ from nq.data.readers._input_fingerprints import fingerprinted_for
 from nq.data.readers.reading import Source, _own_questions_of, read_examples
 from nq.devices import _memory
 from nq.devices.connection import Device
-from nq.inference.journal import Journals
+from nq.inference import model_writing
 from nq.inference.model_folder import DEV, ModelFolder
 from nq.inference.predicting import predict
 from nq.pipeline import costs
@@ -23,6 +23,7 @@ from nq.pipeline.dev import Dev, check_pages
 from nq.pipeline.run import Run
 from nq.system import checksums, console, disk, files
 from nq.system.errors import Damaged, NqError
+from nq.system.stamps import Stamp
 
 _WHY_UNUSED = {
     "train": "no stage of this recipe trains; --dev would fit its thresholds",
@@ -136,6 +137,11 @@ def _check(context: RunContext) -> None:
         if getattr(inputs, name) and name not in used:
             console.notice(f"--{name} is not used: {reason}")
     for stage in context.stages:
+        model_writing.check_place(context.folder(stage.name), is_alone=True)
+    if inputs.test:
+        outputs.results_in(context.output_dir, inputs.test).check()
+        costs.check_place(context.output_dir)
+    for stage in context.stages:
         stage.check_ready(context)
     # After the downloads, which may share its disk.
     needs = (need for stage in context.stages for need in stage.disk_needs(context))
@@ -143,8 +149,6 @@ def _check(context: RunContext) -> None:
     _ = context.dev and context.dev.gold
     if inputs.test:
         check_pages(inputs.test)
-        if inputs.test._own_paths:
-            _text_outputs.check_replaceable(context.output_dir)
 
 
 def _predict(
@@ -157,17 +161,19 @@ def _predict(
         written = checksums.content_fingerprint(paths)
         return describe.fingerprint(model.fingerprint, test._answers_fingerprint, written)
 
-    before = None
+    before, stamp = None, Stamp(output_dir, "predictions", model.own_code)
     with contextlib.suppress(Damaged):
-        before = costs.read_predicted(output_dir)
+        before = None if stamp.changes() else costs.read_predicted(output_dir)
     if before and all(map(files.exists, paths)) and before.fingerprint == fingerprint():
         device.on_chief(lambda: _remove_leftovers(output_dir))
+        device.on_chief(stamp.confirm)
         console.say(f"{paths[0]} is up to date")
         return None
     started = time.monotonic()
     answers = predict(model, test, output_dir, device)
     seconds = round(time.monotonic() - started, 1)
     device.on_chief(lambda: costs.write_predicted(output_dir, fingerprint(), seconds))
+    device.on_chief(stamp.confirm)
     return answers
 
 
@@ -188,5 +194,4 @@ def _offer_report(held_out: str, model: ModelFolder, output_dir: str) -> None:
 
 
 def _remove_leftovers(output_dir: str) -> None:
-    Journals(output_dir).clear()
     files.remove_leftovers(output_dir, "|".join((*outputs.FILE_NAMES, *outputs.AS_TEXT)))

@@ -1,10 +1,16 @@
 """Gin files and bindings, over the default recipe, to one part."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TypeVar
 
+from nq.answers.confidence.calibration import check_reachable
+from nq.answers.decide import Decider
+from nq.answers.thresholds import KINDS
 from nq.config import _bindings, parts, resolve
 from nq.config.parts import Part
+from nq.data.windowing._checkpoint_files import with_its_casing
+from nq.modeling.encoders import Encoder
 from nq.recipes import search_space  # noqa: F401  (so that a sweep's gin file can be read)
 from nq.system.errors import NqError
 
@@ -16,8 +22,7 @@ DEFAULT_RECIPE = "recipes/second_place.gin"
 def read_settings(gin_files: Sequence[str], gin_params: Sequence[str]) -> list[resolve.Binding]:
     """If no setting names the stages, they all apply over the default recipe."""
     bindings = resolve.read_arguments(gin_files, gin_params)
-    sources = {binding.source for binding in bindings if binding.name == "Run.stages"}
-    if not all(_only_adds_a_stage(source, bindings) for source in sources):
+    if names_stages(bindings):
         return bindings
     return resolve.read_file(str(resolve.SHIPPED / DEFAULT_RECIPE)) + bindings
 
@@ -36,8 +41,40 @@ def load(root: type[P], gin_files: Sequence[str] = (), gin_params: Sequence[str]
             f"no encoder is set: {where} names the stages, so the default recipe is not read; give"
             f" --gin_file={DEFAULT_RECIPE} before it, or a file of encoders/"
         ) from None
+    check_thresholds([part], bindings)
     report_idle([part], bindings, is_run)
-    return part
+    return part if sets_casing(bindings) else _with_casing(part, bindings)
+
+
+def sets_casing(bindings: Sequence[resolve.Binding]) -> bool:
+    return any(one.setting == "lower_case" and not _bindings.is_shipped(one) for one in bindings)
+
+
+def _with_casing(root: P, bindings: Sequence[resolve.Binding]) -> P:
+    """A shipped file knows its own checkpoint's casing. Any other checkpoint is asked."""
+    shipped = [one.value for one in bindings if _bindings.is_shipped(one)]
+    own = [one.value for one in bindings if not _bindings.is_shipped(one)]
+
+    def cased(part: Part) -> Part:
+        if not isinstance(part, Encoder) or (part.weights in shipped and part.weights not in own):
+            return part
+        tokenizer = with_its_casing(part.tokenizer, part.weights, part.revision)
+        return dataclasses.replace(part, tokenizer=tokenizer)
+
+    return parts.with_parts(root, cased) if own else root
+
+
+def check_thresholds(roots: Sequence[Part], bindings: Sequence[resolve.Binding]) -> None:
+    values = [one.value for one in bindings if one.setting in KINDS or one.is_macro]
+    for part in parts.parts_within(tuple(roots)):
+        if isinstance(part, Decider) and any(getattr(part.thresholds, k) in values for k in KINDS):
+            check_reachable(part)
+
+
+def names_stages(bindings: Sequence[resolve.Binding]) -> bool:
+    """Whether the settings are a whole recipe, which inherits nothing."""
+    sources = {binding.source for binding in bindings if binding.name == "Run.stages"}
+    return not all(_only_adds_a_stage(source, bindings) for source in sources)
 
 
 def report_idle(

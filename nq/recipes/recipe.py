@@ -20,7 +20,7 @@ from nq.data.records.sampling import EmptyShare, Sampler
 from nq.data.windowing.markup import Markup, TagTokens
 from nq.data.windowing.segment import Segmenter, SlidingWindows
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.data.windowing.windowing import Windowing
+from nq.data.windowing.windowing import QuestionForm, Windowing
 from nq.devices.hardware import Hardware
 from nq.modeling.encoders import Encoder, Partner
 from nq.modeling.heads import (  # noqa: F401  (for gin)
@@ -116,7 +116,9 @@ class Recipe(Part):
     def vocabulary(self, folder: str | None = None) -> Vocabulary:
         return self.encoder.vocabulary(self.added_tokens, folder)
 
-    def windowing(self, vocabulary: Vocabulary) -> Windowing:
+    def windowing(
+        self, vocabulary: Vocabulary, question_form: QuestionForm = "written"
+    ) -> Windowing:
         return Windowing(
             vocabulary,
             self.markup,
@@ -124,4 +126,5 @@ class Recipe(Part):
             self.max_length,
             self.question_length,
             self.max_title_length,
+            question_form,
         )

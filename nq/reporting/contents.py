@@ -9,7 +9,7 @@ import numpy as np
 
 from nq.answers import _output_checks
 from nq.answers.evidence import Answer, Evidence, EvidenceFile
-from nq.answers.scoring import intervals, metrics
+from nq.answers.scoring import intervals, metrics, trained_on
 from nq.answers.scoring._files import as_answered, text_scores
 from nq.answers.scoring._text_scores import TextScores, read_gold_texts
 from nq.answers.scoring.gold import read_gold
@@ -50,6 +50,8 @@ class _Run:
                 raise NqError(f"{path}: the evidence for {shown_id(example_id)} holds no answer")
             answers[example_id] = answer
         judged = metrics.judge_answers(gold.values(), answers.values())
+        known = gold.keys() | getattr(gold, "absent", set())
+        evidence = {key: one for key, one in evidence.items() if key in known}
         return cls(path, evidence, answers, judged, judged.at(0))
 
     def attempt(self, key: int, row: int) -> Attempt:
@@ -121,6 +123,7 @@ def _summary(run: _Run, scored: _Scores) -> dict[str, Any]:
     return {
         "path": printable(run.path),
         "scores": scores,
+        "trainedOn": trained_on.count(run.evidence.values()),
         "curves": list(map(_curve, run.judged, run.given)),
         "thresholds": _output_checks.thresholds(run.path),
     }

@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+from nq.system import files
+
 # Each uses those before it.
 _SCRIPTS = ("elements", "search", "filters", "overview", "cards", "tables", "view")
 
@@ -30,3 +32,8 @@ def report_page(contents: dict[str, Any]) -> bytes:
         "styles": read("report.css"),
     }
     return string.Template(read("report.html")).substitute(fields).encode()
+
+
+def is_report(path: str) -> bool:
+    with files.reading(path) as file:
+        return b"<title>nq report</title>" in file.read(1000)

@@ -53,7 +53,7 @@ class TrainingLoop:
     tensorboard_folder: str
     judge: DevEvaluator | None = None  # None without dev
     has_best: Callable[[int], bool] = bool  # whether the evaluator still holds a step's weights
-    metric: str = ""  # what the evaluator's score is, in words
+    metric: Callable[[], str] = str  # what the evaluator's last score is, in words
 
     def run(self, initialize: Callable[[], object]) -> Progress:
         """Trains from the last checkpoint, or else from the weights that `initialize` loads."""
@@ -155,7 +155,7 @@ class TrainingLoop:
             if score != progress.best_score:
                 progress.evaluations_since_best = 0
             progress.best_step, progress.best_score = progress.step, score
-        named = f"{self.metric}; " if self.metric else ""
+        named = f"{metric}; " if (metric := self.metric()) else ""
         console.say(
             f"Dev score at step {progress.step}: {score:.3f}"
             f" ({named}best: step {progress.best_step})"

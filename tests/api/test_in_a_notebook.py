@@ -54,7 +54,7 @@ def test_a_cell_s_part_is_trained_and_may_be_defined_again(kernel):
     for name, units in (("first", 8), ("second", 4)):
         assert f"TwoLayerHead.units = {units}\n" in (folder / name / "model/config.gin").read_text()
     assert printed(outputs["again"]).endswith("True\n")
-    assert "code of EarlyNegatives, TwoLayerHead has changed" in printed(outputs["again"], "stderr")
+    assert "is trained already" in printed(outputs["again"])
 
 
 def test_progress_is_shown_and_tensorflow_s_log_is_not(kernel):

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from nq.answers.blend import Blend
 from nq.answers.combine import Combiner
+from nq.answers.confidence.calibration import Calibration
 from nq.answers.decide import Decider
 from nq.answers.decode import Decoder
 from nq.answers.outputs import with_answers
@@ -138,6 +139,8 @@ def use_each_part(base):
     rules = tuple(kind() for kind in concrete(Rule))
     for kind in concrete(Thresholds):
         Decider(rules=rules, thresholds=kind()).fit(evidence, gold).decide(evidence)
+    right = [[label(one.longs[0].candidate.span, one.shorts[0].spans)] for one in evidence]
+    Decider(rules=(Calibration(),)).fit(evidence * 2, right + [[label()]] * 3).decide(evidence)
     members = [[one] * 2 for one in with_answers(evidence, Decider())]
     for kind in concrete(Combiner):
         Blend(combiner=kind()).fit(members, gold)

@@ -90,7 +90,7 @@ def test_each_part_has_a_twin_in_the_graph(name, tiny, tmp_path):
     path = untrained_folder(tmp_path, [f"recipes/{name}.gin", tiny], CASES[name])
     folder = open_model_folder(str(path))
     model = load_model(folder, connect(DeviceRequest()))
-    signatures = saved_model._signatures(folder.recipe, folder.vocabulary(), model)
+    signatures = saved_model._signatures(folder.recipe, folder.vocabulary(), model, "written")
     answers = assert_same_answers(signatures["with_candidates"], path, EXAMPLES)
     assert any(len(one.shorts) > 1 for one in answers) == folder.recipe.head.predicts_several_spans
 

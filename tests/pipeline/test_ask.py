@@ -87,22 +87,46 @@ class OneRule(Decider):
 
 
 @pytest.mark.parametrize(
-    ("gin_files", "params", "name"),
+    "params",
     [
-        ([], ["RankedSpans.weights=[1, 1]", "PlainText.question_mark=False"], "zero_shot_v2.gin"),
-        ([], ["Recipe.markup=@TagTokens()", "Blend.combiner=@LogitSum()"], "zero_shot_v2.gin"),
-        ([], ["Ensemble.members=['reader']", "RankedSpans.weights=None"], "zero_shot_v2.gin"),
-        ([], ["Thresholds.long=12.0"], "zero_shot_v2.gin\nNotice: its thresholds are log-odds"),
-        ([], ["Blend.decider=@OneRule()"], "zero_shot.gin"),
-        ([ZERO_SHOT], [], "zero_shot.gin"),
+        ["RankedSpans.weights=[1, 1]", "PlainText.question_mark=False"],
+        ["Recipe.markup=@TagTokens()", "Blend.combiner=@LogitSum()"],
+        ["Ensemble.members=['reader']", "RankedSpans.weights=None"],
     ],
 )
-def test_settings_of_the_first_recipe_stay_legal(gin_files, params, name, public, capsys):
-    settings = ([*gin_files, *public["gin_file"]], public["gin_param"] + params)
+def test_settings_apply_over_the_default_recipe(params, public, capsys):
+    settings = (public["gin_file"], public["gin_param"] + params)
     model = open_model(None, *settings)
-    assert f"by recipes/{name}" in capsys.readouterr().err
-    released = load_run([ZERO_SHOT, *settings[0]], settings[1])
-    assert (model.config == released.result.ensemble) == (name == "zero_shot.gin")
+    assert "by recipes/zero_shot_v2.gin" in capsys.readouterr().err
+    whole = load_run(["recipes/zero_shot_v2.gin", *settings[0]], settings[1])
+    assert model.config == whole.result.ensemble
+
+
+def test_settings_that_the_default_refuses_are_tried_on_no_other_recipe(public):
+    params = [*public["gin_param"], "Blend.decider=@OneRule()"]
+    with pytest.raises(NqError, match="OneRule takes one rule"):
+        open_model(None, public["gin_file"], params)
+    assert len(open_model(None, [ZERO_SHOT, *public["gin_file"]], params).decider.rules) == 1
+
+
+def test_a_whole_recipe_inherits_nothing(tiny, tmp_path):
+    (own := tmp_path / "own.gin").write_text("Run.stages = [@Pretrained()]")
+    model = open_model(None, [str(own), tiny])
+    assert model.decider == Decider() and model.config == load_run([str(own), tiny]).result.recipe
+
+
+@pytest.mark.parametrize("kind", ["long", "short"])
+def test_a_threshold_that_no_probability_reaches_is_an_error(kind, public, tmp_path):
+    params = [public["gin_param"][0], f"Thresholds.{kind}=12.0"]
+    refusal = f"Thresholds.{kind} = 12 would withhold every answer"
+    with pytest.raises(NqError, match=refusal):
+        open_model(None, public["gin_file"], params)
+    uncalibrated = open_model(None, [ZERO_SHOT, *public["gin_file"]], params)
+    assert getattr(uncalibrated.decider.thresholds, kind) == 12
+    gin_files = ["recipes/zero_shot_v2.gin", *public["gin_file"]]
+    command("run", output_dir=tmp_path, gin_file=gin_files, gin_param=params[:1])
+    with pytest.raises(NqError, match=refusal):
+        open_model(f"{tmp_path}/model", (), params[1:])
 
 
 def test_a_folder_a_file_of_questions_and_the_next_best(public, tmp_path, capsys):

@@ -77,7 +77,7 @@ def test_a_model_folder_stands_alone_and_every_question_gets_both_rows(tmp_path,
         input=write_pages(tmp_path / "test", examples),
         output_dir=tmp_path / "out",
     )
-    assert sorted(os.listdir(tmp_path / "out")) == OUTPUTS
+    assert sorted(os.listdir(tmp_path / "out")) == [".nq-written.json", *OUTPUTS]
     rows = dict(csv.reader((tmp_path / "out/submission.csv").read_text().splitlines()[1:]))
     assert set(rows) == {f"{e.example_id}_{kind}" for e in examples for kind in ("long", "short")}
     assert rows["1_long"] == rows["-2_short"] == ""

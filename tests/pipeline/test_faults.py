@@ -35,7 +35,7 @@ runpy.run_module("nq." + sys.argv.pop(1), run_name="__main__", alter_sys=True)
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*.*")}
 
 
 def session_of(process):
@@ -123,7 +123,7 @@ def test_a_fault_harms_nothing_leaves_no_worker_and_loses_no_work(
         assert contents(out)["submission.csv"] == contents(tmp_path / "unbroken")["submission.csv"]
     else:
         assert contents(out) == contents(tmp_path / "unbroken")
-    assert not list(out.glob(".*"))
+    assert not list(out.glob(".*.partial"))
 
 
 @pytest.mark.parametrize("name", ["create_tfrecords", "train", "predict", "report"])

@@ -39,7 +39,7 @@ def work(finished_run, tiny, tmp_path, capsys, monkeypatch):
         capsys.readouterr()
         command(name, input=tmp_path / "pages", output_dir=tmp_path / folder, **flags)
         exact = (".tfrecord", ".csv")  # Other batches round the scores otherwise.
-        paths = (tmp_path / folder).iterdir()
+        paths = filter(Path.is_file, (tmp_path / folder).iterdir())
         return "".join(capsys.readouterr()), {
             p.name: p.suffix in exact and p.read_bytes() for p in paths
         }
@@ -144,11 +144,16 @@ def test_a_repeated_run_removes_what_kills_left_and_nothing_else(
 ):
     run = shutil.copytree(finished_run, tmp_path / "run")
     records = next(run.glob("records/*")).relative_to(run)
-    for name in (".mine.partial", "model/.notes.partial", f"{records}/notes.tfrecord"):
+    for name in (
+        ".evidence-0123.partial",
+        ".mine.partial",
+        "model/.notes.partial",
+        f"{records}/notes.tfrecord",
+    ):
         files.write_bytes(str(run / name), b"the user's")
     before = set(run.rglob("*"))
     for name in (
-        *(".evidence-0123.partial", ".submission.csv.partial", "model/.model.json.partial"),
+        *(".submission.csv.partial", "model/.model.json.partial"),
         *("model/.update.partial/config.gin", "model/training/checkpoints/step-4/data"),
         *("model/training/best/step-4.safetensors", f"{records}/.records.partial"),
         *(f"{records}/0123abcd-epoch00-00000.tfrecord", f"{records}/.0123abcd-pieces.json.partial"),
@@ -166,18 +171,17 @@ def test_work_on_more_epochs_is_no_leftover(work, lines):
     assert "Resuming after 30" in work("create_tfrecords", lines, gin_param="EPOCHS=5")[0]
 
 
-def test_pretrained_weights_that_were_written_again_are_pointed_out(
-    records, tiny, checkpoints, tmp_path, capsys
+def test_pretrained_weights_that_were_written_again_are_not_passed_over(
+    records, tiny, checkpoints, tmp_path
 ):
     own = shutil.copytree(checkpoints["bert"], tmp_path / "own")
     params = [f"checkpoint_encoder.weights='{own}'", "MAX_STEPS=1"]
-    for is_changed in (False, False, True):
-        if is_changed:
-            shutil.copy(write_checkpoint(tmp_path / "new", "bert", 1) / "model.safetensors", own)
-        command(
-            "train", records_dir=records, model_dir=tmp_path / "m", gin_file=tiny, gin_param=params
-        )
-        assert ("have changed since" in capsys.readouterr().err) == is_changed
+    flags = {"records_dir": records, "model_dir": tmp_path / "m", "gin_file": tiny}
+    for _ in range(2):
+        command("train", gin_param=params, **flags)
+    shutil.copy(write_checkpoint(tmp_path / "new", "bert", 1) / "model.safetensors", own)
+    with pytest.raises(NqError, match=f"the weights in {own} have changed"):
+        command("train", gin_param=params, **flags)
 
 
 @pytest.fixture

@@ -104,9 +104,13 @@ def test_gin_names_macros_and_files(release):
 @each_release
 def test_shipped_recipes_keep_their_fingerprints(release):
     """If a setting that you added fails this, declare it with `new_setting`."""
-    assert {name: interface.fingerprints(name) for name in release["fingerprints"]} == release[
-        "fingerprints"
-    ]
+    changed = {
+        (name, stage)
+        for name, before in release["fingerprints"].items()
+        for stage, now in interface.fingerprints(name).items()
+        if now != before.get(stage)
+    }
+    assert changed == {("recipes/zero_shot_small.gin", "model")}  # in docs/upgrading.md
 
 
 def test_a_new_setting_counts_only_away_from_its_default():

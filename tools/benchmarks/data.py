@@ -96,7 +96,7 @@ def checks(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     before, after = (PageLog(str(scratch), "records", "same", job) for job in ("before", "after"))
     with before.watching(source) as watched:
         seconds(lambda: sum(map_examples(watched, bool, "Reading")))
-    taken = seconds(lambda: after.take_over(source, lambda _, pages: pages == count))
+    taken = seconds(lambda: after.take_over(source, lambda *_: pages == count))
     yield f"recognising the pages already read, one core: {count / taken:,.0f} pages/s"
 
 

@@ -12,7 +12,6 @@ from nq.devices.tpu_compiler import TpuType
 from nq.pipeline.answerer import Answerer
 from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.run import load_run
-from nq.pipeline.zero_shot import ZERO_SHOT
 from nq.recipes.recipe import Recipe
 
 _TPU = TpuType.parse("v5e-8")
@@ -40,7 +39,10 @@ def cpu_prediction(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
 
 def zero_shot(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     """The whole pages' time is that of the shortest, scaled by the pieces in their windows."""
-    answerer, recipe = Answerer(gin_files=[ZERO_SHOT]), load_run().training_stage().recipe
+    answerer, recipe = (
+        Answerer(gin_files=["recipes/zero_shot.gin"]),
+        load_run().training_stage().recipe,
+    )
     shortest = min(pages, key=lambda page: len(page.words))
     answerer.answers([shortest])
     started = time.perf_counter()

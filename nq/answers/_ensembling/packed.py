@@ -17,14 +17,16 @@ class Packed(NamedTuple):
 
     content: bytes | Evidence
     answer: Answer | None
+    is_trained_on: bool
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Packed":
+        at_hand = (evidence.answer, bool(evidence.is_trained_on))
         try:
             content = msgspec.msgpack.encode(msgspec.structs.replace(evidence, answer=None))
         except OverflowError:  # JSON can hold an integer of over 64 bits.
-            return cls(evidence, evidence.answer)
-        return cls(isal_zlib.compress(content, 0), evidence.answer)
+            return cls(evidence, *at_hand)
+        return cls(isal_zlib.compress(content, 0), *at_hand)
 
     def unpack(self) -> Evidence:
         if isinstance(self.content, Evidence):

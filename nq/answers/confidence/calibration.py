@@ -1,11 +1,15 @@
 """Scores as probabilities that the answers are right."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
+from nq.answers.decide import Decider
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
+from nq.answers.thresholds import KINDS
 from nq.answers.window_scores import sigmoid
 from nq.config.parts import configurable
 from nq.data.example import hull
@@ -14,6 +18,8 @@ from nq.system.errors import NqError
 FEATURES = 8
 PASSAGE_LEAD, SPAN_LEAD = 12.0, 5.0  # at most, and where there is no rival
 MOST = 50.0  # of any score or logit, since a missing answer's is far below
+_HIGHEST_THRESHOLD = 7.0  # log-odds, a probability of 0.999
+_FEWEST = 3  # right answers, and wrong ones, that a fit needs
 _RIDGE = 1.0  # on weights of features that are scaled to a deviation of 1
 
 
@@ -45,22 +51,50 @@ class Calibration(Rule):
         long = (
             max(long, short) if _has_short(choice) else long
         )  # A right span is in a right passage.
-        probabilities = (
+        probabilities: tuple[float | None, float | None] = (
             float(sigmoid(long)),
             float(sigmoid(short)) if _has_short(choice) else None,
         )
+        if self._is_constant:
+            probabilities = (None, None)
         return dataclasses.replace(
             choice, long_score=long, short_score=short, _probabilities=probabilities
         )
 
     def fit(self, choices: Sequence[Choice], gold: Labels) -> "Calibration":
+        """If too few answers are right or wrong to tell them apart, it stays as it is."""
         features, judged = np.array(list(map(_features, choices))), judge_choices(choices, gold)
         given = (judged.long.answered, np.array(list(map(_has_short, choices))))
-        long, short = (
-            _regression(features[rows], outcomes.correct[rows])
-            for rows, outcomes in zip(given, judged, strict=True)
-        )
+        kinds = [
+            (features[rows], one.correct[rows]) for rows, one in zip(given, judged, strict=True)
+        ]
+        counts = [min(is_right.sum(), np.sum(~is_right)) for _, is_right in kinds if len(is_right)]
+        if min(counts, default=0) < _FEWEST:
+            return self
+        long, short = itertools.starmap(_regression, kinds)
         return dataclasses.replace(self, long_weights=long, short_weights=short)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return bool(self.long_weights) and not self._is_constant
+
+    @functools.cached_property
+    def _is_constant(self) -> bool:
+        """As in a stored model that was fitted on answers that were all right, or all wrong."""
+        kinds = (one for one in (self.long_weights, self.short_weights) if one and any(one))
+        return any(max(map(abs, weights[:-1])) < 1e-6 for weights in kinds)
+
+
+def check_reachable(decider: Decider) -> None:
+    """For thresholds that the user sets. A fitted one lies between two scores that occurred."""
+    last, thresholds = decider.rules[-1] if decider.rules else None, decider.thresholds
+    if isinstance(last, Calibration) and last.gives_probabilities and not thresholds.quantiles:
+        for kind in KINDS:
+            if (value := getattr(thresholds, kind)) > _HIGHEST_THRESHOLD:
+                raise NqError(
+                    f"Thresholds.{kind} = {value:g} would withhold every answer: with Calibration"
+                    " it is log-odds, so 0 is a probability of 0.5, and 2.2 one of 0.9"
+                )
 
 
 def _has_short(choice: Choice) -> bool:

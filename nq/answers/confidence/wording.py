@@ -89,6 +89,9 @@ class YesNoQuestions(Rule):
         return choice if is_option else dataclasses.replace(choice, is_short_vetoed=True)
 
 
+READ_TEXT = (CheckedSpans, YesNoQuestions)  # the only shipped parts that read evidence's text
+
+
 def _asks_yes_or_no(question: str) -> bool:
     plain = _plain(question)
     if _REQUEST.match(plain):

@@ -18,7 +18,7 @@ _BY_ID = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
 
 def read_text_predictions(path: str) -> dict[int, str] | None:
     """None for a file of another kind."""
-    _, text = decode_text(containers.read_whole(path))
+    text = decode_text(containers.read_whole(path), path)
     answers: dict[int, str] = {}
     if text.lstrip().startswith("{"):
         try:

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nq.answers.scoring import intervals
-from nq.data._questions.question import NO_ANSWER
+from nq.answers.scoring import intervals, trained_on
+from nq.data._questions.question import NO_ANSWER, Context
+from nq.data._questions.spelling import shortest_number
 from nq.data.readers.reading import Source, _own_questions_of
 from nq.system import console
 
@@ -18,7 +19,12 @@ GoldTexts = Mapping[int, Sequence[str]]  # A question that has no answer has no 
 TITLES = {"exact-match": "exact match", "token-f1": "token F1"}
 _GROUPS = {"yes-no": "yes or no", "other": "others"}
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")
+
+
+class _Cell(str):
+    """An answer from a spreadsheet, which may have dropped or added a number's zeros."""
 
 
 def read_gold_texts(source: Source) -> dict[int, tuple[str, ...]]:
@@ -28,7 +34,8 @@ def read_gold_texts(source: Source) -> dict[int, tuple[str, ...]]:
         if question.answers is None:
             source.reject(question.where, NO_ANSWER)
         else:
-            gold[question.id] = tuple(one.text for one in question.answers if one.is_scored)
+            kind = str if isinstance(question.page, Context) else _Cell
+            gold[question.id] = tuple(kind(one.text) for one in question.answers if one.is_scored)
     return gold
 
 
@@ -49,6 +56,8 @@ class TextScores:
             is_yes_no = all(tokens in (["yes"], ["no"]) for tokens in accepted)
             if key in answers:
                 given = _tokens(answers[key])
+                if any(_is_same_number(text, answers[key]) for text in texts):
+                    accepted.append(given)
                 rows.append(
                     (given in accepted, max(_f1(given, one) for one in accepted), is_yes_no)
                 )
@@ -86,7 +95,12 @@ def table(found: Mapping[str, float]) -> str:
         for name, title in TITLES.items()
     ]
     groups = [f"{title} ({found[f'{one}-questions']:,})" for one, title in _GROUPS.items()]
-    headers = [f"As text, {found['questions']:,} questions", "all", "95% interval", *groups]
+    headers = [
+        trained_on.header(f"As text, {found['questions']:,} questions", found),
+        "all",
+        "95% interval",
+        *groups,
+    ]
     text = console.table(rows, headers)
     if "exact-match-difference" not in found:
         return text
@@ -94,7 +108,17 @@ def table(found: Mapping[str, float]) -> str:
         [title, found[gap := f"{name}-difference"], interval(gap), found[f"{name}-p-value"]]
         for name, title in TITLES.items()
     ]
-    return f"{text}\n\n" + console.table(gaps, ["Minus the other file", "all", "95% interval", "p"])
+    return f"{text}\n\n" + console.table(
+        gaps, [trained_on.difference_header(found), "all", "95% interval", "p"]
+    )
+
+
+def _is_same_number(gold: str, given: str) -> bool:
+    def shortest(text: str) -> str:
+        return _NUMBER.sub(lambda one: shortest_number(one[0]) or one[0], text.strip("$£€¥% "))
+
+    is_number = isinstance(gold, _Cell) and _NUMBER.fullmatch(gold.strip("-$£€¥% "))
+    return bool(is_number) and shortest(gold) == shortest(given.replace("\u2212", "-"))
 
 
 def _tokens(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nq.answers.scoring import intervals
+from nq.answers.scoring import intervals, trained_on
 from nq.answers.scoring.metrics import (
     PRECISION_TARGETS,
     AnswerOutcomes,
@@ -60,12 +60,14 @@ def tables(figures: Mapping[str, float]) -> str:
         ]
         for name in ANSWER_TYPES
     ]
+
+    def table(rows: list, title: str, *headers: str) -> str:
+        return console.table(rows, [trained_on.header(title, figures), *headers])
+
     parts = [
-        console.table(
-            given, [f"As given, {figures['examples']:,} questions", "F1", "95% interval"]
-        ),
-        console.table(best, ["nq_eval at the best threshold", *curve_headers]),
-        console.table(by_type, ["nq_eval by gold type", "questions", "long F1", "short F1"]),
+        table(given, f"As given, {figures['examples']:,} questions", "F1", "95% interval"),
+        table(best, "nq_eval at the best threshold", *curve_headers),
+        table(by_type, "nq_eval by gold type", "questions", "long F1", "short F1"),
         f"Of {figures['no-answer-examples']:,} questions with no answer,"
         f" {figures['no-answer-left-blank']:,} were left blank.",
     ]
@@ -79,7 +81,9 @@ def tables(figures: Mapping[str, float]) -> str:
             ]
             for n, title in _TITLES.items()
         ]
-        parts.append(console.table(gaps, ["Minus the other file", "F1", "95% interval", "p"]))
+        parts.append(
+            console.table(gaps, [trained_on.difference_header(figures), "F1", "95% interval", "p"])
+        )
     parts.append(
         "Kaggle's scorer is not public. Its figure here assumes that gold needs two annotators,\n"
         "and that one span of a several-span answer is enough."
@@ -87,11 +91,12 @@ def tables(figures: Mapping[str, float]) -> str:
     return "\n\n".join(parts)
 
 
-def score_rows(named: Mapping[str, AnswerOutcomes]) -> str:
+def score_rows(named: Mapping[str, AnswerOutcomes], questions_trained_on: int = 0) -> str:
     """A line of F1s for each of several systems."""
     keys = ("long-f1", "short-f1", "kaggle-f1")
     rows = [[name, *map(judged.f1_scores().get, keys)] for name, judged in named.items()]
-    return console.table(rows, ["", "nq_eval long F1", "nq_eval short F1", "Kaggle F1"])
+    title = trained_on.label("", questions_trained_on)
+    return console.table(rows, [title, "nq_eval long F1", "nq_eval short F1", "Kaggle F1"])
 
 
 def _by_type(gold: Gold, given: AnswerOutcomes) -> Figures:

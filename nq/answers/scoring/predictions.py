@@ -36,6 +36,7 @@ class _PredictionRecord(formats.AnswerRecord, kw_only=True):
     long_answer_score: float | None = None
     short_answers_score: float | None = None
     page_checksum: str | None = None
+    is_trained_on: bool = False
 
 
 class _PredictionsFile(msgspec.Struct):
@@ -51,6 +52,7 @@ class Predictions:
     path: str
     by_id: dict[int, Prediction]
     threshold: float = -math.inf  # An answer that scores below it counts as not given.
+    trained_on: frozenset[int] = frozenset()
 
     def judge(self, gold: Gold) -> AnswerOutcomes:
         """All answers, given or not, in the gold's order. A missing one is a blank."""
@@ -85,7 +87,7 @@ def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missin
 def read_text(path: str) -> str:
     content = containers.read_whole(path)
     containers.check_is_data(path, content.lstrip())
-    return decode_text(content)[1]
+    return decode_text(content, path)
 
 
 def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
@@ -100,15 +102,25 @@ def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
         raise NqError(f"{path}: holds no predictions")
     if change := _output_checks.change(path):  # People edit these files, so it is no error.
         console.notice(f"{change}, so it was edited or damaged after nq wrote it")
+    if parse is _from_csv and (beside := written_with(path, own_ids)):
+        keys = {key: key for key in beside.by_id}  # These know their pages.
+        by_id = {keys.get(key, key): one for key, one in predictions.by_id.items()}
+        return dataclasses.replace(predictions, by_id=by_id, trained_on=beside.trained_on)
     return predictions
+
+
+def written_with(path: str, own_ids: Collection[int]) -> Predictions | None:
+    """The predictions.json of a CSV or of answers.json, which says what they have no room for."""
+    beside = _output_checks.listing_beside(path)
+    return _from_json(beside, read_text(beside), own_ids) if beside else None
 
 
 def _parse_id(
     value: int | str | float, own_ids: Collection[int], is_own: bool, page: str | None = None
 ) -> int:
     """A number may be an own id, or one of NQ's, or the hash that nq 0.1.0 wrote for an own id."""
-    if not (own_ids or is_own):
-        return formats.parse_id(value)
+    if not (own_ids or is_own) or (page and isinstance(value, int)):
+        return formats._parse_with_own(value, None, page)
     named = OwnId(str(value), page)
     if named in own_ids or not own_ids:
         return named
@@ -134,7 +146,7 @@ def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
     if math.isnan(document.score_threshold):
         raise NqError(f"{path}: has a score_threshold of NaN")
     by_id: dict[int, Prediction] = {}
-    unscored = []
+    unscored, trained_on = [], set()
     for number, record in enumerate(document.predictions, 1):
         with located(f"{path}: prediction {number}"):
             label = to_label(record)
@@ -155,11 +167,13 @@ def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
                 label.has_short and record.short_answers_score is None
             ):
                 unscored.append(example_id)
+            if record.is_trained_on:
+                trained_on.add(example_id)
     if unscored:
         console.notice(
             f"{path} has {len(unscored):,} answers with no score, taken as 0: {_some(unscored)}"
         )
-    return Predictions(path, by_id, document.score_threshold)
+    return Predictions(path, by_id, document.score_threshold, frozenset(trained_on))
 
 
 def _from_csv(path: str, text: str, own_ids: Collection[int]) -> Predictions:

@@ -35,7 +35,7 @@ class Labeller:
         example = page.document.example(question.text, question.id)
         if self._as_first_release:
             plain = " ".join(question.text.lower().strip(" ?").split())
-            example = dataclasses.replace(example, question=plain)
+            example = dataclasses.replace(example, question=plain, written_question=None)
         return dataclasses.replace(example, annotations=annotations)
 
     def summary(self) -> Iterator[str]:

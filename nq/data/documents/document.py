@@ -33,12 +33,13 @@ class Document:
     candidates: Candidates
 
     def example(self, question: str, example_id: int = 0) -> Example:
-        """NQ's questions have no capitals and no question mark."""
+        """NQ's questions have no capitals and no question mark. A cased model gets the capitals."""
         if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
             raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
         spaced = _splitting.spaced(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
-        plain = " ".join(spaced.lower().split()).rstrip("?\uff1f ")
-        return Example(example_id, plain, self.words, self.candidates)
+        written = " ".join(spaced.split()).rstrip("?\uff1f ")
+        cased = written if written != (plain := written.lower()) else None
+        return Example(example_id, plain, self.words, self.candidates, written_question=cased)
 
     def text(self, span: Span, marked: Sequence[Span] = ()) -> str:
         """A line for each row or item, with [[ and ]] around the marked spans."""

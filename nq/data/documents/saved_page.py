@@ -2,11 +2,12 @@
 
 import email
 import re
+from collections.abc import Callable
 from typing import Literal
 
 from nq.data import limits
 from nq.data.documents import _html, _plain_text
-from nq.data.documents._decoding import decode_html, decode_text
+from nq.data.documents._decoding import decode_html, decode_text, rough_text
 from nq.data.documents.document import Document
 from nq.data.readers import containers
 from nq.system.errors import NqError, located
@@ -50,21 +51,23 @@ def from_markdown(markdown: str) -> Document:
 def _read_any(path: str) -> Document:
     """Even one with no text."""
     content = containers.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
+    read, text = _decoded(content, path)
     with located(path):
-        return _from_bytes(content, path)
+        return read(text)
 
 
-def _from_bytes(content: bytes, path: str) -> Document:
+def _decoded(content: bytes, path: str) -> tuple[Callable[[str], Document], str]:
+    """The reader for its format, and its text."""
     headers = _MAIL_HEADERS.match(content[:10_000])
     if headers and _MULTIPART.search(headers[0]):
-        return _from_mhtml(content)
-    _, text = decode_text(content)
+        return _from_mhtml(content, path)
+    text = rough_text(content)
     if "\0" in text[:100]:  # as in the header of a picture or a program
-        raise NqError("is neither HTML nor plain text; save the page as one of them")
+        raise NqError(f"{path}: is neither HTML nor plain text; save the page as one of them")
     kind = _format(text, match[1] if (match := _SUFFIX.search(path.lower())) else "")
     if kind == "html":
-        return from_html(decode_html(content)[1])
-    return from_markdown(text) if kind == "markdown" else from_text(text)
+        return from_html, decode_html(content, path)
+    return from_markdown if kind == "markdown" else from_text, decode_text(content, path)
 
 
 def _format(text: str, suffix: str) -> Literal["html", "markdown", "text"]:
@@ -81,16 +84,16 @@ def _format(text: str, suffix: str) -> Literal["html", "markdown", "text"]:
     return "html" if _OPENS_WITH_TAG.match(text) or _END_TAG.search(text) else "text"
 
 
-def _from_mhtml(content: bytes) -> Document:
+def _from_mhtml(content: bytes, path: str) -> tuple[Callable[[str], Document], str]:
     """The page comes first; its frames and pictures follow."""
     try:
         parts = list(email.message_from_bytes(content).walk())
     except RecursionError:
-        raise NqError("is MHTML whose parts are nested too deeply") from None
+        raise NqError(f"{path}: is MHTML whose parts are nested too deeply") from None
     for kind, read in (("text/html", from_html), ("text/plain", from_text)):
         for part in parts:
             if part.get_content_type() == kind:
                 payload = part.get_payload(decode=True)
                 assert isinstance(payload, bytes)
-                return read(decode_html(payload, str(part["Content-Type"]))[1])
-    raise NqError("is MHTML with no page in it; save the page again")
+                return read, decode_html(payload, path, str(part["Content-Type"]))
+    raise NqError(f"{path}: is MHTML with no page in it; save the page again")

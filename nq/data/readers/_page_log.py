@@ -8,10 +8,10 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from nq.data.readers.reading import Source, map_examples
-from nq.system import console, files
+from nq.system import console, files, overwriting
 
 _KEY_BYTES = 8
 
@@ -28,24 +28,32 @@ class PageLog:
         return files.scratch_path(self.folder, f"{self.kind}-pages-{self.settings}-{self.job}")
 
     def take_over(
-        self, source: Source, move: Callable[["PageLog", int], bool], others: Sequence[str] = ()
+        self,
+        source: Source,
+        move: Callable[["PageLog", int, bool], bool],
+        others: Sequence[str] = (),
     ) -> None:
-        """`move(earlier, pages)` makes that much of its work this job's, and says if it could.
+        """`move(earlier, pages, is_all)` makes that much of its work this job's, and says if it
+        could. Unless that is all of it, the earlier job must keep the rest.
 
         The earlier job is looked for in this folder, and then in `others`.
         """
+        overwriting.unpark(self.path)
         if files.exists(self.path):
             return
         for earlier in self._earlier([self.folder, *others]):
             keys = files.read_bytes(earlier.path)
             pages = _pages_in_common(source, keys)
-            if pages and move(earlier, pages):
+            # A trial on the first pages is no successor to a job on all of them.
+            is_all = pages == len(keys) // _KEY_BYTES and not source.max_examples
+            if pages and move(earlier, pages, is_all):
                 files.write_bytes(self.path, keys[: pages * _KEY_BYTES])
-                files.remove(earlier.path)
-                with contextlib.suppress(OSError):
-                    os.rmdir(files.scratch_folder(earlier.folder))  # if that was all it held
+                if is_all:
+                    files.remove(earlier.path)
+                    with contextlib.suppress(OSError):
+                        os.rmdir(files.scratch_folder(earlier.folder))  # if that was all it held
                 return
-            if pages:
+            if pages and not source.max_examples:
                 console.notice(
                     f"{source}: the unfinished work in {earlier.folder} cannot be carried on, since"
                     f" only its first {pages:,} pages are known to be the same"
@@ -76,6 +84,15 @@ class PageLog:
             for name in files.names_in(files.scratch_folder(folder)):
                 if match := re.fullmatch(pattern, name):
                     yield dataclasses.replace(self, folder=folder, job=match[1])
+
+
+def clear_logs(folder: str, kind: str, finished_jobs: Collection[str]) -> None:
+    """Removes those of the finished jobs, and sets any others aside."""
+    scratch = files.scratch_folder(folder)
+    for name in files.names_in(scratch):
+        if match := re.fullmatch(rf"\.{kind}-pages-\w+-(\w+){files.PARTIAL}", name):
+            clear = files.remove if match[1] in finished_jobs else overwriting.park
+            clear(os.path.join(scratch, name))
 
 
 def _pages_in_common(source: Source, logged: bytes) -> int:

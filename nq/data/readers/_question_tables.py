@@ -1,6 +1,5 @@
 """A spreadsheet of questions, as JSON records."""
 
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import IO
@@ -9,15 +8,14 @@ import msgspec
 
 from nq.data import limits
 from nq.data._questions.rows import COLUMNS
-from nq.data.documents._decoding import decode_text
+from nq.data.documents._decoding import decode_text, rough_text
 from nq.data.readers import _tables
-from nq.system import console
 from nq.system.errors import NqError
 
 
 def is_table(name: str, first_bytes: bytes) -> bool:
     """A table with other columns is refused."""
-    _, opening = decode_text(first_bytes)
+    opening = rough_text(first_bytes)
     if _tables.find_header(opening, _names_questions):
         return True
     needs = "needs a header with the columns question and either document or context"
@@ -34,9 +32,7 @@ def rows(name: str, stream: IO[bytes], reject: _tables.Refuse) -> Iterator[tuple
             f"{name}: is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table;"
             " split it, or use JSON Lines"
         )
-    encoding, text = decode_text(content)
-    if not encoding.startswith("utf") and not content.isascii():
-        _notice_once(f"{name} is not UTF-8, and is read as {encoding}")
+    text = decode_text(content, name)
     header = _tables.find_header(text, _names_questions)
     if not header:
         raise NqError(f"{name}:1: mixes encodings; save it as UTF-8")
@@ -48,8 +44,3 @@ def rows(name: str, stream: IO[bytes], reject: _tables.Refuse) -> Iterator[tuple
 
 def _names_questions(names: Sequence[str]) -> bool:
     return "question" in names and ("document" in names or "context" in names)
-
-
-@functools.cache
-def _notice_once(message: str) -> None:
-    console.notice(message)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from nq.data import limits
-from nq.data._ids import OwnId, own_text
+from nq.data._ids import OwnId, PageId, own_text
 from nq.data.example import Annotation, Candidates, Example, Span, YesNo
 from nq.data.readers import hugging_face
 from nq.data.words import Words
@@ -63,6 +63,7 @@ class LabelsRecord(msgspec.Struct):
 
 class _PageRecord(LabelsRecord, kw_only=True):
     question_text: str
+    written_question: str | None = None
     long_answer_candidates: list[_Candidate]
     document_text: str | None = None  # Kaggle's format
     document_tokens: list[_Token] | None = None  # the original
@@ -95,7 +96,14 @@ def parse_example(text: bytes) -> Example:
     for annotation in annotations:
         for span in filter(None, (annotation.long, *annotation.shorts)):
             _check_inside(span, "answer", len(words))
-    return Example(record._id, record.question_text, words, candidates, annotations or None)
+    return Example(
+        record._id,
+        record.question_text,
+        words,
+        candidates,
+        annotations or None,
+        written_question=record.written_question,
+    )
 
 
 def parse_labels(text: bytes) -> LabelsRecord:
@@ -140,7 +148,9 @@ def parse_id(value: int | str | float) -> int:
 
 def _parse_with_own(value: int | str | float, own: str | None, page: str | None = None) -> int:
     example_id = parse_id(value)
-    return named if own and (named := OwnId(own, page)) == example_id else example_id
+    if own and (named := OwnId(own, page)) == example_id:
+        return named
+    return PageId.of(example_id, page) if page else example_id
 
 
 def to_kaggle_json(example: Example) -> bytes:
@@ -159,6 +169,8 @@ def to_kaggle_json(example: Example) -> bytes:
     }
     if own := own_text(example.example_id):
         record["own_id"] = own
+    if example.written_question:
+        record["written_question"] = example.written_question
     # With an own id, an empty list says that the answer is not in the page.
     if example.annotations or (own and example.annotations is not None):
         record["annotations"] = [

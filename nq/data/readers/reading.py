@@ -1,5 +1,6 @@
 """Reads files of pages as Examples, streamed through worker processes."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -42,6 +43,9 @@ class Source:
     on_page: Callable[[int, bytes], object] | None = dataclasses.field(default=None, compare=False)
     # Numbers the words of a SQuAD file as nq 0.1.0 did, for the work that it stored.
     _as_first_release: bool = False
+    # Reads as nq 0.2.0 did, for the records of a training that it began: no capitals, no twins.
+    for_earlier_training: bool = False
+    finds_twins: bool = False  # Gives each example its `first_twin`.
 
     @classmethod
     def of(cls, patterns: str | Iterable[str], **options: Any) -> "Source":
@@ -106,6 +110,7 @@ class _Outcome(NamedTuple):
     content: bytes = b""  # a hash
     result: Any = None
     problem: NqError | None = None
+    key: bytes | None = None  # if twins are sought
 
 
 def raw_records(source: Source, description: str) -> Generator[RawRecord, None, None]:
@@ -120,6 +125,8 @@ def raw_records(source: Source, description: str) -> Generator[RawRecord, None, 
                 if source.needs_labels and entry.answers is None:
                     raise NqError(NO_ANSWER)
                 example = labeller.example(entry)
+                if source.for_earlier_training:
+                    example = dataclasses.replace(example, written_question=None)
             except MachineError:
                 raise
             except NqError as error:
@@ -188,23 +195,33 @@ def map_examples(
     was interrupted has their results already. `at_once` is a faster form of `function`, for
     several examples.
     """
+    needs = (source.needs_labels, source.finds_twins and not source.for_earlier_training)
     with (
         contextlib.closing(_Seen(source)) as seen,
         contextlib.closing(raw_records(source, description)) as raw,  # Ends the progress bar.
         error_at_end(raw) as records,
     ):
         while len(seen) < skip and (record := next(records, None)):
-            seen.add(*_process(lambda example: None, None, source.needs_labels, [record]))
+            (outcome,) = _process(lambda example: None, None, *needs, [record])
+            if seen.add(outcome):
+                seen.first_twin(outcome)
         limit = source.max_examples and max(0, source.max_examples - len(seen))
         # A pass takes only as many records as are still wanted, so none beyond them is parsed.
         while limit != 0:
             before = seen.records
-            tasks = _in_tasks(itertools.islice(records, limit))
-            work = functools.partial(_process, function, at_once, source.needs_labels)
+            sent: collections.deque[RawRecord] = collections.deque()
+            tasks = _in_tasks(itertools.islice(records, limit), sent.append)
+            work = functools.partial(_process, function, at_once, *needs)
             with contextlib.closing(workers.map_in_processes(work, tasks, source.num_workers)) as m:
                 for outcome in itertools.chain.from_iterable(m):
-                    if seen.add(outcome):
+                    record = sent.popleft()
+                    if not seen.add(outcome):
+                        continue
+                    if (twin := seen.first_twin(outcome)) is None:
                         yield outcome.result
+                    else:  # A worker cannot know what came before, so this one is done again.
+                        example = formats.parse_example(record.text)
+                        yield function(dataclasses.replace(example, first_twin=twin))
             is_exhausted = limit is None or seen.records - before < limit
             limit = 0 if is_exhausted else (source.max_examples or 0) - len(seen)
     if not len(seen):
@@ -225,11 +242,14 @@ def has_pages(source: Source) -> bool:
     return False
 
 
-def _in_tasks(records: Iterable[RawRecord]) -> Iterator[list[RawRecord]]:
+def _in_tasks(
+    records: Iterable[RawRecord], on_record: Callable[[RawRecord], object]
+) -> Iterator[list[RawRecord]]:
     task: list[RawRecord] = []
     size = 0
     for record in records:
         task.append(record)
+        on_record(record)
         size += max(len(record.text), _TASK_BYTES // 64)
         if size >= _TASK_BYTES:
             yield task
@@ -242,6 +262,7 @@ def _process(
     function: Callable[[Example], Any],
     at_once: Callable[[list[Example]], list] | None,
     needs_labels: bool,
+    needs_keys: bool,
     records: list[RawRecord],
 ) -> list[_Outcome]:
     outcomes, examples = [], {}
@@ -253,7 +274,8 @@ def _process(
         except NqError as error:
             outcomes.append(_Outcome(record.where, problem=error))
         else:
-            outcomes.append(_Outcome(record.where, example.example_id, _content_hash(example)))
+            content, key = _content_hash(example), example.key if needs_keys else None
+            outcomes.append(_Outcome(record.where, example.example_id, content, key=key))
             examples[index] = example
     results = {}
     if at_once:
@@ -270,6 +292,7 @@ def _content_hash(example: Example) -> bytes:
     assert isinstance(example.words, Words)
     digest = hashlib.sha1(example.words.joined(), usedforsecurity=False)
     digest.update(repr((example.example_id, example.question, example.annotations)).encode())
+    digest.update((example.written_question or "").encode())
     for column in (
         example.candidates.starts,
         example.candidates.ends,
@@ -286,6 +309,7 @@ class _Seen:
         self._source = source
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("CREATE TABLE seen (id INTEGER PRIMARY KEY, content, place)")
+        self._database.execute("CREATE TABLE twins (key BLOB PRIMARY KEY, id)")
         self._count = 0
         self.records = self.repeats = 0
 
@@ -312,6 +336,13 @@ class _Seen:
             clash = f"the id {shown_id(outcome.example_id)} has other content at {place}"
             self._source.reject(outcome.where, clash)
         return False
+
+    def first_twin(self, outcome: _Outcome) -> int | None:
+        """Call it once for each new example."""
+        insert, row = "INSERT OR IGNORE INTO twins VALUES (?, ?)", (outcome.key, outcome.example_id)
+        if not outcome.key or self._database.execute(insert, row).rowcount:
+            return None
+        return self._database.execute("SELECT id FROM twins WHERE key = ?", row[:1]).fetchone()[0]
 
     def close(self) -> None:
         self._database.close()

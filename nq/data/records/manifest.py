@@ -5,12 +5,14 @@ import re
 
 import msgspec
 
+from nq.data.windowing.windowing import QuestionForm
 from nq.system import checksums, console, files, stored
 from nq.system.errors import Damaged, NqError
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
-_JOB_FILE = re.compile(r"[0-9a-f]{8}-(epoch\d+-\d+\.tfrecord|pieces\.json)")
+_JOB_FILE = re.compile(r"[0-9a-f]{8}-(epoch\d+-\d+\.tfrecord|pieces\.json|questions\.bin)")
+HELD_OUT = "held-out.jsonl"
 
 
 class Shard(msgspec.Struct):
@@ -42,10 +44,16 @@ class Manifest(msgspec.Struct, kw_only=True):
     epochs: list[Epoch]
     checksums: dict[str, str] = {}  # by file name; nq 0.1.0 wrote none
     input_checksum: str | None = None  # of a large input, whose fingerprint may be of samples
+    question_form: QuestionForm = "unrecorded"
+    questions_file: str | None = None  # the key of each question that is trained on
+
+    @property
+    def other_files(self) -> tuple[str | None, ...]:
+        return self.pieces_file, self.questions_file, self.held_out_file
 
     def file_names(self) -> list[str]:
         shards = [shard.name for epoch in self.epochs for shard in epoch.shards]
-        return [*shards, *filter(None, (self.pieces_file, self.held_out_file))]
+        return [*shards, *filter(None, self.other_files)]
 
     def summary(self) -> str:
         rows: list[list] = [["pages", *self.pages.values(), sum(self.pages.values()), None]]
@@ -105,7 +113,7 @@ def damaged_shard(folder: str, manifest: Manifest) -> str | None:
 
 def damaged_file(folder: str, manifest: Manifest) -> str | None:
     """As `damaged_shard`, for all of the folder's files."""
-    for name in filter(None, (manifest.pieces_file, manifest.held_out_file)):
+    for name in filter(None, manifest.other_files):
         path, expected = os.path.join(folder, name), manifest.checksums.get(name)
         if checksums.mismatch(path, expected, FILE_NAME):
             return path

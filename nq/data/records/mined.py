@@ -68,7 +68,9 @@ def sound_manifest(folder: str) -> MinedManifest | None:
             MinedScores(folder).manifest if files.exists(os.path.join(folder, MANIFEST)) else None
         )
     except Damaged:
-        if not any(name.startswith("scores-") for name in files.names_in(folder)):
+        if not any(
+            name.startswith("scores-") and name.endswith(".npz") for name in files.names_in(folder)
+        ):
             raise
         return None
 

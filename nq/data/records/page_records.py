@@ -31,10 +31,9 @@ class PageRecords(NamedTuple):
     records: list[TrainingRecord]
     unreachable: list[str]
     held_out: bytes | None = None  # the page itself, in Kaggle's format
-
-
-class _WithCutQuestion(PageRecords):
-    """Not a field, since programs unpack the tuple."""
+    key: bytes | None = None  # Example.key, if the page is trained on
+    has_capitals: bool = False  # in its question
+    is_question_cut: bool = False
 
 
 class _Draft:
@@ -50,8 +49,15 @@ class _Draft:
         page_type = self.example.label.answer_type
         if self.is_held_out:
             return PageRecords(page_type, [], [], formats.to_kaggle_json(self.example))
-        kind = _WithCutQuestion if self.page and self.page.is_question_cut else PageRecords
-        return kind(page_type, self.records, self.unreachable)
+        question = self.example.written_question or self.example.question
+        return PageRecords(
+            page_type,
+            self.records,
+            self.unreachable,
+            key=self.example.key if self.page else None,
+            has_capitals=question != question.lower(),
+            is_question_cut=bool(self.page and self.page.is_question_cut),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,10 +82,10 @@ class RecordMaker:
 
     def _at_once(self, examples: Sequence[Example]) -> list[PageRecords]:
         """Each step is done for all the pages, so that its code stays in the CPU's cache."""
-        drafts = [_Draft(one, is_held_out(one.example_id, self.holdout)) for one in examples]
+        drafts = [_Draft(one, is_held_out(one.split_id, self.holdout)) for one in examples]
         trained = []
         for draft in drafts:
-            if _is_kept_back(draft.example.example_id, self.kept_back):
+            if _is_kept_back(draft.example.split_id, self.kept_back):
                 draft.unreachable = ["page kept back" for _ in draft.unreachable]
             elif not draft.is_held_out:
                 trained.append(draft)

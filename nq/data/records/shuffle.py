@@ -13,8 +13,8 @@ from isal import isal_zlib
 
 from nq.config import describe
 from nq.data.example import AnswerType
-from nq.data.records.page_records import PageRecords, _WithCutQuestion
-from nq.system import console, files
+from nq.data.records.page_records import PageRecords
+from nq.system import console, files, overwriting
 from nq.system.errors import MachineError, resumable
 
 COMMIT_SECONDS = 5.0
@@ -40,6 +40,7 @@ class DiskShuffle:
             PRAGMA page_size = 32768;  -- so that little of each page stays empty
             CREATE TABLE IF NOT EXISTS state (json);
             CREATE TABLE IF NOT EXISTS held_out (page);
+            CREATE TABLE IF NOT EXISTS questions (key);
             CREATE TABLE IF NOT EXISTS records (epoch, label, place, luck, serialized);
             CREATE INDEX IF NOT EXISTS by_epoch ON records (epoch, label, luck, place);
         """)
@@ -55,8 +56,8 @@ class DiskShuffle:
             self.restart(boost=1.0)
 
     def restart(self, boost: float) -> None:
-        self._database.execute("DELETE FROM records")
-        self._database.execute("DELETE FROM held_out")
+        for table in ("records", "held_out", "questions"):
+            self._database.execute(f"DELETE FROM {table}")
         self.boost, self.counts, self.unreachable = (
             boost,
             collections.Counter(),
@@ -68,10 +69,13 @@ class DiskShuffle:
     def add(self, page: PageRecords) -> None:
         self.counts["examples"] += 1
         self.counts["held_out" if page.held_out else page.page_type.name] += 1
-        self.counts["cut questions"] += isinstance(page, _WithCutQuestion)
+        self.counts["cut questions"] += page.is_question_cut
+        self.counts["with capitals"] += page.has_capitals
         self.unreachable.update(page.unreachable)
         if page.held_out:
             self._insert("INSERT INTO held_out VALUES (?)", (compress(page.held_out),))
+        if page.key:
+            self._database.execute("INSERT INTO questions VALUES (?)", (page.key,))
         for record in page.records:
             place = record.shuffle_key
             if self._shuffle_buffer:  # A window stays near its place in page order.
@@ -111,6 +115,10 @@ class DiskShuffle:
             _decompress(page) for (page,) in self._database.execute("SELECT page FROM held_out")
         )
 
+    def question_keys(self) -> bytes:
+        rows = self._database.execute("SELECT DISTINCT key FROM questions ORDER BY key")
+        return b"".join(key for (key,) in rows)
+
     def close(self) -> None:
         self._database.close()
 
@@ -142,6 +150,9 @@ def open_shuffle(
                 f"{path} is incomplete or damaged, so the records are made from the start"
             )
             discard(folder)
+        if saved_state(folder).get("fingerprint") != fingerprint:
+            park(folder)
+            overwriting.unpark(path, f"{FILE_NAME}-{fingerprint}")
         with (
             resumable(discard=lambda: discard(folder)),
             contextlib.closing(DiskShuffle(path, fingerprint, shuffle_buffer)) as shuffle,
@@ -167,9 +178,19 @@ def saved_state(folder: str) -> dict:
 def hand_over(folder: str, target: str, fingerprint: str) -> None:
     """Makes a folder's unfinished records those of another job, perhaps in another folder."""
     path = files.scratch_path(target, FILE_NAME)
+    if target != folder:
+        park(target)
     files.rename(files.scratch_path(folder, FILE_NAME), path)
     with contextlib.closing(sqlite3.connect(path)) as database:
         _write_state(database, _read_state(database) | {"fingerprint": fingerprint})
+
+
+def park(folder: str, suffix: str = "") -> None:
+    """Sets the folder's unfinished records aside, if it has any, for another job's."""
+    if (state := saved_state(folder)).get("counts"):
+        name = f"{FILE_NAME}-{state['fingerprint']}{suffix}"
+        overwriting.park(files.scratch_path(folder, FILE_NAME), name)
+    discard(folder)
 
 
 def discard(folder: str) -> None:

@@ -1,7 +1,9 @@
 """A checkpoint's vocabulary and casing, from whichever of the usual files it has."""
 
+import dataclasses
 import functools
 import os
+import re
 from collections.abc import Callable
 
 import msgspec
@@ -46,8 +48,14 @@ def read_own_files(
     return Vocabulary(tokenizer, contents, added_tokens, folder)
 
 
-def is_cased(source: str, revision: str | None) -> bool:
-    """Whether the checkpoint says that its text is not put in lower case."""
+def with_its_casing(tokenizer: Tokenizer, source: str, revision: str | None) -> Tokenizer:
+    """Lower-casing as the checkpoint does, if the tokenizer has that setting and the files say."""
+    if hasattr(tokenizer, "lower_case") and (said := _lower_case(source, revision)) is not None:
+        return dataclasses.replace(tokenizer, lower_case=said)  # type: ignore[type-var]
+    return tokenizer
+
+
+def _lower_case(source: str, revision: str | None) -> bool | None:
     for name in ("tokenizer_config.json", "tokenizer.json"):  # as transformers ranks them
         if path := hub._optional_file(source, name, revision):
             try:
@@ -56,8 +64,10 @@ def is_cased(source: str, revision: str | None) -> bool:
                 raise NqError(f"{path}: broken JSON: {error}") from None
             lower_case = said.normalizer.lowercase if said.normalizer else said.do_lower_case
             if lower_case is not None:
-                return not lower_case
-    return False
+                return lower_case
+    if path := hub._optional_file(source, "vocab.txt", revision):
+        return not re.search(rb"(?m)^[A-Z][a-z]+\r?$", files.read_bytes(path))
+    return None
 
 
 @functools.lru_cache(maxsize=2)

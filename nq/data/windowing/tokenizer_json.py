@@ -43,6 +43,9 @@ class TokenizerJson(Tokenizer):
 
         return tokenizers.decoders.ByteLevel().decode([piece])
 
+    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        return {}
+
     def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
         return _summary(files["tokenizer.json"])[1:]
 

@@ -15,6 +15,7 @@ from typing import ClassVar
 
 from nq.config.parts import Part, configurable
 from nq.data.windowing import _conversions
+from nq.system import checksums
 from nq.system._placement import on_this_host
 from nq.system.errors import NqError
 
@@ -50,6 +51,12 @@ class Tokenizer(Part, abc.ABC):
     def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
         """What the fingerprint needs of the files, besides the pieces."""
         return ()
+
+    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        """Of each file that splits words by more than the fingerprint covers."""
+        return {
+            name: checksums.of_text(one.splitlines(keepends=True)) for name, one in files.items()
+        }
 
 
 @configurable
@@ -96,6 +103,9 @@ class WordPiece(Tokenizer):
     def readable(self, piece: str) -> str:
         return piece[2:] if piece.startswith("##") else f" {piece}"
 
+    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        return {}
+
 
 @configurable
 class BytePairs(Tokenizer):
@@ -114,8 +124,7 @@ class BytePairs(Tokenizer):
     def splitter(self, files: Mapping[str, bytes]) -> Split:
         import tokenizers
 
-        lines = files["merges.txt"].decode().splitlines()
-        merges = [line.partition(" ")[::2] for line in lines if line and line[:9] != "#version:"]
+        merges = [line.decode().partition(" ")[::2] for line in _merges(files)]
         model = tokenizers.models.BPE(json.loads(files["vocab.json"]), merges)
         tokenizer = tokenizers.Tokenizer(model)
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
@@ -125,6 +134,14 @@ class BytePairs(Tokenizer):
         import tokenizers
 
         return tokenizers.decoders.ByteLevel().decode([piece])
+
+    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        return {"merges.txt": checksums.of_text([b"\n".join(_merges(files))])}
+
+
+def _merges(files: Mapping[str, bytes]) -> list[bytes]:
+    lines = files["merges.txt"].splitlines()
+    return [line for line in lines if line and not line.startswith(b"#version:")]
 
 
 @configurable
@@ -214,6 +231,10 @@ class Vocabulary:
         kind = self.tokenizer
         described = repr((kind, self._original_pieces, *kind._rules(self.files)))
         return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        return self.tokenizer.checksums(self.files)
 
     @functools.cached_property
     def split(self) -> Split:

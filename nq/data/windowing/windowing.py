@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Literal
 
 import cachetools
 import numpy as np
@@ -20,6 +21,9 @@ from nq.data.words import Words
 
 _KEPT_PIECES = 4_000_000  # of the pages that were asked about last
 _BY_PAGE_ALONE = (Markup.mark, TagTokens.mark, ContextMarkers.mark, HeadedText.mark)
+# How a model was given its questions in training, and so must be given them. "unrecorded" is a
+# model of nq 0.2.0 or earlier: own questions in lower case, and any question mark after a space.
+QuestionForm = Literal["written", "lower_case", "unrecorded"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +34,7 @@ class Windowing:
     max_length: int
     max_question_length: int
     max_title_length: int = 0
+    question_form: QuestionForm = "written"
 
     def __reduce__(self) -> tuple:
         fields = dataclasses.fields(self)
@@ -59,7 +64,7 @@ class Windowing:
             text.marked if text else self.markup.mark(example, training)
             for example, text in zip(examples, known, strict=True)
         ]
-        questions = [self.markup.question_words(example.question) for example in examples]
+        questions = list(map(self._question_words, examples))
         encoded = self._cache._encode_each(
             [
                 (words,) if text else (words, one.tokens)
@@ -76,6 +81,17 @@ class Windowing:
                 self._texts[keys[number]] = text
             pages.append(self._assembled(example, text, ids[:pieces], only[number], training))
         return pages
+
+    def _question_words(self, example: Example) -> list[str]:
+        if self.question_form == "unrecorded":
+            return self.markup.question_words(example.question)
+        text = (example.written_question or example.question).rstrip("? ")
+        words = self.markup.question_words(
+            text if self.question_form == "written" else text.lower()
+        )
+        if words[1:] and words[-1] == "?":  # To a byte-level vocabulary, " ?" is another piece.
+            return [*words[:-2], f"{words[-2]}?"]
+        return words
 
     def _key(self, example: Example) -> tuple | None:
         """For a page that may be asked about again, if its markup is known to ignore questions."""

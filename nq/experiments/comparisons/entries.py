@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from types import MappingProxyType
 from typing import NamedTuple
 
 from nq.answers import outputs
@@ -21,6 +22,7 @@ class Result(NamedTuple):
     judged: dict[str, AnswerOutcomes]  # on "dev" and perhaps "test", with each threshold at 0
     spent: list[costs.StageCost]
     test_seconds: float | None
+    trained_on: Mapping[str, int] = MappingProxyType({})  # the questions, of dev and of test
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +51,12 @@ class Entry:
         paths = {name: os.path.join(places.get(name, folder), outputs.PREDICTIONS) for name in gold}
         if not all(map(files.exists, paths.values())):
             return None
-        judged = {name: read_predictions(path).judge(gold[name]) for name, path in paths.items()}
+        found = {name: read_predictions(path) for name, path in paths.items()}
+        judged = {name: one.judge(gold[name]) for name, one in found.items()}
+        trained_on = {name: len(one.trained_on) for name, one in found.items()}
         predicted = costs.read_predicted(folder) if "test" in gold else None
         seconds = predicted.seconds if predicted else None
-        return Result(judged, costs.of_run(self.run, folder), seconds)
+        return Result(judged, costs.of_run(self.run, folder), seconds, trained_on)
 
 
 def entries_for(

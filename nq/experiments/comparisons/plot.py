@@ -1,5 +1,6 @@
 """A comparison's scores and their intervals, as a picture."""
 
+import io
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,12 +8,11 @@ from matplotlib.figure import Figure
 
 from nq.answers.thresholds import KINDS
 from nq.experiments.comparisons.tables import Score
-from nq.system import files
 
 _STYLES = {"dev": ("#8c8c8c", "s", -0.15), "test": ("#1f5fa8", "o", 0.15)}  # colour, mark, shift
 
 
-def write(path: str, scores: Mapping[str, Mapping[tuple[str, str], Score]]) -> None:
+def png(scores: Mapping[str, Mapping[tuple[str, str], Score]]) -> bytes:
     """`scores` is by recipe, then by the pages and the kind of answer."""
     figure = Figure(figsize=(9, 1.4 + 0.36 * len(scores)), layout="constrained")
     panels = dict(zip(KINDS, figure.subplots(1, 2, sharey=True), strict=True))
@@ -32,5 +32,5 @@ def write(path: str, scores: Mapping[str, Mapping[tuple[str, str], Score]]) -> N
     panels["long"].set_yticks(places, list(scores), parse_math=False)
     panels["long"].set_ylim(len(scores) - 0.5, -0.5)
     figure.legend(*panels["long"].get_legend_handles_labels(), loc="outside upper right", ncols=2)
-    with files.writing(path) as file:
-        figure.savefig(file, format="png", dpi=110)
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
+    return picture.getvalue()

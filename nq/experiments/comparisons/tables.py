@@ -1,6 +1,7 @@
 """A comparison as Markdown tables. Each figure is a mean over a recipe's seeds."""
 
 import dataclasses
+import os
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from nq.answers.scoring import intervals
 from nq.answers.scoring.metrics import AnswerOutcomes, nq_eval_figures
 from nq.answers.thresholds import KINDS
 from nq.experiments.comparisons.entries import Result
+from nq.system import files
+
+_TITLE = "nq_eval's F1 as given, with thresholds fitted on dev, and its 95% interval:"
 
 
 class Score(NamedTuple):
@@ -41,11 +45,22 @@ class Row:
         return scores
 
 
+def label(name: str, results: Sequence[Result]) -> str:
+    known = [f"{count:,} of {pages}" for pages, count in results[0].trained_on.items() if count]
+    return f"{name} (trained on {' and '.join(known)})" if known else name
+
+
+def is_ours(path: str) -> bool:
+    """Of results.md, or of the picture beside it."""
+    table = os.path.join(os.path.dirname(path), "results.md")
+    return files.exists(table) and files.read_bytes(table).startswith(_TITLE.encode())
+
+
 def markdown(rows: Sequence[Row]) -> str:
     titles = [f"{pages} {kind}" for pages, kind in rows[0].columns]
     costs = ["seeds", "positions", "training, min", "other stages, min", "test, s"]
     parts = [
-        "nq_eval's F1 as given, with thresholds fitted on dev, and its 95% interval:",
+        _TITLE,
         _table(titles, ([r.name, *(_ranged(*s) for s in r.scores().values())] for r in rows)),
         "nq_eval's F1 at each set's best threshold, and the cost of one run:",
         _table([*titles, *costs], ([row.name, *_best(row), *_costs(row)] for row in rows)),

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from nq.answers.scoring.metrics import Metric
+from nq.answers.scoring.trained_on import TRAINED_ON, label
 from nq.experiments.sweeps.trials import Result
 from nq.recipes.search_space import Trial
 from nq.system import console, files
+from nq.system.overwriting import Results
 
 SCORES = ("long-f1", "short-f1", "kaggle-f1")
 
@@ -28,6 +30,10 @@ class Setting:
 
     def mean(self, score: str) -> float | None:
         return statistics.fmean(r.scores[score] for r in self.finished) if self.finished else None
+
+    @property
+    def trained_on(self) -> float:
+        return max((result.scores.get(TRAINED_ON, 0) for result in self.finished), default=0)
 
     def spread(self, score: str) -> float | None:
         """The standard deviation over seeds."""
@@ -70,7 +76,7 @@ def table(settings: Sequence[Setting]) -> str:
             str(place),
             *map(str, s.values.values()),
             *(cell(s, score) for score in SCORES),
-            seeds(s),
+            label(seeds(s), s.trained_on),
             s.name,
         ]
         for place, s in enumerate(settings, 1)
@@ -79,18 +85,28 @@ def table(settings: Sequence[Setting]) -> str:
     return console.table(rows, headers)
 
 
-def write_csv(path: str, settings: Sequence[Setting]) -> None:
+def results_in(folder: str) -> Results:
+    def is_ours(path: str) -> bool:
+        return files.read_bytes(path).startswith(b"rank,trial,")
+
+    return Results(folder, "results", ["results.csv"], is_ours)
+
+
+def as_csv(settings: Sequence[Setting]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     figures = [f"{score}{suffix}" for score in SCORES for suffix in ("", "-std")]
+    has_leak = any(setting.trained_on for setting in settings)
+    figures += [TRAINED_ON] * has_leak
     writer.writerow(
         ["rank", "trial", *settings[0].values, *figures, "finished", "failed", "waiting"]
     )
     for place, s in enumerate(settings, 1):
         scores = [figure for score in SCORES for figure in (s.mean(score), s.spread(score))]
+        scores += [s.trained_on] * has_leak
         values = map(_as_text, s.values.values())
         writer.writerow([place, s.name, *values, *scores, len(s.finished), s.failed, s.waiting])
-    files.write_bytes(path, text.getvalue().encode())
+    return text.getvalue().encode()
 
 
 def write_hparams(folder: str, results: Sequence[tuple[Trial, Result | None]]) -> None:
@@ -107,7 +123,7 @@ def write_hparams(folder: str, results: Sequence[tuple[Trial, Result | None]]) -
             writer = tf.summary.create_file_writer(path)
             with writer.as_default(0):
                 hparams.hparams({**values, "SEED": trial.seed}, trial.name)
-                for score in SCORES:
+                for score in result.scores.keys() & {*SCORES, TRAINED_ON}:
                     tf.summary.scalar(score, result.scores[score])
             writer.close()
 

@@ -1,19 +1,22 @@
 """Runs a sweep's trials, each as an nq.run of its own, so that none can take the others down."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from nq.config import describe
-from nq.config.parts import Phase
+from nq.config import code, describe
+from nq.config.parts import Phase, parts_within
 from nq.experiments.subprocess_run import LOG, run_in_subprocess
 from nq.inference.model_folder import open_model_folder
+from nq.modeling.encoders import Encoder
 from nq.pipeline.run import Run, load_run
 from nq.recipes.search_space import Trial
-from nq.system import console, files, stored
+from nq.system import console, files, hub, stored
 from nq.system.errors import Damaged, NqError
+from nq.system.stamps import Stamp
 
 FORMAT_VERSION = 1
 
@@ -50,10 +53,12 @@ class Trials:
             )
             result = self.result(trial)
             if result and not result.error:
+                self._stamp(trial).confirm()
                 console.say("  is finished already")
                 continue
             result = self._run(trial, records_dir)
             stored.write(self._path(trial, "result.json"), result)
+            self._stamp(trial).confirm()
             log = self._path(trial, LOG)
             scores = ", ".join(f"{name} {value:.3f}" for name, value in result.scores.items())
             console.say(f"  failed: {result.error} (see {log})" if result.error else f"  {scores}")
@@ -65,7 +70,22 @@ class Trials:
             result = stored.read(path, Result, FORMAT_VERSION) if files.exists(path) else None
         except Damaged:  # Its run is finished, so repeating it only writes this again.
             return None
-        return result if result and result.fingerprint == self._fingerprint(trial) else None
+        is_same = result and result.fingerprint == self._fingerprint(trial)
+        return result if is_same and not self._stamp(trial).changes() else None
+
+    def _stamp(self, trial: Trial) -> Stamp:
+        """Its run would notice these too, but a finished trial starts none."""
+        made_from: dict[str, str] = {}
+        with contextlib.suppress(NqError):  # The trial will fail, and say why.
+            run = self.resolved(trial)
+            made_from |= code.checksums(run, Phase.PREDICTION)
+            for part in parts_within(run):
+                if isinstance(part, Encoder) and os.path.isdir(part.weights):
+                    vocabulary = part.vocabulary(())
+                    weights = hub.revision_of(*part.weight_files())
+                    identity = (weights, vocabulary.fingerprint, vocabulary.checksums)
+                    made_from[part.weights] = describe.fingerprint(identity)
+        return Stamp(self._path(trial), "trial", made_from)
 
     def resolved(self, trial: Trial) -> Run:
         if trial.name not in self._runs:  # Resolving again would repeat its notices.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import msgspec
 import numpy as np
 
-from nq.config import describe
+from nq.config import code, describe
 from nq.config.parts import Part, Phase, configurable
 from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder, ModelInfo
@@ -21,6 +21,7 @@ from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, files, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
+from nq.system.stamps import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -91,8 +92,15 @@ class Stage(Part):
             console.say(f"There is no --{missing[0]}, so {folder} is used as it is")
             return
         fingerprint, before = self.fingerprint(context), _read_status(folder)
-        if before and before.fingerprint == fingerprint:
+        made_from = code.checksums(self, Phase.PREDICTION)
+        for name in self._input_models(context):
+            made_from |= context.model(name).own_code
+        stamp = Stamp(folder, "stage", made_from)
+        if changes := stamp.changes():
+            context.set_aside(self.name, "; ".join(changes))
+        elif before and before.fingerprint == fingerprint:
             if before.seconds is not None:
+                context.device.on_chief(stamp.confirm)
                 console.say(f"{folder} is up to date")
                 return
         elif files.names_in(folder):
@@ -103,6 +111,7 @@ class Stage(Part):
             context.device.on_chief(lambda: stored.write(os.path.join(folder, _STATUS), status))
 
         write_status(None)
+        context.device.on_chief(stamp.confirm)
         started = time.monotonic()
         self.work(dataclasses.replace(context, readable=self.reads))
         if self.LEAVES_MODEL and not model_folder.is_model_folder(folder):
@@ -196,7 +205,10 @@ class ModelStage(Stage):
                 steps=like.info.steps,
                 pretrained=like.info.pretrained,
                 records=like.info.records,
+                question_form=like.info.question_form,
             )
+            sources = [like, *map(context.model, self._input_models(context))]
+            model_writing.write_questions(folder, *(one.trained_questions() for one in sources))
             model_writing.write_vocabulary(folder, like.vocabulary())
             model_writing.write_model_folder(ModelFolder(folder, info, recipe), recipe)
 

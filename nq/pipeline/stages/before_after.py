@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from nq.answers.evidence import Answer
-from nq.answers.scoring import intervals
+from nq.answers.scoring import intervals, trained_on
 from nq.answers.scoring._text_scores import TextScores
 from nq.config.parts import configurable
 from nq.data.example import Annotation, Example
@@ -31,6 +31,7 @@ class _Result(msgspec.Struct, kw_only=True):
     after: float
     low: float  # the 95% interval of the gain
     high: float
+    trained_on: int = 0  # of all the questions
 
 
 @configurable
@@ -67,10 +68,12 @@ class BeforeAndAfter(Stage):
         folder, source = context.folder(self.name), context.dev.source
         models = [context.model(name) for name in (self.before, self.after)]
         answers: list[dict[int, Answer]] = []
+        known = 0
         with journals_for(folder, context.device.num_workers == 1) as journals:
             collector = FileCollector(source, context.device, journals, [models[1].fingerprint])
             for model in models:
                 evidence = list(collector.evidence(model))
+                known = max(known, trained_on.count(evidence))
                 found = model.decider._answers_by_folds(
                     evidence, context.dev.labels(evidence), _FOLDS
                 )
@@ -85,7 +88,7 @@ class BeforeAndAfter(Stage):
             for own, by_id in zip(texts, answers, strict=True):
                 answer = by_id[page.example_id]
                 own[page.example_id] = _text(page, answer) if answer.short_score >= 0 else ""
-        result = _compared(gold, *texts)
+        result = msgspec.structs.replace(_compared(gold, *texts), trained_on=known)
         context.device.on_chief(lambda: stored.write(os.path.join(folder, _RESULT), result))
 
     def _result(self, context: RunContext) -> _Result | None:
@@ -101,7 +104,13 @@ class BeforeAndAfter(Stage):
     def _conclusion(self, context: RunContext) -> str | None:
         if not (result := self._result(context)):
             return None
-        if result.low > 0:
+        seen = "that it was not trained on"
+        if result.trained_on:
+            verdict, seen = (
+                "This is no fair test of training",
+                f"({result.trained_on:,} trained on)",
+            )
+        elif result.low > 0:
             verdict = "Training beat no training"
         elif result.high < 0:
             verdict = f"Training made it worse, so use {context.folder(self.before)}"
@@ -109,7 +118,7 @@ class BeforeAndAfter(Stage):
             verdict = "These questions cannot tell training from no training; more would help"
         return (
             f"{verdict}. Exact match went from {result.before:.3f} to {result.after:.3f} on"
-            f" {result.questions:,} questions that it was not trained on"
+            f" {result.questions:,} questions {seen}"
             + f", leaving out {result.yes_no_questions:,} with yes or no"
             * bool(result.yes_no_questions)
             + f". The change is {result.low:+.3f} to {result.high:+.3f}, with 95% confidence."

@@ -15,7 +15,7 @@ from nq.config.parts import configurable
 from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
 from nq.inference.cascade import Shortlist
-from nq.inference.journal import Journals, journals_for
+from nq.inference.journal import journals_for
 from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
 from nq.inference.predicting import FileCollector
 from nq.pipeline.context import RunContext
@@ -25,6 +25,7 @@ from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
 from nq.system import console, disk, files
 from nq.system.errors import Damaged, MachineError, NqError
+from nq.system.stamps import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -49,6 +50,8 @@ class Combine(Stage):
         folder, models = context.folder(self.name), {n: context.model(n) for n in self.inputs}
         if (info := _earlier_info(folder)) and info.kind == "single":
             context.set_aside(self.name, "it is now an ensemble")
+        elif info and _has_other_members(info, models):
+            context.set_aside(self.name, "its members have changed")
         combine(self.ensemble, models, folder, context.dev, context.device)
 
     def fingerprint(self, context: RunContext) -> str:
@@ -75,16 +78,24 @@ def combine(
         if dev:
             dev = dev.fingerprinted_for(model_dir, device.is_chief)
         earlier = _earlier_info(model_dir)
-        if earlier and _is_up_to_date(earlier, folder, dev):
+        stamp = Stamp(model_dir, "thresholds", folder.own_code)
+        if earlier and _is_up_to_date(earlier, folder, dev) and not stamp.changes():
             device.on_chief(lambda: _remove_leftovers(model_dir))
+            device.on_chief(stamp.confirm)
             console.say(f"The ensemble in {model_dir} is up to date")
             return model_folder.open_model_folder(model_dir)
-        if earlier and earlier.tuned_on:
-            console.notice(f"{model_dir}: this replaces the thresholds of nq.tune; run that again")
+        if not earlier:
+            device.on_chief(stamp.write)
+        elif files.exists(folder.file(model_folder.THRESHOLDS)):
+            tuned = dataclasses.replace(folder, info=earlier)
+            device.on_chief(lambda: model_writing.keep_tuned_thresholds(tuned))
         evidence: Sequence[Evidence] = []
         survival = {}
         if dev:
-            with journals_for(model_dir, device.num_workers == 1) as journals:
+            # They hold the questions' text, so they are kept outside the model folder.
+            with journals_for(
+                files.partial_path(*os.path.split(model_dir)), device.num_workers == 1
+            ) as journals:
                 unchanged = [member.fingerprint for member in members.values()]
                 collector = FileCollector(dev.source, device, journals, unchanged)
                 if (shortlist := collector.shortlist(folder)) is not None:
@@ -116,6 +127,7 @@ def combine(
             model_writing.write_model_folder(
                 dataclasses.replace(fitted, info=info), ensemble, staged
             )
+            stamp.confirm()
 
         device.on_chief(write)
     console.say(f"The ensemble is in {model_dir}")
@@ -173,13 +185,19 @@ def _is_up_to_date(earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None) -> 
     )
 
 
+def _has_other_members(earlier: ModelInfo, models: Mapping[str, ModelFolder]) -> bool:
+    """If they are the same, the ensemble is only fitted again."""
+    listed = {name: one for name, one in earlier.checksums.items() if name.startswith(MEMBERS)}
+    wanted = {f"{MEMBERS}/{name}": one.info.weights_fingerprint for name, one in models.items()}
+    return bool(listed) and listed != wanted
+
+
 def _weights_of(ensemble: ModelFolder) -> dict[str, str]:
     return {name: member.info.weights_fingerprint for name, member in ensemble.members.items()}
 
 
 def _remove_leftovers(model_dir: str) -> None:
     model_writing.begin_update(model_dir)
-    Journals(model_dir).clear()
     files.remove_leftovers(model_dir, f"{MEMBERS}|{model_folder.INFO}")
 
 

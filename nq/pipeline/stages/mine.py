@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import re
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -14,17 +15,19 @@ import numpy as np
 from nq.config import describe
 from nq.config.parts import configurable
 from nq.data.readers._input_fingerprints import fingerprinted_for
-from nq.data.readers._page_log import PageLog
+from nq.data.readers._page_log import PageLog, clear_logs
 from nq.data.readers.reading import Source
 from nq.data.records import mined
 from nq.devices.connection import Device
-from nq.inference.model_folder import ModelFolder
+from nq.inference.model_folder import ModelFolder, stored_config
 from nq.pipeline.context import RunContext
 from nq.pipeline.costs import StageCost
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Estimate, Preflight
 from nq.pipeline.stages.base import ModelStage, Stage
-from nq.system import console, disk, files, stored
+from nq.recipes.recipe import Recipe
+from nq.system import console, disk, files, overwriting, stored
 from nq.system.errors import Damaged
+from nq.system.stamps import Stamp
 
 if TYPE_CHECKING:
     from nq.inference.predictor import Predictor
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 
 PAGES_PER_SHARD = 1000  # the most that an interruption can lose
 _SCORES = "scores"
+_SHARD = re.compile(r"scores-([0-9a-f]{16})-\d+\.npz")
 
 
 @configurable
@@ -77,24 +81,43 @@ def mine(folder: ModelFolder, source: Source, output_dir: str, device: Device) -
         folder.recipe,
         only=["max_length", "max_title_length", "markup", "segmenter", "head", "decoder"],
     )
-    model = (folder.info.weights_fingerprint, recipe_settings)
+    model: tuple = (folder.info.weights_fingerprint, recipe_settings)
+    # Only where it is not the model's own, so that other stored scores keep their fingerprint.
+    own = stored_config(folder.path, folder.info, folder.is_trusted)
+    if isinstance(own, Recipe) and own.question_length != folder.recipe.question_length:
+        model += (folder.recipe.question_length,)
+    stamp = Stamp(output_dir, "scores", folder.own_code)
     with (
         device.exclusive(output_dir),
         disk.explaining_full(output_dir, lambda: "2 bytes a candidate"),
     ):
         source = fingerprinted_for(source, output_dir, may_write=device.is_chief).labelled()
         fingerprint = describe.fingerprint(*model, source.fingerprint)
+        earlier = mined.sound_manifest(output_dir)
+        if stamp.changes() or not (earlier and earlier.fingerprint == fingerprint):
+            model += tuple(stamp.checksums.values())  # nq 0.2.0 left the user's code out.
+            fingerprint = describe.fingerprint(*model, source.fingerprint)
         if _is_whole(output_dir, fingerprint):
             device.on_chief(lambda: _remove_leftovers(output_dir, fingerprint))
+            device.on_chief(stamp.confirm)
             console.say(f"The scores in {output_dir} are up to date")
             return
         log = PageLog(output_dir, _SCORES, describe.fingerprint(*model), fingerprint)
+        if not earlier:
+            device.on_chief(stamp.write)
         device.on_chief(lambda: log.take_over(source, functools.partial(_take_over, log)))
         with log.watching(source) if device.is_chief else contextlib.nullcontext(source) as watched:
             manifest = _Miner(folder, watched, output_dir, fingerprint, device).fill()
 
         def finish() -> None:
+            if earlier and earlier.fingerprint != fingerprint:
+                shards = (
+                    mined.shard_path("", earlier.fingerprint, n) for n in range(earlier.shards)
+                )
+                why = "came from other inputs or settings"
+                overwriting.set_aside_files(output_dir, [*shards, mined.MANIFEST], _SCORES, why)
             stored.write(os.path.join(output_dir, mined.MANIFEST), manifest)
+            stamp.confirm()
             _remove_leftovers(output_dir, fingerprint)
 
         device.on_chief(finish)
@@ -120,6 +143,8 @@ class _Miner:
         scores: Iterator[tuple[int, np.ndarray]] | None = None
         while True:
             path = mined.shard_path(self.output_dir, self.fingerprint, manifest.shards)
+            if is_alone:
+                overwriting.unpark(path)
             # Several workers must make the same calls, so they redo all after the first gap.
             shard = _sound_shard(path) if is_alone or not scores else {}
             if shard:
@@ -168,17 +193,17 @@ def _sound_shard(path: str) -> dict[int, np.ndarray]:
         return {}
 
 
-def _take_over(log: PageLog, earlier: PageLog, pages: int) -> bool:
+def _take_over(log: PageLog, earlier: PageLog, pages: int, is_all: bool) -> bool:
     for index in range(pages // PAGES_PER_SHARD):
         old, new = (mined.shard_path(log.folder, one.job, index) for one in (earlier, log))
         if files.exists(old):
-            files.rename(old, new)
+            (files.rename if is_all else files.copy)(old, new)
     return True
 
 
 def _remove_leftovers(output_dir: str, fingerprint: str) -> None:
     for name in files.names_in(output_dir):
-        if name.startswith(f"{_SCORES}-") and name.endswith(".npz") and fingerprint not in name:
-            files.remove(os.path.join(output_dir, name))
-    for folder in {output_dir, files.scratch_folder(output_dir)}:
-        files.remove_leftovers(folder, f"{_SCORES}-.+|{mined.MANIFEST}")
+        if (match := _SHARD.fullmatch(name)) and match[1] != fingerprint:
+            overwriting.park(os.path.join(output_dir, name))
+    clear_logs(output_dir, _SCORES, [fingerprint])
+    files.remove_leftovers(output_dir, f"{_SHARD.pattern}|{mined.MANIFEST}")

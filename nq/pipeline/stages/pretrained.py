@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from nq.config import describe
-from nq.config.parts import configurable
+from nq.config.parts import Phase, configurable
+from nq.data.windowing.tokenizers import WordPiece
+from nq.data.windowing.windowing import QuestionForm
 from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo, PublicWeights
 from nq.pipeline.context import RunContext
 from nq.pipeline.dev import Dev
 from nq.pipeline.stages.base import ModelStage
+from nq.pipeline.training.making_records import made_from
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, hub
+from nq.system.stamps import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -34,10 +38,25 @@ class Pretrained(ModelStage):
 
     def run(self, context: RunContext) -> None:
         folder = context.folder(self.name)
-        if model_folder.is_model_folder(folder) and not is_stored(self, context.model(self.name)):
-            context.set_aside(self.name, "it has other weights")
+        stamp = Stamp(folder, "weights", made_from(self.recipe, Phase.TRAINING))
+        if model_folder.is_model_folder(folder) and (
+            changes := stamp.changes() or self._changes(context)
+        ):
+            context.set_aside(self.name, "; ".join(changes))
+        context.device.on_chief(
+            stamp.confirm if model_folder.is_model_folder(folder) else stamp.write
+        )
         # Only the run's result is fitted here: a member of a cascade need not read all of dev.
         store(self, folder, context.dev if self == context.run.result else None, context.device)
+
+    def _changes(self, context: RunContext) -> list[str]:
+        stored = context.model(self.name)
+        if not is_stored(self, stored):
+            return ["it has other weights"]
+        # Beside a model that was trained on the earlier text, it is that model's fair baseline.
+        is_baseline = any(one.was_begun_earlier(context) for one in context.run.training_stages)
+        is_earlier = stored.info.question_form == "unrecorded" and _feels_form(self.recipe)
+        return ["it was not given questions as they are written"] * (is_earlier and not is_baseline)
 
     def fingerprint(self, context: RunContext) -> str:
         return context.model(self.name).fingerprint
@@ -71,17 +90,25 @@ def store(stage: Pretrained, model_dir: str, dev: Dev | None, device: Device) ->
 
 def is_stored(stage: Pretrained, folder: ModelFolder) -> bool:
     stored, paths = folder.info.weights_fingerprint, stage.recipe.encoder.weight_files()
-    if stored == _public_weights(stage).info.weights_fingerprint:
+    form = folder.info.question_form
+    if stored == _public_weights(stage, form=form).info.weights_fingerprint:
         return True
     sampled = checksums.sampled_fingerprint(paths)  # as nq 0.1.0 knew large weights in a folder
-    return stored == _public_weights(stage, sampled).info.weights_fingerprint
+    return stored == _public_weights(stage, sampled, form).info.weights_fingerprint
 
 
-def _public_weights(stage: Pretrained, revision: str | None = None) -> PublicWeights:
+def _public_weights(
+    stage: Pretrained, revision: str | None = None, form: QuestionForm = "written"
+) -> PublicWeights:
     recipe = stage.recipe
     origin = {recipe.encoder.weights: revision or hub.revision_of(*recipe.encoder.weight_files())}
     layers = describe._fingerprinted(recipe, only=("encoder", "partner", "head"))
-    fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens)
-    return PublicWeights(
-        stage.name, ModelInfo(weights_fingerprint=fingerprint, pretrained=origin), recipe
-    )
+    text = [form] if form != "unrecorded" and _feels_form(recipe) else []
+    fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens, *text)
+    info = ModelInfo(weights_fingerprint=fingerprint, pretrained=origin, question_form=form)
+    return PublicWeights(stage.name, info, recipe)
+
+
+def _feels_form(recipe: Recipe) -> bool:
+    """Uncased WordPiece gives a question the same pieces, whatever its capitals and spaces."""
+    return recipe.encoder.tokenizer != WordPiece()

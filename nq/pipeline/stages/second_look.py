@@ -1,5 +1,6 @@
 """The SecondLook stage: trains a model to say whether an earlier one's answers are right."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -123,6 +124,7 @@ class SecondLook(Train):
     def _find_proposals(self, context: RunContext, folder: str) -> None:
         train, device, first = context.inputs.train, context.device, context.model(self.model)
         assert train
+        train = self._as_begun(train, context)
         kept_back, path = os.path.join(folder, _KEPT_BACK), os.path.join(folder, _PROPOSALS)
         if device.total(int(not files.exists(kept_back))):
             device.on_chief(lambda: self._keep_back(train, context.inputs.holdout, kept_back))
@@ -146,11 +148,12 @@ class SecondLook(Train):
         share = self.share
 
         def line(page: Example) -> bytes | None:
-            if is_held_out(page.example_id, holdout) or not _is_kept_back(page.example_id, share):
+            if is_held_out(page.split_id, holdout) or not _is_kept_back(page.split_id, share):
                 return None
             return formats.to_kaggle_json(page)
 
-        lines = map_examples(train.labelled(), line, "Keeping back")
+        pages = dataclasses.replace(train.labelled(), finds_twins=True)
+        lines = map_examples(pages, line, "Keeping back")
         if not _write_lines(path, filter(None, lines)):
             files.remove(path)
             raise NqError(f"{train}: has too few pages to keep {share:.0%} back for a second look")
@@ -173,6 +176,7 @@ class SecondLook(Train):
             num_workers=1,
             known_fingerprint=os.path.basename(folder),
         )
+        source = self._as_begun(source, context)
         name = records_fingerprint(self.recipe, source)
         return _Records(source, os.path.join(context.records_dir, name), 0.0, None)
 

@@ -23,6 +23,7 @@ from nq.pipeline.training.job import (
     STATE,
     TrainingJob,
     _was_begun_by_first_release,
+    begun_form,
     check_inherited,
 )
 from nq.pipeline.training.making_records import create_records, record_maker, records_fingerprint
@@ -164,7 +165,7 @@ class Train(ModelStage):
     def _train(self, context: RunContext) -> None:
         from nq.pipeline.training.making_model import train
 
-        records = self._records(context)
+        records, had_dev = self._records(context), bool(context.dev)
         # A folder is named after its input, so work from before a line was mended is in another.
         others = [os.path.join(context.records_dir, n) for n in files.names_in(context.records_dir)]
         others = [one for one in others if one != records.folder and files.is_folder(one)]
@@ -188,7 +189,11 @@ class Train(ModelStage):
         job.check()
         if changes := job.changes():
             context.set_aside(self.name, "; ".join(changes[:4]))
+            if records.source.for_earlier_training:  # A new training gets today's records.
+                context.dev = context.dev if had_dev else None
+                return self._train(context)
         train(job, context.device)
+        return None
 
     @property
     def _answers_dev(self) -> bool:
@@ -211,10 +216,19 @@ class Train(ModelStage):
             else None
         )
 
+    def was_begun_earlier(self, context: RunContext) -> bool:
+        """By nq 0.2.0 or before, whose models keep the text that they were given then."""
+        return begun_form(context.folder(self.name), self.recipe) == "unrecorded"
+
+    def _as_begun(self, source: Source, context: RunContext) -> Source:
+        is_earlier = self.was_begun_earlier(context)
+        return dataclasses.replace(source, for_earlier_training=True) if is_earlier else source
+
     def _records(self, context: RunContext) -> _Records:
         """The folder's name depends on any mined scores, so it is a guess until they exist."""
         source = context.source(self.data)
         assert source
+        source = self._as_begun(source, context)
         # If the records of nq 0.1.0 are gone, they must come out the same, or it trains again.
         is_sound = source._own_paths and not source._survey.suffix
         if is_sound and _was_begun_by_first_release(context.folder(self.name)):

@@ -1,22 +1,26 @@
 """What a training run depends on, and whether a model folder was begun with the same."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from nq.config import describe
 from nq.config.parts import Phase
 from nq.data.records.manifest import Epoch, Manifest
-from nq.inference.model_folder import ModelFolder, is_model_folder, read_info
+from nq.data.windowing.windowing import QuestionForm
+from nq.inference.model_folder import ModelFolder, holds, is_model_folder, read_info
 from nq.pipeline.dev import Dev
 from nq.pipeline.training.budget import Schedule, plan_schedule
-from nq.pipeline.training.making_records import check_records
+from nq.pipeline.training.making_records import check_records, made_from
 from nq.recipes.recipe import Recipe
-from nq.system import files, stored
+from nq.system import files, hub, stored
+from nq.system.checksums import sampled_fingerprint
 from nq.system.errors import NqError
+from nq.system.stamps import Stamp
 
 FORMAT_VERSION = 1
 STATE = "training"  # the folder, inside a model folder, that prediction does not need
@@ -27,6 +31,7 @@ class _Settings(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     settings: dict[str, str]
     checksum: str | None = None  # nq 0.1.0 wrote none.
+    question_form: QuestionForm = "unrecorded"
 
 
 def _was_begun_by_first_release(model_dir: str) -> bool:
@@ -35,6 +40,20 @@ def _was_begun_by_first_release(model_dir: str) -> bool:
         return not stored.read(path, _Settings, FORMAT_VERSION).checksum
     except NqError:
         return False
+
+
+def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
+    """That of the training in the folder. None unless it was begun with the recipe's settings."""
+    if holds(model_dir, recipe):
+        return read_info(model_dir).question_form
+    try:
+        begun = stored.read(
+            os.path.join(model_dir, STATE, "settings.json"), _Settings, FORMAT_VERSION
+        )
+    except NqError:  # `changes` deals with one that is missing or damaged.
+        return None
+    is_same = describe.bindings(recipe, Phase.TRAINING).items() <= begun.settings.items()
+    return begun.question_form if is_same else None
 
 
 def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:
@@ -116,6 +135,8 @@ class TrainingJob:
         is_finished = is_model_folder(self.model_dir)
         if not (is_finished or files.names_in(self.state("checkpoints"))):
             return []
+        if changes := [*self.stamp.changes(), *(self._changed_weights() if is_finished else ())]:
+            return changes
         if is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint:
             return []
         if not files.exists(path := self.state("settings.json")):
@@ -133,8 +154,29 @@ class TrainingJob:
         """A finished model keeps it, and so does not need its training folder to be recognised."""
         return describe.fingerprint(self._settings() | {_DEV: None})
 
+    @functools.cached_property
+    def stamp(self) -> Stamp:
+        return Stamp(self.model_dir, "weights", made_from(self.recipe, Phase.TRAINING))
+
+    def trained_questions(self) -> bytes:
+        """The keys of its records' questions, and of those of the models that it learns from."""
+        name = self.manifest.questions_file
+        own = files.read_bytes(os.path.join(self.records_dir, name)) if name else b""
+        return own + b"".join(m.trained_questions() for m in (self.init_from, self.teacher) if m)
+
     def write_settings(self) -> None:
-        stored.write(self.state("settings.json"), _Settings(settings=self._settings()))
+        begun = _Settings(settings=self._settings(), question_form=self.manifest.question_form)
+        stored.write(self.state("settings.json"), begun)
+
+    def _changed_weights(self) -> Iterator[str]:
+        """A local folder of pretrained weights may be written again, or be deleted."""
+        began_with = read_info(self.model_dir).pretrained
+        for encoder in () if self.init_from else self.recipe.checkpoints:
+            if (before := began_with.get(encoder.weights)) and os.path.isdir(encoder.weights):
+                with contextlib.suppress(NqError):
+                    paths = encoder.weight_files()
+                    if before != hub.revision_of(*paths) and before != sampled_fingerprint(paths):
+                        yield f"the weights in {encoder.weights} have changed"
 
     def _settings(self) -> dict[str, str]:
         sizes = [shard.bytes for epoch in self.epochs for shard in epoch.shards]

@@ -1,11 +1,10 @@
 """From records to a finished model folder."""
 
-import contextlib
 import dataclasses
 import functools
 import os
 
-from nq.config.parts import Phase, _is_users, parts_within
+from nq.config.parts import _is_users, parts_within
 from nq.data.records import manifest
 from nq.devices import _memory
 from nq.devices.connection import Device, start_xla_quietly
@@ -17,8 +16,9 @@ from nq.modeling.model import QAModel
 from nq.pipeline.dev import KEPT_NOTE, BestWeights
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.training.job import TrainingJob
-from nq.pipeline.training.refreshing import fitted, refresh
+from nq.pipeline.training.refreshing import fitted, prediction_stamp, refresh
 from nq.system import _retries, checksums, console, disk, files, hub
+from nq.system._placement import on_this_host
 from nq.system.errors import NqError
 from nq.training.batch_plan import _plan_for
 from nq.training.loop import RecordsUnreadable, TrainingLoop
@@ -31,6 +31,7 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
         if job.dev:
             dev = job.dev.fingerprinted_for(job.model_dir, device.is_chief)
             job = job if dev is job.dev else dataclasses.replace(job, dev=dev)
+        model_writing.check_place(job.model_dir, is_alone=False)
         job.check()
         if changes := job.changes():
             raise NqError(
@@ -40,8 +41,7 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
         if model_folder.is_model_folder(job.model_dir):
             steps = model_folder.open_model_folder(job.model_dir).info.steps
             console.say(f"Resuming from step {steps}: {job.model_dir} is trained already")
-            _report_changed_checkpoints(job)
-            _report_own_parts(job)
+            device.on_chief(job.stamp.confirm)
             refresh(job.model_dir, job.recipe, job.dev, device)
             device.on_chief(lambda: _remove_state(job))  # A kill may have come just before it.
         else:
@@ -52,6 +52,7 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
                     f"{job.model_dir} has no {model_folder.INFO}, so it is trained again"
                 )
             _check_can_finish(job, device)
+            device.on_chief(job.stamp.confirm)
             # A failed read of the records may leave a step half done, so the next try starts from
             # the last checkpoint. One of several workers cannot do that by itself.
             _retries.retry(
@@ -76,32 +77,6 @@ def _check_can_finish(job: TrainingJob, device: Device) -> None:
     device.on_chief(lambda: disk.check_space([need]))
 
 
-def _report_changed_checkpoints(job: TrainingJob) -> None:
-    """A local folder of pretrained weights may be written again, or be deleted, under its name."""
-    began_with = model_folder.read_info(job.model_dir).pretrained
-    for encoder in () if job.init_from else job.recipe.checkpoints:
-        before = began_with.get(encoder.weights)
-        if not (before and os.path.isdir(encoder.weights)):
-            continue
-        with contextlib.suppress(NqError):
-            paths = encoder.weight_files()
-            if before != hub.revision_of(*paths) and before != checksums.sampled_fingerprint(paths):
-                console.notice(
-                    f"the weights in {encoder.weights} have changed since {job.model_dir} was"
-                    " trained from them; to train on the new ones, choose another folder"
-                )
-
-
-def _report_own_parts(job: TrainingJob) -> None:
-    """A fingerprint covers settings and not code, and a notebook's cell is soon edited."""
-    parts = parts_within(job.recipe, Phase.TRAINING)
-    if own := sorted({type(part).__name__ for part in parts if _is_users(part)}):
-        console.notice(
-            f"nq cannot tell whether the code of {', '.join(own)} has changed since"
-            f" {job.model_dir} was trained; if it has, choose another folder"
-        )
-
-
 def _need(job: TrainingJob) -> str:
     size, _ = disk.peak([_disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev))])
     return f"about {disk.readable(size)} in all"
@@ -116,12 +91,11 @@ def _remove_state(job: TrainingJob) -> None:
 def _train(job: TrainingJob, device: Device) -> None:
     recipe, vocabulary = job.recipe, job.recipe.vocabulary()
     model = new_model(recipe, vocabulary.size, device)
-    for name in model._idle_head_layers():
-        console.notice(
-            f"Keras's training mode is never on, so the head's layer {name} acts as it does in"
-            " prediction; for dropout, call nq.modeling.heads.logits.dropout"
-        )
-    predictor = Predictor(recipe, vocabulary, model, device)
+    if any(map(_is_users, parts_within(recipe.head))):
+        with on_this_host():
+            model.check_head_needs_no_training_mode()
+    form, questions = job.manifest.question_form, job.trained_questions()
+    predictor = Predictor(recipe, vocabulary, model, device, form, questions)
     evaluator = None
     if job.dev:
         evaluator = BestWeights(
@@ -148,6 +122,7 @@ def _train(job: TrainingJob, device: Device) -> None:
         path = os.path.join(job.model_dir, WEIGHTS)
         weights.save(model, path)
         model_writing.write_vocabulary(job.model_dir, vocabulary)
+        model_writing.write_questions(job.model_dir, questions)
         info = ModelInfo(
             weights_fingerprint=checksums.content_fingerprint([path]),
             steps=progress.step,
@@ -157,10 +132,12 @@ def _train(job: TrainingJob, device: Device) -> None:
             pretrained=_origin(job),
             records=job.manifest.settings,
             training_fingerprint=job.fingerprint,
+            question_form=form,
         )
         staged = model_writing.begin_update(job.model_dir)
         folder = fitted(ModelFolder(job.model_dir, info, recipe), job.dev, evidence, staged)
         model_writing.write_model_folder(folder, recipe, staged)
+        prediction_stamp(folder).confirm()
         _remove_state(job)
 
     device.on_chief(finish)
@@ -207,7 +184,7 @@ def _make_loop(
         tensorboard_folder=job.state("tensorboard"),
         judge=evaluator,
         has_best=lambda step: bool(evaluator and evaluator.has(step)),
-        metric=evaluator.metric if evaluator else "",
+        metric=lambda: evaluator.metric if evaluator else "",
     )
 
 

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Sequence
 
-from nq.config import describe
+from nq.config import code, describe
 from nq.config.parts import Phase
 from nq.data.readers._input_fingerprints import fingerprinted_for
 from nq.data.readers.reading import Source
@@ -13,12 +13,14 @@ from nq.data.records import manifest as manifests
 from nq.data.records.manifest import Manifest
 from nq.data.records.mined import MinedScores
 from nq.data.records.page_records import RecordMaker
-from nq.data.records.writer import remove_leftovers, write_records
+from nq.data.records.writer import FINISHED, remove_leftovers, write_records
+from nq.data.windowing.windowing import QuestionForm
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.training.budget import epochs_to_make, plan_schedule
 from nq.recipes.recipe import Recipe
-from nq.system import console, disk, files
+from nq.system import checksums, console, disk, files
 from nq.system.errors import NqError
+from nq.system.stamps import Stamp
 
 # What the ids and labels mean. Records that differ only in other settings can still be trained on.
 _MEANING = ("max_length", "max_title_length", "markup", "segmenter", "head")
@@ -28,7 +30,16 @@ def records_fingerprint(
     recipe: Recipe, source: Source, holdout: float = 0.0, mined_dir: str | None = None
 ) -> str:
     """Leaves out the number of epochs: records with more serve a run with fewer."""
-    return _fingerprint_of(recipe, source.fingerprint, holdout, mined_dir)
+    # Elsewhere, nq 0.2.0 gave the model the same questions, so its records still serve.
+    has_mark = recipe.markup.question_words("why")[-1:] == ["?"]
+    is_written = (source._own_paths or has_mark) and not source.for_earlier_training
+    pages = f"{source.fingerprint}, as written" if is_written else source.fingerprint
+    return _fingerprint_of(recipe, pages, holdout, mined_dir)
+
+
+def made_from(recipe: Recipe, phase: Phase) -> dict[str, str]:
+    """Checksums of what no fingerprint covers, for a Stamp."""
+    return recipe.vocabulary().checksums | code.checksums(recipe, phase)
 
 
 def _fingerprint_of(recipe: Recipe, pages: str, holdout: float, mined_dir: str | None) -> str:
@@ -41,10 +52,12 @@ def _fingerprint_of(recipe: Recipe, pages: str, holdout: float, mined_dir: str |
     )
 
 
-def record_maker(recipe: Recipe, holdout: float = 0.0) -> RecordMaker:
+def record_maker(
+    recipe: Recipe, holdout: float = 0.0, question_form: QuestionForm = "written"
+) -> RecordMaker:
     """Without mined scores."""
     return RecordMaker(
-        windowing=recipe.windowing(recipe.vocabulary()),
+        windowing=recipe.windowing(recipe.vocabulary(), question_form),
         augmenters=recipe.augmenters,
         sampler=recipe.sampler,
         labeller=recipe.head,
@@ -78,14 +91,22 @@ def create_records(
         raise NqError("--mined_dir, from nq.mine, and MinedNegatives must be given together")
     with files.exclusive(folder):
         source = fingerprinted_for(source, folder)
+        earlier = dataclasses.replace(source, for_earlier_training=True)
+        if (found := manifests.manifest_to_replace(folder)) and found.question_form == "unrecorded":
+            is_same = found.fingerprint == records_fingerprint(recipe, earlier, holdout, mined_dir)
+            source = earlier if is_same else source  # A training may be under way on them.
         fingerprint = records_fingerprint(recipe, source, holdout, mined_dir)
         epochs = _first_epochs(recipe)
-        if found := _earlier_records(folder, fingerprint, source):
+        stamp = Stamp(folder, FINISHED, made_from(recipe, Phase.RECORDS))
+        if changes := stamp.changes():
+            console.notice(f"{changes[0]}, so the records in {folder} are made again")
+        elif found := _earlier_records(folder, fingerprint, source):
             if path := manifests.damaged_file(folder, found):
                 console.notice(f"{path} is missing or damaged, so the records are made again")
                 epochs = max(epochs, len(found.epochs))
             elif plan_schedule(recipe, folder, found):
                 remove_leftovers(folder, found)
+                stamp.confirm()
                 console.say(f"The records in {folder} are up to date")
                 return found
             else:
@@ -95,7 +116,10 @@ def create_records(
             _report_wrong_records(source, unchecked, [folder, *other_folders])
         if mined := MinedScores(mined_dir) if mined_dir else None:
             mined.check()
-        maker = dataclasses.replace(record_maker(recipe, holdout), epochs=epochs, mined=mined)
+        maker = record_maker(
+            recipe, holdout, "unrecorded" if source.for_earlier_training else "written"
+        )
+        maker = dataclasses.replace(maker, epochs=epochs, mined=mined)
         disk.check_space(_disk_needs.for_records(maker, source, folder))
         no_input = Source((), known_fingerprint="none")
         while True:
@@ -111,6 +135,7 @@ def create_records(
                         recipe, no_input, holdout, mined_dir
                     ),
                     other_folders=other_folders,
+                    made_from=stamp.checksums,
                 )
             if plan_schedule(recipe, folder, manifest):
                 break
@@ -155,6 +180,8 @@ def check_records(recipe: Recipe, folder: str) -> Manifest:
             f"{folder}: the records were made for another tokenizer than that of"
             f" {recipe.encoder.weights}; {cure}"
         )
+    if changes := Stamp(folder, FINISHED, made_from(recipe, Phase.RECORDS)).changes():
+        raise NqError(f"{folder}: {changes[0]} since the records were made; make them again")
     meaning = describe.bindings(recipe, Phase.RECORDS, _MEANING)
     for key, value in meaning.items():
         if manifest.settings.get(key, value) != value and not key.endswith(".stride"):
@@ -164,6 +191,10 @@ def check_records(recipe: Recipe, folder: str) -> Manifest:
             )
     if path := manifests.damaged_shard(folder, manifest):
         raise NqError(f"{path}: the shard is missing or damaged; run nq.create_tfrecords again")
+    if name := manifest.questions_file:
+        path = os.path.join(folder, name)
+        if problem := checksums.mismatch(path, manifest.checksums.get(name), manifests.FILE_NAME):
+            raise NqError(f"{problem}; run nq.create_tfrecords again")
     asked = describe.bindings(recipe, Phase.RECORDS)
     for key in manifest.settings.keys() & asked.keys() - {"Recipe.seed"}:
         if manifest.settings[key] != asked[key]:

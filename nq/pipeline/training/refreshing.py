@@ -1,6 +1,7 @@
 """Keeps a finished model's thresholds and its answers on dev up to date, with no training."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 
@@ -19,6 +20,7 @@ from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
 from nq.system import console, files
 from nq.system.errors import NqError
+from nq.system.stamps import Stamp
 
 
 def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> None:
@@ -29,7 +31,9 @@ def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> 
         folder.check_files()
     stored = model_folder.stored_config(model_dir, folder.info)
     has_new_dev = dev and dev.source._answers_fingerprint != folder.info.dev_fingerprint
-    if not has_new_dev and not describe.changes(stored, recipe, Phase.PREDICTION):
+    stamp = prediction_stamp(dataclasses.replace(folder, config=recipe))
+    if not (has_new_dev or stamp.changes() or describe.changes(stored, recipe, Phase.PREDICTION)):
+        device.on_chief(stamp.confirm)
         if dev and (damage := folder.dev_damage()):
             console.notice(f"{damage}, so dev is answered again")
             _answer_dev_again(folder, stored, dev, device)
@@ -39,8 +43,7 @@ def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> 
             f"{model_dir}: new prediction settings need --dev, to fit the thresholds again"
         )
     console.say("Updating the prediction settings and thresholds; the weights are kept")
-    if folder.info.tuned_on:
-        console.notice(f"{model_dir}: this replaces the thresholds of nq.tune; run that again")
+    device.on_chief(functools.partial(model_writing.keep_tuned_thresholds, folder))
     info = msgspec.structs.replace(folder.info, tuned_on=None, dev_scores={})
     folder = dataclasses.replace(folder, info=info, config=recipe)
     evidence = list(Predictor.load(folder, device).evidence(dev.source)) if dev else None
@@ -48,8 +51,13 @@ def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> 
     def write() -> None:
         staged = model_writing.begin_update(model_dir)
         model_writing.update_model_folder(fitted(folder, dev, evidence, staged), recipe, staged)
+        stamp.confirm()
 
     device.on_chief(write)
+
+
+def prediction_stamp(folder: ModelFolder) -> Stamp:
+    return Stamp(folder.path, "thresholds", folder.own_code)
 
 
 def _tidy(model_dir: str) -> None:
@@ -64,7 +72,7 @@ def _answer_dev_again(
 
     def write() -> None:
         staged = model_writing.begin_update(folder.path)
-        outputs.write_outputs(os.path.join(staged, DEV), evidence, folder.decider)
+        outputs.write_without_text(os.path.join(staged, DEV), evidence, folder.decider)
         model_writing.update_model_folder(folder, unfitted, staged)
 
     device.on_chief(write)

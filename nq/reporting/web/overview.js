@@ -61,8 +61,10 @@ function showOverview(data) {
   const scores = Object.entries(SCORES).filter(([key]) => key in data.runs[0].scores).map(([key, title]) => [
     title, ...[...data.runs.map((run) => run.scores), data.difference].filter(Boolean).map((one) => withInterval(one[key])),
   ]);
+  const columns = data.runs.map((run, number) =>
+    (data.difference ? names[number] : "score") + (run.trainedOn ? ` (${counted(run.trainedOn)} trained on)` : ""));
   byId("overview").append(
-    panel("scores", "Scores as given, with 95% intervals", figures(data.difference ? [...names, "A \u2212 B"] : ["score"], scores)),
+    panel("scores", "Scores as given, with 95% intervals", figures(data.difference ? [...columns, "A \u2212 B"] : columns, scores)),
     panel("long-curve", "Long answers", curve(data, "long", 0)),
     panel("short-curve", "Short answers", curve(data, "short", 1)),
   );

@@ -79,13 +79,25 @@ def test_probabilities_hold_on_new_questions_and_thresholds_do_not_move_them():
         assert moved.long_probability == pytest.approx(1 / (1 + np.exp(-plain.long_score)))
 
 
-def test_a_few_right_answers_promise_no_certainty_and_no_fit_gives_no_probability():
-    found, _ = sampled(3, 0)
-    decider = Decider(rules=(Calibration(),))
-    assert decider.decide(found)[0].long_probability is None
-    fitted = decider.fit([*found, evidence()], [[label((0, 10), [(1, 2)])]] * 4)
-    first, blank = fitted.decide([found[0], evidence()])
-    assert first.long_probability == pytest.approx(0.8, abs=0.01)
+@pytest.mark.parametrize("wrong", [0, 2])
+def test_a_handful_of_questions_gives_no_probability_and_keeps_the_scores(wrong):
+    found, _ = sampled(6, 0)
+    gold = [[label()]] * wrong + [[label((0, 10), [(1, 2)])]] * (6 - wrong)
+    answers = Decider(rules=(Calibration(),)).fit(found, gold).decide(found)
+    assert {(one.long_probability, one.short_probability) for one in answers} == {(None, None)}
+    assert answers == Decider().fit(found, gold).decide(found)
+
+
+def test_stored_weights_that_tell_no_answer_from_another_give_no_probability():
+    found, _ = sampled(2, 0)
+    weights = (1e-12,) * FEATURES + (1.4,)
+    decider = Decider(rules=(Calibration(long_weights=weights, short_weights=weights),))
+    for answer in decider.decide(found):
+        assert answer.long_probability is None and answer.long_score == pytest.approx(1.4)
+
+
+def test_a_blank_has_no_probability_and_weights_come_in_pairs():
+    (blank,) = Decider(rules=(Calibration(),)).fit(*sampled(100, 0)).decide([evidence()])
     assert blank.long_probability is None and blank.long_score < 0
     with pytest.raises(NqError, match="Calibration needs no weights, or"):
         Calibration(long_weights=(0.0,) * (FEATURES + 1))

@@ -68,7 +68,7 @@ def scores(capsys, predictions, gold="q.csv", **flags):
 
 def test_every_file_has_the_own_ids_and_no_cell_is_a_formula(answered):
     ids = [row[0] for row in ROWS]
-    header, *rows = csv.reader(Path("out/answers.csv").read_text().splitlines())
+    header, *rows = csv.reader(Path("out/answers.csv").read_text("utf-8-sig").splitlines())
     passage = CONTEXT.split("\n\n")[1]
     assert ",".join(header) == "id,question,answer,passage,source,score,probability,heading"
     assert rows[0] == ["'=cmd()", "'@What sum?", "'=1+2", passage, "q.csv", "1.5", "", ""]
@@ -112,13 +112,14 @@ def test_text_is_not_scored_against_positions(answered, pages):
         command("evaluate", gold=pages["dev"], predictions="out/answers.csv")
 
 
-def test_a_users_own_answers_csv_is_never_replaced_and_a_stale_one_is_removed(answered):
+def test_a_users_own_answers_csv_is_never_replaced_and_a_stale_one_is_set_aside(answered):
     Path("answers.csv").write_text("id,answer\n")
     with pytest.raises(NqError, match=r"answers\.csv: is not as nq writes it"):
         outputs.write_outputs("", EvidenceFile("out/evidence.jsonl"), Decider(), answered)
     assert Path("answers.csv").read_text() == "id,answer\n" and not Path("submission.csv").exists()
     outputs.write_outputs("out", [evidence()], Decider())
-    assert sorted(path.name for path in Path("out").iterdir()) == sorted(outputs.FILE_NAMES)
+    assert sorted(path.name for path in Path("out").glob("[!.]*.*")) == sorted(outputs.FILE_NAMES)
+    assert Path("out/superseded/predictions-1/answers.csv").exists()
 
 
 def test_tuning_for_exact_match_gives_every_answer_that_pays(answered, capsys):

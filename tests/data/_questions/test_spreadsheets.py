@@ -112,7 +112,7 @@ def test_however_it_is_saved_it_is_the_same_input(name):
 def test_the_records_are_the_same_until_a_document_changes(tiny, capsys):
     def records(content, folder):
         command("create_tfrecords", input=source(content), output_dir=folder, gin_file=tiny)
-        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+        return {path.name: path.read_bytes() for path in Path(folder).glob("*.*")}
 
     clean = records(table(), "clean")
     assert records(SAVED["unicode text"], "other") == clean == records(SAVED["title"], "clean")
@@ -199,3 +199,20 @@ def test_real_answers_are_found_in_their_pages(real_data):
     examples = list(read_examples(Source.of(str(real_data / "documents/test.csv"))))
     assert len(examples) == 217
     assert sum(bool(one.annotations) for one in examples) >= 0.98 * len(examples)
+
+
+def test_a_stray_byte_is_refused_with_its_line(tmp_path):
+    (path := tmp_path / "q.csv").write_bytes(
+        "question,context\nWho?,José did.\nWhy?,It".encode() + b"\x92s old."
+    )
+    with pytest.raises(NqError, match=r"q.csv:3: the byte 0x92 is not UTF-8"):
+        list(read_examples(Source.of(str(path))))
+
+
+def test_true_and_false_are_trained_on_as_yes_and_no(tmp_path):
+    (path := tmp_path / "q.csv").write_text(
+        "question,context,answer\nIs it red?,It is red.,TRUE\nIs it blue?,It is red.,FALSE\n"
+        "What is the default?,It is true.,TRUE\n"
+    )
+    labels = [one.label for one in read_examples(Source.of(str(path)))]
+    assert [(one.yes_no, len(one.shorts)) for one in labels] == [("YES", 0), ("NO", 0), ("NONE", 1)]

@@ -2,6 +2,8 @@ import gzip
 import io
 import json
 import shlex
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -11,7 +13,7 @@ from nq.data.example import Span
 from nq.data.readers import formats
 from nq.data.readers.reading import Source, read_examples
 from nq.system.errors import NqError
-from tests.builders import command
+from tests.builders import ROOT, command
 
 ARTICLE = """<!DOCTYPE html><html><head><title>Old Mill - a site</title><style>p {}</style></head>
 <body class="toc"><nav><ul><li>Home</li></ul></nav><script>var x = "<p>no</p>"</script>
@@ -216,3 +218,35 @@ def test_ask_shows_the_page_without_a_model(tmp_path, capsys):
     assert capsys.readouterr().out == KIT + "\n\n\\u202eX\n\n"
     with pytest.raises(NqError, match="give --question, or --show_page"):
         command("ask", page=tmp_path / "kit.md")
+
+
+@pytest.mark.parametrize("name", ["page.html", "page.txt", "page.md"])
+@pytest.mark.parametrize("text", ["José built it.", "한국어 문서입니다.", "Москва, 1850."])
+@pytest.mark.parametrize("stray", [b"\x92", b"\xa0", b"\xe9"])
+def test_a_stray_byte_in_undeclared_utf_8_is_refused_with_its_line(name, text, stray, tmp_path):
+    (tmp_path / name).write_bytes(f"<p>{text}\r\n\r\n<p>It".encode() + stray + b"s old.")
+    with pytest.raises(NqError, match=f"^{tmp_path / name}:3: the byte 0x{stray.hex().upper()} "):
+        read_page(str(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "<tr><td>{0}</td></tr>",
+        "<td>{0}</td>",
+        "<tr><td>{0}</tr></b>",
+        "<!--{0}-->",
+        "<input type=hidden id={0}>",
+        "<script>{0}</script>",
+    ],
+)
+def test_stray_text_between_rows_takes_little_memory(row, tmp_path):
+    rows = (row.format(n) + f" stray text between two of the rows, {n}" for n in range(16_000))
+    (tmp_path / "page.html").write_text(f"<table>{''.join(rows)}</table>")
+    program = (
+        "import re, sys; from nq.data.documents.saved_page import read_page;"
+        "assert read_page(sys.argv[1]).words.count('stray') == 16000;"
+        r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1])"
+    )
+    command = [sys.executable, "-c", program, tmp_path / "page.html"]
+    assert int(subprocess.check_output(command, cwd=ROOT)) < 400_000  # kB

@@ -49,7 +49,7 @@ def ids_in(path):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*.*")}
 
 
 def test_shards_are_shuffled_and_the_manifest_counts_them(make, pages, monkeypatch, capsys):
@@ -139,9 +139,10 @@ def test_bad_input_leaves_no_records_and_harms_no_earlier_records(make, pages, t
     assert contents(tmp_path / "earlier") == before
 
 
-def test_new_settings_replace_the_old_shards(make):
-    make("records")
+def test_new_settings_set_the_old_shards_aside(make):
+    old = contents(make("records"))
     assert contents(make("records", "SEED=1")) == contents(make("clean", "SEED=1"))
+    assert contents(make("records", "SEED=1") / "superseded/records-1") == old
 
 
 def test_an_interrupted_run_goes_on_to_the_same_records(make, monkeypatch, capsys):

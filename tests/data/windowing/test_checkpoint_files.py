@@ -95,13 +95,11 @@ def test_saved_padding_and_truncation_are_ignored(checkpoints, tmp_path):
         ("tokenizer.json", {"normalizer": {"lowercase": False}}),
     ],
 )
-def test_a_cased_checkpoint_is_recognised(family, name, content, checkpoints, tmp_path, capsys):
-    """BERT's stored runs were made in lower case, so it gets a notice instead."""
+def test_a_cased_checkpoint_is_recognised(family, name, content, checkpoints, tmp_path):
     folder = shutil.copytree(checkpoints[family], tmp_path / "cased")
     (folder / name).write_text(json.dumps(content))
     recipe = recipe_of(str(folder / "tiny.gin"), params=[f"checkpoint_encoder.weights='{folder}'"])
-    is_noticed = "is cased, but its text is put in lower case" in "".join(capsys.readouterr())
-    assert recipe.encoder.tokenizer.lower_case == is_noticed == (family == "bert")
+    assert not recipe.encoder.tokenizer.lower_case
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])

@@ -41,10 +41,8 @@ def test_seeds_give_a_mean_and_a_spread_and_text_stays_text(tmp_path):
         [result("b", 0, 0.1), result("@B()", 0, 0.2), result("@B()", 1, 0.4)], "nq_eval"
     )
     assert "0.300 ± 0.141" in summary.table(ranked).splitlines()[2]
-    summary.write_csv(str(tmp_path / "results.csv"), ranked)
-    assert [
-        row["A"] for row in csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
-    ] == ["'@B()", "b"]
+    rows = csv.DictReader(summary.as_csv(ranked).decode().splitlines())
+    assert [row["A"] for row in rows] == ["'@B()", "b"]
 
 
 def test_a_sweep_is_split_outlives_a_failure_shares_records_and_resumes(

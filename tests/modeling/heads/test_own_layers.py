@@ -10,6 +10,7 @@ from nq.config.parts import configurable
 from nq.modeling.heads.logits import dropout
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.model import QAModel
+from nq.system.errors import NqError
 from nq.training.loop import TrainingLoop
 from tests.builders import command, documented, interrupted_at, recipe_of, weights_of
 
@@ -21,11 +22,10 @@ FEATURES = {"input_ids": IDS, "roles": IDS}
 class ConvolvingHead(OpeningTagHead):
     def make_layers(self, dense, width):
         convolution = tf_keras.layers.Conv1D(width, 3, padding="same")
-        own = {"convolution": convolution, "idle": tf_keras.layers.Dropout(0.5)}
-        return super().make_layers(dense, width) | own
+        return super().make_layers(dense, width) | {"convolution": convolution}
 
     def call(self, layers, hidden, features):
-        hidden += layers["idle"](layers["convolution"](hidden))
+        hidden += layers["convolution"](hidden)
         ones = tf.ones_like(hidden[..., 0])
         masks = {f"mask{site}": dropout(ones, 0.25, features, site) for site in (0, 1)}
         return super().call(layers, hidden, features) | masks
@@ -53,10 +53,41 @@ def test_dropout_follows_the_seed_and_the_site_and_spares_prediction(tiny):
     assert np.all(model(FEATURES)["mask0"] == 1)
 
 
-def test_training_and_preflight_say_what_they_leave_out(tiny, pages, tmp_path, capsys, monkeypatch):
+IDLE = {
+    "dropout": lambda: tf_keras.layers.Dropout(0.5, name="dropout"),
+    "noise": lambda: tf_keras.layers.GaussianNoise(0.5, name="noise"),
+    "norm": lambda: tf_keras.layers.BatchNormalization(name="norm"),
+    "stack": lambda: tf_keras.Sequential([tf_keras.layers.Dropout(0.5)], name="stack"),
+}
+
+
+@configurable
+class IdleHead(OpeningTagHead):
+    layer: str = "dropout"
+    is_made_in_call: bool = False
+
+    def make_layers(self, dense, width):
+        return super().make_layers(dense, width) | {"idle": IDLE[self.layer]()}
+
+    def call(self, layers, hidden, features):
+        idle = IDLE[self.layer]() if self.is_made_in_call else layers["idle"]
+        return super().call(layers, idle(hidden), features)
+
+
+@pytest.mark.parametrize(
+    ("layer", "in_call"), [*((name, False) for name in IDLE), ("dropout", True)]
+)
+def test_a_layer_that_would_do_nothing_is_refused_by_name(layer, in_call, tiny, pages, tmp_path):
+    head = IdleHead(layer=layer, is_made_in_call=in_call)
+    with pytest.raises(NqError, match=f"IdleHead: its layer {layer} needs Keras's training mode"):
+        api.run(tmp_path, train=pages["train"], gin_file=tiny, gin_param={"Recipe.head": head})
+
+
+def test_it_trains_and_preflight_says_what_it_leaves_out(
+    tiny, pages, tmp_path, capsys, monkeypatch
+):
     settings = ["Recipe.head=@ConvolvingHead()", "MAX_STEPS=1"]
     api.run(tmp_path, train=pages["train"], gin_file=tiny, gin_param=settings)
-    assert "the head's layer idle acts as it does in prediction" in capsys.readouterr().err
     monkeypatch.setattr("nq.preflight._why_no_compiler", lambda: "none is wanted")
     for name in ("CUDA_VISIBLE_DEVICES", "TPU_LOAD_LIBRARY"):
         monkeypatch.setenv(name, "")  # so that they are put back

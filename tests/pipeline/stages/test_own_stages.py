@@ -147,12 +147,12 @@ def test_pages_that_a_stage_has_not_listed_are_refused(run, monkeypatch):
         run()
 
 
-def test_a_default_without_an_annotation_is_pointed_out(capsys):
+def test_a_default_without_an_annotation_takes_effect():
     @configurable
     class Unannotated(Stage):
         name = "mine"
 
-    assert "Unannotated.name keeps its old default" in capsys.readouterr().err
+    assert (Unannotated().name, Unannotated(name="other").name) == ("mine", "other")
 
 
 def test_a_model_stage_must_leave_a_model(run):

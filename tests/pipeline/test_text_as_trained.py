@@ -1,0 +1,97 @@
+"""A model is given its text as it was given it in training."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import nq
+from nq import api
+from nq.data.documents.saved_page import from_text
+from nq.inference import predictor
+from nq.pipeline.run import load_run
+from tests import tiny_checkpoints
+from tests.builders import recipe_of
+
+PAGE = from_text("Far Mill was built in 1850.")
+ROWS = [
+    {"question": "When was Far Mill built?", "context": f"It was built in {year}.", "answer": year}
+    for year in range(1800, 1820)
+]
+
+
+@pytest.fixture(scope="module")
+def cased(tmp_path_factory):
+    folder = tiny_checkpoints.write_checkpoint(tmp_path_factory.mktemp("cased") / "bert", "bert")
+    return tiny_checkpoints.make_cased(folder)
+
+
+def question_pieces(windowing, question):
+    ids = windowing.page(PAGE.example(question), training=False).prefix
+    return [windowing.vocabulary.pieces[one] for one in ids]
+
+
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+def test_a_byte_level_question_is_split_as_its_own_tokenizer_splits_it(family, checkpoints):
+    import tokenizers
+
+    folder = checkpoints[family]
+    if family == "roberta":
+        files = (str(folder / name) for name in ("vocab.json", "merges.txt"))
+        own = tokenizers.ByteLevelBPETokenizer(*files)
+    else:
+        own = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    recipe = recipe_of("recipes/own_data.gin", str(folder / "encoder.gin"))
+    expected = own.encode(" When was Far Mill built?", add_special_tokens=False).tokens
+    found = question_pieces(recipe.windowing(recipe.vocabulary()), "When was Far Mill built?")
+    assert found[1 : 1 + len(expected)] == expected and expected[-1] == "?"
+
+
+@pytest.mark.parametrize(("data", "first"), [("own", "When"), ("nq", "when")])
+def test_a_cased_model_gets_capitals_if_its_training_had_any(data, first, cased, pages, tmp_path):
+    import tensorflow as tf
+
+    train = ROWS if data == "own" else pages["train"]
+    result = api.run(tmp_path, train=train, gin_file=cased / "tiny.gin", gin_param="MAX_STEPS=2")
+    seen, init = [], predictor.Predictor.__init__
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            predictor.Predictor, "__init__", lambda s, *a: (seen.append(s), init(s, *a))[1]
+        )
+        reply = nq.Answerer(result.model_dir).ask("When was Far Mill built?", PAGE)
+    assert question_pieces(seen[0]._windowing, "When was Far Mill built?")[1] == first
+
+    served = tf.saved_model.load(api.export(result, tmp_path / "served"))
+    answer = served.signatures["serving_default"](
+        question=tf.constant("When was Far Mill built?"), words=tf.constant(PAGE.words)
+    )
+    assert float(answer["long_score"]) == pytest.approx(reply.long_score, abs=1e-4)
+
+
+def lowers(*gin_files, params=()):
+    return load_run(list(map(str, gin_files)), params).stages[0].recipe.encoder.tokenizer.lower_case
+
+
+def test_casing_comes_from_the_checkpoint_unless_it_is_set(cased, checkpoints, tmp_path):
+    weights = f"Encoder.weights='{cased}'"
+    assert not lowers(cased / "encoder.gin") and not lowers(params=[weights])
+    assert lowers(cased / "encoder.gin", params=["checkpoint_encoder.lower_case=True"])
+    assert lowers(params=[weights, "WordPiece.lower_case=True"])
+    assert lowers(
+        "encoders/bert_base_cased.gin", params=[f"Encoder.weights='{checkpoints['bert']}'"]
+    )
+
+    bare = shutil.copytree(cased, tmp_path / "bare")  # Its vocabulary alone shows it.
+    (bare / "tokenizer_config.json").unlink()
+    assert not lowers(params=[f"Encoder.weights='{bare}'"])
+    albert = shutil.copytree(checkpoints["albert"], tmp_path / "albert")
+    Path(albert, "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    params = [f"checkpoint_encoder.weights='{albert}'"]
+    assert not lowers("encoders/from_checkpoint.gin", params=params)
+
+
+@pytest.mark.slow
+def test_the_small_reader_keeps_most_of_its_score_on_squad(real_data, tmp_path):
+    squad = real_data / "squad/part-300.json"
+    answers = api.predict(squad, tmp_path, gin_file="recipes/zero_shot_small.gin")
+    assert api.evaluate(squad, answers)["exact-match"] >= 0.68
