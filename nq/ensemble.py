@@ -45,7 +45,8 @@ def main(arguments: Sequence[str]) -> None:
     from nq.answers.blend import Blend
     from nq.answers.scoring._files import as_answered
     from nq.answers.scoring.gold import read_gold
-    from nq.pipeline import tuning
+    from nq.data.readers.reading import Source
+    from nq.pipeline import dev_text, tuning
     from nq.recipes.loading import load
     from nq.system import files
 
@@ -80,12 +81,15 @@ def main(arguments: Sequence[str]) -> None:
     if options.output_dir:
         outputs.results_in(options.output_dir, pages).check()
 
+    def read(paths: Sequence[str], source: Source | None) -> dict:
+        return dev_text.packed_with_text(tuning._read_packed(paths), paths, source, blend)
+
     if labelled:
-        found = tuning.packed_with_text(tuning._read_packed(dev_paths), dev_paths, labelled, blend)
+        found = read(dev_paths, labelled)
         blend = tuning._fit_blend(blend, dev_paths, found, read_gold(labelled), options.folds)
     if options.output_dir:
         if paths != dev_paths:
-            found = tuning.packed_with_text(tuning._read_packed(paths), paths, pages, blend)
+            found = read(paths, pages)
         evidence = blend._combine_lazily(blend._unpack(found.values()))
         tuning.write_answers(options.output_dir, evidence, blend.decider, pages)
 

@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
     from nq.answers.scoring._files import as_answered
     from nq.answers.scoring.gold import read_gold
     from nq.inference import model_folder
-    from nq.pipeline import tuning
+    from nq.pipeline import dev_text, tuning
     from nq.recipes.loading import load
 
     settings = (options.gin_file, options.gin_param)
@@ -65,7 +65,7 @@ def main(arguments: Sequence[str]) -> None:
         tuning.save_decider(folder, fitted, path, gold, source)
     if options.output_dir:
         found = EvidenceFile(options.apply_to or path)
-        evidence = tuning.with_text(found.by_id().values(), found.path, pages or source, fitted)
+        evidence = dev_text.with_text(found.by_id().values(), found.path, pages or source, fitted)
         tuning.write_answers(options.output_dir, evidence, fitted, pages)
 
 

@@ -147,11 +147,12 @@ def test_a_bad_vocabulary_is_named(family, name, content, checkpoints, pages, tm
         command("create_tfrecords", input=pages["test"], output_dir=tmp_path / "out", **gin)
 
 
-def test_a_checkpoint_s_cut_vocabulary_is_pointed_out(checkpoints, tiny, tmp_path, capsys):
+def test_a_checkpoint_s_cut_vocabulary_is_refused(checkpoints, tiny, tmp_path):
     path = shutil.copytree(checkpoints["bert"], tmp_path / "own") / "vocab.txt"
     path.write_text("\n".join(path.read_text().split()[:50]))
-    recipe_of(tiny, params=[f"checkpoint_encoder.weights='{path.parent}'"]).encoder.check_files()
-    assert f"{path} has 50 pieces, but the weights have" in capsys.readouterr().err
+    recipe = recipe_of(tiny, params=[f"checkpoint_encoder.weights='{path.parent}'"])
+    with pytest.raises(NqError, match=f"{path} has 50 pieces, but the weights have"):
+        recipe.encoder.check_files()
 
 
 NO_SPACE = os.strerror(errno.ENOSPC)

@@ -1,16 +1,18 @@
 """Fits a no-training recipe's Calibration and thresholds on its evidence, and prints them as gin.
 
 python tools/fit_calibration.py recipes/zero_shot_small.gin \\
-    mixed-dev.jsonl.xz runs/dev/evidence.jsonl train.csv runs/train/evidence.jsonl [GOLD EVIDENCE]
+    mixed-dev.jsonl.xz dev/evidence.jsonl train.csv own/evidence.jsonl squad.json sq/evidence.jsonl
 
-The weights are fitted on the first set, dev, counted twice, and on every second question of the
-others. The thresholds have the best cross-validated F1 on dev.
+The weights are fitted on dev, counted twice, and on every second question of the spreadsheet. The
+short answer's also take every second one of SQuAD 2.0, where a passage may fit and yet hold no
+answer. The thresholds have the best cross-validated F1 on dev.
 """
 
 import dataclasses
 import itertools
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
@@ -33,12 +35,16 @@ def labelled(gold: str, path: str) -> list[tuple[Evidence, Sequence]]:
 
 def main(recipe: str, *paths: str) -> None:
     decider = load(Decider, [recipe])
-    dev, *others = map(labelled, paths[::2], paths[1::2])
-    rest = [question for one in others for question in one[::2]]
+    dev, own, squad = map(labelled, paths[::2], paths[1::2])
+
+    def calibration(questions: Sequence[tuple]) -> Any:
+        return decider.fit(*zip(*questions, strict=True)).rules[-1]
 
     def fitted(rows: Sequence[int]) -> Decider:
-        evidence, labels = zip(*rest, *2 * [dev[row] for row in rows], strict=True)
-        return decider.fit(evidence, labels)
+        pages = own[::2] + 2 * [dev[row] for row in rows]
+        short = calibration(pages + squad[::2]).short_weights
+        rule = dataclasses.replace(calibration(pages), short_weights=short)
+        return dataclasses.replace(decider, rules=(*decider.rules[:-1], rule))
 
     folds = [(held, fitted(rows)) for held, rows in split_into_folds(len(dev), 5)]
     labels = [dev[row][1] for held, _ in folds for row in held]

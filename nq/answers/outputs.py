@@ -19,6 +19,7 @@ from nq.data.example import Span
 from nq.data.readers import _tables
 from nq.data.readers.reading import Source, _own_questions_of
 from nq.system import checksums, files, stored
+from nq.system.errors import NqError
 from nq.system.overwriting import Results
 
 FILE_NAMES = (SUBMISSION, PREDICTIONS, EVIDENCE)
@@ -33,6 +34,9 @@ def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evi
 
 
 def results_in(folder: str, source: Source | None) -> Results:
+    parent, name = os.path.split(folder.rstrip("/"))
+    if name == "dev" and files.exists(os.path.join(parent, "model.json")):
+        raise NqError(f"{folder}: is part of a model folder; choose another place for the output")
     return Results(folder, "predictions", _file_names(source), _output_checks.is_ours, AS_TEXT)
 
 

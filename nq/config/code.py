@@ -4,17 +4,24 @@ They are of the bytecode that is running, since a notebook's cell has no file, a
 been edited since it was imported. Comments, docstrings and layout do not count.
 """
 
+import ast
+import contextlib
 import dataclasses
 import dis
 import functools
 import hashlib
+import importlib.util
 import inspect
 import platform
+import re
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator
+from pathlib import Path, PurePath
 from typing import Any
+
+import numpy as np
 
 from nq.config.parts import Phase, _is_users, parts_within
 
@@ -25,8 +32,8 @@ _PHASES = {
 }
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _LAYOUT = ("NOP", "EXTENDED_ARG", "PUSH_NULL")  # These vary with lines, and from cell to file.
-_PLAIN = (bool, int, float, complex, str, bytes, type(None))
-# A list or a dict may be a cache, so it counts as it was first seen. Holding it keeps its id.
+_PLAIN = (bool, int, float, complex, str, bytes, range, PurePath, type(None))
+# What can change may be a cache, so it counts as it was first seen. Holding it keeps its id.
 _first_seen: dict[int, tuple[object, str]] = {}
 
 
@@ -54,33 +61,52 @@ class _Describer:
             return repr(value)
         if isinstance(value, tuple):
             return f"({', '.join(map(self.describe, value))})"
-        if isinstance(value, list | dict | set | frozenset):
-            return self._collection(value)
+        if isinstance(value, frozenset):
+            return repr(sorted(map(self.describe, value)))
         if isinstance(value, types.CodeType):
             return self.describe(tuple(_instructions(value)))
-        if isinstance(value, property | functools.cached_property | functools.partial):
+        if isinstance(value, property | functools.cached_property):
             return self.describe(value.fget if isinstance(value, property) else value.func)
+        if isinstance(value, functools.partial):
+            return self.describe((value.func, value.args, tuple(value.keywords.items())))
         if inspect.isclass(value) or inspect.isfunction(value := _unwrapped(value)):
             if id(value) in self.seen or not self._is_own(value.__module__):
                 return value.__name__
             self.seen.add(id(value))
             return self._class(value) if inspect.isclass(value) else self._function(value)
-        return type(value).__name__
-
-    def _collection(self, value: Any) -> str:
-        if isinstance(value, frozenset):
-            return repr(sorted(map(self.describe, value)))
         if id(value) not in _first_seen:
             _first_seen[id(value)] = (value, "")  # It may hold itself.
-            items = map(self.describe, value.items() if isinstance(value, dict) else value)
-            _first_seen[id(value)] = (value, repr((sorted if type(value) is set else list)(items)))
-        return _first_seen[id(value)][1]
+            _first_seen[id(value)] = (value, _Describer(self.part, self.phase)._contents(value))
+        return self.describe(type(value)) + _first_seen[id(value)][1]
+
+    def _constant(self, value: Any) -> str:
+        """Words that came out of a set have another order in each process."""
+        if isinstance(value, str):
+            return repr(sorted(re.findall(r"\w+|\W", value)))
+        if isinstance(value, tuple) and all(isinstance(item, str) for item in value):
+            return repr(sorted(value))
+        return self.describe(value)
+
+    def _contents(self, value: Any) -> str:
+        if isinstance(value, list):
+            return self._constant(tuple(value))
+        if isinstance(value, dict | set):
+            return repr(
+                sorted(map(self.describe, value.items() if isinstance(value, dict) else value))
+            )
+        if isinstance(value, re.Pattern):
+            return f"{self._constant(value.pattern)} {value.flags}"
+        if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+            return f"{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+        if isinstance(value, types.SimpleNamespace) or self._is_own(type(value).__module__):
+            return self._contents(getattr(value, "__dict__", {}))
+        return ""
 
     def _class(self, cls: type) -> str:
-        fields = getattr(cls, "__dataclass_fields__", ())  # They are settings.
         is_part = issubclass(self.part, cls)
+        fields = getattr(cls, "__dataclass_fields__", ()) if is_part else ()  # They are settings.
         members = [
-            (name, self.describe(member))
+            (name, self._constant(member))
             for name, member in sorted(vars(cls).items())
             if name not in fields and not (is_part and _PHASES.get(name, 0) > self.phase)
             if not name.startswith("__") or _is_written_by_hand(member)
@@ -101,7 +127,8 @@ class _Describer:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__" and cell != types.CellType():
                 named.append(cell.cell_contents)
-        return self.describe((code, *named))
+        imported = sorted({one.argval for one in steps if one.opname == "IMPORT_NAME"})
+        return repr([*map(self._constant, (code, *named)), *map(_own_source, imported)])
 
     def _is_own(self, module: str | None) -> bool:
         package = (module or "").partition(".")[0]
@@ -109,6 +136,26 @@ class _Describer:
             return package != "nq"
         file = getattr(sys.modules.get(module or ""), "__file__", None)
         return package == "__main__" or bool(file and not file.startswith(_LIBRARIES))
+
+
+def _own_source(module: str) -> str:
+    """Of a user's module that a function imports, and that may not be imported yet."""
+    package = module.partition(".")[0]
+    spec = importlib.util.find_spec(package) if package not in ("", "nq", "__main__") else None
+    if (
+        not spec
+        or not (spec.origin or "").endswith(".py")
+        or str(spec.origin).startswith(_LIBRARIES)
+    ):
+        return module
+    found = importlib.util.find_spec(module)
+    with contextlib.suppress(OSError, SyntaxError):  # The import itself will say what is wrong.
+        return (
+            ast.unparse(ast.parse(Path(found.origin).read_bytes()))
+            if found and found.origin
+            else ""
+        )
+    return ""
 
 
 def _unwrapped(value: Any) -> Any:

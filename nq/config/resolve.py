@@ -20,7 +20,7 @@ import gin
 from gin import config_parser
 
 from nq._compat.importer import current_module, released_module
-from nq.config import _bindings, _checks, parts
+from nq.config import _bindings, _checks, code, parts
 from nq.config._bindings import PARAMETERS, SHIPPED, Binding, Reference
 from nq.config.parts import Part, parts_within
 from nq.system import console, files
@@ -92,9 +92,11 @@ def build(root: type[P], bindings: Sequence[Binding]) -> P:
             _bind(binding)
         _checks.check_finite(root.__name__, holding)
         try:
-            return gin.get_configurable(root)()
+            built = gin.get_configurable(root)()
         except (NqError, TypeError) as error:
             raise NqError(_with_place(_first_line(error), holding)) from None
+        code.checksums(built, parts.Phase.NONE)  # while a part's caches are still empty
+        return built
     except RecursionError:
         raise NqError("the settings refer to each other in a circle, or too deeply") from None
     finally:

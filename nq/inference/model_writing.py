@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from importlib import metadata
 
 import msgspec
@@ -11,6 +12,7 @@ import nq
 from nq.answers.outputs import EVIDENCE
 from nq.config import describe
 from nq.data.example import KEY_BYTES
+from nq.data.records import mined
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.inference import _folder_files, _unlisted_files
 from nq.inference._folder_files import (
@@ -26,13 +28,10 @@ from nq.inference._folder_files import (
 from nq.inference.model_folder import ModelFolder, is_model_folder, read_info
 from nq.recipes.ensemble import Ensemble
 from nq.recipes.recipe import Recipe
-from nq.system import console, files, overwriting, stamps, stored
+from nq.system import checksums, console, files, overwriting, stamps, stored
 
 # A stage's folder holds one of these from its first moment on.
-_MARKS = (
-    *(INFO, THRESHOLDS, stamps.FILE_NAME, "training/settings.json", "training/tensorboard"),
-    *("stage.json", "scores-*.npz", "nq-inputs.json"),
-)
+_MARKS = (INFO, stamps.FILE_NAME, "training/settings.json", "stage.json", "nq-inputs.json")
 _PACKAGES = ("tensorflow", "tensorflow-tpu", "tensorflow-text", "tf-models-official", "numpy")
 
 
@@ -101,13 +100,42 @@ def keep_tuned_thresholds(folder: ModelFolder) -> None:
     if folder.info.tuned_on:
         target = os.path.join(overwriting.free_place(folder.path, "thresholds"), THRESHOLDS)
         files.copy(folder.file(THRESHOLDS), target)
-        console.notice(f"{folder.path}: the thresholds of nq.tune are out of date; see {target}")
+        console.notice(f"{folder.path}: the earlier thresholds of nq.tune are in {target}")
+
+
+def keep_edited_dev(folder: ModelFolder) -> None:
+    """Before dev is answered again. The copies may hold text, so they go beside the folder."""
+    listed, (parent, own) = folder.info.checksums, os.path.split(folder.path.rstrip("/"))
+    paths = {
+        name: _folder_files.current(folder.path, listed, name) for name in _folder_files.DEV_FILES
+    }
+    present = {name: path for name, path in paths.items() if files.exists(path)}
+    if edited := [p for n, p in present.items() if checksums.mismatch(p, listed.get(n), INFO)]:
+        target = overwriting.free_place(parent, f"{own}-{DEV}")
+        for path in edited:
+            files.copy(path, os.path.join(target, os.path.basename(path)))
+        console.notice(f"{edited[0]} has changed since nq wrote it, and is kept in {target}")
 
 
 def check_place(path: str, is_alone: bool) -> None:
     """Refuses a folder of the user's. Unless nq `is_alone` there, other names may be present."""
-    names = (WEIGHTS, TOKENIZER, DEV, CONFIG, QUESTIONS, "training")
-    overwriting.check_folder(path, _MARKS, None if is_alone else names)
+    if files.exists(path) and not files.is_folder(path):
+        raise overwriting.refusal(path)
+    if not _is_own_folder(path):
+        names = (WEIGHTS, TOKENIZER, DEV, CONFIG, THRESHOLDS, QUESTIONS, "training")
+        overwriting.check_unclaimed(path, None if is_alone else names)
+
+
+def _is_own_folder(path: str) -> bool:
+    thresholds = os.path.join(path, THRESHOLDS)
+    notes = (_unlisted_files.FITTED.strip().encode(), _unlisted_files.NOT_FITTED.strip().encode())
+    checkpoints = files.names_in(os.path.join(path, "training", "checkpoints"))
+    return (
+        any(files.exists(os.path.join(path, mark)) for mark in _MARKS)
+        or any(map(mined.SHARD.fullmatch, files.names_in(path)))
+        or any(re.fullmatch(r"step-\d+", name) for name in checkpoints)
+        or (files.exists(thresholds) and files.read_bytes(thresholds).startswith(notes))
+    )
 
 
 def copy_model_folder(source: str, target: str) -> None:

@@ -35,6 +35,7 @@ from nq.system.errors import NqError, located
 
 _LONGEST_HEADER = 100_000_000  # the limit of the safetensors format
 _SPARE_ROWS = 127  # Some embedding tables are padded to a round size.
+_MOST_SPARE_SHARE = 0.1  # as from 30,522 to 32,768
 _REQUIRED = ("hidden_size", "num_layers", "num_heads", "intermediate_size")
 _DIMENSIONS = (
     *(*_REQUIRED, "embedding_size"),
@@ -163,10 +164,13 @@ class Encoder(Part):
         vocabulary = self.vocabulary(())
         pieces = vocabulary.size
         if not 0 <= self.vocab_size - pieces <= _SPARE_ROWS:
-            console.notice(
+            problem = (
                 f"{os.path.join(vocabulary.folder, self.tokenizer.FILES[0])} has {pieces:,} pieces,"
                 f" but the weights have {self.vocab_size:,}; is it cut off, or another model's?"
             )
+            if abs(pieces / self.vocab_size - 1) > _MOST_SPARE_SHARE:
+                raise NqError(problem)
+            console.notice(problem)
         family = self.model_family
         shapes = (shape for path in self.weight_files() for shape in _read_shapes(path).items())
         family.check_shapes(self, {family.our_name(name): shape for name, shape in shapes})

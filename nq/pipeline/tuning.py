@@ -3,15 +3,14 @@
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 
-from nq.answers import _entries, outputs
+from nq.answers import outputs
 from nq.answers._ensembling.packed import Packed
 from nq.answers.blend import Blend, Members
-from nq.answers.confidence.wording import READ_TEXT
 from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence, EvidenceFile
 from nq.answers.rules import Labels
@@ -21,14 +20,14 @@ from nq.answers.scoring.evaluation import score_rows
 from nq.answers.scoring.metrics import Gold, judge_answers
 from nq.answers.scoring.predictions import check_overlap
 from nq.config import describe
-from nq.config.parts import Part, _is_users, parts_within
+from nq.config.parts import Part
 from nq.data._ids import answered_page, own_text, shown_id
-from nq.data.example import Example
-from nq.data.readers.reading import Source, has_pages, read_examples
+from nq.data.readers.reading import Source
 from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder
+from nq.pipeline.dev_text import with_text
 from nq.system import console, files
-from nq.system.errors import NqError, located
+from nq.system.errors import NqError
 
 _T = TypeVar("_T")
 
@@ -86,62 +85,8 @@ def _show_text_scores(
         [name, *text_scores(source, gold, dict(zip(ids, one, strict=True))).f1_scores().values()]
         for name, one in named.items()
     ]
-    console.say(
-        "\n"
-        + console.table(
-            rows,
-            [
-                trained_on.label("As text", trained_on.count(evidence)),
-                *_text_scores.TITLES.values(),
-            ],
-        )
-    )
-
-
-def with_text(
-    evidence: Iterable[Evidence], path: str, source: Source | None, reader: Part
-) -> list[Evidence]:
-    """A model folder's evidence has no text, so it is taken from the pages, if it has a use."""
-    by_id = {one._id: one for one in evidence}
-    if not all(one.question for one in by_id.values()):
-        _restore(by_id, path, source, reader, _entries.with_text)
-    return list(by_id.values())
-
-
-def packed_with_text(
-    found: dict[int, list[Packed]], paths: Sequence[str], source: Source | None, blend: Blend
-) -> dict[int, list[Packed]]:
-    def restored(members: list[Packed], page: Example) -> list[Packed]:
-        return [Packed.of(_entries.with_text(one.unpack(), page)) for one in members]
-
-    for path, first in zip(paths, next(iter(found.values())), strict=True):
-        if not first.unpack().question:
-            _restore(found := dict(found), path, source, blend, restored)
-            break
-    return found
-
-
-def _restore(
-    by_id: dict[int, _T],
-    path: str,
-    source: Source | None,
-    reader: Part,
-    restored: Callable[[_T, Example], _T],
-) -> None:
-    readers = [one for one in parts_within(reader) if _is_users(one) or isinstance(one, READ_TEXT)]
-    if not (readers or (source and source._own_paths)):
-        return
-    left = set(by_id)
-    for page in read_examples(source) if source and has_pages(source) else ():
-        if page.example_id in left:
-            with located(str(source)):
-                by_id[page.example_id] = restored(by_id[page.example_id], page)
-            left.remove(page.example_id)
-    if readers and len(left) == len(by_id):
-        raise NqError(
-            f"{path}: is a model folder's, so it holds no text, which {type(readers[0]).__name__}"
-            " may read; give its questions with their pages"
-        )
+    title = trained_on.label("As text", trained_on.count(evidence))
+    console.say("\n" + console.table(rows, [title, *_text_scores.TITLES.values()]))
 
 
 def report_idle_settings(saved: ModelFolder, asked: ModelFolder) -> None:
@@ -162,6 +107,8 @@ def save_decider(
         staged = model_writing.begin_update(folder.path)
         # Read again, so that no gin setting but the decider's is saved.
         saved = model_folder.open_to_refit(folder.path, (), (), folder.is_trusted)
+        if saved.decider != fitted and files.exists(saved.file(model_folder.THRESHOLDS)):
+            model_writing.keep_tuned_thresholds(saved)
         info = msgspec.structs.replace(saved.info, dev_scores=scores, tuned_on=source.fingerprint)
         unfitted = model_folder.stored_config(folder.path, info, folder.is_trusted)
         tuned = dataclasses.replace(saved.with_decider(fitted), info=info)

@@ -84,7 +84,7 @@ def _contents(source: Source, evidence_paths: Sequence[str], with_passages: bool
                 own = None
                 if key in texts:
                     shown = pages.read(asked[key].page).document.shown
-                    own = Own(asked[key].text, texts[key], shown)
+                    own = Own(asked[key].text, tuple(map(str, texts[key])), shown)
                 described[key] = question(key, example, own)
     else:
         console.notice(f"{source} holds no pages, so the report has no passages and no page kinds")

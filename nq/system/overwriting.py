@@ -6,7 +6,6 @@ refused by name, before the work starts.
 
 import contextlib
 import dataclasses
-import fnmatch
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -105,17 +104,12 @@ def refusal(path: str, was_ours: bool = False) -> NqError:
     )
 
 
-def check_folder(folder: str, marks: Iterable[str], names: Iterable[str] | None = None) -> None:
-    """For a folder that nq fills. It is nq's own if it holds one of the `marks`, or a match.
+def check_unclaimed(folder: str, names: Iterable[str] | None = None) -> None:
+    """For a folder that nq is to fill, and that shows no sign of being its own.
 
-    Otherwise it must hold none of the `names` or, without those, nothing visible.
+    It must hold none of the `names` or, without those, nothing visible.
     """
-    if files.exists(folder) and not files.is_folder(folder):
-        raise refusal(folder)
-    present = files.names_in(folder)
-    if any(fnmatch.filter(present, m) or files.exists(os.path.join(folder, m)) for m in marks):
-        return
-    for name in present:
+    for name in files.names_in(folder):
         if names is None and not name.startswith("."):
             raise NqError(
                 f"{folder}: holds {name}, which nq did not write; move the folder, or choose"

@@ -218,7 +218,7 @@ def test_an_ensemble_knows_its_members_and_is_gathered_again(model, tiny, pages,
             open_model_folder(str(both))
         assert gather() == before
         without_checksums(both)
-    assert "the thresholds of nq.tune are out of date" in capsys.readouterr().err
+    assert "the earlier thresholds of nq.tune are in" in capsys.readouterr().err
     (both / "model.json").write_text("{")
     assert gather() == before
 

@@ -62,6 +62,8 @@ def test_answers_csv_tells_excel_that_it_is_utf_8(model, sheet):
         ("sample", "train.jsonl"),
         *(("run", one) for one in ("submission.csv", "predictions.json", "evidence.jsonl")),
         *(("run", one) for one in ("predicted.json", "model/weights.safetensors", "model/net.py")),
+        ("run", "model/thresholds.gin"),
+        ("train", "thresholds.gin"),
         ("predict", "submission.csv"),
         ("tune", "predictions.json"),
         ("ensemble", "submission.csv"),
@@ -177,11 +179,13 @@ def test_a_trial_leaves_mined_scores_finished_or_not(model, pages, capsys, monke
     assert len(list(Path("out/superseded/scores-2").glob("*.npz"))) == 6
 
 
-def test_tuned_thresholds_are_kept_when_a_run_fits_them_again(finished_run, tiny, pages):
+def test_tuned_thresholds_and_edits_are_kept_when_a_run_fits_again(finished_run, tiny, pages):
     shutil.copytree(finished_run, "run")
     command("tune", model_dir="run/model", gold=pages["dev"], metric="kaggle", save=True)
     tuned = Path("run/model/thresholds.gin").read_text()
+    Path("run/model/dev/submission.csv").write_text("mine")
     api.run("run", gin_file=tiny, train=pages["train"], dev=pages["test"])
+    assert Path("run/superseded/model-dev-1/submission.csv").read_text() == "mine"
     assert Path("run/model/superseded/thresholds-1/thresholds.gin").read_text() == tuned
 
 
@@ -201,7 +205,10 @@ def test_a_model_folder_holds_none_of_the_users_text_and_still_tunes(more, tiny,
     dev = Path(result.model_dir, "dev")
     scores = [api.evaluate(sheet, one) for one in (dev, dev / "submission.csv", again)]
     assert scores[0]["exact-match"] == scores[1]["exact-match"] == scores[2]["exact-match"]
-    api.report(result.dev, result.dev_evidence, "report.html")
+    for gold in (result.dev, sheet):
+        api.report(gold, result.dev_evidence, "report.html")
+    with pytest.raises(NqError, match="dev: is part of a model folder"):
+        api.predict(sheet, dev, model_dir=result)
 
     labels = [json.loads(line) for line in Path(result.dev).read_text().splitlines()]
     bare = [{key: one[key] for key in ("example_id", "annotations")} for one in labels]

@@ -99,10 +99,13 @@ class Finder:
                 yield span
 
     def _same_number(self, shown: Sequence[str], is_found: bool) -> Iterator[Span]:
-        """A spreadsheet drops and adds zeros. Any that the answer has kept are meant."""
+        """A spreadsheet drops and adds zeros.
+
+        If the answer is found as it is, only 4.00 still rivals its 4: 3.10 may be another version.
+        """
         keys = [key for word in shown if (key := spelling.key(word.lstrip()))]
         number = spelling.shortest_number(keys[0]) if len(keys) == 1 else None
-        if not number or (is_found and number != keys[0]):
+        if not number or (is_found and (number != keys[0] or "." in number)):
             return iter(())
         places = self._numbers.get(number, [])
         if is_found:  # The 07 of a date is a poor rival to a 7.

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nq.data.example import Span
@@ -13,11 +13,14 @@ _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
 _EXPONENT = re.compile("(?<=[0-9])(?=[⁰¹²³⁴⁵⁶⁷⁸⁹₀-₉½¼¾])")
 _ACCENTS = re.compile("[\u0300-\u036f]")  # Other marks, as in Hindi, are letters of their own.
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
-# What stands before a number as its sign or decimal point. After another number it is a range.
-_NUMBER_SIGN = re.compile(r"(?:(?<![0-9])\s|[(\[=])(?:([-\u2212\u2013])[$£€¥]?|(\.))$")
-# What makes another name of a word: C++, F#, and for a single letter A- or A*
-_NAME_SIGN = re.compile(r"\+\+|[+#♯♭](?!\w)")
-_GRADE_SIGN = re.compile(r"[-\u2212\u2013*](?![\w-])")
+_MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
+# What may stand before a number as its sign or its decimal point, and after a word as in C++ or B-
+_BEFORE, _AFTER = re.compile(r"-[$£€¥]?\.?$|\.$"), re.compile(r"\+\+|[-+#♯♭*]")
+# The same, where it cannot be a hyphen, a range, a full stop or a note's mark
+_SURE_BEFORE = re.compile(
+    r"(?:^|[^A-Za-z0-9)\]%.\s-]|(?:^|\s)[^\s0-9]*\s)[-.]\D{0,2}$|\u2212\D{0,2}$"
+)
+_SURE_AFTER = re.compile(r"\w+(?:\+\+|[+#♯♭](?!\w))|\w-(?![\w,-]| (?:and|or|to)\b)")
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -44,12 +47,13 @@ class Form(NamedTuple):
 
     starts: set[int]  # of the words
     spaces: set[int]  # between two words of letters
-    signs: set[tuple[int, str]]
+    signs: set[tuple[int, str]]  # also those that may be hyphens or the like
+    sure_signs: set[tuple[int, str]]
 
     @classmethod
     def of(cls, shown: Sequence[str], span: Span) -> "Form":
         """`shown` has each word with any space before it. Signs beside the span count."""
-        form, place, last, between = cls(set(), set(), set()), 0, "", ""
+        form, place, last, between = cls(set(), set(), set(), set()), 0, "", ""
         for index in range(*span):
             if not (word := key(shown[index].lstrip())):
                 between += shown[index]
@@ -59,23 +63,34 @@ class Form(NamedTuple):
             is_spaced = " " in between + shown[index] and not is_after_initial
             if is_spaced and last[-1:].isalpha() and word[0].isalpha():
                 form.spaces.add(place)
-            if sign := _sign(shown, index):
+            for sign, is_sure in _signs(shown, index):
                 form.signs.add((place, sign))
+                if is_sure:
+                    form.sure_signs.add((place, sign))
             place, last, between = place + len(word), word, ""
         return form
 
     def agrees_with(self, other: "Form") -> bool:
         """So "e-mail" is "email", but "not able" is not "notable", nor -5 or C++ their 5 or C."""
-        is_split_alike = self.spaces <= other.starts and other.spaces <= self.starts
-        return is_split_alike and self.signs == other.signs
+        return all(
+            first.spaces <= second.starts and first.sure_signs <= second.signs
+            for first, second in ((self, other), (other, self))
+        )
 
 
-def _sign(shown: Sequence[str], index: int) -> str | None:
+def _signs(shown: Sequence[str], index: int) -> Iterator[tuple[str, bool]]:
+    """Those that the word may have, and whether it surely does."""
     word = shown[index].lstrip()
     if word[0].isdigit():
-        before = "".join(shown[max(0, index - 3) : index]) + shown[index].removesuffix(word)
-        found = _NUMBER_SIGN.search(before)
-        return found and ("-" if found[1] else ".")
-    after = "".join(shown[index + 1 : index + 4])
-    found = _NAME_SIGN.match(after) or (_GRADE_SIGN.match(after) if len(word) == 1 else None)
-    return found and found[0].replace("\u2212", "-").replace("\u2013", "-")
+        before = "".join(shown[max(0, index - 4) : index]) + shown[index].removesuffix(word)
+        if found := _BEFORE.search(plain := before.translate(_MINUS_SIGNS)):
+            # Soon after a number, an en dash is a range's.
+            is_range = "\u2013" in before[-3:] and any(map(str.isdigit, before))
+            is_sure = (
+                bool(_SURE_BEFORE.search(before) or _SURE_BEFORE.search(plain)) and not is_range
+            )
+            yield from ((sign, is_sure) for sign in "-." if sign in found[0])
+    elif found := _AFTER.match(
+        after := "".join(shown[index + 1 : index + 4]).translate(_MINUS_SIGNS)
+    ):
+        yield found[0], bool(_SURE_AFTER.match(word + after))

@@ -8,6 +8,7 @@ A folder holds `scores-NNNNN.npz` shards and, once it is complete, `manifest.jso
 import functools
 import io
 import os
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -19,6 +20,7 @@ from nq.system.errors import Damaged, NqError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+SHARD = re.compile(r"scores-([0-9a-f]{16})-\d+\.npz")
 _CURE = "repeat the command that mined it"
 
 
@@ -68,9 +70,7 @@ def sound_manifest(folder: str) -> MinedManifest | None:
             MinedScores(folder).manifest if files.exists(os.path.join(folder, MANIFEST)) else None
         )
     except Damaged:
-        if not any(
-            name.startswith("scores-") and name.endswith(".npz") for name in files.names_in(folder)
-        ):
+        if not any(map(SHARD.fullmatch, files.names_in(folder))):
             raise
         return None
 

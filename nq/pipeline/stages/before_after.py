@@ -104,12 +104,13 @@ class BeforeAndAfter(Stage):
     def _conclusion(self, context: RunContext) -> str | None:
         if not (result := self._result(context)):
             return None
-        seen = "that it was not trained on"
+        is_known = context.model(self.after).trained_questions()  # Earlier models have no list.
+        seen = (
+            "that it was not trained on" if is_known else "of dev, which may have twins in training"
+        )
         if result.trained_on:
-            verdict, seen = (
-                "This is no fair test of training",
-                f"({result.trained_on:,} trained on)",
-            )
+            verdict = "This is no fair test of training"
+            seen = f"({result.trained_on:,} trained on)"
         elif result.low > 0:
             verdict = "Training beat no training"
         elif result.high < 0:

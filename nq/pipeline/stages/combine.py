@@ -85,17 +85,17 @@ def combine(
             console.say(f"The ensemble in {model_dir} is up to date")
             return model_folder.open_model_folder(model_dir)
         if not earlier:
-            device.on_chief(stamp.write)
+            device.on_chief(stamp.write)  # It marks the folder as nq's.
         elif files.exists(folder.file(model_folder.THRESHOLDS)):
             tuned = dataclasses.replace(folder, info=earlier)
             device.on_chief(lambda: model_writing.keep_tuned_thresholds(tuned))
+            device.on_chief(lambda: model_writing.keep_edited_dev(tuned))
         evidence: Sequence[Evidence] = []
         survival = {}
         if dev:
             # They hold the questions' text, so they are kept outside the model folder.
-            with journals_for(
-                files.partial_path(*os.path.split(model_dir)), device.num_workers == 1
-            ) as journals:
+            beside = files.partial_path(*os.path.split(model_dir))
+            with journals_for(beside, device.num_workers == 1) as journals:
                 unchanged = [member.fingerprint for member in members.values()]
                 collector = FileCollector(dev.source, device, journals, unchanged)
                 if (shortlist := collector.shortlist(folder)) is not None:

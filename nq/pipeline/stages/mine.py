@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import os
-import re
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 
 PAGES_PER_SHARD = 1000  # the most that an interruption can lose
 _SCORES = "scores"
-_SHARD = re.compile(r"scores-([0-9a-f]{16})-\d+\.npz")
 
 
 @configurable
@@ -203,7 +201,7 @@ def _take_over(log: PageLog, earlier: PageLog, pages: int, is_all: bool) -> bool
 
 def _remove_leftovers(output_dir: str, fingerprint: str) -> None:
     for name in files.names_in(output_dir):
-        if (match := _SHARD.fullmatch(name)) and match[1] != fingerprint:
+        if (match := mined.SHARD.fullmatch(name)) and match[1] != fingerprint:
             overwriting.park(os.path.join(output_dir, name))
     clear_logs(output_dir, _SCORES, [fingerprint])
-    files.remove_leftovers(output_dir, f"{_SHARD.pattern}|{mined.MANIFEST}")
+    files.remove_leftovers(output_dir, f"{mined.SHARD.pattern}|{mined.MANIFEST}")

@@ -39,13 +39,13 @@ class Pretrained(ModelStage):
     def run(self, context: RunContext) -> None:
         folder = context.folder(self.name)
         stamp = Stamp(folder, "weights", made_from(self.recipe, Phase.TRAINING))
-        if model_folder.is_model_folder(folder) and (
-            changes := stamp.changes() or self._changes(context)
-        ):
-            context.set_aside(self.name, "; ".join(changes))
-        context.device.on_chief(
-            stamp.confirm if model_folder.is_model_folder(folder) else stamp.write
-        )
+        if model_folder.is_model_folder(folder):
+            if changes := stamp.changes() or self._changes(context):
+                context.set_aside(self.name, "; ".join(changes))
+            else:
+                context.device.on_chief(stamp.confirm)
+        if not model_folder.is_model_folder(folder):
+            context.device.on_chief(stamp.write)  # It marks the folder as nq's.
         # Only the run's result is fitted here: a member of a cascade need not read all of dev.
         store(self, folder, context.dev if self == context.run.result else None, context.device)
 
@@ -55,8 +55,10 @@ class Pretrained(ModelStage):
             return ["it has other weights"]
         # Beside a model that was trained on the earlier text, it is that model's fair baseline.
         is_baseline = any(one.was_begun_earlier(context) for one in context.run.training_stages)
-        is_earlier = stored.info.question_form == "unrecorded" and _feels_form(self.recipe)
-        return ["it was not given questions as they are written"] * (is_earlier and not is_baseline)
+        is_earlier = stored.info.question_form == "unrecorded" and _depends_on_form(self.recipe)
+        if is_earlier and not is_baseline:
+            return ["it was not given questions as they are written"]
+        return []
 
     def fingerprint(self, context: RunContext) -> str:
         return context.model(self.name).fingerprint
@@ -103,12 +105,12 @@ def _public_weights(
     recipe = stage.recipe
     origin = {recipe.encoder.weights: revision or hub.revision_of(*recipe.encoder.weight_files())}
     layers = describe._fingerprinted(recipe, only=("encoder", "partner", "head"))
-    text = [form] if form != "unrecorded" and _feels_form(recipe) else []
+    text = [form] if form != "unrecorded" and _depends_on_form(recipe) else []
     fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens, *text)
     info = ModelInfo(weights_fingerprint=fingerprint, pretrained=origin, question_form=form)
     return PublicWeights(stage.name, info, recipe)
 
 
-def _feels_form(recipe: Recipe) -> bool:
+def _depends_on_form(recipe: Recipe) -> bool:
     """Uncased WordPiece gives a question the same pieces, whatever its capitals and spaces."""
     return recipe.encoder.tokenizer != WordPiece()

@@ -28,6 +28,7 @@ from nq.pipeline.training.making_records import records_fingerprint
 from nq.system import checksums, console, disk, files, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import Damaged, NqError
+from nq.system.stamps import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -112,6 +113,9 @@ class SecondLook(Train):
         return False
 
     def _train(self, context: RunContext) -> None:
+        stamp = Stamp(context.folder(self.name), "proposals", context.model(self.model).own_code)
+        if changes := stamp.changes():
+            context.set_aside(self.name, "; ".join(changes))
         folder = self._proposals_folder(context)
         with (
             context.device.exclusive(folder),
@@ -120,6 +124,7 @@ class SecondLook(Train):
             if context.device.total(int(not _has_proposals(folder))):
                 self._find_proposals(context, folder)
         super()._train(context)
+        context.device.on_chief(stamp.confirm)
 
     def _find_proposals(self, context: RunContext, folder: str) -> None:
         train, device, first = context.inputs.train, context.device, context.model(self.model)
@@ -166,7 +171,8 @@ class SecondLook(Train):
             model_folder.stored_config(first.path, first.info), Phase.PREDICTION
         )
         pages = (train.fingerprint, context.inputs.holdout, self.share, self.recipe.max_length)
-        name = describe.fingerprint(first.info.weights_fingerprint, settings, pages)
+        code = () if self.was_begun_earlier(context) else first.own_code.values()
+        name = describe.fingerprint(first.info.weights_fingerprint, settings, pages, *code)
         return os.path.join(context.records_dir, f"proposals-{name}")
 
     def _records(self, context: RunContext) -> _Records:

@@ -191,9 +191,9 @@ class Train(ModelStage):
             context.set_aside(self.name, "; ".join(changes[:4]))
             if records.source.for_earlier_training:  # A new training gets today's records.
                 context.dev = context.dev if had_dev else None
-                return self._train(context)
+                self._train(context)
+                return
         train(job, context.device)
-        return None
 
     @property
     def _answers_dev(self) -> bool:

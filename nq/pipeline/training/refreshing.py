@@ -49,6 +49,7 @@ def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> 
     evidence = list(Predictor.load(folder, device).evidence(dev.source)) if dev else None
 
     def write() -> None:
+        model_writing.keep_edited_dev(folder)
         staged = model_writing.begin_update(model_dir)
         model_writing.update_model_folder(fitted(folder, dev, evidence, staged), recipe, staged)
         stamp.confirm()
@@ -71,6 +72,7 @@ def _answer_dev_again(
     evidence = list(Predictor.load(folder, device).evidence(dev.source))
 
     def write() -> None:
+        model_writing.keep_edited_dev(folder)
         staged = model_writing.begin_update(folder.path)
         outputs.write_without_text(os.path.join(staged, DEV), evidence, folder.decider)
         model_writing.update_model_folder(folder, unfitted, staged)
