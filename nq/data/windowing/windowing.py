@@ -9,6 +9,7 @@ import cachetools
 import numpy as np
 
 from nq.data._ids import own_text
+from nq.data._lexical import has_id
 from nq.data.example import Example, Span
 from nq.data.windowing._page_text import PageText
 from nq.data.windowing.headings import HeadedText
@@ -118,11 +119,12 @@ class Windowing:
         closes = np.searchsorted(words, candidates.ends) - 1
         is_offered = marked.shown & self.segmenter.offers(candidates, training) & (opens <= closes)
         offered = np.flatnonzero(is_offered)
+        count = None if training else self.segmenter._nearest
         if only is not None:
             # A model that is not offered a nested candidate reads the one around it.
             around = ([c for c in candidates.around(span) if is_offered[c]] for span in only)
             offered = np.unique([found[-1] for found in around if found]).astype(np.int64)
-        elif not training and (count := self.segmenter._nearest) and len(offered) > count:
+        elif count and (len(offered) > count or has_id(example.question)):
             offered = text.nearest(example.question, offered, count)
         opening, separator, closing = self._special_ids
         return TokenizedPage(

@@ -16,8 +16,11 @@ def nearest(
     terms, owners = _terms(
         tf.where(tf.strings.regex_full_match(tokens.texts, TAG.pattern), "", tokens.texts)
     )
-    # [terms + 1, 1 + asked]: how many terms come before each, and how many of each asked one
-    hits = tf.concat([tf.ones_like(terms[:, None], tf.bool), terms[:, None] == asked], axis=1)
+    shapes, asked_shapes = (tf.strings.regex_replace(one, "[0-9]", "0") for one in (terms, asked))
+    # [terms + 1, 1 + 2 * asked]: how many terms come before each; how many of each asked one; and
+    # how many of its shape
+    every = tf.ones_like(terms[:, None], tf.bool)
+    hits = tf.concat([every, terms[:, None] == asked, shapes[:, None] == asked_shapes], axis=1)
     totals = tf.pad(tf.cumsum(tf.cast(hits, tf.int32)), [[1, 0], [0, 0]])
 
     def counted(first: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
@@ -31,7 +34,7 @@ def nearest(
     top, bottom = tf.unstack(tf.gather(tokens.leads, offered), 2, axis=1)
     counts = counted(top, tf.minimum(tf.minimum(bottom, first), top + LEAD_TOKENS))
     counts += counted(first, tf.where(is_parent, tf.minimum(stop, first + PARENT_TOKENS), stop))
-    lengths, counts = counts[:, :1], counts[:, 1:]
+    lengths, counts, alike = tf.split(counts, [1, tf.size(asked), tf.size(asked)], axis=1, num=3)
 
     holding, passages = (
         tf.reduce_sum(tf.sign(counts), axis=0),
@@ -41,6 +44,9 @@ def nearest(
     relative = tf.math.divide_no_nan(lengths, tf.reduce_mean(lengths))
     shares = counts / (counts + _lexical.K1 * (1 - _lexical.B + _lexical.B * relative))
     scores = tf.round(tf.reduce_sum(rarity * shares, axis=1) * 10**_lexical.DECIMALS)
+    is_id = tf.strings.regex_full_match(asked, f".*(?:{_lexical.ID}).*") & (holding > 0)
+    has_id, has_shape = (tf.reduce_any(is_id & (one > 0), axis=1) for one in (counts, alike))
+    offered, scores = (one[has_id | ~has_shape] for one in (offered, scores))
     return tf.sort(tf.gather(offered, tf.argsort(-scores, stable=True)[:count]))
 
 

@@ -136,3 +136,19 @@ def test_the_index_keeps_ids_apart(form):
 def test_the_index_keeps_long_words_apart():
     index = LexicalIndex([word] for word in ("international", "internet", "internal"))
     assert index.nearest("the internet", 1).tolist() == [1]
+
+
+@pytest.mark.parametrize("rows", [3, 200])
+def test_rows_of_other_ids_are_not_read(rows, tiny):
+    table = "".join(f"<tr><td>INV{10000 + number}<td>Ann" for number in range(rows))
+    document = from_html(f"<p>Paid in May.</p><table><tr><th>Order<th>Customer{table}</table>")
+    recipe = recipe_of("recipes/own_data.gin", tiny, params=["CandidateWindows.header=4"])
+    windowing = recipe.windowing(recipe.vocabulary())
+
+    def read(question):
+        offered = windowing.page(document.example(question), training=False).offered.tolist()
+        texts = [document.text(document.candidates.span(one)) for one in offered]
+        return [text for text in texts if "\n" not in text]
+
+    assert read("Who placed order INV10002?") == ["Paid in May.", "INV10002 | Ann"]
+    assert len(read("Who placed order INV99999?")) > 2

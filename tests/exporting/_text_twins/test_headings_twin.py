@@ -14,6 +14,7 @@ from nq.exporting.graph_page import GraphPage, where
 from tests.builders import ROOT, page
 
 WORDS = ["Sails", "sail", "repaired", "the", "Café", "1,850", "mill's", "oak", "turning", ""]
+WORDS += ["AB101", "AB102", "0007", "0008"]
 
 
 @pytest.fixture(scope="module")
