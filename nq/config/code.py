@@ -5,6 +5,7 @@ been edited since it was imported. Comments, docstrings and layout do not count.
 """
 
 import ast
+import bisect
 import contextlib
 import dataclasses
 import dis
@@ -32,6 +33,7 @@ _PHASES = {
 }
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _LAYOUT = ("NOP", "EXTENDED_ARG", "PUSH_NULL")  # These vary with lines, and from cell to file.
+_FUSED = re.compile("([A-Z]+_FAST)_([A-Z]+_FAST)")  # Python 3.13 joins two on one line.
 _PLAIN = (bool, int, float, complex, str, bytes, range, PurePath, type(None))
 # What can change may be a cache, so it counts as it was first seen. Holding it keeps its id.
 _first_seen: dict[int, tuple[object, str]] = {}
@@ -172,11 +174,17 @@ def _is_written_by_hand(member: Any) -> bool:
 
 
 def _instructions(code: types.CodeType) -> Iterator[tuple]:
-    kept = [one for one in dis.get_instructions(code) if one.opname not in _LAYOUT]
-    for one in kept:
+    """A jump's target is counted in instructions, and not in bytes."""
+    steps: list[tuple[dis.Instruction, str, Any]] = []
+    for one in dis.get_instructions(code):
+        if fused := _FUSED.fullmatch(one.opname):
+            steps += [(one, *pair) for pair in zip(fused.groups(), one.argval, strict=True)]
+        elif one.opname not in _LAYOUT:
+            steps.append((one, one.opname.replace("LOAD_METHOD", "LOAD_ATTR"), one.argval))
+    offsets = [one.offset for one, *_ in steps]
+    for one, name, value in steps:
         is_jump = one.opcode in (*dis.hasjrel, *dis.hasjabs)
-        value = sum(other.offset < one.argval for other in kept) if is_jump else one.argval
-        yield one.opname.replace("LOAD_METHOD", "LOAD_ATTR"), value
+        yield name, bisect.bisect_left(offsets, value) if is_jump else value
 
 
 def _all_instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

@@ -32,6 +32,9 @@ CONFIG = Config()
 
 @configurable
 class Mine(Part):
+    def add(self, first, second):
+        return max(first, second) if first else second
+
     def work(self):
         from helper import scale
 
@@ -54,6 +57,7 @@ def checksum(tmp_path):
 
 def test_it_is_the_same_in_any_process_and_layout(checksum):
     moved = MODULE.replace("return JOINED,", "# Why.\n        return \\\n JOINED,")
+    moved = moved.replace("max(first, second)", "max(\nfirst,\nsecond,\n)")
     assert checksum(MODULE) == checksum(MODULE, seed=1) == checksum(moved, "scale = (8)", seed=2)
 
 

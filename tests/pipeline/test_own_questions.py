@@ -34,7 +34,7 @@ def test_a_run_goes_from_spreadsheets_to_answers_and_scores(tiny, tmp_path, monk
     out, err = capsys.readouterr()
     assert "train.csv:62: question train.csv-absent: the answer 'the king' is absent" in err
     assert "that gold lacks" not in err and "As text, 6 questions" in out
-    with open("run/answers.csv", newline="") as file:
+    with open("run/answers.csv", newline="", encoding="utf-8-sig") as file:
         first, *_, absent = csv.DictReader(file)
     assert list(first.values())[:5] == [
         "mill-1860",
@@ -44,7 +44,7 @@ def test_a_run_goes_from_spreadsheets_to_answers_and_scores(tiny, tmp_path, monk
         "1860.html",
     ]
     assert absent["id"] == "test.csv-absent"
-    assert all(one.id.startswith("mill-") for one in EvidenceFile("run/model/dev/evidence.jsonl"))
+    assert all(one.page_checksum for one in EvidenceFile("run/model/dev/evidence.jsonl"))
 
     command("evaluate", gold="test.csv", predictions="run/answers.csv", json=True)
     exact_match = json.loads(capsys.readouterr().out)["exact-match"]

@@ -34,9 +34,10 @@ def test_a_sound_file_is_not_trained_on_again_and_its_answers_gain_their_ids(has
     assert records("sound") == before
     assert Path("sound/model/weights.safetensors").read_bytes() == weights
     assert list(json.loads(Path("sound/answers.json").read_text()))[:2] == ["1850", "1851"]
-    for folder in ("sound", "sound/model/dev"):  # Both have the two paragraphs' positions.
+    # Both have the two paragraphs' positions, but a model folder holds no own id.
+    for folder, own_id in (("sound", "1850"), ("sound/model/dev", None)):
         first = next(iter(EvidenceFile(f"{folder}/evidence.jsonl")))
-        assert (first.id, first.read) == ("1850", ((0, 2),))
+        assert (first.id or None, first.read) == (own_id, ((0, 2),))
 
 
 def test_records_from_wrong_offsets_are_made_again(capsys):

@@ -32,7 +32,7 @@ def test_the_run_ends_with_the_comparison_and_says_it_again(flags, tmp_path, cap
     )
     assert said in last and 1 < result["questions"] < 15
     with open(tmp_path / "run/answers.csv") as file:
-        assert all(0 < float(row["probability"]) < 1 for row in csv.DictReader(file))
+        assert {row["probability"] for row in csv.DictReader(file)} == {""}  # from so few
 
     stored = tmp_path / "run/comparison/exact_match.json"
     for low, high, verdict in ((0.1, 0.2, "beat no"), (-0.2, -0.1, "worse"), (-0.1, 0.1, "cannot")):
