@@ -145,7 +145,7 @@ def test_an_ensemble_predicts_the_same_or_is_refused_and_its_run_repairs_it(
         return contents(tmp_path / "out")
 
     run(tmp_path / "run")
-    assert len(check(tmp_path / "run/model", predict, 0, kinds=["missing", "changed"])) == 5
+    assert len(check(tmp_path / "run/model", predict, 0, kinds=["missing", "changed"])) == 6
     assert check(tmp_path / "run", run, 0, "model/**/*.[gst]*", ["changed"]) == set()
 
 

@@ -15,6 +15,7 @@ import importlib.util
 import inspect
 import platform
 import re
+import site
 import sys
 import sysconfig
 import types
@@ -31,7 +32,7 @@ _PHASES = {
     **dict.fromkeys(("make_layers", "call", "loss"), Phase.TRAINING),
     **dict.fromkeys(("read", "read_long"), Phase.PREDICTION),
 }
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _LAYOUT = ("NOP", "EXTENDED_ARG", "PUSH_NULL")  # These vary with lines, and from cell to file.
 _FUSED = re.compile("([A-Z]+_FAST)_([A-Z]+_FAST)")  # Python 3.13 joins two on one line.
 _PLAIN = (bool, int, float, complex, str, bytes, range, PurePath, type(None))
