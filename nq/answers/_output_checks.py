@@ -10,6 +10,7 @@ from nq.system.errors import Damaged, NqError
 
 SUBMISSION, PREDICTIONS, EVIDENCE = "submission.csv", "predictions.json", "evidence.jsonl"
 AS_TEXT = ("answers.csv", "answers.json")  # only for people's own questions
+_ALL = (SUBMISSION, PREDICTIONS, EVIDENCE, *AS_TEXT)
 FORMAT_VERSION = 1
 
 
@@ -27,10 +28,16 @@ class _Thresholds(msgspec.Struct):
     thresholds: dict[str, float | None] = {}  # JSON writes infinity as null.
 
 
+def _beside(path: str, names: Sequence[str] = _ALL) -> str | None:
+    """The predictions.json in the file's folder, if the file has one of these names."""
+    folder, name = os.path.split(path)
+    beside = os.path.join(folder, PREDICTIONS)
+    return beside if name in names and files.exists(beside) else None
+
+
 def thresholds(path: str) -> dict[str, float | None]:
     """Those that a file of evidence was decided by, if the predictions.json beside it says."""
-    folder, name = os.path.split(path)
-    if name != EVIDENCE or not files.exists(beside := os.path.join(folder, PREDICTIONS)):
+    if not (beside := _beside(path, [EVIDENCE])):
         return {}
     try:
         return stored.read(beside, _Thresholds, FORMAT_VERSION).thresholds
@@ -49,10 +56,9 @@ def has_own_ids(path: str) -> bool:
 
 def listing_beside(path: str) -> str | None:
     """The predictions.json that nq wrote together with this file, if it lies beside it."""
-    folder, name = os.path.split(path)
-    beside = os.path.join(folder, PREDICTIONS)
-    if name not in (SUBMISSION, PREDICTIONS, EVIDENCE, *AS_TEXT) or not files.exists(beside):
+    if not (beside := _beside(path)):
         return None
+    name = os.path.basename(path)
     try:
         listing = stored.read(beside, _Listing, FORMAT_VERSION)
     except Damaged:
@@ -70,10 +76,9 @@ def change(path: str, ids: Sequence[int] = ()) -> str | None:
 
     That of nq 0.1.0 has no checksums, but shows a file that holds only the first of its `ids`.
     """
-    folder, name = os.path.split(path)
-    beside = os.path.join(folder, PREDICTIONS)
-    if name not in (SUBMISSION, PREDICTIONS, EVIDENCE, *AS_TEXT) or not files.exists(beside):
+    if not (beside := _beside(path)):
         return None
+    name = os.path.basename(path)
     content = files.read_bytes(beside)
     try:
         listing = stored.decode(content, _Listing, FORMAT_VERSION, beside)

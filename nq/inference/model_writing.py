@@ -97,7 +97,7 @@ def write_questions(path: str, *keys: bytes) -> None:
 
 def keep_tuned_thresholds(folder: ModelFolder) -> None:
     """Before they are fitted again. The folder needs the file until then, so this copies it."""
-    if folder.info.tuned_on:
+    if folder.info.tuned_on and files.exists(folder.file(THRESHOLDS)):
         target = os.path.join(overwriting.free_place(folder.path, "thresholds"), THRESHOLDS)
         files.copy(folder.file(THRESHOLDS), target)
         console.notice(f"{folder.path}: the earlier thresholds of nq.tune are in {target}")

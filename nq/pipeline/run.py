@@ -24,13 +24,13 @@ from nq.pipeline.stages.train import Train
 from nq.pipeline.training.job import begun_form
 from nq.recipes.ensemble import PLAIN_NAME
 from nq.recipes.loading import load
-from nq.system import console
+from nq.system import console, overwriting
 from nq.system.errors import NqError
 from nq.training.settings import Training
 
 R = TypeVar("R", bound=Part)
 
-_RESERVED_NAMES = ("records", "superseded")
+_RESERVED_NAMES = ("records", overwriting.SUPERSEDED)
 
 
 @configurable

@@ -107,7 +107,7 @@ def save_decider(
         staged = model_writing.begin_update(folder.path)
         # Read again, so that no gin setting but the decider's is saved.
         saved = model_folder.open_to_refit(folder.path, (), (), folder.is_trusted)
-        if saved.decider != fitted and files.exists(saved.file(model_folder.THRESHOLDS)):
+        if saved.decider != fitted:
             model_writing.keep_tuned_thresholds(saved)
         info = msgspec.structs.replace(saved.info, dev_scores=scores, tuned_on=source.fingerprint)
         unfitted = model_folder.stored_config(folder.path, info, folder.is_trusted)

@@ -8,16 +8,16 @@ from nq.system.errors import NqError
 def decode_html(content: bytes, path: str, content_type: str | None = None) -> str:
     from w3lib import encoding
 
-    name, text = encoding.html_to_unicode(content_type, content)
     if (
         encoding.read_bom(content)[0]
         or encoding.http_content_type_encoding(content_type)
         or encoding.html_body_declared_encoding(content)
     ):
-        return text
+        return encoding.html_to_unicode(content_type, content)[1]
     try:
         return content.decode()
     except UnicodeDecodeError as error:
+        name, text = encoding.html_to_unicode(content_type, content)
         # UTF-8 with a stray byte is guessed to be anything, and Western text often Slavic.
         if name == "cp1252" and content.decode(errors="ignore").isascii():
             return text

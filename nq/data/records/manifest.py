@@ -51,6 +51,11 @@ class Manifest(msgspec.Struct, kw_only=True):
     def other_files(self) -> tuple[str | None, ...]:
         return self.pieces_file, self.questions_file, self.held_out_file
 
+    def is_of(self, fingerprint: str, input_checksum: str | None) -> bool:
+        """A checksum that is not known contradicts nothing."""
+        known = {self.input_checksum, input_checksum} - {None}
+        return self.fingerprint == fingerprint and len(known) <= 1
+
     def file_names(self) -> list[str]:
         shards = [shard.name for epoch in self.epochs for shard in epoch.shards]
         return [*shards, *filter(None, self.other_files)]

@@ -70,9 +70,8 @@ def write_records(
         if not any(sum(_kept(shuffle, maker, n).values()) for n in range(maker.epochs)):
             raise NqError(f"{source}: gave no window to train on; has any page an answer?")
         if earlier:
-            checksums_differ = len({earlier.input_checksum, source.checksum} - {None}) > 1
-            is_other = earlier.fingerprint != fingerprint or checksums_differ or finished.changes()
-            _make_way(folder, earlier, is_same_job=not is_other)
+            is_same_job = earlier.is_of(fingerprint, source.checksum) and not finished.changes()
+            _make_way(folder, earlier, is_same_job)
         epochs = [_write_epoch(shuffle, maker, epoch, folder, job) for epoch in range(maker.epochs)]
         files.write_bytes(
             os.path.join(folder, keys := f"{job[:8]}-questions.bin"), shuffle.question_keys()

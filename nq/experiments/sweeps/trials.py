@@ -37,6 +37,7 @@ class Trials:
     environment: Mapping[str, str]
     inputs_fingerprint: str
     _runs: dict[str, Run] = dataclasses.field(default_factory=dict, init=False, compare=False)
+    _stamps: dict[str, Stamp] = dataclasses.field(default_factory=dict, init=False, compare=False)
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Settings that no trial can resolve are a mistake in the sweep, not a failed trial."""
@@ -75,6 +76,11 @@ class Trials:
 
     def _stamp(self, trial: Trial) -> Stamp:
         """Its run would notice these too, but a finished trial starts none."""
+        if trial.name not in self._stamps:  # Making one reads all of the local weights.
+            self._stamps[trial.name] = Stamp(self._path(trial), "trial", self._made_from(trial))
+        return self._stamps[trial.name]
+
+    def _made_from(self, trial: Trial) -> dict[str, str]:
         made_from: dict[str, str] = {}
         with contextlib.suppress(NqError):  # The trial will fail, and say why.
             run = self.resolved(trial)
@@ -85,7 +91,7 @@ class Trials:
                     weights = hub.revision_of(*part.weight_files())
                     identity = (weights, vocabulary.fingerprint, vocabulary.checksums)
                     made_from[part.weights] = describe.fingerprint(identity)
-        return Stamp(self._path(trial), "trial", made_from)
+        return made_from
 
     def resolved(self, trial: Trial) -> Run:
         if trial.name not in self._runs:  # Resolving again would repeat its notices.

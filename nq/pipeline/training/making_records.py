@@ -152,9 +152,7 @@ def _earlier_records(folder: str, fingerprint: str, source: Source) -> Manifest 
     if not found and manifests.has_manifest(folder):
         path = os.path.join(folder, manifests.FILE_NAME)
         console.notice(f"{path} is damaged, so the records are made again")
-    if not found or found.fingerprint != fingerprint:
-        return None
-    return None if len({found.input_checksum, source.checksum} - {None}) > 1 else found
+    return found if found and found.is_of(fingerprint, source.checksum) else None
 
 
 def _report_wrong_records(source: Source, fingerprint: str, folders: Sequence[str]) -> None:
