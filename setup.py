@@ -77,6 +77,7 @@ setup(
             "pytest",
             "pytest-xdist>=3.8",
             "ruff~=0.17.8",
+            "trustme",
         ],
     },
 )

@@ -124,6 +124,7 @@ class Command:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         _process.quieten_tensorflow()
         _process.allow_freezing()
+        cloud.prepare_tensorflow(takes_whole_gpu=self._uses_device)
         if not self._uses_device:  # Importing TensorFlow would take a TPU from whoever needs it.
             cloud.leave_local_tpu_alone()
 

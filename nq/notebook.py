@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -66,12 +67,28 @@ def use_environment(folder: str) -> None:
     os.environ[_PYTHON] = os.path.join(os.path.abspath(folder), "bin", "python")
 
 
+def flush_drive(mount_point: str = "/content/drive") -> None:
+    """In Colab, waits until Drive has all that was written, and then mounts it again.
+
+    The checkpoints that were kept for a finished model's sake are then deleted.
+    """
+    from google.colab import drive  # type: ignore
+
+    print("Waiting for Drive to upload everything. Keep the runtime connected.", flush=True)
+    drive.flush_and_unmount()
+    tidy = f"from nq.system import drive; drive.after_flush({time.time()})"
+    print("Drive has everything.", flush=True)
+    drive.mount(mount_point)
+    python, environment = _python()
+    _run("deleting old checkpoints", [python, "-c", tidy], environment)
+
+
 def tensorboard(logdir: str, port: int = 6006) -> subprocess.Popen:
     """Starts TensorBoard on localhost, in the background. It leaves the TPU to the commands."""
     python, environment = _python()
     start = (
         "from nq.system import cloud; cloud.leave_local_tpu_alone();"
-        " cloud.forbid_metadata_server_off_tpu_hosts();"
+        " cloud.prepare_tensorflow();"
         " from tensorboard.main import run_main; run_main()"
     )
     program = [python, "-c", start, f"--logdir={logdir}", "--host=localhost", f"--port={port}"]

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
     from nq.system import cloud, console
 
     tpu, run = TpuType.parse(options.tpu_type), load_run(options.gin_file, options.gin_param)
-    cloud.forbid_metadata_server_off_tpu_hosts()
+    cloud.prepare_tensorflow()
     cloud.leave_local_tpu_alone()
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # TensorFlow only writes the programs.
     from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Preflight

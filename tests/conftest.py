@@ -15,7 +15,7 @@ os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and more threads would only spin.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-cloud.forbid_metadata_server_off_tpu_hosts()
+cloud.prepare_tensorflow()
 connection.prefer_onednn()  # before any test imports TensorFlow, to round as the commands do
 
 
@@ -45,6 +45,13 @@ def real_data():
     if not os.environ.get("NQ_REAL_DATA"):
         pytest.skip("NQ_REAL_DATA is not set")
     return Path(os.environ["NQ_REAL_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tpu_python():
+    if not os.environ.get("NQ_TPU_PYTHON"):
+        pytest.skip("NQ_TPU_PYTHON is not set")
+    return os.environ["NQ_TPU_PYTHON"]
 
 
 @pytest.fixture(scope="session")

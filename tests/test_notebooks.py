@@ -26,10 +26,22 @@ LAYOUTS = {
     "old": ("qa", "nq-repository", "nq-training"),
     "new": ("competitions/qa", "datasets/me/nq-repository/nq-main", "notebooks/me/nq-training"),
 }
+# A flush unmounts Drive. Colab warns that serve_kernel_port_as_window may stop working.
 FAKE_COLAB = """
-import sys, types
+import os, sys, types
+def mount(point):
+    if os.path.exists(f"{point}.away"):
+        os.rename(f"{point}.away", point)
+    mount.point = point
+def flush_and_unmount():
+    kept = [name for _, names, _ in os.walk(mount.point) for name in names if "step-" in name]
+    print("Flushed with", len(kept), "checkpoint")
+    os.rename(mount.point, f"{mount.point}.away")
+def serve_kernel_port_as_iframe(port, path="/", width="100%", height="400"):
+    print("Frame of port", port)
 sys.modules["google.colab"] = types.SimpleNamespace(
-    drive=types.SimpleNamespace(mount=print), output=None
+    drive=types.SimpleNamespace(mount=mount, flush_and_unmount=flush_and_unmount),
+    output=types.SimpleNamespace(serve_kernel_port_as_iframe=serve_kernel_port_as_iframe),
 )
 """
 
@@ -105,11 +117,25 @@ def flags(tiny):
     return ["--gin_file=recipes/second_place.gin", f"--gin_file={tiny}"]
 
 
-def test_colab_keeps_its_trial_and_its_records_off_drive(root, pages, flags, one_process):
+def test_colab_flushes_drive_and_keeps_its_trial_and_its_records_off_it(
+    root, pages, flags, one_process, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(root / "cache"))
     run = colab(root, pages)
-    run_here("colab_tpu", root, FLAGS=flags)
+    assert "Flushed with 1 checkpoint" in run_here("colab_tpu", root, FLAGS=flags)
+    assert not (run / "model/training/checkpoints").exists()
     assert (run / "submission.csv").exists() and (root / "content/nq-trial/submission.csv").exists()
     assert not list(run.parent.rglob("*.tfrecord"))
+
+
+def test_colab_frames_tensorboard_and_flushes_drive_after_a_failure(root, pages, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(root / "cache"))
+    colab(root, pages)
+    cells = cells_of("colab_tpu", root, ["install"], DEVICE=[], TRIAL=False, FLAGS=["--wrong"])
+    script = "\n".join(cells).replace('command("check_device"', "#").replace("board = ", "#")
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert "nq.run failed" in done.stderr
+    assert re.search("Frame of port 6006.*Flushed.*Drive has everything", done.stdout, re.DOTALL)
 
 
 def test_kaggle_goes_on_from_an_earlier_version_and_submits(root, pages, flags, one_process):

@@ -43,7 +43,7 @@ import sys
 from nq.system import cloud
 
 cloud.leave_local_tpu_alone()
-cloud.forbid_metadata_server_off_tpu_hosts()
+cloud.prepare_tensorflow()
 import nq.pipeline.training.making_model
 import tensorflow as tf
 import tensorflow_text

@@ -20,7 +20,7 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         # Whichever call first imports TensorFlow decides these for all later ones.
         _process.quieten_tensorflow()
-        cloud.forbid_metadata_server_off_tpu_hosts()
+        cloud.prepare_tensorflow()
         prefer_onednn()
         try:
             with disk.explaining_full(tempfile.gettempdir()):

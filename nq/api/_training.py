@@ -1,5 +1,6 @@
 """From questions to a model. The pipeline is imported on first use, so that scoring starts fast."""
 
+import functools
 import os
 from typing import TYPE_CHECKING
 
@@ -50,12 +51,15 @@ def run(
         from nq.pipeline.context import RunInputs
         from nq.pipeline.run import load_run, with_casing_as_begun
         from nq.pipeline.runner import Runner
+        from nq.pipeline.training.job import reopen_if_lost
         from nq.recipes.loading import read_settings, sets_casing
 
         stages, bindings = load_run(*settings), read_settings(*settings)
+        folders = {one.name: os.path.join(folder, one.name) for one in stages.stages}
+        for training in stages.training_stages:
+            connected.on_chief(functools.partial(reopen_if_lost, folders[training.name]))
         if stages.training_stages and not sets_casing(bindings):
             start = init_from and open_model_folder(path(init_from), allow_imports=allow_imports)
-            folders = {one.name: os.path.join(folder, one.name) for one in stages.stages}
             stages = with_casing_as_begun(stages, folders, start or None)
         inputs = RunInputs(
             train=reading.optional("train", train),
@@ -130,11 +134,13 @@ def train(
     from nq.pipeline.dev import Dev
     from nq.pipeline.run import load_run, with_casing_as_begun
     from nq.pipeline.training import making_model
-    from nq.pipeline.training.job import TrainingJob
+    from nq.pipeline.training.job import TrainingJob, reopen_if_lost
     from nq.recipes.loading import read_settings, sets_casing
 
     settings = gin_arguments(gin_file, gin_param)
     chosen = load_run(*settings).training_stage(stage)
+    with connected.exclusive(path(model_dir)):
+        connected.on_chief(lambda: reopen_if_lost(path(model_dir)))
     if not sets_casing(read_settings(*settings)):
         chosen = with_casing_as_begun(chosen, {chosen.name: path(model_dir)})
     if chosen.init_from and not init_from:

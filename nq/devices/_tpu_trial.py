@@ -11,7 +11,8 @@ from nq.devices import tpu
 
 _SECONDS = 300
 _VERDICT = "nq verdict: "
-_LOG_PREFIX = re.compile(r"^.*?\.(cc|h):\d+\] ")
+# A line of the C++ log starts "F0000 00:00:1.5 7 a.cc:9] " or "2026-01-02 03:04:05.6: F a.cc:9] ".
+_LOG_LINE = re.compile(r"(?m)^(?:[\d .:-]+: )?([IWEF])(?:\d{4})? .*?\.(?:cc|h):\d+\] ")
 
 
 def try_starting(address: str, zone: str | None, project: str | None) -> None:
@@ -19,7 +20,8 @@ def try_starting(address: str, zone: str | None, project: str | None) -> None:
     if "tensorflow" in sys.modules:  # Its plug-in has started already, and may hold the chip.
         return
     program = [sys.executable, "-m", __name__, json.dumps([address, zone, project])]
-    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "TF_CPP_MIN_LOG_LEVEL": "2"}
+    # With the whole log, since TensorFlow tells of a busy chip at the lowest level and fails later.
+    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "TF_CPP_MIN_LOG_LEVEL": "0"}
     try:
         done = subprocess.run(
             program,
@@ -35,9 +37,10 @@ def try_starting(address: str, zone: str | None, project: str | None) -> None:
         ) from None
     verdicts = re.findall(f"{_VERDICT}(.*)", done.stdout)
     if not verdicts:
-        raise tpu.explain_crash(_ending(done.returncode), _last_words(done.stderr))
+        crash = tpu.explain_crash(_ending(done.returncode), _last_words(done.stderr))
+        raise tpu.explain_busy(done.stderr) or crash
     if problem := json.loads(verdicts[-1]):
-        raise tpu.TpuUnavailable(*problem)
+        raise tpu.explain_busy(done.stderr) or tpu.TpuUnavailable(*problem)
 
 
 def _ending(code: int) -> str:
@@ -45,10 +48,18 @@ def _ending(code: int) -> str:
 
 
 def _last_words(log: str) -> str:
-    """The fatal line of a C++ log, or else the last one before any stack trace."""
-    lines = [line for line in log.splitlines() if line.strip() and not line.startswith((" ", "*"))]
-    fatal = [line for line in lines if re.search(r"^F\d{4} |: F ", line)]
-    return _LOG_PREFIX.sub("", (fatal or lines or ["no message"])[-1])
+    """The cause in the log of a process that died."""
+    if "Traceback (most recent call last)" in log and not _entries(log, "F"):
+        return log.strip().splitlines()[-1]
+    entry = (_entries(log, "F") or _entries(log, "E") or ["no message"])[0]
+    # A failed check names only the call. Its cause comes next, and then a stack trace.
+    message = re.split(r"(?m)^(?:\*\*\*|\s+@)", entry)[0]
+    return " ".join(message.split("\nStatus: ", 1)[-1].split())
+
+
+def _entries(log: str, level: str) -> list[str]:
+    _, *parts = _LOG_LINE.split(log)
+    return [text for found, text in zip(parts[::2], parts[1::2], strict=True) if found == level]
 
 
 if __name__ == "__main__":

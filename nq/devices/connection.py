@@ -7,13 +7,12 @@ import functools
 import json
 import os
 import platform
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from nq.devices import _tpu_trial, tpu
+from nq.devices import _tpu_trial, gpu, tpu
 from nq.devices.hardware import Hardware
 from nq.system import _process, cloud, console, files
 from nq.system.errors import NqError
@@ -114,7 +113,7 @@ class Device:
 @functools.cache
 def connect(request: DeviceRequest) -> Device:
     """A TPU, or else all GPUs, or else the CPU. Call it before anything imports TensorFlow."""
-    cloud.forbid_metadata_server_off_tpu_hosts()
+    cloud.prepare_tensorflow()
     prefer_onednn()
     if request.require_tpu and request.tpu == "off":
         raise NqError("--require_tpu and --tpu=off contradict each other")
@@ -136,7 +135,7 @@ def connect(request: DeviceRequest) -> Device:
         cloud.leave_local_tpu_alone()
         device = _gpus_or_cpu(request.cpu_devices)
     if device.kind == "CPU":
-        _explain_missing_gpu(request.require_gpu)
+        gpu.explain_missing(request.require_gpu)
     elif request.cpu_devices > 1:
         console.notice(f"--cpu_devices has no effect, since a {device.kind} is used")
     console.say(f"Device: {device}")
@@ -175,8 +174,13 @@ TPU_DEFAULTS = Hardware(precision="bfloat16", xla=False, steps_per_call=100, pre
 
 def _gpus_or_cpu(cpu_devices: int) -> Device:
     import tensorflow as tf
+    from tensorflow.python.eager import context
 
     gpus = tf.config.list_physical_devices("GPU")
+    # Once TensorFlow has run, or where workers may share a machine, the use may be this job's own.
+    num_workers, is_chief = _cluster()
+    has_run = context.context()._initialized
+    memory = gpu.available_memory(not has_run and num_workers == 1) if gpus else None
     if cpu_devices > 1:
         parts = [tf.config.LogicalDeviceConfiguration()] * cpu_devices
         (cpu,) = tf.config.list_physical_devices("CPU")
@@ -186,7 +190,6 @@ def _gpus_or_cpu(cpu_devices: int) -> Device:
             raise NqError(
                 "--cpu_devices cannot change once TensorFlow has run; start Python again"
             ) from None
-    num_workers, is_chief = _cluster()
     if num_workers > 1:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     elif len(gpus) > 1:
@@ -196,10 +199,11 @@ def _gpus_or_cpu(cpu_devices: int) -> Device:
     else:
         strategy = tf.distribute.get_strategy()
     if gpus:
-        details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-        capability = min(detail.get("compute_capability", (0, 0)) for detail in details)
+        details = map(tf.config.experimental.get_device_details, gpus)
+        capabilities = [detail.get("compute_capability", (0, 0)) for detail in details]
+        gpu.check_cards(capabilities)  # It may run an operation, which a strategy must precede.
         return Device(
-            strategy, "GPU", _gpu_memory(), gpu_defaults(capability), is_chief, num_workers
+            strategy, "GPU", memory, gpu.defaults(min(capabilities)), is_chief, num_workers
         )
     _keep_freed_memory()
     # XLA's CPU code for bfloat16 is slower than oneDNN's.
@@ -207,33 +211,6 @@ def _gpus_or_cpu(cpu_devices: int) -> Device:
         precision=_cpu_precision(), xla=False, steps_per_call=1, predict_batch_size=8
     )
     return Device(strategy, "CPU", None, defaults, is_chief, num_workers)
-
-
-def _explain_missing_gpu(is_required: bool) -> None:
-    import tensorflow as tf
-
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if is_hidden:
-        cause = "CUDA_VISIBLE_DEVICES hides every card"
-    elif not cloud.has_nvidia_card():
-        cause = "this machine has no NVIDIA card; in Colab or Kaggle, choose a GPU runtime"
-    else:
-        cure = "check the driver with nvidia-smi, and install CUDA with `pip install '.[gpu]'`"
-        if not tf.test.is_built_with_cuda():
-            cure = "this build has no CUDA; in a new environment, run `pip install '.[gpu]'`"
-        cause = f"TensorFlow cannot use this machine's NVIDIA card; {cure} in nq's folder"
-    if is_required:
-        raise NqError(f"no GPU: {cause}")
-    if cloud.has_nvidia_card() and not is_hidden:
-        console.notice(cause)
-
-
-def gpu_defaults(capability: tuple[int, int]) -> Hardware:
-    """Ampere brought bfloat16, and Volta fast float16, which needs loss scaling."""
-    precision: Any = "float32"
-    if capability >= (7, 0):
-        precision = "bfloat16" if capability >= (8, 0) else "float16"
-    return Hardware(precision=precision, xla=True, steps_per_call=10, predict_batch_size=16)
 
 
 def _cluster() -> tuple[int, bool]:
@@ -246,16 +223,6 @@ def _cluster() -> tuple[int, bool]:
         return max(1, num_workers), num_workers < 2 or (task["type"], task["index"]) == chief
     except (ValueError, KeyError, AttributeError) as error:
         raise NqError(f"TF_CONFIG does not describe a cluster and a task: {error!r}") from None
-
-
-def _gpu_memory() -> int:
-    """TensorFlow has no public way to ask."""
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    try:
-        return min(map(int, subprocess.check_output(query).split())) << 20
-    except (OSError, ValueError, subprocess.CalledProcessError):
-        console.notice("nvidia-smi did not give the GPU's memory, so 16 GiB is assumed")
-        return 16 << 30
 
 
 def _cpu_precision() -> Literal["bfloat16", "float32"]:

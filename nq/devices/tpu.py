@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import os
+import re
 import socket
 import sys
 import urllib.parse
@@ -17,6 +18,11 @@ _INSTALL = "run tools/install_tpu.sh, then start Python again"
 _REINSTALL = "install tensorflow-tpu 2.19.1 and its libtpu again, with tools/install_tpu.sh"
 _FREE_IT = "end it; a notebook that has used JAX or TensorFlow holds it until it restarts"
 _CONNECT_SECONDS = 10
+# TensorFlow blames the lock file when it is held by a process that it cannot find.
+_BUSY = re.compile(
+    r"TPU is already in use[^.\n]*|libtpu multi-process lockfile|/dev/(vfio|accel).*resource busy",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,9 +84,16 @@ def start(address: str, zone: str | None, project: str | None) -> Any:
 def explain_crash(ending: str, last_words: str) -> TpuUnavailable:
     """For a process that died while it started the TPU."""
     cause = f"TensorFlow died with {ending} while it started the TPU ({last_words[:300]})"
-    if _is_busy(last_words):
-        return TpuUnavailable(f"{cause}, because another process holds it", _FREE_IT)
     return TpuUnavailable(cause, _REINSTALL)
+
+
+def explain_busy(log: str) -> TpuUnavailable | None:
+    """None unless the log or message says that another process has the chip."""
+    if not (sign := _BUSY.search(log)):
+        return None
+    owner = re.search(r"pid (\d+)", sign[0])
+    named = f"the process {owner[1]}" if owner else "another process"
+    return TpuUnavailable(f"{named} holds the TPU", _FREE_IT)
 
 
 def generation_of(address: str, strategy: Any) -> Generation:
@@ -111,20 +124,19 @@ def _prepare_local() -> None:
         raise TpuUnavailable("the installed TensorFlow cannot use a TPU", _INSTALL)
     if any(not one.version.startswith("2.19.") for one in _distributions("tensorflow-tpu")):
         raise TpuUnavailable("of tensorflow-tpu, only 2.19 can drive a chip", _INSTALL)
+    library = os.path.join(os.path.dirname(libtpu.origin), "libtpu.so")
     settings = {
         "PJRT_DEVICE": "TPU",
         "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true",
-        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": os.path.join(
-            os.path.dirname(libtpu.origin), "libtpu.so"
-        ),
+        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": library,
     }
     if "tensorflow" in sys.modules and not all(name in os.environ for name in settings):
         raise TpuUnavailable(
             "TensorFlow was imported before the TPU was set up",
             "start Python again, and call nq.devices.connection.connect before importing it",
         )
-    # Over any others: a host may name its own libtpu, which is made for another TensorFlow.
-    os.environ.update(settings)
+    # Over any others: a host, or an import of JAX, may have named a libtpu of another version.
+    os.environ.update(settings, TPU_LIBRARY_PATH=library)
     os.environ.pop("TPU_LOAD_LIBRARY", None)
 
 
@@ -148,12 +160,10 @@ def _check_reachable(address: str) -> None:
         ) from None
 
 
-def _is_busy(message: str) -> bool:
-    return "already in use" in message or "resource busy" in message.lower()
-
-
 def _explain(error: Exception) -> TpuUnavailable:
     message = " ".join(str(error).split())
+    if busy := explain_busy(message):
+        return busy
     if "/job:worker" in message and ("TPU_SYSTEM" in message or "TPUs not found" in message):
         return TpuUnavailable(
             "the worker at that address has no TPU that TensorFlow can use",
@@ -161,8 +171,6 @@ def _explain(error: Exception) -> TpuUnavailable:
         )
     if "ConfigureDistributedTPU" in message:
         return TpuUnavailable("TensorFlow has no TPU kernels", _INSTALL)
-    if _is_busy(message):
-        return TpuUnavailable("another process holds the TPU", _FREE_IT)
     if "credentials" in message.lower():
         return TpuUnavailable(
             "there are no Google Cloud credentials", "run `gcloud auth application-default login`"

@@ -5,6 +5,7 @@ import os
 
 import safetensors.numpy
 
+from nq.data.windowing.tokenizers import WordPiece
 from nq.inference.model_folder import WEIGHTS, ModelFolder
 from nq.modeling import weights
 from nq.modeling.families.base import ENCODER_WEIGHTS, WORD_EMBEDDINGS
@@ -38,6 +39,8 @@ def export_checkpoint(folder: ModelFolder, local_dir: str) -> None:
     }
     if hasattr(encoder.tokenizer, "lower_case"):
         tokenizer_config["do_lower_case"] = encoder.tokenizer.lower_case
+    if isinstance(encoder.tokenizer, WordPiece) and encoder.tokenizer.keep_accents:
+        tokenizer_config["strip_accents"] = False
     contents = {
         **vocabulary.files,
         "model.safetensors": safetensors.numpy.save(arrays, metadata={"format": "pt"}),

@@ -61,11 +61,7 @@ class GraphTokenizer:
         assert isinstance(vocabulary.tokenizer, WordPiece)
         self._recipe, self._markup, self._added = recipe, recipe.markup, vocabulary.added_ids
         self._special_ids, self.form = vocabulary.special_ids, form
-        self._tokenizer = tensorflow_text.FastBertTokenizer(
-            vocabulary.tokenizer.pieces(vocabulary.files),
-            token_out_type=tf.int32,
-            lower_case_nfd_strip_accents=vocabulary.tokenizer.lower_case,
-        )
+        self._split = vocabulary.tokenizer.tensor_splitter(vocabulary.files)
         # These change only tags and three marks, so a table can stand for them.
         tabled = (TagTokens, SimplifiedTags, PlainText, ContextMarkers)
         self._spell = twin_of(self._markup, "spell", {kind.spell: kind.spell for kind in tabled})
@@ -182,4 +178,4 @@ class GraphTokenizer:
         marker = tf.gather([*markers, -1], rows)
         text = tf.where(tf.gather([*is_kept, True], rows), distinct, tf.gather([*texts, ""], rows))
         as_markers = tf.ragged.boolean_mask(marker[:, None], marker[:, None] >= 0)
-        return tf.gather(tf.concat([self._tokenizer.tokenize(text), as_markers], axis=1), places)
+        return tf.gather(tf.concat([self._split(text), as_markers], axis=1), places)

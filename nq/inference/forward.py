@@ -10,10 +10,10 @@ import tensorflow as tf
 from nq.answers.window_scores import Outputs
 from nq.data.windowing.windows import Window
 from nq.devices.connection import Device
-from nq.devices.hardware import Hardware
+from nq.devices.hardware import FLOAT16_ADVICE, Hardware
 from nq.modeling import packing
 from nq.modeling.model import QAModel
-from nq.system.errors import DoesNotFit
+from nq.system.errors import DoesNotFit, NqError
 from nq.training.batch_plan import WINDOWS_PER_PACKED_ROW
 
 _BATCHES_PER_CHUNK = 8
@@ -45,7 +45,7 @@ class Forward:
         """With `names`, only those outputs are computed, and they are read-only."""
         assert hardware.predict_batch_size
         self._device, self._max_length, self._names = device, max_length, names
-        self._rows = hardware.predict_batch_size
+        self._rows, self._precision = hardware.predict_batch_size, hardware.precision
         self._is_static = device.kind != "CPU" or bool(hardware.xla)
         self._packs = self._is_static and bool(hardware.packing)
         narrowness = min(max(1, (_WIDE // model.spec.hidden_size) ** 2), _MOST_TIMES_MORE)
@@ -85,6 +85,10 @@ class Forward:
         outputs: dict[int, Outputs] = {}
         for batch in self.batches(np.array([len(ids) for ids, _ in windows], np.int32)):
             results = self._run(windows, batch).items()
+            if self._precision == "float16" and any(
+                np.isnan(values[batch.slots]).any() for _, values in results
+            ):
+                raise NqError(f"the model gave NaN; {FLOAT16_ADVICE}")
             for index, slot in zip(batch.windows.tolist(), batch.slots.tolist(), strict=True):
                 outputs[index] = {name: values[slot] for name, values in results}
         return [outputs[index] for index in range(len(windows))]

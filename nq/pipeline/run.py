@@ -15,6 +15,7 @@ from nq.config.parts import (
     parts_within,
     with_parts,
 )
+from nq.data.windowing.tokenizers import WordPiece
 from nq.inference.model_folder import ModelFolder
 from nq.modeling.encoders import Encoder
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
@@ -123,6 +124,8 @@ def with_casing_as_begun(
             and hasattr(part.tokenizer, "lower_case")
         ):
             tokenizer = dataclasses.replace(part.tokenizer, lower_case=True)  # type: ignore[type-var]
+            if isinstance(tokenizer, WordPiece):
+                tokenizer = dataclasses.replace(tokenizer, keep_accents=False)
             return dataclasses.replace(part, tokenizer=tokenizer)
         return part
 
@@ -135,8 +138,8 @@ def with_casing_as_begun(
             kept |= weights
     for name in sorted(kept):
         console.notice(
-            f"{name} is cased, but the stored model was trained on lower case, and keeps it;"
-            " another output folder starts with the checkpoint's casing"
+            f"{name} is cased or has accents, but the stored model was trained on plain lower case,"
+            " and keeps it; another output folder starts with the checkpoint's casing"
         )
     return with_parts(root, functools.partial(lowered, weights=kept))
 

@@ -47,7 +47,8 @@ def load(root: type[P], gin_files: Sequence[str] = (), gin_params: Sequence[str]
 
 
 def sets_casing(bindings: Sequence[resolve.Binding]) -> bool:
-    return any(one.setting == "lower_case" and not _bindings.is_shipped(one) for one in bindings)
+    own = (binding.setting for binding in bindings if not _bindings.is_shipped(binding))
+    return not {"lower_case", "keep_accents"}.isdisjoint(own)
 
 
 def _with_casing(root: P, bindings: Sequence[resolve.Binding]) -> P:

@@ -1,4 +1,4 @@
-"""Tells from local evidence alone which accelerators this machine has."""
+"""Which accelerators this machine has, by local evidence alone, and how TensorFlow may use it."""
 
 import os
 from collections.abc import Iterator
@@ -37,13 +37,21 @@ def leave_local_tpu_alone() -> None:
     Some hosts name the TPU plug-in for every process. Other plug-ins stay.
     """
     os.environ["TPU_LOAD_LIBRARY"] = "0"
+    os.environ.pop("TPU_LIBRARY_PATH", None)  # TensorFlow would still open it, and it may be JAX's.
     if "libtpu" in os.environ.get(_PLUGIN_PATH, ""):
         del os.environ[_PLUGIN_PATH]
 
 
-def forbid_metadata_server_off_tpu_hosts() -> None:
-    """Stops the gs:// file system, Google's sign-in clients and libtpu from asking for it."""
+def prepare_tensorflow(takes_whole_gpu: bool = False) -> None:
+    """Sets what TensorFlow reads as it starts. The user's own settings win, then the first call."""
+    # The TPU build would keep up to 160 GiB of gs:// in memory, and fetch 512 MiB at a time.
+    # These are the plain build's values: no cache, and one buffer for each open file.
+    os.environ.setdefault("GCS_READ_CACHE_MAX_SIZE_MB", "0")
+    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "64")
+    # TensorFlow never gives GPU memory back. Taken at once, it is in one piece and holds more.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "false" if takes_whole_gpu else "true")
     if not local_tpu_generation():
+        # Or gs://, Google's sign-in clients and libtpu would ask for a metadata server.
         # oauth2client compares with this exact spelling.
         os.environ.setdefault("NO_GCE_CHECK", "True")
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")

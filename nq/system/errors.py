@@ -34,6 +34,10 @@ class Damaged(NqError):
     """A file that nq stored is not as it was written. Its maker may be able to make it again."""
 
 
+class MissingFile(NqError):
+    """A checkpoint is known to lack a file. A download that failed is not this."""
+
+
 class Untrusted(NqError):
     """Someone else's file asks for more than to be read."""
 

@@ -21,7 +21,8 @@ from nq.system.errors import NqError
 
 PARTIAL = ".partial"
 _BLOCK = 1 << 20
-_DRIVE_FOLDERS = {"MyDrive", "My Drive"}  # as Colab mounts Google Drive
+# As Colab mounts Google Drive: one's own, shared drives, and folders behind a shortcut.
+_DRIVE_FOLDERS = {"MyDrive", "My Drive", "Shareddrives", ".shortcut-targets-by-id"}
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _locked: set[str] = set()
 
@@ -41,6 +42,10 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
+def is_on_drive(path: str) -> bool:
+    return not is_remote(path) and bool(_DRIVE_FOLDERS & set(Path(os.path.realpath(path)).parts))
+
+
 def absolute(path: str) -> str:
     return path if is_remote(path) else os.path.abspath(path)
 
@@ -51,7 +56,7 @@ def _with_home(path: str) -> str:
 
 
 def _gfile() -> Any:
-    cloud.forbid_metadata_server_off_tpu_hosts()
+    cloud.prepare_tensorflow()
     import tensorflow as tf
 
     return tf.io.gfile
@@ -104,7 +109,7 @@ def make_folder(path: str) -> None:
 @retried("written")
 def remove(path: str) -> None:
     """Removes a file or a whole folder, if it is there."""
-    if not is_remote(path) and _DRIVE_FOLDERS & set(Path(os.path.realpath(path)).parts):
+    if is_on_drive(path):
         # Drive counts a deleted file until its trash is emptied, so the file is emptied first.
         for one in () if os.path.islink(path) else (Path(path), *Path(path).rglob("*")):
             if one.is_file() and not one.is_symlink():

@@ -11,14 +11,16 @@ from collections.abc import Iterator
 
 import msgspec
 import tensorflow as tf
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from nq.system import _retries, console, files, stored
+from nq.system import _retries, console, drive, files, stored
 from nq.system.errors import MachineError, NqError
 from nq.training.step import TrainStep
 
 FORMAT_VERSION = 1
 KEPT = 2  # the newest, and one to fall back on
 _MARKER = "progress.json"  # written last
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _DAMAGE = (tf.errors.DataLossError, tf.errors.OutOfRangeError, tf.errors.NotFoundError)
 # The reader of checkpoints often keeps only the text of the store's error.
 _FAILED_READ = re.compile(
@@ -42,6 +44,7 @@ class Checkpoints:
     def __init__(self, folder: str, step: TrainStep, is_on_tpu: bool) -> None:
         self._folder = folder
         self._damaged: set[int] = set()
+        self._has_waited = False
         # A TPU reached by name cannot see this machine's disk.
         device = "/job:localhost" if is_on_tpu and not files.is_remote(folder) else None
         self._options = tf.train.CheckpointOptions(experimental_io_device=device)
@@ -62,7 +65,7 @@ class Checkpoints:
         if progress.step in complete:  # Only the score on dev is new.
             stored.write(os.path.join(folder, _MARKER), progress)
             return
-        self._keep_only(complete[: KEPT - 1])
+        self._keep_only(self._fallback())
         try:
             _retries.retry(lambda: self._write(folder), folder, "written")
         except tf.errors.OpError as error:
@@ -73,8 +76,25 @@ class Checkpoints:
         stored.write(os.path.join(folder, _MARKER), progress)
         self._damaged.discard(progress.step)
 
-    def drop_older(self) -> None:
-        self._keep_only(self._complete_steps()[:1])
+    def must_wait(self, is_last: bool) -> bool:
+        """On Drive: whether a new one would push out one that has not had time to be uploaded."""
+        if not files.is_on_drive(self._folder):
+            return False
+        complete = self._complete_steps()
+        is_crowded = drive.tidy() or len(complete) >= KEPT  # An earlier stage's may be there too.
+        if is_last:  # It would be uploaded no sooner than the model.
+            return bool(complete)
+        must_wait = bool(complete) and is_crowded and not self._is_safe(complete[0])
+        if must_wait and not self._has_waited:
+            self._has_waited = True
+            console.notice(
+                f"{self._folder}: Drive gets {drive.UPLOAD_SECONDS // 60} minutes to upload a"
+                " checkpoint, and none is saved meanwhile"
+            )
+        return must_wait
+
+    def keep_one(self) -> None:
+        self._keep_only(self._fallback())
 
     def restore(self) -> Progress | None:
         """Loads the newest complete checkpoint, if there is one.
@@ -161,6 +181,14 @@ class Checkpoints:
             files.remove(os.path.join(self._path(step), _MARKER))  # first, in case of a kill
             files.remove(self._path(step))
 
+    def _fallback(self) -> list[int]:
+        """The newest that is safe, or else the one that will be safe first."""
+        complete = self._complete_steps()
+        return list(filter(self._is_safe, complete))[:1] or complete[-1:]
+
+    def _is_safe(self, step: int) -> bool:
+        return drive.is_safe(os.path.join(self._path(step), _MARKER))
+
     def _complete_steps(self) -> list[int]:
         return [one for one in self._steps() if one not in self._damaged and self._is_marked(one)]
 
@@ -168,8 +196,11 @@ class Checkpoints:
     def _verify(prefix: str) -> None:
         """Reads every tensor against its checksum, before any variable is touched."""
         reader = tf.train.load_checkpoint(prefix)
-        for name in reader.get_variable_to_shape_map():
-            reader.get_tensor(name)
+        # In the file's order, which is the graph's. On gs://, each jump would fetch 64 MiB.
+        graph = TrackableObjectGraph.FromString(reader.get_tensor(_OBJECT_GRAPH))
+        for node in graph.nodes:
+            for tensor in node.attributes:
+                reader.get_tensor(tensor.checkpoint_key)
 
     def _steps(self) -> list[int]:
         """Newest first."""

@@ -15,6 +15,7 @@ from typing import Protocol
 import tensorflow as tf
 
 from nq.devices.connection import Device
+from nq.devices.hardware import FLOAT16_ADVICE
 from nq.system import _retries, console, files
 from nq.system.errors import DoesNotFit, NqError, Terminated
 from nq.training.checkpoints import Checkpoints, Progress
@@ -83,12 +84,16 @@ class TrainingLoop:
                 is_best = progress.best_step == progress.step
                 is_stop = must_end or is_over or is_best or progress.step % every == 0
                 if is_stop and (progress.step > saved or is_scored):
-                    self._save(checkpoints, progress)
+                    waits = self.device.is_chief and not must_end and checkpoints.must_wait(is_over)
+                    if self.device.total(int(waits)):
+                        self._keep_if_best(progress)
+                    else:
+                        self._save(checkpoints, progress)
                     saved = progress.step
                 if must_end:
                     raise Terminated("stopped by SIGTERM; run the same command to resume")
                 if is_over:
-                    self.device.on_chief(checkpoints.drop_older)  # room for the model folder
+                    self.device.on_chief(checkpoints.keep_one)  # room for the model folder
                     return progress
                 stops = (self.total_steps, (progress.step // every + 1) * every, *evaluations)
                 stop = min(stop for stop in stops if stop > progress.step)
@@ -132,9 +137,12 @@ class TrainingLoop:
             cause = _retries.cause_of(error).rpartition(">")[2].strip()
             raise RecordsUnreadable(errno.EIO, cause, os.path.dirname(self.shards[0])) from None
         if not all(map(math.isfinite, figures.values())):
+            cure = "try a lower LEARNING_RATE in a new model folder"
+            if self.step.precision == "float16":
+                cure = f"{FLOAT16_ADVICE}; if that fails too, {cure}"
             raise NqError(
                 f"the loss or its gradient became NaN by step {step + count}; the last good"
-                " checkpoint is kept; try a lower LEARNING_RATE in a new model folder"
+                f" checkpoint is kept; {cure}"
             )
         return figures
 
@@ -172,7 +180,7 @@ class TrainingLoop:
         console.say(f"Saved checkpoint at step {progress.step}")
 
     def _keep_if_best(self, progress: Progress) -> None:
-        """The newest checkpoint holds the new best weights, so the old ones can go first."""
+        """The checkpoints lead to the new best weights again, so the old ones can go first."""
         judge = self.judge
         if not judge or progress.best_step != progress.step:
             return

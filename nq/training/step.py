@@ -30,7 +30,7 @@ class TrainStep:
         seed: int,
         teacher: QAModel | None = None,
     ) -> None:
-        self.model, self.plan = model, plan
+        self.model, self.plan, self.precision = model, plan, hardware.precision
         self._training, self._seed, self._teacher = training, seed, teacher
         model.checkpoint_gradients(bool(hardware.gradient_checkpointing))
         heads = [weight.variable for weight in model.head_weights()]
@@ -50,7 +50,9 @@ class TrainStep:
         context = tf.distribute.get_replica_context()
         step = tf.cast((self.optimizer.iterations + self._seed * 1_000_003) % 2**31, tf.int32)
         first_pass = context.replica_id_in_sync_group * self.plan.passes
-        scale = self.optimizer.loss_scale if self._scales_loss else tf.constant(1.0)
+        scale = tf.constant(1.0)  # Each pass multiplies its loss by this, inside the compiled part.
+        if self._scales_loss:
+            scale = self.optimizer.get_scaled_loss(scale)
         loss, gradients = self._gradients(batch, step, tf.cast(first_pass, tf.int32), scale)
         gradients = without_leak(context.all_reduce)("SUM", gradients)
         if self._scales_loss:

@@ -19,6 +19,7 @@ PLUGIN_SETTINGS = (
     "PJRT_DEVICE",
     "NEXT_PLUGGABLE_DEVICE_USE_C_API",
     "TF_PLUGGABLE_DEVICE_LIBRARY_PATH",
+    "TPU_LIBRARY_PATH",
 )
 
 
@@ -74,6 +75,7 @@ def host(monkeypatch, tmp_path):
 @pytest.mark.parametrize("flag", [None, "local"])
 def test_a_local_chip_is_found_and_started_in_order(host, flag, capsys):
     host.plug_in("0x006f")
+    os.environ["TPU_LIBRARY_PATH"] = "/jax/libtpu.so"
     device = connect(tpu=flag)
     resolver = device.strategy.resolver
     assert (
@@ -84,6 +86,7 @@ def test_a_local_chip_is_found_and_started_in_order(host, flag, capsys):
     assert [os.environ[name] for name in PLUGIN_SETTINGS] == [
         "TPU",
         "true",
+        "/site/libtpu/libtpu.so",
         "/site/libtpu/libtpu.so",
     ]
     assert (device.defaults.precision, device.defaults.steps_per_call, device.memory) == (
@@ -115,10 +118,10 @@ def test_a_remote_tpu_is_taken_for_the_smallest_unless_something_tells(host, mon
 
 def test_a_pods_coordinator_leaves_its_own_chips_to_the_worker(host):
     host.plug_in()
-    os.environ["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] = "/lib/libtpu.so"
+    os.environ.update(dict.fromkeys(PLUGIN_SETTINGS[2:], "/lib/libtpu.so"))
     tpu.prepare("pod", None, None)
     assert os.environ["TPU_LOAD_LIBRARY"] == "0"
-    assert "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" not in os.environ
+    assert not os.environ.keys() & PLUGIN_SETTINGS[2:]
 
 
 def test_a_card_that_tensorflow_cannot_use_is_pointed_out(host, capsys):
@@ -219,25 +222,3 @@ def test_fallback_when_starting_fails(host, capsys, monkeypatch, error, cause, c
     host.plug_in()
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", fail)
     assert_falls_back(capsys, cause, cure)
-
-
-def test_all_gpus_are_mirrored_at_the_precision_of_the_oldest(host, monkeypatch):
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [(8, 0), (7, 5)])
-    monkeypatch.setattr(
-        tf.config.experimental, "get_device_details", lambda gpu: {"compute_capability": gpu}
-    )
-    monkeypatch.setattr(
-        tf.distribute, "MirroredStrategy", lambda: types.SimpleNamespace(num_replicas_in_sync=2)
-    )
-    monkeypatch.setattr(connection.subprocess, "check_output", lambda query: b"40960\n15360\n")
-    device = connect(require_gpu=True)
-    assert (str(device), device.defaults.precision, device.defaults.xla, device.memory) == (
-        "GPU x 2",
-        "float16",
-        True,
-        15 << 30,
-    )
-    assert [connection.gpu_defaults(one).precision for one in ((6, 0), (9, 0))] == [
-        "float32",
-        "bfloat16",
-    ]

@@ -1,5 +1,7 @@
 """Whole commands on stand-ins for a TPU: a plug-in that aborts, and a worker on localhost."""
 
+import fcntl
+import os
 import shutil
 import socket
 import subprocess
@@ -10,17 +12,32 @@ import pytest
 
 from nq.devices import _tpu_trial, tpu
 from nq.pipeline import _device_check
+from nq.system import cloud
 from nq.system.errors import NqError
 from tests.builders import ROOT, arguments, command, finish, start, weights_of
 
-ABORTING = r"""
+# It fails as a plug-in does, by a status. TensorFlow then writes the log and aborts.
+FAILING = r"""
 #include <stdio.h>
 #include <stdlib.h>
-__attribute__((constructor)) static void start(void) {
-  fputs("F0000 00:00:1.0 1 plugin.cc:7] the chip is on fire\n*** Check failure: ***\n", stderr);
-  abort();
+void TF_SetStatus(void *status, int code, const char *message);
+void *TFNPD_InitPlugin(void *parameters, void *status) {
+  char message[999];
+  snprintf(message, sizeof message, getenv("PLUGIN_SAYS"), getenv("TPU_LIBRARY_PATH"));
+  TF_SetStatus(status, /* INTERNAL */ 13, message);
+  return NULL;
 }
 """
+# As the TPU build of TensorFlow spells them, but for the last, which is libtpu's
+BUSY = {
+    "The TPU is already in use by process with pid 4242. Not attempting to load libtpu.so in this"
+    " process.": "the process 4242",
+    "The TPU is already in use by another process probably owned by another user. Run"
+    ' "$ sudo lsof -w /dev/vfio/0"': "another process",
+    'Internal error when accessing libtpu multi-process lockfile. Run "$ sudo rm'
+    ' /tmp/libtpu_lockfile".': "another process",
+    "TPU initialization failed: open(/dev/vfio/0): Device or resource busy": "another process",
+}
 WORKER = """
 import sys, tensorflow as tf
 server = tf.distribute.Server({"worker": [sys.argv[1]]})
@@ -58,8 +75,13 @@ def broken_host(tmp_path_factory):
         (site / name).write_text(text)
     plugin = site / "libtpu/libtpu.so"
     compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", plugin]
-    subprocess.run(compiler, input=ABORTING, text=True, check=True)
-    return {"PYTHONPATH": f"{ROOT}:{site}", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(plugin)}
+    subprocess.run(compiler, input=FAILING, text=True, check=True)
+    return {
+        "PYTHONPATH": f"{ROOT}:{site}",
+        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(plugin),
+        "TPU_LIBRARY_PATH": "/jax/libtpu.so",
+        "PLUGIN_SAYS": "%s is\non fire",
+    }
 
 
 def test_a_plugin_that_aborts_gives_its_cause_and_then_the_cpu(broken_host, tiny, pages, tmp_path):
@@ -67,7 +89,8 @@ def test_a_plugin_that_aborts_gives_its_cause_and_then_the_cpu(broken_host, tiny
     out, err = finish(start("run", broken_host, output_dir=tmp_path, **flags))
     assert out.startswith("Device: CPU x 1\n") and (tmp_path / "submission.csv").exists()
     assert err.count("WARNING: NOT USING A TPU: TensorFlow died with SIGABRT") == 1
-    assert "(the chip is on fire). To fix it: install tensorflow-tpu 2.19.1" in err
+    own = broken_host["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"]  # and not the one that JAX has named
+    assert f"(INTERNAL: {own} is on fire). To fix it: install tensorflow-tpu 2.19.1" in err
 
 
 def test_require_tpu_makes_it_an_error_before_any_record(broken_host, tiny, pages, tmp_path):
@@ -81,9 +104,43 @@ def test_a_command_that_needs_no_device_never_loads_the_plugin(broken_host, reco
     finish(start("view_records", broken_host, records_dir=records))
 
 
-def test_a_busy_chip_is_told_from_a_broken_install():
-    log = "F0000 1 a.cc:1] open(/dev/vfio/0): Device or resource busy\n*** trace\n    @ 0x1"
-    assert "end it" in tpu.explain_crash("SIGABRT", _tpu_trial._last_words(log)).cure
+def test_a_busy_chip_is_told_from_a_broken_install(broken_host):
+    host = broken_host | {"PLUGIN_SAYS": next(iter(BUSY))}
+    _, err = finish(start("check_device", host, tpu="local"), code=1)
+    assert "no TPU: the process 4242 holds the TPU. To fix it: end it" in err
+
+
+@pytest.mark.parametrize(("message", "holder"), BUSY.items())
+def test_each_way_to_say_that_the_chip_is_busy(message, holder):
+    assert tpu.explain_busy(message).cause == f"{holder} holds the TPU"
+
+
+def test_a_busy_port_is_not_a_busy_chip():
+    assert not tpu.explain_busy("Failed to bind the metrics server: Address already in use")
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ("Traceback (most recent call last):\n  File x\nImportError: no symbol\n", "no symbol"),
+        ("2026-01-02 03:04:05.6: F a/b.cc:9] Check failed: x\n", "Check failed: x"),
+        ("2026-01-02 03:04:05.6: I a/b.cc:9] Libtpu path is: x\n", "no message"),
+    ],
+)
+def test_the_cause_of_other_deaths(log, cause):
+    assert _tpu_trial._last_words(log).endswith(cause)
+
+
+@pytest.mark.slow
+def test_the_tpu_build_finds_its_lock_held(broken_host, tpu_python):
+    """It says so only at the lowest level of its log, and the plug-in then fails for any reason."""
+    if cloud.local_tpu_generation():
+        pytest.skip("the lock belongs to a real chip here")
+    program = [tpu_python, "-m", "nq.check_device", "--tpu=local"]
+    with open("/tmp/libtpu_lockfile", "a") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        done = subprocess.run(program, env=os.environ | broken_host, capture_output=True, text=True)
+    assert done.returncode == 1 and "another process holds the TPU" in done.stderr
 
 
 @pytest.fixture(scope="module")

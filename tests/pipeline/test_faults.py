@@ -177,7 +177,7 @@ def test_cached_weights_need_no_network_and_a_missing_file_is_named(checkpoints,
     offline = env | {"HF_HUB_OFFLINE": "1"}
     missing = start("create_tfrecords", offline, input=__file__, output_dir=tmp_path / "out")
     error = finish(missing, code=1)[1]
-    assert "cannot download vocab.txt of google-bert/" in error and "Encoder.weights=" in error
+    assert "cannot download config.json of google-bert/" in error and "Encoder.weights=" in error
 
 
 def test_a_model_folder_cannot_import_through_an_include_or_reach_outside(finished_run, tmp_path):

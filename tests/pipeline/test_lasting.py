@@ -17,7 +17,7 @@ from nq.data import synthetic
 from nq.data.readers.reading import Source
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.training.making_records import create_records, record_maker
-from nq.system import disk, files, hub
+from nq.system import disk, files
 from nq.system.errors import NqError
 from tests.builders import (
     ROOT,
@@ -241,18 +241,6 @@ def test_the_last_stage_s_encoder_is_checked_before_the_first_stage(
     with pytest.raises(NqError, match=message):
         command("run", **flags | {"gin_param": params})
     assert "Stage" not in capsys.readouterr().out
-
-
-def test_a_hub_model_with_only_a_pickle_is_named_as_such(monkeypatch):
-    def refuse(source, name, revision):
-        raise FileNotFoundError(name)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    monkeypatch.setattr(
-        "huggingface_hub.file_exists", lambda _, name, revision: name[-4:] == ".bin"
-    )
-    with pytest.raises(NqError, match="old/model: has its weights only as pytorch_model"):
-        hub.weight_files("old/model")
 
 
 def test_sharded_weights_train_as_one_file_does(records, tiny, checkpoints, tmp_path):

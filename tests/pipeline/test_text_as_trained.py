@@ -1,5 +1,6 @@
 """A model is given its text as it was given it in training."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,9 @@ import nq
 from nq import api
 from nq.data.documents.saved_page import from_text
 from nq.inference import predictor
+from nq.inference.model_folder import open_model_folder
 from nq.pipeline.run import load_run
+from nq.system.errors import NqError
 from tests import tiny_checkpoints
 from tests.builders import recipe_of
 
@@ -88,6 +91,63 @@ def test_casing_comes_from_the_checkpoint_unless_it_is_set(cased, checkpoints, t
     Path(albert, "tokenizer_config.json").write_text('{"do_lower_case": false}')
     params = [f"checkpoint_encoder.weights='{albert}'"]
     assert not lowers("encoders/from_checkpoint.gin", params=params)
+
+
+@pytest.fixture
+def accented(checkpoints, tmp_path):
+    """Uncased, but with accents, as German and Spanish BERTs are."""
+    folder = shutil.copytree(checkpoints["bert"], tmp_path / "accented")
+    pieces = (folder / "vocab.txt").read_text().split("\n")
+    pieces[38:41] = ["mühle", "muhle", "é"]
+    (folder / "vocab.txt").write_text("\n".join(pieces))
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": true, "strip_accents": false}')
+    return folder
+
+
+def test_accents_are_kept_in_training_and_in_both_exports(accented, tiny, tmp_path):
+    import tensorflow as tf
+
+    params = [f"checkpoint_encoder.weights='{accented}'", "MAX_STEPS=2"]
+    result = api.run(tmp_path / "run", train=ROWS, gin_file=tiny, gin_param=params)
+    vocabulary = open_model_folder(result.model_dir).vocabulary()
+    assert vocabulary.split(["MÜHLE", "Muhle", "É"]) == [[38], [39], [40]]
+    plain = recipe_of(tiny, params=[*params, "checkpoint_encoder.lower_case=True"]).vocabulary()
+    assert plain.split(["MÜHLE"]) == [[39]] and plain.fingerprint != vocabulary.fingerprint
+
+    question, page = "When was the MÜHLE built?", from_text("The Mühle was built in 1850.")
+    served = tf.saved_model.load(api.export(result, tmp_path / "served"))
+    answer = served.signatures["serving_default"](
+        question=tf.constant(question), words=tf.constant(page.words)
+    )
+    reply = nq.Answerer(result.model_dir).ask(question, page)
+    assert float(answer["long_score"]) == pytest.approx(reply.long_score, abs=1e-5)
+    exported = api.export(result, tmp_path / "hub", format="safetensors")
+    assert recipe_of(params=[f"Encoder.weights='{exported}'"]).encoder.tokenizer.keep_accents
+
+
+def test_a_model_that_was_trained_without_its_accents_is_kept(accented, tiny, tmp_path, capsys):
+    params = [f"checkpoint_encoder.weights='{accented}'", "MAX_STEPS=1"]
+    for earlier in (["checkpoint_encoder.lower_case=True"], []):
+        api.run(tmp_path / "run", train=ROWS, gin_file=tiny, gin_param=params + earlier)
+    out, err = capsys.readouterr()
+    assert "is trained already" in out and "trained on plain lower case" in err
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("bert", {"do_lower_case": False, "strip_accents": True}),
+        ("bert", {"tokenize_chinese_chars": False}),
+        ("bert", {"do_basic_tokenize": False}),
+        ("bert", {"word_tokenizer_type": "mecab"}),
+        ("albert", {"keep_accents": True}),
+    ],
+)
+def test_rules_that_a_tokenizer_lacks_are_refused_by_name(family, settings, checkpoints, tmp_path):
+    folder = shutil.copytree(checkpoints[family], tmp_path / family)
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    with pytest.raises(NqError, match=f"its tokenizer has {[*settings][-1]} "):
+        lowers("encoders/from_checkpoint.gin", params=[f"checkpoint_encoder.weights='{folder}'"])
 
 
 @pytest.mark.slow

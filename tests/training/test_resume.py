@@ -2,14 +2,17 @@
 
 import os
 import re
+import shutil
 import signal
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from nq.system.errors import NqError, Terminated
 from nq.training.trainer import Trainer
-from tests.builders import command, start, weights_of
+from tests import tiny_checkpoints
+from tests.builders import command, interrupted_at, start, untrained_folder, weights_of
 
 PARAMS = ["BATCH_SIZE=4", "CHECKPOINT_EVERY=5", "Training.eval_every=20"]
 
@@ -88,3 +91,45 @@ def test_nan_stops_training_and_keeps_the_last_good_checkpoint(
     assert os.listdir(tmp_path / "training/checkpoints") == ["step-5"]
     command("train", model_dir=tmp_path, **flags)
     assert_unbroken(tmp_path)
+
+
+def test_an_overflow_in_float16_names_float32_which_then_goes_on(
+    flags, tmp_path, monkeypatch, capsys
+):
+    def grow(model):
+        model.encoder.norm.beta.assign([70_000.0] * 16)
+
+    half = flags | {"gin_param": [*PARAMS, "MAX_STEPS=12", "Hardware.precision='float16'"]}
+    with monkeypatch.context() as patch, pytest.raises(NqError, match="NaN by step 10") as error:
+        after_step(patch, 9, grow)
+        command("train", model_dir=tmp_path, **half)
+    (cure,) = re.findall('--gin_param="(.+)"', str(error.value))
+    command("train", model_dir=tmp_path, **half | {"gin_param": [*half["gin_param"], cure]})
+    out = capsys.readouterr().out
+    assert "12 steps in float32" in out and "Resuming from step 5" in out
+
+
+def test_an_overflow_in_prediction_names_float32_too(checkpoints, pages, tmp_path):
+    folder = shutil.copytree(checkpoints["bert"], tmp_path / "bert")
+    arrays = safetensors.numpy.load_file(folder / "model.safetensors")
+    arrays["bert.encoder.layer.0.intermediate.dense.bias"] += 40_000
+    arrays["bert.encoder.layer.0.output.dense.weight"][0] = 1
+    safetensors.numpy.save_file(arrays, folder / "model.safetensors")
+    gin = [str(folder / "tiny.gin")], [f"checkpoint_encoder.weights='{folder}'"]
+    flags = {"model_dir": untrained_folder(tmp_path / "model", *gin), "input": pages["test"]}
+    with pytest.raises(NqError, match="gave NaN; float16 overflows") as error:
+        command("predict", output_dir=tmp_path, gin_param="Hardware.precision='float16'", **flags)
+    (cure,) = re.findall('--gin_param="(.+)"', str(error.value))
+    command("predict", output_dir=tmp_path / "again", gin_param=cure, **flags)
+    assert (tmp_path / "again/submission.csv").exists()
+
+
+def test_weights_that_change_during_a_training_are_noticed(flags, checkpoints, tmp_path):
+    folder = shutil.copytree(checkpoints["bert"], tmp_path / "bert")
+    flags = flags | {"gin_param": [*PARAMS, f"checkpoint_encoder.weights='{folder}'"]}
+    with interrupted_at(Trainer, "train", 7):
+        command("train", model_dir=tmp_path / "model", **flags)
+    other = tiny_checkpoints.write_checkpoint(tmp_path / "other", "bert", seed=1)
+    shutil.copy(other / "model.safetensors", folder)
+    with pytest.raises(NqError, match=r"the weights in .* have changed"):
+        command("train", model_dir=tmp_path / "model", **flags)

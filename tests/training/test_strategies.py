@@ -58,7 +58,7 @@ def test_accumulation_under_xla_with_static_shapes_and_many_steps_a_call(alone, 
     assert_same_run(tmp_path, alone)
 
 
-def test_float16_with_loss_scaling(alone, flags, tmp_path):
+def test_float16_with_loss_scaling(alone, flags, tmp_path, caplog):
     command(
         "run",
         output_dir=tmp_path,
@@ -69,6 +69,7 @@ def test_float16_with_loss_scaling(alone, flags, tmp_path):
         np.abs(weights_of(tmp_path / "model")[name] - weights_of(alone / "model")[name]).mean()
         < 2e-4
     )
+    assert "You forgot" not in caplog.text  # Keras's warning of a loss that was not scaled
 
 
 def test_two_logical_devices_with_accumulation(alone, flags, tmp_path):

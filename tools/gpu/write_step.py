@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lowering import write_program
 
-from nq.devices.connection import gpu_defaults
+from nq.devices import gpu
 from nq.modeling.model import QAModel
 from nq.pipeline.run import load_run
 from nq.recipes.recipe import Recipe
@@ -20,7 +20,7 @@ _MEMORY, _CAPABILITY = 81_559 << 20, (9, 0)  # an H100's
 
 
 def write_step(path: Path, recipe: Recipe) -> None:
-    hardware = recipe.hardware.over(gpu_defaults(_CAPABILITY))
+    hardware = recipe.hardware.over(gpu.defaults(_CAPABILITY))
     plan = plan_batches(
         recipe.training, recipe.encoders, recipe.max_length, 1, _MEMORY, is_gpu=True
     )

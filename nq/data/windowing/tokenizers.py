@@ -11,9 +11,9 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from nq.config.parts import Part, configurable
+from nq.config.parts import Part, configurable, new_setting
 from nq.data.windowing import _conversions
 from nq.system import checksums
 from nq.system._placement import on_this_host
@@ -61,7 +61,11 @@ class Tokenizer(Part, abc.ABC):
 
 @configurable
 class WordPiece(Tokenizer):
-    lower_case: bool = True  # also strips accents
+    lower_case: bool = True  # also strips accents, unless they are kept
+    # Stored fingerprints hash the repr, so this enters them through `_rules`.
+    keep_accents: bool = dataclasses.field(
+        default=False, repr=False, metadata=new_setting(False).metadata
+    )
 
     FILES = ("vocab.txt",)
     MADE_FROM: ClassVar = {"tokenizer.json": _conversions.wordpiece_files}
@@ -72,21 +76,30 @@ class WordPiece(Tokenizer):
             raise ValueError("it has no line [UNK]")
         return pieces
 
-    def splitter(self, files: Mapping[str, bytes]) -> Split:
+    def tensor_splitter(self, files: Mapping[str, bytes]) -> Callable[[Any], Any]:
+        """A TensorFlow function from strings [words] to ragged ids [words, (pieces)]."""
         import tensorflow as tf
         import tensorflow_text
 
+        tokenizer = tensorflow_text.FastBertTokenizer(
+            self.pieces(files),
+            token_out_type=tf.int32,
+            lower_case_nfd_strip_accents=self.lower_case and not self.keep_accents,
+        )
+        if self.lower_case and self.keep_accents:
+            return lambda words: tokenizer.tokenize(tf.strings.lower(words, "utf-8"))
+        return tokenizer.tokenize
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import tensorflow as tf
+
         with on_this_host():
-            tokenizer = tensorflow_text.FastBertTokenizer(
-                self.pieces(files),
-                token_out_type=tf.int32,
-                lower_case_nfd_strip_accents=self.lower_case,
-            )
+            split_tensor = self.tensor_splitter(files)
 
         @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
         def tokenize(words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             with tf.device("/device:CPU:0"):
-                ragged = tokenizer.tokenize(words)
+                ragged = split_tensor(words)
             return ragged.flat_values, ragged.row_splits
 
         with on_this_host():
@@ -102,6 +115,9 @@ class WordPiece(Tokenizer):
 
     def readable(self, piece: str) -> str:
         return piece[2:] if piece.startswith("##") else f" {piece}"
+
+    def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
+        return ("keep_accents",) if self.lower_case and self.keep_accents else ()
 
     def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
         return {}

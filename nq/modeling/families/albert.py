@@ -1,7 +1,7 @@
 """ALBERT (arXiv 1909.11942): narrow embeddings, and one block that is applied at every depth."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nq.config.parts import configurable
 from nq.data.windowing.tokenizers import SentencePiece, Tokenizer
@@ -12,6 +12,11 @@ from nq.modeling.families.bert import BertFamily
 class AlbertFamily(BertFamily):
     MODEL_TYPE = "albert"
     CLASS_NAME = "Albert"
+    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {
+        "position_embedding_type": "absolute",
+        "num_hidden_groups": 1,
+        "inner_group_num": 1,
+    }
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
         "encoder.albert_layer_groups.0.albert_layers.0": "encoder.layer.0",
         "attention.query": "attention.self.query",

@@ -64,7 +64,8 @@ class Family(Part, abc.ABC):
 
     def read_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """The settings of Encoder that a config.json gives."""
-        for name, value in self.FIXED_CONFIG.items():
+        # Quantized weights may have the usual names and shapes, with their scales beside them.
+        for name, value in {**self.FIXED_CONFIG, "quantization_config": None}.items():
             if config.get(name, value) != value:
                 raise NqError(
                     f"has {name} {config[name]!r}, but {type(self).__name__} needs {value!r}"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nq.config.parts import configurable
 from nq.data.windowing.tokenizers import Tokenizer, WordPiece
@@ -28,6 +28,10 @@ class BertFamily(Family):
         "type_vocab_size": "type_vocab_size",
         "activation": "hidden_act",
         "norm_epsilon": "layer_norm_eps",
+    }
+    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {
+        "position_embedding_type": "absolute",
+        "is_decoder": False,
     }
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {"pooler.dense": "pooler"}
 

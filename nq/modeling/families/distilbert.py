@@ -1,7 +1,7 @@
 """DistilBERT (arXiv 1910.01108): half of BERT's layers, with no token types and no pooler."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nq.config.parts import configurable
 from nq.modeling.families.bert import BertFamily
@@ -20,6 +20,7 @@ class DistilBertFamily(BertFamily):
         "max_positions": "max_position_embeddings",
         "activation": "activation",
     }
+    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {}
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
         "transformer.layer": "encoder.layer",
         "attention.q_lin": "attention.self.query",

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 class ElectraFamily(BertFamily):
     MODEL_TYPE = "electra"
     CLASS_NAME = "Electra"
-    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {"position_embedding_type": "absolute"}
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
         "embeddings_project": "encoder.embedding_hidden_mapping_in"
     }

@@ -1,7 +1,6 @@
 """XLM-R (arXiv 1911.02116): RoBERTa's layers, with one vocabulary for a hundred languages."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from nq.config.parts import configurable
 from nq.data.windowing import _conversions
@@ -22,7 +21,6 @@ class XlmRobertaPieces(UnigramJson):
 class XlmRobertaFamily(RobertaFamily):
     MODEL_TYPE = "xlm-roberta"
     CLASS_NAME = "XLMRoberta"
-    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {"position_embedding_type": "absolute"}
     WEIGHT_PREFIX = "roberta"
 
     def tokenizer(self, lower_case: bool) -> Tokenizer:

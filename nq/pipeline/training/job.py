@@ -12,13 +12,21 @@ from nq.config import describe
 from nq.config.parts import Phase
 from nq.data.records.manifest import Epoch, Manifest
 from nq.data.windowing.windowing import QuestionForm
-from nq.inference.model_folder import ModelFolder, holds, is_model_folder, read_info
+from nq.inference.model_folder import (
+    DEV,
+    INFO,
+    WEIGHTS,
+    ModelFolder,
+    holds,
+    is_model_folder,
+    read_info,
+)
 from nq.pipeline.dev import Dev
 from nq.pipeline.training.budget import Schedule, plan_schedule
 from nq.pipeline.training.making_records import check_records, made_from
 from nq.recipes.recipe import Recipe
-from nq.system import files, hub, stored
-from nq.system.checksums import sampled_fingerprint
+from nq.system import console, files, hub, overwriting, stored
+from nq.system.checksums import mismatch, sampled_fingerprint
 from nq.system.errors import NqError
 from nq.system.stamps import Stamp
 
@@ -32,6 +40,7 @@ class _Settings(msgspec.Struct, kw_only=True):
     settings: dict[str, str]
     checksum: str | None = None  # nq 0.1.0 wrote none.
     question_form: QuestionForm = "unrecorded"
+    pretrained: dict[str, str] = {}  # the revision of each checkpoint that was loaded
 
 
 def _was_begun_by_first_release(model_dir: str) -> bool:
@@ -54,6 +63,28 @@ def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
         return None
     is_same = describe.bindings(recipe, Phase.TRAINING).items() <= begun.settings.items()
     return begun.question_form if is_same else None
+
+
+def reopen_if_lost(model_dir: str) -> None:
+    """Makes a model unfinished again if part of it never arrived, and a checkpoint is still there.
+
+    A disconnect from Drive does that: it loses large files, and keeps small ones written later.
+    """
+    checkpoints = os.path.join(model_dir, STATE, "checkpoints")
+    if not (is_model_folder(model_dir) and files.names_in(checkpoints)):
+        return
+    info, weights = os.path.join(model_dir, INFO), os.path.join(model_dir, WEIGHTS)
+    listed = read_info(model_dir).checksums if files.size(info) else {}
+    needed = [os.path.join(model_dir, name) for name in listed if not name.startswith(f"{DEV}/")]
+    if lost := [path for path in (info, *needed) if not (files.exists(path) and files.size(path))]:
+        problem: str | None = f"{lost[0]}: is missing or empty"
+    elif problem := mismatch(weights, listed.get(WEIGHTS), INFO):  # cut off, or else the user's
+        kept = os.path.join(overwriting.free_place(model_dir, "weights"), WEIGHTS)
+        files.rename(weights, kept)
+        problem += f", and is kept as {kept}"
+    if problem:
+        console.notice(f"{problem}; the model is made again from its checkpoint")
+        files.remove(info)
 
 
 def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:
@@ -135,7 +166,7 @@ class TrainingJob:
         is_finished = is_model_folder(self.model_dir)
         if not (is_finished or files.names_in(self.state("checkpoints"))):
             return []
-        if changes := [*self.stamp.changes(), *(self._changed_weights() if is_finished else ())]:
+        if changes := [*self.stamp.changes(), *self._changed_weights()]:
             return changes
         if is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint:
             return []
@@ -164,13 +195,21 @@ class TrainingJob:
         own = files.read_bytes(os.path.join(self.records_dir, name)) if name else b""
         return own + b"".join(m.trained_questions() for m in (self.init_from, self.teacher) if m)
 
-    def write_settings(self) -> None:
-        begun = _Settings(settings=self._settings(), question_form=self.manifest.question_form)
+    def write_settings(self, pretrained: dict[str, str]) -> None:
+        form = self.manifest.question_form
+        begun = _Settings(settings=self._settings(), question_form=form, pretrained=pretrained)
         stored.write(self.state("settings.json"), begun)
+
+    def began_with(self) -> dict[str, str]:
+        """The pretrained revisions. An unfinished training of nq 0.3.0 or before has none."""
+        if is_model_folder(self.model_dir):
+            return read_info(self.model_dir).pretrained
+        path = self.state("settings.json")
+        return stored.read(path, _Settings, FORMAT_VERSION).pretrained if files.exists(path) else {}
 
     def _changed_weights(self) -> Iterator[str]:
         """A local folder of pretrained weights may be written again, or be deleted."""
-        began_with = read_info(self.model_dir).pretrained
+        began_with = self.began_with()
         for encoder in () if self.init_from else self.recipe.checkpoints:
             if (before := began_with.get(encoder.weights)) and os.path.isdir(encoder.weights):
                 with contextlib.suppress(NqError):

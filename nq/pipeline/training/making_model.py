@@ -17,7 +17,7 @@ from nq.pipeline.dev import KEPT_NOTE, BestWeights
 from nq.pipeline.estimates import _disk_needs
 from nq.pipeline.training.job import TrainingJob
 from nq.pipeline.training.refreshing import fitted, prediction_stamp, refresh
-from nq.system import _retries, checksums, console, disk, files, hub
+from nq.system import _retries, checksums, console, disk, drive, files, hub
 from nq.system._placement import on_this_host
 from nq.system.errors import NqError
 from nq.training.batch_plan import _plan_for
@@ -83,8 +83,13 @@ def _need(job: TrainingJob) -> str:
 
 
 def _remove_state(job: TrainingJob) -> None:
-    for name in ("checkpoints", "best", KEPT_NOTE):
-        files.remove(job.state(name))
+    state = [job.state(name) for name in ("checkpoints", "best", KEPT_NOTE)]
+    model = [os.path.join(job.model_dir, name) for name in (WEIGHTS, model_folder.INFO)]
+    if not drive.remove_once_safe(state, model):
+        console.notice(
+            f"{state[0]} stays until Drive has uploaded the model; nq.notebook.flush_drive() then"
+            f" deletes it, as does this command after {drive.UPLOAD_SECONDS // 60} minutes"
+        )
     files.remove_leftovers(job.state(), ".+")
 
 
@@ -129,7 +134,7 @@ def _train(job: TrainingJob, device: Device) -> None:
             best_step=progress.best_step,
             positions=job.schedule.spent[progress.step] if job.schedule.spent else None,
             training_seconds=round(progress.seconds, 1),
-            pretrained=_origin(job),
+            pretrained=job.began_with() or _origin(job),
             records=job.manifest.settings,
             training_fingerprint=job.fingerprint,
             question_form=form,
@@ -198,7 +203,7 @@ def _initialize(job: TrainingJob, model: QAModel, device: Device) -> None:
             )
     else:
         weights.load_pretrained(model, job.recipe.random_seed)
-    device.on_chief(job.write_settings)
+    device.on_chief(lambda: job.write_settings(_origin(job)))
 
 
 def _origin(job: TrainingJob) -> dict[str, str]:

@@ -127,6 +127,18 @@ def test_an_unknown_family_is_refused_with_the_known_ones(tmp_path):
         ("deberta-v2", {"pos_att_type": ["c2p"]}, r"pos_att_type \['c2p'\]"),
         ("deberta-v2", {"share_att_key": False}, "share_att_key False"),
         ("electra", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ("bert", {"is_decoder": True}, "is_decoder True, but BertFamily needs False"),
+        ("bert", {"quantization_config": {"load_in_8bit": True}}, "quantization_config"),
+        ("electra", {"is_decoder": True}, "is_decoder"),
+        ("albert", {"num_hidden_groups": 2}, "num_hidden_groups 2"),
+        ("albert", {"inner_group_num": 2}, "inner_group_num 2"),
+        ("albert", {"position_embedding_type": "relative_key_query"}, "position_embedding_type"),
+        *(
+            (family, {name: value}, f"{name} {value}")
+            for family in ("roberta", "xlm-roberta")
+            for name, value in {"pad_token_id": 0, "type_vocab_size": 2, "is_decoder": True}.items()
+        ),
         ("modernbert", {"mlp_bias": True}, "mlp_bias True"),
         ("modernbert", {"layer_types": ["sliding_attention"] * 2}, "layer_types in which"),
         ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "the rope"),
