@@ -212,3 +212,11 @@ def test_check_device_fails_if_the_model_does_not_learn(monkeypatch):
 def test_check_device_fails_on_another_device_than_was_asked_for():
     out, err = finish(start("check_device", tpu="local"), code=1)
     assert "Packages: " in out and "no TPU: this machine has no TPU chip" in err
+
+
+@pytest.mark.slow
+def test_the_tpu_build_with_no_chip_answers_real_pages(tpu_python, real_data, tiny, tmp_path):
+    train, dev = real_data / "nq/train-16.jsonl", real_data / "nq/dev-10.jsonl"
+    flags = arguments(gin_file=tiny, train=train, dev=dev, test=dev, output_dir=tmp_path)
+    program = [tpu_python, "-m", "nq.run", *flags, "--gin_param=MAX_STEPS=5"]
+    assert "passes the submission check" in subprocess.check_output(program, cwd=ROOT, text=True)

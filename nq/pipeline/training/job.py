@@ -201,7 +201,7 @@ class TrainingJob:
         stored.write(self.state("settings.json"), begun)
 
     def began_with(self) -> dict[str, str]:
-        """The pretrained revisions. An unfinished training of nq 0.3.0 or before has none."""
+        """The pretrained revisions. An unfinished training of nq 0.2.0 or before has none."""
         if is_model_folder(self.model_dir):
             return read_info(self.model_dir).pretrained
         path = self.state("settings.json")
