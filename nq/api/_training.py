@@ -51,13 +51,15 @@ def run(
         from nq.pipeline.context import RunInputs
         from nq.pipeline.run import load_run, with_casing_as_begun
         from nq.pipeline.runner import Runner
-        from nq.pipeline.training.job import reopen_if_lost
+        from nq.pipeline.training import leftovers
         from nq.recipes.loading import read_settings, sets_casing
 
         stages, bindings = load_run(*settings), read_settings(*settings)
         folders = {one.name: os.path.join(folder, one.name) for one in stages.stages}
         for training in stages.training_stages:
-            connected.on_chief(functools.partial(reopen_if_lost, folders[training.name]))
+            if train is not None and stage in (None, training.name):
+                folder_of_stage = folders[training.name]
+                connected.on_chief(functools.partial(leftovers.use_or_remove, folder_of_stage))
         if stages.training_stages and not sets_casing(bindings):
             start = init_from and open_model_folder(path(init_from), allow_imports=allow_imports)
             stages = with_casing_as_begun(stages, folders, start or None)
@@ -133,14 +135,14 @@ def train(
     from nq.inference.model_folder import open_model_folder
     from nq.pipeline.dev import Dev
     from nq.pipeline.run import load_run, with_casing_as_begun
-    from nq.pipeline.training import making_model
-    from nq.pipeline.training.job import TrainingJob, reopen_if_lost
+    from nq.pipeline.training import leftovers, making_model
+    from nq.pipeline.training.job import TrainingJob
     from nq.recipes.loading import read_settings, sets_casing
 
     settings = gin_arguments(gin_file, gin_param)
     chosen = load_run(*settings).training_stage(stage)
     with connected.exclusive(path(model_dir)):
-        connected.on_chief(lambda: reopen_if_lost(path(model_dir)))
+        connected.on_chief(lambda: leftovers.use_or_remove(path(model_dir)))
     if not sets_casing(read_settings(*settings)):
         chosen = with_casing_as_begun(chosen, {chosen.name: path(model_dir)})
     if chosen.init_from and not init_from:

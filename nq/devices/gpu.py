@@ -14,7 +14,6 @@ Capability = tuple[int, int]
 
 _MIB, _GIB = 1 << 20, 1 << 30
 _FREE_IT = "a notebook that has used nq.api or TensorFlow keeps its share until it restarts"
-_ON_CPU = "set CUDA_VISIBLE_DEVICES=-1 to use the CPU"
 
 
 def defaults(capability: Capability) -> Hardware:
@@ -42,7 +41,7 @@ def check_cards(capabilities: Sequence[Capability]) -> None:
         if is_older or (is_newer and not _can_run(index)):
             raise NqError(
                 f"{cause}; install a build for this card, such as that of NVIDIA's container,"
-                f" or {_ON_CPU}"
+                " or set CUDA_VISIBLE_DEVICES to other cards, or to -1 for the CPU"
             )
         if is_newer:
             console.notice(f"{cause}; its kernels are compiled at first use, and some may fail")
@@ -55,12 +54,14 @@ def available_memory(counts_use: bool) -> int:
     except (OSError, ValueError, subprocess.CalledProcessError):
         console.notice("nvidia-smi did not give the GPU's memory, so 16 GiB is assumed")
         return 16 * _GIB
-    total, used = min(cards, key=lambda card: card[0] - counts_use * card[1])
+    index, total, used = min(cards, key=lambda card: card[1] - counts_use * card[2])
     if not counts_use:
         return total
-    taken = f"other processes hold {used / _GIB:.1f} of the GPU's {total / _GIB:.1f} GiB"
+    taken = f"other processes hold {used / _GIB:.1f} of GPU {index}'s {total / _GIB:.1f} GiB"
     if total - used < _GIB:  # CUDA itself takes half of that.
-        raise MachineError(f"{taken}; end them, or {_ON_CPU}; {_FREE_IT}")
+        raise MachineError(
+            f"{taken}; end them, or choose other cards with CUDA_VISIBLE_DEVICES; {_FREE_IT}"
+        )
     if used > total / 10:
         console.notice(f"{taken}, so batches are planned for the rest; {_FREE_IT}")
     return total - used
@@ -98,15 +99,15 @@ def _can_run(index: int) -> bool:
     return True
 
 
-def _visible_cards() -> list[tuple[int, int]]:
-    """Each card's total and used bytes. TensorFlow has no public way to ask."""
+def _visible_cards() -> list[tuple[str, int, int]]:
+    """Each card's index, and its total and used bytes. TensorFlow has no public way to ask."""
     query = ["--query-gpu=index,uuid,memory.total,memory.used", "--format=csv,noheader,nounits"]
     lines = subprocess.check_output(["nvidia-smi", *query], text=True).splitlines()
     # nvidia-smi lists every card, whatever this variable says.
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "GPU-").replace(" ", "").split(",")
     uuids = tuple(name for name in chosen if name.startswith("GPU-"))
     cards = [
-        (int(total) * _MIB, int(used) * _MIB)
+        (index, int(total) * _MIB, int(used) * _MIB)
         for index, uuid, total, used in (line.split(", ") for line in lines)
         if index in chosen or uuid.startswith(uuids)
     ]

@@ -10,6 +10,7 @@ from nq.answers.thresholds import KINDS
 from nq.config import _bindings, parts, resolve
 from nq.config.parts import Part
 from nq.data.windowing._checkpoint_files import with_its_casing
+from nq.data.windowing.tokenizers import WordPiece
 from nq.modeling.encoders import Encoder
 from nq.recipes import search_space  # noqa: F401  (so that a sweep's gin file can be read)
 from nq.system.errors import NqError
@@ -47,8 +48,11 @@ def load(root: type[P], gin_files: Sequence[str] = (), gin_params: Sequence[str]
 
 
 def sets_casing(bindings: Sequence[resolve.Binding]) -> bool:
-    own = (binding.setting for binding in bindings if not _bindings.is_shipped(binding))
-    return not {"lower_case", "keep_accents"}.isdisjoint(own)
+    return _sets("lower_case", bindings)
+
+
+def _sets(setting: str, bindings: Sequence[resolve.Binding]) -> bool:
+    return any(one.setting == setting and not _bindings.is_shipped(one) for one in bindings)
 
 
 def _with_casing(root: P, bindings: Sequence[resolve.Binding]) -> P:
@@ -60,6 +64,8 @@ def _with_casing(root: P, bindings: Sequence[resolve.Binding]) -> P:
         if not isinstance(part, Encoder) or (part.weights in shipped and part.weights not in own):
             return part
         tokenizer = with_its_casing(part.tokenizer, part.weights, part.revision)
+        if isinstance(part.tokenizer, WordPiece) and _sets("keep_accents", bindings):
+            tokenizer = dataclasses.replace(tokenizer, keep_accents=part.tokenizer.keep_accents)  # type: ignore[type-var]
         return dataclasses.replace(part, tokenizer=tokenizer)
 
     return parts.with_parts(root, cased) if own else root

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nq.system import files
+from nq.system import drive, files
 from nq.system._retries import retried
 from nq.system.errors import MachineError, NqError
 
@@ -40,7 +40,9 @@ def check_space(needs: Iterable[DiskNeed]) -> None:
         if not files.is_remote(need.folder):
             disks[_nearest(need.folder).stat().st_dev].append(need)
     for size, folder in map(peak, disks.values()):
-        if size > (free := free_bytes(folder)):
+        # On Drive, new checkpoints begin only once a finished model's have gone.
+        soon_free = sum(map(used_bytes, drive.tidy())) if files.is_on_drive(folder) else 0
+        if size > (free := free_bytes(folder) + soon_free):
             raise NqError(
                 f"{folder}: the work needs about {readable(size)} on this disk, and"
                 f" {readable(free)} is free on {_mount(folder)}; make room or choose another folder"

@@ -47,19 +47,19 @@ def remove_once_safe(paths: Sequence[str], replacements: Sequence[str]) -> bool:
     return False
 
 
-def tidy() -> bool:
-    """Does the removals whose time has come. Says whether any still waits for an upload."""
-    is_waiting = False
+def tidy() -> list[str]:
+    """Does the removals whose time has come. Returns the paths that still wait for an upload."""
+    waiting = []
     for name in files.names_in(_local("removals")):
         note = _local("removals", name)
         with contextlib.suppress(Damaged):  # Repeating the command that left it does the same.
             removal = stored.read(note, _Removal, _FORMAT_VERSION)
             is_replaced = all(map(files.exists, removal.replacements))
             if is_replaced and not remove_once_safe(removal.paths, removal.replacements):
-                is_waiting = True
+                waiting += removal.paths
                 continue
         files.remove(note)
-    return is_waiting
+    return waiting
 
 
 def after_flush(when: float) -> None:

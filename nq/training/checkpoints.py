@@ -38,6 +38,7 @@ class Progress(msgspec.Struct):
     best_step: int | None = None
     best_score: float | None = None
     evaluations_since_best: int = 0
+    deleted_best_score: float | None = None  # It still counts for early stopping.
 
 
 class Checkpoints:
@@ -81,15 +82,16 @@ class Checkpoints:
         if not files.is_on_drive(self._folder):
             return False
         complete = self._complete_steps()
-        is_crowded = drive.tidy() or len(complete) >= KEPT  # An earlier stage's may be there too.
+        is_earlier_stage_waiting = bool(drive.tidy())
         if is_last:  # It would be uploaded no sooner than the model.
             return bool(complete)
-        must_wait = bool(complete) and is_crowded and not self._is_safe(complete[0])
+        is_own_waiting = len(complete) >= KEPT and not self._is_safe(complete[0])
+        must_wait = is_own_waiting or is_earlier_stage_waiting
         if must_wait and not self._has_waited:
             self._has_waited = True
             console.notice(
-                f"{self._folder}: Drive gets {drive.UPLOAD_SECONDS // 60} minutes to upload a"
-                " checkpoint, and none is saved meanwhile"
+                f"{self._folder}: Drive gets {drive.UPLOAD_SECONDS // 60} minutes for an upload,"
+                " and no checkpoint is saved meanwhile"
             )
         return must_wait
 

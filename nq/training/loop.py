@@ -65,6 +65,7 @@ class TrainingLoop:
             self._keep_if_best(progress)  # A kill may have come just before it.
             if progress.best_step and not self.has_best(progress.best_step):
                 # They were deleted for a later best step, which training will reach again.
+                progress.deleted_best_score = _highest_score(progress)
                 progress.best_step = progress.best_score = None
         else:
             initialize()
@@ -158,10 +159,10 @@ class TrainingLoop:
         score = judge.score()
         progress.last_evaluated = progress.step
         progress.evaluations_since_best += 1
+        if (highest := _highest_score(progress)) is None or score > highest:
+            progress.evaluations_since_best = 0
         # On a tie the later weights win, since they have seen more data.
         if progress.best_score is None or score >= progress.best_score:
-            if score != progress.best_score:
-                progress.evaluations_since_best = 0
             progress.best_step, progress.best_score = progress.step, score
         named = f"{metric}; " if (metric := self.metric()) else ""
         console.say(
@@ -187,6 +188,11 @@ class TrainingLoop:
 
         self.device.on_chief(lambda: judge.forget_all_but({progress.step}))
         judge.keep(progress.step)
+
+
+def _highest_score(progress: Progress) -> float | None:
+    scores = (progress.best_score, progress.deleted_best_score)
+    return max((score for score in scores if score is not None), default=None)
 
 
 @contextlib.contextmanager

@@ -75,7 +75,7 @@ def test_a_newer_card_that_works_gets_a_notice_and_an_older_one_is_refused(conne
 
 def test_memory_that_another_process_holds_is_not_planned_for(connect, capsys):
     assert connect(T4, used=[5120]).memory == 10 * GIB
-    assert "hold 5.0 of the GPU's 15.0 GiB" in capsys.readouterr().err
+    assert "hold 5.0 of GPU 0's 15.0 GiB" in capsys.readouterr().err
     with pytest.raises(NqError, match=r"hold 14.5 of .* a notebook that has used nq.api"):
         connect(T4, used=[14848])
     assert connect(T4, used=[14848], has_run=True).memory == 15 * GIB  # It may be our own.

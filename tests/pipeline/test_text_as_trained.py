@@ -80,6 +80,7 @@ def test_casing_comes_from_the_checkpoint_unless_it_is_set(cased, checkpoints, t
     assert not lowers(cased / "encoder.gin") and not lowers(params=[weights])
     assert lowers(cased / "encoder.gin", params=["checkpoint_encoder.lower_case=True"])
     assert lowers(params=[weights, "WordPiece.lower_case=True"])
+    assert not lowers(params=[weights, "WordPiece.keep_accents=True"])
     assert lowers(
         "encoders/bert_base_cased.gin", params=[f"Encoder.weights='{checkpoints['bert']}'"]
     )
@@ -123,6 +124,8 @@ def test_accents_are_kept_in_training_and_in_both_exports(accented, tiny, tmp_pa
     assert float(answer["long_score"]) == pytest.approx(reply.long_score, abs=1e-5)
     exported = api.export(result, tmp_path / "hub", format="safetensors")
     assert recipe_of(params=[f"Encoder.weights='{exported}'"]).encoder.tokenizer.keep_accents
+    stripped = [f"Encoder.weights='{exported}'", "WordPiece.keep_accents=False"]
+    assert not recipe_of(params=stripped).encoder.tokenizer.keep_accents
 
 
 def test_a_model_that_was_trained_without_its_accents_is_kept(accented, tiny, tmp_path, capsys):

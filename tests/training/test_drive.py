@@ -1,5 +1,6 @@
 """Training on a mock of Colab's Drive: a disconnect loses the large files that are still new."""
 
+import json
 import os
 import shutil
 import time
@@ -8,9 +9,12 @@ import types
 import numpy as np
 import pytest
 
-from nq.system import drive
+from nq.pipeline.dev import BestWeights
+from nq.pipeline.estimates import _disk_needs
+from nq.system import disk, drive
+from nq.system.errors import NqError
 from nq.training.trainer import Trainer
-from tests.builders import command, weights_of
+from tests.builders import command, recipe_of, weights_of
 
 PARAMS = ["BATCH_SIZE=4", "MAX_STEPS=30", "CHECKPOINT_EVERY=2", "Training.eval_every=5"]
 STEP_SECONDS = 200  # so that an upload takes nine steps
@@ -111,9 +115,32 @@ def test_a_checkpoint_outlasts_a_flush_if_its_model_is_gone(colab, flags):
     assert colab.drive.checkpoints() and not drive.tidy()
 
 
-def test_two_stages_need_room_for_two_checkpoints_and_outlast_a_disconnect(
-    colab, flags, pages, tmp_path, capsys
+def test_early_stopping_counts_a_best_score_whose_weights_were_deleted(colab, flags, monkeypatch):
+    scores = iter([0.1, 0.8, 0.8, 0.8, *(0.8, 0.8, 0.7, 0.9)])  # Steps 15 and 20 come twice.
+    monkeypatch.setattr(BestWeights, "score", lambda self: next(scores))
+    flags = flags | {"gin_param": [*PARAMS, "Training.patience=3"]}
+    colab.ends_at = 23
+    with pytest.raises(KeyboardInterrupt):
+        command("train", model_dir=colab.drive.model, **flags)
+    colab.drive.disconnect()
+    command("train", model_dir=colab.drive.model, **flags)
+    info = json.loads((colab.drive.model / "model.json").read_text())
+    assert (info["steps"], info["best_step"]) == (25, 20)
+
+
+def test_two_stages_need_no_more_room_than_elsewhere_and_outlast_a_disconnect(
+    colab, flags, pages, tmp_path, capsys, monkeypatch
 ):
+    def free_bytes(folder):
+        """In units of the weights, the earlier stage leaves 1, and a training needs 7."""
+        if not str(folder).startswith(str(colab.drive.root)):
+            return 1 << 40
+        large = [path for path in colab.drive.files() if path.suffix == ".safetensors"]
+        used = len(large) + 3 * len(colab.drive.checkpoints())
+        return int((8.5 - used) * weights_bytes)
+
+    weights_bytes = _disk_needs.weights_bytes(recipe_of(flags["gin_file"]))
+    monkeypatch.setattr(disk, "free_bytes", free_bytes)
     stages = ["Run.stages=[@a/Train(), @b/Train()]", "a/Train.name='a'", "b/Train.name='b'"]
     flags = flags | {
         "gin_file": ["recipes/second_place.gin", flags["gin_file"]],
@@ -126,6 +153,9 @@ def test_two_stages_need_room_for_two_checkpoints_and_outlast_a_disconnect(
     before = weights_of(colab.drive.root / "b")
     colab.drive.disconnect()
     (colab.drive.root / "b/config.gin").unlink()
+    with pytest.raises(NqError, match=r"config\.gin: is missing"):
+        command("run", **flags | {"train": []})
+    assert (colab.drive.root / "b/model.json").exists()
     command("run", **flags)
     assert "a is trained already" in capsys.readouterr().out
     np.testing.assert_equal(weights_of(colab.drive.root / "b"), before)

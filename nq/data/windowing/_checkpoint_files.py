@@ -79,7 +79,9 @@ def with_its_casing(tokenizer: Tokenizer, source: str, revision: str | None) -> 
         if getattr(said, name) not in (None, value):
             raise NqError(
                 f"{source}: its tokenizer has {name} {getattr(said, name)!r}, but"
-                f" {type(tokenizer).__name__} needs {value!r}"
+                f" {type(tokenizer).__name__} needs {value!r}; to use it all the same, set"
+                " checkpoint_encoder.lower_case, or with Encoder.weights"
+                f" {type(tokenizer).__name__}.lower_case"
             )
     return dataclasses.replace(tokenizer, **changes)  # type: ignore[type-var]
 

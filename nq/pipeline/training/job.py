@@ -12,21 +12,13 @@ from nq.config import describe
 from nq.config.parts import Phase
 from nq.data.records.manifest import Epoch, Manifest
 from nq.data.windowing.windowing import QuestionForm
-from nq.inference.model_folder import (
-    DEV,
-    INFO,
-    WEIGHTS,
-    ModelFolder,
-    holds,
-    is_model_folder,
-    read_info,
-)
+from nq.inference.model_folder import ModelFolder, holds, is_model_folder, read_info
 from nq.pipeline.dev import Dev
 from nq.pipeline.training.budget import Schedule, plan_schedule
 from nq.pipeline.training.making_records import check_records, made_from
 from nq.recipes.recipe import Recipe
-from nq.system import console, files, hub, overwriting, stored
-from nq.system.checksums import mismatch, sampled_fingerprint
+from nq.system import files, hub, stored
+from nq.system.checksums import sampled_fingerprint
 from nq.system.errors import NqError
 from nq.system.stamps import Stamp
 
@@ -63,28 +55,6 @@ def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
         return None
     is_same = describe.bindings(recipe, Phase.TRAINING).items() <= begun.settings.items()
     return begun.question_form if is_same else None
-
-
-def reopen_if_lost(model_dir: str) -> None:
-    """Makes a model unfinished again if part of it never arrived, and a checkpoint is still there.
-
-    A disconnect from Drive does that: it loses large files, and keeps small ones written later.
-    """
-    checkpoints = os.path.join(model_dir, STATE, "checkpoints")
-    if not (is_model_folder(model_dir) and files.names_in(checkpoints)):
-        return
-    info, weights = os.path.join(model_dir, INFO), os.path.join(model_dir, WEIGHTS)
-    listed = read_info(model_dir).checksums if files.size(info) else {}
-    needed = [os.path.join(model_dir, name) for name in listed if not name.startswith(f"{DEV}/")]
-    if lost := [path for path in (info, *needed) if not (files.exists(path) and files.size(path))]:
-        problem: str | None = f"{lost[0]}: is missing or empty"
-    elif problem := mismatch(weights, listed.get(WEIGHTS), INFO):  # cut off, or else the user's
-        kept = os.path.join(overwriting.free_place(model_dir, "weights"), WEIGHTS)
-        files.rename(weights, kept)
-        problem += f", and is kept as {kept}"
-    if problem:
-        console.notice(f"{problem}; the model is made again from its checkpoint")
-        files.remove(info)
 
 
 def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:

@@ -13,11 +13,12 @@ from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo
 from nq.inference.predictor import Predictor, load_model, new_model
 from nq.modeling import weights
 from nq.modeling.model import QAModel
-from nq.pipeline.dev import KEPT_NOTE, BestWeights
+from nq.pipeline.dev import BestWeights
 from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.training import leftovers
 from nq.pipeline.training.job import TrainingJob
 from nq.pipeline.training.refreshing import fitted, prediction_stamp, refresh
-from nq.system import _retries, checksums, console, disk, drive, files, hub
+from nq.system import _retries, checksums, console, disk, files, hub
 from nq.system._placement import on_this_host
 from nq.system.errors import NqError
 from nq.training.batch_plan import _plan_for
@@ -43,7 +44,8 @@ def train(job: TrainingJob, device: Device) -> ModelFolder:
             console.say(f"Resuming from step {steps}: {job.model_dir} is trained already")
             device.on_chief(job.stamp.confirm)
             refresh(job.model_dir, job.recipe, job.dev, device)
-            device.on_chief(lambda: _remove_state(job))  # A kill may have come just before it.
+            # A kill may have come just before it.
+            device.on_chief(lambda: leftovers.remove(job.model_dir))
         else:
             if files.exists(os.path.join(job.model_dir, WEIGHTS)) and not files.names_in(
                 job.state("checkpoints")
@@ -80,17 +82,6 @@ def _check_can_finish(job: TrainingJob, device: Device) -> None:
 def _need(job: TrainingJob) -> str:
     size, _ = disk.peak([_disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev))])
     return f"about {disk.readable(size)} in all"
-
-
-def _remove_state(job: TrainingJob) -> None:
-    state = [job.state(name) for name in ("checkpoints", "best", KEPT_NOTE)]
-    model = [os.path.join(job.model_dir, name) for name in (WEIGHTS, model_folder.INFO)]
-    if not drive.remove_once_safe(state, model):
-        console.notice(
-            f"{state[0]} stays until Drive has uploaded the model; nq.notebook.flush_drive() then"
-            f" deletes it, as does this command after {drive.UPLOAD_SECONDS // 60} minutes"
-        )
-    files.remove_leftovers(job.state(), ".+")
 
 
 def _train(job: TrainingJob, device: Device) -> None:
@@ -143,7 +134,7 @@ def _train(job: TrainingJob, device: Device) -> None:
         folder = fitted(ModelFolder(job.model_dir, info, recipe), job.dev, evidence, staged)
         model_writing.write_model_folder(folder, recipe, staged)
         prediction_stamp(folder).confirm()
-        _remove_state(job)
+        leftovers.remove(job.model_dir)
 
     device.on_chief(finish)
     console.say(f"The model is in {job.model_dir}")
