@@ -34,7 +34,7 @@ class _Index(msgspec.Struct):
 def pretrained_file(source: str, name: str, revision: str | None = None) -> str:
     """The path of one file of `source`, which is a folder or a name on Hugging Face.
 
-    It raises MissingFile only if the file is known not to be there.
+    It raises MissingFile only if the file, or the whole checkpoint, is known not to be there.
     """
     source = os.path.expanduser(source)
     if _is_folder(source):
@@ -110,8 +110,10 @@ def _commit(source: str, revision: str | None) -> str:
         return revision_of(
             _download(source, _CONFIG, revision or _SAFETENSORS_REVISIONS.get(source))
         )
-    except MissingFile as error:  # Then nothing is known of its other files either.
-        raise NqError(str(error)) from None
+    except MachineError:
+        raise
+    except NqError as error:  # Then no file can be had, and the first that is needed says why.
+        raise MissingFile(str(error)) from None
 
 
 def _download(source: str, name: str, revision: str | None) -> str:

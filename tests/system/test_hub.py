@@ -71,6 +71,14 @@ def test_a_busy_hub_is_not_taken_for_a_missing_file(server, bert, name, status, 
     assert not encoder().tokenizer.lower_case
 
 
+def test_nor_is_a_file_that_is_refused_when_the_others_are_cached(server, bert):
+    server.publish(NAME, tiny_checkpoints.make_cased(bert))
+    hub.pretrained_file(NAME, "vocab.txt")
+    server.faults["*"] = 401
+    with pytest.raises(NqError, match=r"tokenizer_config.* access is refused"):
+        encoder()
+
+
 @pytest.mark.parametrize("is_mirror", [False, True])
 def test_a_file_that_is_missing_is_done_without(server, bert, is_mirror):
     (tiny_checkpoints.make_cased(bert) / "tokenizer_config.json").unlink()
@@ -106,10 +114,10 @@ def test_offline_the_cache_stands_for_the_hub(server, bert, monkeypatch):
         ("my/own/folder", None, "neither a folder nor a model's name"),
     ],
 )
-def test_a_wrong_name_is_never_a_missing_file(server, bert, source, revision, message):
+def test_a_wrong_name_is_explained(server, bert, source, revision, message):
     server.publish(NAME, bert)
     with pytest.raises(NqError, match=message):
-        hub.optional_file(source, "tokenizer_config.json", revision)
+        hub.weight_files(source, revision)
 
 
 def test_a_gated_model_gets_one_line_on_logging_in(server, pages, tmp_path):
