@@ -49,9 +49,10 @@ def _ending(code: int) -> str:
 
 def _last_words(log: str) -> str:
     """The cause in the log of a process that died."""
-    if "Traceback (most recent call last)" in log and not _entries(log, "F"):
+    fatal = _entries(log, "F")
+    if "Traceback (most recent call last)" in log and not fatal:
         return log.strip().splitlines()[-1]
-    entry = (_entries(log, "F") or _entries(log, "E") or ["no message"])[0]
+    entry = (fatal or _entries(log, "E") or ["no message"])[0]
     # A failed check names only the call. Its cause comes next, and then a stack trace.
     message = re.split(r"(?m)^(?:\*\*\*|\s+@)", entry)[0]
     return " ".join(message.split("\nStatus: ", 1)[-1].split())

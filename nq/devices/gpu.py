@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nq.devices.hardware import Hardware
 from nq.system import cloud, console
@@ -14,6 +14,12 @@ Capability = tuple[int, int]
 
 _MIB, _GIB = 1 << 20, 1 << 30
 _FREE_IT = "a notebook that has used nq.api or TensorFlow keeps its share until it restarts"
+
+
+class _Card(NamedTuple):
+    number: str
+    total: int  # bytes
+    used: int
 
 
 def defaults(capability: Capability) -> Hardware:
@@ -30,7 +36,9 @@ def check_cards(capabilities: Sequence[Capability]) -> None:
 
     listed = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())  # such as "sm_89"
     built = sorted(divmod(int(re.sub(r"\D", "", name)), 10) for name in listed)
-    for index, capability in enumerate(capabilities if built else ()):
+    if not built:
+        return
+    for index, capability in enumerate(capabilities):
         card, oldest, newest = ("{}.{}".format(*pair) for pair in (capability, built[0], built[-1]))
         cause = (
             f"GPU {index} has compute capability {card}, but this TensorFlow was built for"
@@ -54,9 +62,9 @@ def available_memory(counts_use: bool) -> int:
     except (OSError, ValueError, subprocess.CalledProcessError):
         console.notice("nvidia-smi did not give the GPU's memory, so 16 GiB is assumed")
         return 16 * _GIB
-    index, total, used = min(cards, key=lambda card: card[1] - counts_use * card[2])
     if not counts_use:
-        return total
+        return min(card.total for card in cards)
+    index, total, used = min(cards, key=lambda card: card.total - card.used)
     taken = f"other processes hold {used / _GIB:.1f} of GPU {index}'s {total / _GIB:.1f} GiB"
     if total - used < _GIB:  # CUDA itself takes half of that.
         raise MachineError(
@@ -99,15 +107,15 @@ def _can_run(index: int) -> bool:
     return True
 
 
-def _visible_cards() -> list[tuple[str, int, int]]:
-    """Each card's index, and its total and used bytes. TensorFlow has no public way to ask."""
+def _visible_cards() -> list[_Card]:
+    """TensorFlow has no public way to ask for their memory."""
     query = ["--query-gpu=index,uuid,memory.total,memory.used", "--format=csv,noheader,nounits"]
     lines = subprocess.check_output(["nvidia-smi", *query], text=True).splitlines()
     # nvidia-smi lists every card, whatever this variable says.
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "GPU-").replace(" ", "").split(",")
     uuids = tuple(name for name in chosen if name.startswith("GPU-"))
     cards = [
-        (index, int(total) * _MIB, int(used) * _MIB)
+        _Card(index, int(total) * _MIB, int(used) * _MIB)
         for index, uuid, total, used in (line.split(", ") for line in lines)
         if index in chosen or uuid.startswith(uuids)
     ]

@@ -28,8 +28,10 @@ class _Removal(msgspec.Struct, kw_only=True):
 
 def is_safe(path: str) -> bool:
     """Whether the file is there, and would outlast this machine."""
-    if not (files.is_on_drive(path) and files.exists(path)):
-        return files.exists(path)
+    if not files.exists(path):
+        return False
+    if not files.is_on_drive(path):
+        return True
     flushed = os.path.getmtime(_local("flushed")) if files.exists(_local("flushed")) else 0
     return os.path.getmtime(path) <= max(flushed, time.time() - UPLOAD_SECONDS)
 

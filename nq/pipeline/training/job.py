@@ -24,6 +24,7 @@ from nq.system.stamps import Stamp
 
 FORMAT_VERSION = 1
 STATE = "training"  # the folder, inside a model folder, that prediction does not need
+_SETTINGS = "settings.json"
 _DEV, _INPUT = "--dev", "the input's checksum"
 
 
@@ -35,23 +36,27 @@ class _Settings(msgspec.Struct, kw_only=True):
     pretrained: dict[str, str] = {}  # the revision of each checkpoint that was loaded
 
 
+def _read_settings(model_dir: str) -> _Settings:
+    return stored.read(os.path.join(model_dir, STATE, _SETTINGS), _Settings, FORMAT_VERSION)
+
+
+def _sound_settings(model_dir: str) -> _Settings | None:
+    """`TrainingJob.changes` deals with a file that is missing or damaged."""
+    with contextlib.suppress(NqError):
+        return _read_settings(model_dir)
+    return None
+
+
 def _was_begun_by_first_release(model_dir: str) -> bool:
-    try:
-        path = os.path.join(model_dir, STATE, "settings.json")
-        return not stored.read(path, _Settings, FORMAT_VERSION).checksum
-    except NqError:
-        return False
+    begun = _sound_settings(model_dir)
+    return bool(begun and not begun.checksum)
 
 
 def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
     """That of the training in the folder. None unless it was begun with the recipe's settings."""
     if holds(model_dir, recipe):
         return read_info(model_dir).question_form
-    try:
-        begun = stored.read(
-            os.path.join(model_dir, STATE, "settings.json"), _Settings, FORMAT_VERSION
-        )
-    except NqError:  # `changes` deals with one that is missing or damaged.
+    if not (begun := _sound_settings(model_dir)):
         return None
     is_same = describe.bindings(recipe, Phase.TRAINING).items() <= begun.settings.items()
     return begun.question_form if is_same else None
@@ -59,10 +64,7 @@ def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
 
 def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:
     """nq 0.1.0 ignored these bindings. Its work must not be thrown over without the user's say."""
-    path = os.path.join(model_dir, STATE, "settings.json")
-    try:
-        before = stored.read(path, _Settings, FORMAT_VERSION)
-    except NqError:  # `changes` deals with one that is missing or damaged.
+    if not (before := _sound_settings(model_dir)):
         return
     for key, value in () if before.checksum else describe.bindings(recipe, Phase.TRAINING).items():
         was, where = before.settings.get(key, value), inherited.get(key.rpartition("/")[2])
@@ -140,9 +142,9 @@ class TrainingJob:
             return changes
         if is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint:
             return []
-        if not files.exists(path := self.state("settings.json")):
+        if not files.exists(path := self.state(_SETTINGS)):
             return [f"{path} is gone"]
-        before = stored.read(path, _Settings, FORMAT_VERSION).settings
+        before = _read_settings(self.model_dir).settings
         # A finished model may have its thresholds fitted on another dev.
         after = self._settings() | ({_DEV: before.get(_DEV, "None")} if is_finished else {})
         if _INPUT not in before.keys() & after.keys():  # Only a large input's is known, if any.
@@ -168,14 +170,15 @@ class TrainingJob:
     def write_settings(self, pretrained: dict[str, str]) -> None:
         form = self.manifest.question_form
         begun = _Settings(settings=self._settings(), question_form=form, pretrained=pretrained)
-        stored.write(self.state("settings.json"), begun)
+        stored.write(self.state(_SETTINGS), begun)
 
     def began_with(self) -> dict[str, str]:
         """The pretrained revisions. An unfinished training of nq 0.2.0 or before has none."""
         if is_model_folder(self.model_dir):
             return read_info(self.model_dir).pretrained
-        path = self.state("settings.json")
-        return stored.read(path, _Settings, FORMAT_VERSION).pretrained if files.exists(path) else {}
+        if not files.exists(self.state(_SETTINGS)):
+            return {}
+        return _read_settings(self.model_dir).pretrained
 
     def _changed_weights(self) -> Iterator[str]:
         """A local folder of pretrained weights may be written again, or be deleted."""

@@ -38,12 +38,10 @@ def use_or_remove(model_dir: str) -> None:
         return
     problem = f"{lost[0]}: is missing or empty" if lost else changed
     console.notice(f"{problem}; the model is made again from its checkpoint")
-    # Changed weights may be the user's, and so are thresholds from nq.tune.
-    for name, is_kept in ((WEIGHTS, changed), (THRESHOLDS, info and info.tuned_on)):
-        if is_kept and files.exists(path := os.path.join(model_dir, name)):
-            place = overwriting.free_place(model_dir, name.partition(".")[0])
-            files.rename(path, os.path.join(place, name))
-            console.notice(f"{path} is kept in {place}")
+    if changed:  # They may be the user's.
+        overwriting.set_aside_files(model_dir, [WEIGHTS], "weights", "were cut off or edited")
+    if info and info.tuned_on:
+        overwriting.set_aside_files(model_dir, [THRESHOLDS], "thresholds", "came from nq.tune")
     files.remove(info_path)
 
 
