@@ -31,7 +31,8 @@ def main(arguments: Sequence[str]) -> None:
     from nq.pipeline.run import load_run
     from nq.system import cloud, console
 
-    tpu, run = TpuType.parse(options.tpu_type), load_run(options.gin_file, options.gin_param)
+    tpu = TpuType.parse(options.tpu_type)
+    run = load_run(options.gin_file, options.gin_param, reads_casing=False)
     cloud.prepare_tensorflow()
     cloud.leave_local_tpu_alone()
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # TensorFlow only writes the programs.

@@ -6,7 +6,7 @@ from typing import Literal
 from nq.config.parts import Count, Part, Phase, configurable, new_setting
 
 _SHORTEST = 16  # as for MAX_LENGTH
-# Loss scaling protects only the gradients. ModernBERT-base's activations reach 37,000.
+# Loss scaling protects only the gradients. ModernBERT-base's activations come near the limit.
 FLOAT16_ADVICE = (
     "float16 overflows above 65,504, so run the same command with"
     " --gin_param=\"Hardware.precision='float32'\""

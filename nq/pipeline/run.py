@@ -144,8 +144,10 @@ def with_casing_as_begun(
     return with_parts(root, functools.partial(lowered, weights=kept))
 
 
-def load_run(gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:
-    run = load(Run, gin_files, gin_params)
+def load_run(
+    gin_files: Sequence[str] = (), gin_params: Sequence[str] = (), reads_casing: bool = True
+) -> Run:
+    run = load(Run, gin_files, gin_params, reads_casing)
     for recipe in () if run.training_stages else run.result.recipes(run)[:1]:
         for key in describe.changed_bindings(Training(), recipe.training):
             console.notice(f"{key} has no effect, since no stage trains")

@@ -28,8 +28,16 @@ def read_settings(gin_files: Sequence[str], gin_params: Sequence[str]) -> list[r
     return resolve.read_file(str(resolve.SHIPPED / DEFAULT_RECIPE)) + bindings
 
 
-def load(root: type[P], gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> P:
-    """Resolves gin settings into one part: a Run, or only its Decider, say."""
+def load(
+    root: type[P],
+    gin_files: Sequence[str] = (),
+    gin_params: Sequence[str] = (),
+    reads_casing: bool = True,
+) -> P:
+    """Resolves gin settings into one part: a Run, or only its Decider, say.
+
+    A checkpoint's casing may need a download, which work that tokenizes nothing can do without.
+    """
     bindings, is_run = read_settings(gin_files, gin_params), root.__name__ == "Run"
     try:
         part = resolve.build(root, bindings)
@@ -44,7 +52,7 @@ def load(root: type[P], gin_files: Sequence[str] = (), gin_params: Sequence[str]
         ) from None
     check_thresholds([part], bindings)
     report_idle([part], bindings, is_run)
-    return part if sets_casing(bindings) else _with_casing(part, bindings)
+    return _with_casing(part, bindings) if reads_casing and not sets_casing(bindings) else part
 
 
 def sets_casing(bindings: Sequence[resolve.Binding]) -> bool:

@@ -128,6 +128,15 @@ def test_a_gated_model_gets_one_line_on_logging_in(server, pages, tmp_path):
     assert err.count("\n") == 1 and "gated; accept its terms" in err and "`hf auth login`" in err
 
 
+def test_preflight_needs_no_hub_for_weights_of_ones_own(server, tmp_path):
+    server.faults["*"] = 503
+    environment = {"HF_ENDPOINT": server.address, "HF_HUB_CACHE": str(tmp_path / "cache")}
+    environment |= {"HF_HUB_OFFLINE": "0", "NQ_PREFLIGHT_ENV": str(tmp_path)}
+    flags = {"tpu_type": "v5e-8", "gin_param": f"Encoder.weights='{NAME}'"}
+    out, _ = finish(start("preflight", environment, **flags))
+    assert f"Stage model: {NAME}" in out
+
+
 def test_a_model_with_only_a_pickle_is_named_as_such(server, bert):
     (bert / "model.safetensors").rename(bert / "pytorch_model.bin")
     server.publish(NAME, bert)
