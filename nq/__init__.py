@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nq._compat import importer
-
 if TYPE_CHECKING:
     from nq import api
     from nq.pipeline.answerer import Answerer
@@ -12,8 +10,6 @@ if TYPE_CHECKING:
 __all__ = ["Answerer", "api"]
 __version__ = "0.3.0"
 _IN_API = ("ask", "create_tfrecords", "evaluate", "export", "predict", "report", "run", "train")
-
-importer.install()
 
 
 def __getattr__(name: str) -> Any:
@@ -23,7 +19,7 @@ def __getattr__(name: str) -> Any:
     if name in _IN_API:
         raise AttributeError(f"nq.{name} is a command; from Python, call nq.api.{name}")
     if name != "Answerer":
-        return importer.old_submodule(__name__, name)
+        raise AttributeError(f"module 'nq' has no attribute {name!r}")
     from nq.pipeline.answerer import Answerer
 
     return Answerer

@@ -15,7 +15,6 @@ import msgspec
 import numpy as np
 from typing_extensions import dataclass_transform
 
-from nq._compat.importer import released_module
 from nq.system.errors import NqError
 
 T = TypeVar("T")
@@ -104,8 +103,7 @@ def configurable(cls: type[T]) -> type[T]:
                 setattr(cls, field.name, dataclasses.field(default=default, metadata=phase))
     cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
     with gin.config.interactive_mode():  # A notebook cell may run twice.
-        # Gin accepts @module.Name(), so a moved part keeps its released module there.
-        gin.register(cls, module=released_module(cls.__module__, cls.__name__))
+        gin.register(cls)
     _REGISTERED[cls.__module__, cls.__name__] = cls
     return cls
 

@@ -19,7 +19,6 @@ from typing import TypeVar
 import gin
 from gin import config_parser
 
-from nq._compat.importer import current_module, released_module
 from nq.config import _bindings, _checks, code, parts
 from nq.config._bindings import PARAMETERS, SHIPPED, Binding, Reference
 from nq.config.parts import Part, parts_within
@@ -34,10 +33,7 @@ _MOST_FILES = 1000  # read for one file, through all its includes
 
 class _KeepReferences(config_parser.ParserDelegate):
     def configurable_reference(self, scoped_name: str, evaluate: bool) -> Reference:
-        scope, slash, selector = scoped_name.rpartition("/")
-        module, dot, name = selector.rpartition(".")
-        registered = f"{scope}{slash}{released_module(module, name)}{dot}{name}"
-        return Reference(f"@{registered}{'()' if evaluate else ''}")
+        return Reference(f"@{scoped_name}{'()' if evaluate else ''}")
 
     def macro(self, name: str) -> Reference:
         return Reference(f"%{name}")
@@ -188,7 +184,7 @@ class _Reader:
 
     def _import(self, module: str, where: str) -> None:
         self.imports_main |= module == "__main__"
-        if not self.allow_imports and current_module(module) not in sys.modules:
+        if not self.allow_imports and module not in sys.modules:
             raise Untrusted(f"{where}: would run the module {module}")
         try:
             importlib.import_module(module)
@@ -212,7 +208,7 @@ def _bind(binding: Binding) -> None:
     keys = [binding.key]
     if binding.is_inherited:  # by module too, since the user may have two classes of that name
         modules = (
-            released_module(part.__module__, part.__name__)
+            part.__module__
             for part in parts.registered()
             if part.__name__ == binding.owner and binding.setting in parts.setting_names(part)
         )
