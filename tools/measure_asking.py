@@ -14,6 +14,10 @@ import numpy as np
 from absl import app, flags, logging
 
 import nq
+from nq.answers.evidence import EvidenceFile
+from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.metrics import judge_answers
+from nq.data.readers.reading import Source
 
 GIN_FILES = flags.DEFINE_multi_string("gin_file", [], "As for nq.ask.")
 EVERY = flags.DEFINE_integer("every", 1, "Take every so many of the questions.")
@@ -53,12 +57,6 @@ def folder(path: str) -> Iterator[str]:
 
 def calibration(path: str) -> Iterator[str]:
     """The mean gap between probability and share right, in equal bins, weighted by their sizes."""
-    # Imported here, so that `time` also runs with nq 0.1.0 on the PYTHONPATH.
-    from nq.answers.evidence import EvidenceFile
-    from nq.answers.scoring.gold import read_gold
-    from nq.answers.scoring.metrics import judge_answers
-    from nq.data.readers.reading import Source
-
     gold, evidence = read_gold(Source.of(path)), EvidenceFile(EVIDENCE.value).by_id()
     answers = [one.answer for one in evidence.values() if one.answer]
     judged = judge_answers([gold[key] for key in evidence], answers)

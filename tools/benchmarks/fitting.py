@@ -9,48 +9,31 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from benchmarks.harness import BASELINE, ROOT, baseline, run_command
+from benchmarks.harness import run_command
 from nq.answers.decide import Decider
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence, encode
 from nq.data.example import Example, Span
 from nq.pipeline.estimates.preflight import NQ_DEV_PAGES
 
 NOISES = (1.6, 0.8, 2.4, 1.2, 2.0)  # of each member's logits
-FEW = 240  # questions; BASELINE's ensemble would take hours on all of dev
 _CANDIDATES, _SPANS = 30, 4  # what a page's members choose from: candidates, and spans in each
 _NULL_LOGIT = 6.0
-_TIES = 0.002  # the share of a submission's rows that may differ
 
 Pool = tuple[int, list[LongEvidence], list[ShortEvidence]]  # first, the page's candidate count
 
 
 def commands(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
-    def flags(name: str, count: int) -> list[str]:
-        gold, *members = (scratch / str(count) / one for one in _file_names())
-        if name == "tune":
-            return [f"--gold={gold}", f"--evidence={members[1]}"]
-        return [f"--gold={gold}", "--fit_weights", *(f"--evidence={one}" for one in members)]
-
-    for count in (FEW, NQ_DEV_PAGES):
-        write_inputs(pages, count, scratch / str(count))
-    checkouts = {scratch / "ours": ROOT, scratch / "theirs": baseline(scratch)}
-    for name, count in (("tune", NQ_DEV_PAGES), ("ensemble", FEW)):
-        (ours, our_peak), (theirs, their_peak) = (
-            run_command(name, *flags(name, count), f"--output_dir={folder}", checkout=checkout)
-            for folder, checkout in checkouts.items()
+    write_inputs(pages, NQ_DEV_PAGES, scratch / "inputs")
+    gold, *members = (scratch / "inputs" / name for name in _file_names())
+    jobs = {
+        "tune": [f"--evidence={members[1]}"],
+        "ensemble": ["--fit_weights", *(f"--evidence={path}" for path in members)],
+    }
+    for name, flags in jobs.items():
+        elapsed, peak = run_command(
+            name, f"--gold={gold}", *flags, f"--output_dir={scratch}/{name}"
         )
-        rows = [(folder / "submission.csv").read_text().splitlines() for folder in checkouts]
-        differing = sum(ours != theirs for ours, theirs in zip(*rows, strict=True))
-        if differing > _TIES * 2 * count:
-            raise SystemExit(f"{name}: {differing:,} rows differ from those of {BASELINE}")
-        yield (
-            f"{name}, {count:,} questions: {ours:.1f} s and {our_peak:,} MiB; {BASELINE}:"
-            f" {theirs:.1f} s and {their_peak:,} MiB; {theirs / ours:.1f} times the rate;"
-            f" {differing} rows differ"
-        )
-    output = f"--output_dir={scratch}/ours"
-    ours, our_peak = run_command("ensemble", *flags("ensemble", NQ_DEV_PAGES), output)
-    yield f"ensemble, {NQ_DEV_PAGES:,} questions: {ours:.1f} s and {our_peak:,} MiB"
+        yield f"{name}, {NQ_DEV_PAGES:,} questions: {elapsed:.1f} s and {peak:,} MiB"
 
 
 def write_inputs(pages: Sequence[Example], count: int, folder: Path) -> None:

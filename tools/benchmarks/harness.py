@@ -19,7 +19,6 @@ from nq.data.windowing.windows import Window
 from nq.recipes.recipe import Recipe
 
 NEW_WORDS = 0.02  # The share of a page's words that are new, in the runs that say so.
-BASELINE = "bdbe001"  # the commit that speed-ups are measured against
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -53,25 +52,14 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_c
         return clock() - started
 
 
-def baseline(scratch: Path) -> Path:
-    """A checkout of BASELINE."""
-    if not (folder := scratch / BASELINE).exists():
-        folder.mkdir()
-        archive = subprocess.check_output(["git", "-C", str(ROOT), "archive", BASELINE])
-        subprocess.run(["tar", "-x", "-C", str(folder)], input=archive, check=True)
-    return folder
-
-
-def run_command(
-    name: str, *flags: str, checkout: Path = ROOT, fails: bool = False
-) -> tuple[float, int]:
+def run_command(name: str, *flags: str, fails: bool = False) -> tuple[float, int]:
     """Seconds, and the peak memory of its largest process in MiB."""
     started, program = time.perf_counter(), [sys.executable, "-m", f"nq.{name}", *flags]
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(program, stdout=quiet, stderr=quiet, cwd=checkout) as process:
+    with subprocess.Popen(program, stdout=quiet, stderr=quiet, cwd=ROOT) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if bool(status) != fails:
-        raise SystemExit(f"{' '.join(program)} ended with status {status} in {checkout}")
+        raise SystemExit(f"{' '.join(program)} ended with status {status}")
     return time.perf_counter() - started, usage.ru_maxrss >> 10
 
 

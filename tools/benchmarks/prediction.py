@@ -1,4 +1,4 @@
-"""The host's work in prediction and mining, beside the baseline's."""
+"""The host's work in prediction and mining."""
 
 import itertools
 import json
@@ -11,16 +11,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from benchmarks.harness import (
-    BASELINE,
-    NEW_WORDS,
-    ROOT,
-    baseline,
-    repeated,
-    run_command,
-    windows_of,
-    write_pages,
-)
+from benchmarks.harness import NEW_WORDS, ROOT, repeated, run_command, windows_of, write_pages
 from nq.data.example import Example
 from nq.inference.model_folder import open_model_folder
 from nq.pipeline.run import load_run
@@ -37,14 +28,12 @@ def without_model(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
         model = small_model(recipe, pages, scratch)
         windows = len(list(windows_of(open_model_folder(model).recipe, pages))) / len(pages)
         flags = [f"--model_dir={model}", *_LIKE_EIGHT_CHIPS]
-        theirs, _ = _per_page(command, flags, pages, 5, scratch, baseline(scratch), cores=1)
-        ours, _ = _per_page(command, flags, pages, 40, scratch, ROOT, cores=1)
-        _, serial = _per_page(command, flags, pages, 120, scratch, ROOT, cores=2)
+        elapsed, _ = _per_page(command, flags, pages, 40, scratch, cores=1)
+        _, serial = _per_page(command, flags, pages, 120, scratch, cores=2)
         yield (
-            f"{command} with {recipe}, {windows:.0f} windows a page: {ours * 1000:.2f} ms a page on"
-            f" one core, {theirs / ours:.1f} times the rate of {BASELINE} ({theirs * 1000:.1f} ms);"
-            f" with workers, the main process computes for {serial * 1000:.2f} ms a page,"
-            f" {serial / windows * 1000:.3f} a window, 1/{theirs / serial:.0f} of {BASELINE}'s time"
+            f"{command} with {recipe}, {windows:.0f} windows a page: {elapsed * 1000:.2f} ms a page"
+            f" on one core; with workers, the main process computes for {serial * 1000:.2f} ms a"
+            f" page, {serial / windows * 1000:.3f} a window"
         )
 
 
@@ -52,18 +41,12 @@ def mining(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     """The whole command, start-up and model included, on all cores."""
     path = write_pages(scratch / "pages", repeated(pages, _MINED_PAGES, NEW_WORDS))
     flags = [f"--model_dir={small_model('first_place', pages, scratch)}", f"--input={path}"]
-    (theirs, _), (ours, _) = (
-        run_command("mine", *flags, f"--output_dir={scratch}/{next(_outputs)}", checkout=checkout)
-        for checkout in (baseline(scratch), ROOT)
-    )
-    yield (
-        f"{_MINED_PAGES:,} pages: {ours:.1f} s,"
-        f" {theirs / ours:.1f} times the rate of {BASELINE} ({theirs:.1f} s)"
-    )
+    elapsed, _ = run_command("mine", *flags, f"--output_dir={scratch}/mined")
+    yield f"{_MINED_PAGES:,} pages: {elapsed:.1f} s"
 
 
 def small_model(recipe: str, pages: Sequence[Example], scratch: Path) -> str:
-    """The recipe's first model, with one layer of width 16, as the baseline trains it a step."""
+    """The recipe's first model, with one layer of width 16, trained for a step."""
     folder, stage = scratch / recipe, load_run([f"recipes/{recipe}.gin"]).stages[0].name
     params = [f"checkpoint_encoder.weights='{_small_checkpoint(scratch)}'", "MAX_STEPS=1"]
     params += ["BATCH_SIZE=2", *["uniform/Recipe.encoder=%ENCODER"] * (stage == "uniform")]
@@ -75,7 +58,6 @@ def small_model(recipe: str, pages: Sequence[Example], scratch: Path) -> str:
         f"--train={write_pages(scratch / 'train', pages)}",
         f"--output_dir={folder}",
         f"--stage={stage}",
-        checkout=baseline(scratch),
     )
     return str(folder / stage)
 
@@ -106,7 +88,6 @@ def _per_page(
     pages: Sequence[Example],
     repeats: int,
     scratch: Path,
-    checkout: Path,
     cores: int,
 ) -> np.ndarray:
     """The seconds that pass, and those that the main process computes.
@@ -129,7 +110,7 @@ def _per_page(
         [sys.executable, "-I", str(Path(__file__).with_name("without_model.py"))],
         input=json.dumps({"command": command, "runs": runs}).encode(),
         stderr=subprocess.DEVNULL,
-        cwd=checkout,
+        cwd=ROOT,
         preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]),
     )
     times = np.array(json.loads(printed.splitlines()[-1]))

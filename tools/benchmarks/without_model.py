@@ -1,7 +1,4 @@
-"""Times nq.predict or nq.mine with random logits in the model's place. It reads its task as JSON.
-
-It runs the nq of the working folder, which may be an earlier commit's.
-"""
+"""Times nq.predict or nq.mine with random logits in the model's place. Its task is JSON."""
 
 import gc
 import importlib
@@ -9,7 +6,6 @@ import json
 import os
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,9 +14,9 @@ import numpy as np
 def _replace_model() -> None:
     import tensorflow as tf
 
-    (path,) = Path("nq").glob("*/forward.py")  # Its folder differs between commits.
-    forward = importlib.import_module(f"nq.{path.parent.name}.forward").Forward
-    make = forward.__init__
+    from nq.inference.forward import Forward
+
+    make = Forward.__init__
     logits: dict[str, tf.Tensor] = {}
 
     def init(self: Any, *arguments: Any, **options: Any) -> None:
@@ -35,7 +31,7 @@ def _replace_model() -> None:
 
         self._step = step
 
-    forward.__init__ = init
+    Forward.__init__ = init  # type: ignore[method-assign]
 
 
 def _time(command: str, runs: list[list[str]]) -> list[tuple[float, float]]:
