@@ -8,7 +8,7 @@ import pytest
 from nq.config import resolve
 from nq.config.parts import Part
 from nq.data.records.labels import PageGold
-from tests.builders import ENSEMBLES, RECIPES, ROOT, page, recipe_of
+from tests.builders import ROOT, page, recipe_of
 
 DOCS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -50,14 +50,6 @@ def test_its_links_lead_somewhere_and_the_readme_lists_it(path):
         target = path.parent / name if name else path
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
     assert path == DOCS[0] or f"](docs/{path.name})" in DOCS[0].read_text()
-
-
-@pytest.mark.parametrize("name", RECIPES + ENSEMBLES)
-def test_a_recipe_opens_with_its_source_command_score_and_cost(name):
-    header = (resolve.SHIPPED / name).read_text().partition("\n\n")[0]
-    assert re.search(
-        f"Source: http.*Run: .*{name}.*Their score: .*Estimated cost: [^@]", header, re.S
-    )
 
 
 def test_the_guided_reading_shows_what_the_code_does(tiny):

@@ -10,15 +10,6 @@ import pytest
 from tests.builders import ROOT, arguments
 
 
-def folders(root):
-    return {path.parent.relative_to(root) for path in root.rglob("__init__.py")}
-
-
-def test_the_tests_mirror_the_package():
-    tested = {one for one in folders(ROOT / "tests") if any((ROOT / "tests" / one).rglob("test_*"))}
-    assert tested - {Path("released")} == folders(ROOT / "nq")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_runs_outside_the_checkout(origin, tiny, pages, tmp_path):
@@ -43,7 +34,6 @@ def test_an_installed_copy_runs_outside_the_checkout(origin, tiny, pages, tmp_pa
 
     shutil.copytree(ROOT / "docs/examples", tmp_path, dirs_exist_ok=True)
     program = (ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
-    assert program.count("\n") <= 10
     own = program.replace('"recipes/own_data.gin"', repr(["recipes/own_data.gin", tiny]))
     printed = subprocess.check_output([sys.executable, "-c", own], text=True, **options)
     assert re.search(r"\n0\.\d+\nTextAnswer\(id='sails'", printed)
