@@ -82,11 +82,11 @@ def main(arguments: Sequence[str]) -> None:
         outputs.results_in(options.output_dir, pages).check()
 
     def read(paths: Sequence[str], source: Source | None) -> dict:
-        return dev_text.packed_with_text(tuning._read_packed(paths), paths, source, blend)
+        return dev_text.packed_with_text(tuning.read_packed(paths), paths, source, blend)
 
     if labelled:
         found = read(dev_paths, labelled)
-        blend = tuning._fit_blend(blend, dev_paths, found, read_gold(labelled), options.folds)
+        blend = tuning.fit_blend(blend, dev_paths, found, read_gold(labelled), options.folds)
     if options.output_dir:
         if paths != dev_paths:
             found = read(paths, pages)

@@ -20,8 +20,8 @@ from nq.recipes.loading import load
 
 
 def labelled(gold: str, path: str) -> list[tuple]:
-    questions, labels = with_gold([path], read_gold(Source.of(gold)))
-    return [(members[0], one) for members, one in zip(questions, labels, strict=True)]
+    evidence, labels = with_gold(path, read_gold(Source.of(gold)))
+    return list(zip(evidence, labels, strict=True))
 
 
 def main(recipe: str, *paths: str) -> None:

@@ -39,7 +39,7 @@ def report(
     skip_bad_records: bool = False,
 ) -> str:
     """Writes one HTML file of scores and errors, and returns its path."""
-    from nq.reporting.contents import _contents
+    from nq.reporting.contents import report_contents
     from nq.reporting.page import is_report, report_page
 
     source = Reading(max_examples, None, skip_bad_records).source("gold", gold)
@@ -49,7 +49,7 @@ def report(
     folder, name = os.path.split(target)
     result = Results(folder, "report", [name], is_report)
     result.check()
-    result.write(report_page(_contents(source, paths, with_passages=False)))
+    result.write(report_page(report_contents(source, paths)))
     console.say(f"Wrote {target}")
     return target
 

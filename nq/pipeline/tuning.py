@@ -10,7 +10,7 @@ import msgspec
 
 from nq.answers import outputs
 from nq.answers._ensembling.packed import Packed
-from nq.answers.blend import Blend, Members
+from nq.answers.blend import Blend
 from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence, EvidenceFile
 from nq.answers.rules import Labels
@@ -43,13 +43,9 @@ def _collecting_rarely() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def read_members(paths: Sequence[str]) -> dict[int, list[Evidence]]:
-    """For each question, each file's evidence. The files must hold the same questions."""
-    return _by_question(paths, [EvidenceFile(path).by_id() for path in paths])
-
-
-def with_gold(paths: Sequence[str], gold: Gold) -> tuple[Members, Labels]:
-    return _labelled(paths, read_members(paths), gold)
+def with_gold(path: str, gold: Gold) -> tuple[list[Evidence], Labels]:
+    """The file's questions that have labels, and those labels."""
+    return _labelled(path, EvidenceFile(path).by_id(), gold)
 
 
 @_collecting_rarely()
@@ -57,8 +53,8 @@ def tune(
     decider: Decider, path: str, gold: Gold, folds: int, source: Source | None = None
 ) -> Decider:
     """With gold's `source`, people's own questions are also scored as text."""
-    questions, labels = with_gold([path], gold)
-    evidence = with_text([members[0] for members in questions], path, source, decider)
+    evidence, labels = with_gold(path, gold)
+    evidence = with_text(evidence, path, source, decider)
     fitting = dataclasses.replace(decider, fit_on_dev=True)
     fitted = fitting.fit(evidence, labels)
     rows = {
@@ -99,8 +95,8 @@ def report_idle_settings(saved: ModelFolder, asked: ModelFolder) -> None:
 def save_decider(
     folder: ModelFolder, fitted: Decider, evidence_path: str, gold: Gold, source: Source
 ) -> None:
-    questions, labels = with_gold([evidence_path], gold)
-    evidence = with_text([members[0] for members in questions], evidence_path, source, fitted)
+    evidence, labels = with_gold(evidence_path, gold)
+    evidence = with_text(evidence, evidence_path, source, fitted)
     scores = fitted.judge(evidence, labels).f1_scores()
     scores |= trained_on.as_figure(trained_on.count(evidence))
     with files.exclusive(folder.path):
@@ -116,15 +112,11 @@ def save_decider(
     console.say(f"Saved in {folder.file(model_folder.THRESHOLDS)}")
 
 
-def fit_blend(blend: Blend, paths: Sequence[str], gold: Gold, folds: int) -> Blend:
-    return _fit_blend(blend, paths, _read_packed(paths), gold, folds)
-
-
 @_collecting_rarely()
-def _fit_blend(
+def fit_blend(
     blend: Blend, paths: Sequence[str], found: dict[int, list[Packed]], gold: Gold, folds: int
 ) -> Blend:
-    packed, labels = _labelled(paths, found, gold)
+    packed, labels = _labelled(paths[0], found, gold)
     questions = blend._prepare(blend._unpack(packed))
     fitted = blend.fit(questions, labels)
     rows = {}
@@ -153,11 +145,9 @@ def write_answers(
         console.notice("answers.csv needs the pages; give the questions as --input")
 
 
-def _read_packed(paths: Sequence[str]) -> dict[int, list[Packed]]:
-    return _by_question(paths, [EvidenceFile(path)._by_id(Packed.of) for path in paths])
-
-
-def _by_question(paths: Sequence[str], members: Sequence[dict[int, _T]]) -> dict[int, list[_T]]:
+def read_packed(paths: Sequence[str]) -> dict[int, list[Packed]]:
+    """For each question, each file's evidence. The files must hold the same questions."""
+    members = [EvidenceFile(path)._by_id(Packed.of) for path in paths]
     for path, member in zip(paths, members, strict=True):
         if odd := member.keys() ^ members[0].keys():
             raise NqError(
@@ -167,10 +157,8 @@ def _by_question(paths: Sequence[str], members: Sequence[dict[int, _T]]) -> dict
     return {example_id: [member[example_id] for member in members] for example_id in members[0]}
 
 
-def _labelled(
-    paths: Sequence[str], questions: dict[int, _T], gold: Gold
-) -> tuple[list[_T], Labels]:
-    check_overlap(paths[0], questions, gold, "are left out")
+def _labelled(path: str, questions: dict[int, _T], gold: Gold) -> tuple[list[_T], Labels]:
+    check_overlap(path, questions, gold, "are left out")
     ids = [example_id for example_id in questions if example_id in gold]
     return [questions[i] for i in ids], [gold[i] for i in ids]
 

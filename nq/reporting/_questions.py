@@ -10,8 +10,8 @@ from nq.answers.thresholds import VETOED
 from nq.data._ids import shown_id
 from nq.data.example import Example, Span
 from nq.data.words import TAG
-from nq.reporting import passages
 from nq.reporting._excerpts import excerpt
+from nq.reporting._spelling import spelling
 from nq.reporting.verdicts import verdict, was_gold_read, word_spans
 from nq.system.console import _rounded_score
 from nq.system.errors import NqError
@@ -45,7 +45,6 @@ def describe(
     attempts: Sequence[Attempt],
     page: Example | None,
     own: Own | None,
-    with_passages: bool,
 ) -> dict[str, Any]:
     answers, spelled = [one.answer for one in attempts], own.shown if own else None
     places = (span for answer in answers for span in (answer.long, *answer.shorts) if span)
@@ -78,12 +77,9 @@ def describe(
         "spans": list(dict(gold_shorts).values()),
         "runs": [_outcome(one, labels, page, spelled) for one in attempts],
         "excerpts": [],
-        "passages": [],
     }
     if page:
         question["excerpts"] = _excerpts(page, gold_longs, gold_spans, answers, spelled)
-    if page and with_passages:
-        question["passages"] = _passages(page, gold_longs, gold_spans, answers, spelled)
     return question
 
 
@@ -97,7 +93,7 @@ class _Short(NamedTuple):
     ) -> "_Short":
         if yes_no != "NONE" or not page:
             return cls(_positions(spans) if yes_no == "NONE" else yes_no)
-        texts = tuple(passages.plain(page.words, [span], spelled) for span in spans)
+        texts = tuple(_plain_text(page.words, span, spelled) for span in spans)
         return cls("; ".join(texts), texts) if any(texts) else cls(_positions(spans))
 
 
@@ -161,26 +157,6 @@ def _around(page: Example, span: Span) -> list[Span]:
     return found or [Span(max(0, start), min(len(page.words), end))]
 
 
-def _passages(
-    page: Example,
-    gold_longs: Sequence[Span],
-    gold_spans: Sequence[Span],
-    answers: Sequence[Answer],
-    spelled: Sequence[str] | None,
-) -> list[tuple[int, list[passages.Stretch]]]:
-    """The given answers as plain text, for programs. Each has bits for whose it is, as marks do."""
-    marks = [gold_spans, *(answer.shorts * (answer.short_score >= 0) for answer in answers)]
-    owners = dict.fromkeys(gold_longs, 1)
-    for number, answer in enumerate(answers, 1):
-        long = [answer.long] if answer.long and answer.long_score >= 0 else []
-        strays = [short for short in marks[number] if not any(s.contains(short) for s in long)]
-        for span in long + strays:
-            owners[span] = owners.get(span, 0) | 1 << number
-    return [
-        (bits, passages.passage(page.words, span, marks, spelled)) for span, bits in owners.items()
-    ]
-
-
 def _kind(page: Example | None, longs: Sequence[Span]) -> str:
     if not (page and longs):
         return "no answer" if page else "unknown"
@@ -196,3 +172,15 @@ def _length(page: Example | None) -> str:
 
 def _positions(spans: Sequence[Span]) -> str:
     return " ".join(f"{span.start}:{span.end}" for span in spans)
+
+
+def _plain_text(words: Sequence[str], span: Span, spelled: Sequence[str] | None) -> str:
+    text, gap = "", ""
+    for index in range(*span):
+        if not (tag := TAG.fullmatch(words[index])):
+            space, word = spelling(words, spelled, index)
+            text += (gap or space) * bool(text) + word
+            gap = ""
+        elif gap != "\n":
+            gap = (gap or " ") if tag[1] else " | " if tag[2] in ("Td", "Th") else "\n"
+    return text

@@ -60,11 +60,6 @@ class _Run:
 
 
 def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, Any]:
-    return _contents(source, evidence_paths, with_passages=True)
-
-
-def _contents(source: Source, evidence_paths: Sequence[str], with_passages: bool) -> dict[str, Any]:
-    """The plain text of passages is for programs: the page does not use it, and it takes time."""
     source = as_answered(source, evidence_paths)
     gold, texts = read_gold(source), read_gold_texts(source)
     runs = [_Run.read(path, gold) for path in evidence_paths]
@@ -73,7 +68,7 @@ def _contents(source: Source, evidence_paths: Sequence[str], with_passages: bool
 
     def question(key: int, page: Example | None = None, own: Own | None = None) -> dict[str, Any]:
         attempts = [run.attempt(key, rows[key]) for run in runs]
-        return describe(key, gold[key], attempts, page, own, with_passages)
+        return describe(key, gold[key], attempts, page, own)
 
     described = {}
     if with_pages := has_pages(source):

@@ -19,9 +19,7 @@ def report_page(contents: dict[str, Any]) -> bytes:
     def read(name: str) -> str:
         return (resources.files("nq.reporting.web") / name).read_text(encoding="utf-8")
 
-    # The page draws each question's excerpts, so it needs no plain text of them.
-    questions = [question | {"passages": []} for question in contents["questions"]]
-    packed = gzip.compress(msgspec.json.encode(contents | {"questions": questions}), 6, mtime=0)
+    packed = gzip.compress(msgspec.json.encode(contents), 6, mtime=0)
     script = '"use strict";\n' + "\n".join(read(f"{name}.js") for name in _SCRIPTS)
     # In base64, no page text can end its element. The script sets text only, and the hash lets no
     # other script run.

@@ -76,51 +76,29 @@ def plan_batches(
     length: int,
     replicas: int,
     memory: int | None,
-    teacher: Sequence[Encoder] = (),
-    packing: bool = False,
-    precision: str | None = "bfloat16",
-    is_gpu: bool = False,
-    is_checkpointed: bool = False,
-) -> BatchPlan:
-    """`memory` is an accelerator's, in bytes; None stands for a CPU."""
-    if training.accumulation_steps:
-        return BatchPlan(training.batch_size, replicas, training.accumulation_steps, packing)
-    if memory is None:
-        most = _CPU_POSITIONS // length
-    else:
-        bytes_per_value = 4 if precision == "float32" else 2
-        most = _windows_that_fit(
-            training, encoders, length, memory, teacher, bytes_per_value, is_checkpointed
-        )
-        most //= _GPU_CAUTION if is_gpu else 1
-    share = math.ceil(training.batch_size / replicas)
-    fewest = math.ceil(share / max(1, most))
-    # A few more steps are worth it if they need no padding.
-    steps = next((steps for steps in range(fewest, 2 * fewest) if share % steps == 0), fewest)
-    return BatchPlan(training.batch_size, replicas, steps, packing)
-
-
-def _plan_for(
-    training: Training,
-    encoders: Sequence[Encoder],
-    length: int,
-    replicas: int,
-    memory: int | None,
     teacher: Sequence[Encoder],
     hardware: Hardware,
     is_gpu: bool = False,
 ) -> BatchPlan:
-    packing, is_checkpointed = bool(hardware.packing), bool(hardware.gradient_checkpointing)
-    sizes = (training, encoders, length, replicas, memory, teacher)
-    plan = plan_batches(*sizes, packing, hardware.precision, is_gpu, is_checkpointed)
+    """`memory` is an accelerator's, in bytes; None stands for a CPU."""
     lengths = hardware.lengths(length)
-    if len(lengths) == 1:
-        return plan
-    most = max(1, _BUCKETED_POSITIONS // length)
-    if plan.micro_batch > most and not training.accumulation_steps:
-        steps = math.ceil(training.batch_size / (replicas * most))
-        plan = dataclasses.replace(plan, accumulation_steps=steps)
-    return dataclasses.replace(plan, lengths=lengths)
+    has_buckets = len(lengths) > 1
+    steps = training.accumulation_steps
+    if not steps:
+        if memory is None:
+            most = _CPU_POSITIONS // length
+        else:
+            most = _windows_that_fit(training, encoders, length, memory, teacher, hardware)
+            most //= _GPU_CAUTION if is_gpu else 1
+        share = math.ceil(training.batch_size / replicas)
+        fewest = math.ceil(share / max(1, most))
+        # A few more steps are worth it if they need no padding.
+        steps = next((steps for steps in range(fewest, 2 * fewest) if share % steps == 0), fewest)
+        most_bucketed = max(1, _BUCKETED_POSITIONS // length)
+        if has_buckets and math.ceil(share / steps) > most_bucketed:
+            steps = math.ceil(share / most_bucketed)
+    plan = BatchPlan(training.batch_size, replicas, steps, bool(hardware.packing))
+    return dataclasses.replace(plan, lengths=lengths) if has_buckets else plan
 
 
 def _windows_that_fit(
@@ -129,13 +107,14 @@ def _windows_that_fit(
     length: int,
     memory: int,
     teacher: Sequence[Encoder],
-    bytes_per_value: int,
-    is_checkpointed: bool,
+    hardware: Hardware,
 ) -> int:
     """A rule of thumb, set by the TPU compiler's figures. nq.preflight checks the result."""
     # Float32 weights, two Adam moments, a pass's gradients and their sum, and half-size weights.
     bytes_per_parameter = 22 if training.trainable == "all" else 6
     fixed = bytes_per_parameter * sum(encoder.num_parameters for encoder in encoders)
     fixed += 6 * sum(encoder.num_parameters for encoder in teacher)
+    bytes_per_value = 4 if hardware.precision == "float32" else 2
+    is_checkpointed = bool(hardware.gradient_checkpointing)
     values_per_window = sum(one.kept_activations(length, is_checkpointed) for one in encoders)
     return int((0.85 * memory - fixed) // (bytes_per_value * values_per_window))

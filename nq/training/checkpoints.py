@@ -118,10 +118,6 @@ class Checkpoints:
                 self._damaged.add(step)
         return None
 
-    def best_steps(self) -> set[int | None]:
-        """The steps whose weights some checkpoint counts as its best."""
-        return {one.best_step for one in map(self._progress, self._complete_steps()) if one}
-
     def _write(self, folder: str) -> None:
         files.remove(folder)
         files.make_folder(folder)

@@ -74,7 +74,7 @@ def trace(recipe, teacher, is_trained, device):
 
     from nq.inference.forward import Forward
     from nq.inference.predictor import new_model
-    from nq.training.batch_plan import _plan_for
+    from nq.training.batch_plan import plan_batches
     from nq.training.inputs import training_batches
     from nq.training.step import TrainStep
     from nq.training.trainer import Trainer
@@ -88,7 +88,7 @@ def trace(recipe, teacher, is_trained, device):
     }
     if is_trained:
         shape = (recipe.max_length, device.replicas, device.memory)
-        plan = _plan_for(recipe.training, recipe.encoders, *shape, (), hardware)
+        plan = plan_batches(recipe.training, recipe.encoders, *shape, (), hardware)
         teacher = teacher and new_model(teacher, size, device, frozen=True)
         with device.strategy.scope():
             step = TrainStep(model, recipe.training, hardware, plan, 10, 0, teacher)

@@ -9,8 +9,9 @@ from nq.answers.outputs import write_outputs
 from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.data.example import Span
 from nq.data.readers.reading import Source
+from nq.reporting._excerpts import excerpt
+from nq.reporting._questions import _plain_text
 from nq.reporting.contents import report_contents
-from nq.reporting.passages import passage, plain
 from nq.system.errors import NqError
 from tests.builders import command, evidence, long_evidence, page, write_pages
 from tests.reporting.cases import CASES, PARAGRAPH, TEXT, every_outcome, write_inputs
@@ -42,11 +43,24 @@ def test_gold_without_pages_gives_positions(inputs, tmp_path, capsys):
     assert "holds no pages" in capsys.readouterr().err
 
 
+def stretches(nodes):
+    """The page's own text in an excerpt, with each stretch's marks. A gap is None."""
+    for node in nodes:
+        tag, attributes, *children = ("", {}, node) if isinstance(node, str) else node
+        if attributes.get("class") == "gap":
+            yield None, 0
+        elif tag in ("", "mark", "span"):
+            yield "".join(children), attributes.get("bits", 0)
+        else:
+            yield from stretches(children)
+
+
 def test_a_long_passage_keeps_its_opening_and_its_marks():
     words = ["<P>", *["a"] * 500, "red", "brick", ",", *["b"] * 500, "</P>"]
-    stretches = passage(words, Span(0, len(words)), [[Span(501, 503)], [Span(502, 503)]])
-    assert stretches[1:3] == [("red ", 1), ("brick", 3)]
-    assert " … a" in stretches[0][0] and stretches[3][0] == "," + " b" * 29 + " …"
+    marks = [[Span(501, 503)], [Span(502, 503)]]
+    opening, gap, before, *rest = stretches(excerpt(words, Span(0, len(words)), marks, None))
+    assert opening[0].startswith("a a") and gap == (None, 0) and before[0].endswith("a ")
+    assert rest == [("red ", 1), ("brick", 3), ("," + " b" * 29, 0), (None, 0)]
 
 
 def test_several_spans_are_shown_in_page_order_and_each_is_marked(tmp_path):
@@ -55,15 +69,16 @@ def test_several_spans_are_shown_in_page_order_and_each_is_marked(tmp_path):
     (tmp_path / "run").write_bytes(encode(evidence(answer=answer)))
     (question,) = report_contents(Source.of(gold), [str(tmp_path / "run")])["questions"]
     assert (question["runs"][0]["verdict"], question["runs"][0]["short"]) == ("right", "red; wall")
-    assert [text for text, bits in question["passages"][0][1] if bits == 3] == ["red", "wall"]
+    shown = stretches(question["excerpts"][0]["nodes"])
+    assert [text for text, bits in shown if bits == 3] == ["red", "wall"]
 
 
 def test_plain_text_keeps_rows_and_columns():
     rows = "<Td> </Td> <Td> <Ul> <Li> a </Li> <Li> b </Li> </Ul> </Td> <Td> c </Td> </Tr> <Tr>"
     text = f'<Table> <Tr> {rows} <Td_colspan="2"> d </Td> <Td> $ 5 </Td> </Tr> </Table>'
     words = text.split()
-    assert passage(words, Span(0, len(words)), []) == [(" | a; b | c\nd | | $5", 0)]
-    assert plain(words, [Span(words.index("d"), len(words)), Span(7, 8)]) == "d | $5; a"
+    assert _plain_text(words, Span(words.index("d"), len(words)), None) == "d | $5"
+    assert _plain_text(words, Span(7, words.index("d") + 1), None) == "a\nb | c\nd"
 
 
 @pytest.mark.parametrize(

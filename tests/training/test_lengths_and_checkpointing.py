@@ -11,7 +11,7 @@ from nq.inference.forward import Forward
 from nq.inference.model_folder import read_info
 from nq.modeling import weights
 from nq.modeling.model import QAModel
-from nq.training.batch_plan import _plan_for
+from nq.training.batch_plan import plan_batches
 from tests.builders import command, page, recipe_of, weights_of, write_pages
 from tests.tiny_checkpoints import EVERY_FAMILY
 
@@ -56,7 +56,7 @@ def test_checkpointing_and_buckets_shape_the_plan():
 
     def windows_per_pass(**settings):
         sizes = (recipe.training, recipe.encoders, 8192, 8, 16 << 30, ())
-        return _plan_for(*sizes, Hardware(precision="bfloat16", **settings)).micro_batch
+        return plan_batches(*sizes, Hardware(precision="bfloat16", **settings)).micro_batch
 
     assert windows_per_pass() == 1 < windows_per_pass(gradient_checkpointing=True)
     assert windows_per_pass(gradient_checkpointing=True, length_buckets=4) == 1

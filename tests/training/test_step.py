@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from nq.devices.hardware import Hardware
 from nq.modeling.model import QAModel
 from nq.training.batch_plan import BatchPlan, plan_batches
 from nq.training.inputs import WEIGHT, training_batches
@@ -56,7 +57,8 @@ def test_accumulation_is_what_the_device_needs():
     recipe = recipe_of()
 
     def plan(replicas, gib):
-        return plan_batches(recipe.training, recipe.encoders, 512, replicas, gib and gib << 30)
+        sizes = (recipe.training, recipe.encoders, 512, replicas, gib and gib << 30)
+        return plan_batches(*sizes, (), Hardware(precision="bfloat16"))
 
     assert plan(8, 16) == BatchPlan(64, 8, 1)
     assert plan(1, 16).micro_batch == 8
@@ -68,9 +70,16 @@ def test_accumulation_is_what_the_device_needs():
 def test_the_plan_allows_for_the_precision_and_for_a_gpu():
     recipe = recipe_of()
 
-    def windows(gib, **device):
+    def windows(gib, precision="bfloat16", is_gpu=False):
         return plan_batches(
-            recipe.training, recipe.encoders, 512, 1, gib << 30, **device
+            recipe.training,
+            recipe.encoders,
+            512,
+            1,
+            gib << 30,
+            (),
+            Hardware(precision=precision),
+            is_gpu,
         ).micro_batch
 
     assert (windows(16), windows(16, precision="float32")) == (8, 4)

@@ -91,14 +91,14 @@ def _one_step(length: int) -> tuple[int, int, float]:
     import tensorflow as tf
 
     from nq.inference.predictor import new_model
-    from nq.training.batch_plan import _plan_for
+    from nq.training.batch_plan import plan_batches
     from nq.training.inputs import batch_spec
     from nq.training.step import TrainStep
 
     recipe = _recipe(f"MAX_LENGTH={length}", "STRIDE=1024", "BATCH_SIZE=1")
     hardware = dataclasses.replace(recipe.hardware, precision="float32").over(device.defaults)
     recipe = dataclasses.replace(recipe, hardware=hardware)
-    plan = _plan_for(recipe.training, recipe.encoders, length, 1, None, (), hardware)
+    plan = plan_batches(recipe.training, recipe.encoders, length, 1, None, (), hardware)
     # Its weights stay 0: loading would leave freed memory for the step to hide in.
     model = new_model(recipe, recipe.encoder.vocab_size, device, frozen=False)
     step = TrainStep(model, recipe.training, hardware, plan, 10, 0)

@@ -59,7 +59,7 @@ def _step_seconds(recipe: Recipe, shards: Sequence[str], steps: int) -> float:
 
     hardware = recipe.hardware.over(device.defaults)
     shape = (recipe.encoders, recipe.max_length, 1, device.memory)
-    plan = plan_batches(recipe.training, *shape, packing=bool(hardware.packing))
+    plan = plan_batches(recipe.training, *shape, (), hardware)
     model = new_model(recipe, recipe.vocabulary().size, device)
     step = tf.function(TrainStep(model, recipe.training, hardware, plan, 1000, 0).__call__)
     batches = training_batches(shards, recipe.feature_sizes, plan, 0, tf.distribute.InputContext())

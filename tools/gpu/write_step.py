@@ -22,7 +22,7 @@ _MEMORY, _CAPABILITY = 81_559 << 20, (9, 0)  # an H100's
 def write_step(path: Path, recipe: Recipe) -> None:
     hardware = recipe.hardware.over(gpu.defaults(_CAPABILITY))
     plan = plan_batches(
-        recipe.training, recipe.encoders, recipe.max_length, 1, _MEMORY, is_gpu=True
+        recipe.training, recipe.encoders, recipe.max_length, 1, _MEMORY, (), hardware, is_gpu=True
     )
     model = QAModel(recipe.encoder, recipe.head, recipe.encoder.vocab_size, precision="bfloat16")
     step = TrainStep(model, recipe.training, hardware, plan, total_steps=1000, seed=0)

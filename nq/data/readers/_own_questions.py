@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
@@ -12,7 +13,6 @@ from nq.data import limits
 from nq.data._questions import nested
 from nq.data._questions.question import OwnQuestion
 from nq.data._questions.rows import Rows
-from nq.data.readers import squad
 from nq.data.readers.containers import RawRecord, read_records
 from nq.system.errors import MachineError, NqError, located
 
@@ -23,6 +23,8 @@ _FIRST_RECORDS = 100  # in which a file must show its format
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NQ = {"annotations", "document_text", "document_tokens", "long_answer_candidates", "question_text"}
 _TYDI = {"document_plaintext", "passage_answer_candidates", "passage_text"}
+# "data" comes first, or after a few plain fields such as "version".
+_SQUAD_OPENING = re.compile(rb'\s*\{(?:\s*"\w+"\s*:\s*[^{\[,]{1,200},)*\s*"data"\s*:\s*\[')
 
 
 def entries(
@@ -39,7 +41,7 @@ def entries(
         kind, rows = None, Rows(os.path.dirname(path))
         for record in group:
             kind = kind or kind_of(record)
-            if kind == "own" or squad.is_squad(record.text):
+            if kind == "own" or _is_squad(record.text):
                 yield from _questions(record, rows, reject)
             else:
                 yield record
@@ -68,7 +70,7 @@ def are_in(path: str) -> bool:
 
 def kind_of(record: RawRecord) -> Kind | None:
     """None if it does not show. A kind that nq cannot use is refused by name."""
-    if squad.is_squad(record.text):
+    if _is_squad(record.text):
         return "own"
     try:
         fields = _FIELDS.decode(record.text)
@@ -108,7 +110,7 @@ def _questions(record: RawRecord, rows: Rows, reject: Reject) -> Iterator[OwnQue
     try:
         fields = _decode(record.text)
     except NqError as error:
-        if squad.is_squad(record.text):  # It is the whole file.
+        if _is_squad(record.text):  # It is the whole file.
             raise NqError(f"{record.where}: not a complete SQuAD file: {error}") from None
         reject(record.where, error)
         return
@@ -139,3 +141,7 @@ def _decode(text: bytes) -> dict[str, Any]:
         raise NqError(f"broken JSON: {error}") from None
     except UnicodeDecodeError:
         raise NqError("is not UTF-8 text") from None
+
+
+def _is_squad(text: bytes) -> bool:
+    return bool(_SQUAD_OPENING.match(text)) and b'"paragraphs"' in text

@@ -15,7 +15,7 @@ from nq.recipes.recipe import Recipe
 from nq.system import console, disk, workers
 from nq.system.disk import DiskNeed
 from nq.system.errors import DoesNotFit
-from nq.training.batch_plan import PACKED_FILL, WINDOWS_PER_PACKED_ROW, BatchPlan, _plan_for
+from nq.training.batch_plan import PACKED_FILL, WINDOWS_PER_PACKED_ROW, BatchPlan, plan_batches
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -178,7 +178,7 @@ class Preflight:
         teachers = teacher.encoders if teacher else ()
         hardware = recipe.hardware.over(TPU_DEFAULTS)
         sizes = (recipe.training, recipe.encoders, recipe.max_length)
-        return _plan_for(*sizes, *device, teachers, hardware)
+        return plan_batches(*sizes, *device, teachers, hardware)
 
     def _how_to_fit(self, recipe: Recipe, teacher: Recipe | None, failed: BatchPlan) -> str:
         """A setting with which the stage fits, found by trying it."""

@@ -21,7 +21,7 @@ from nq.pipeline.training.refreshing import fitted, prediction_stamp, refresh
 from nq.system import _retries, checksums, console, disk, files, hub
 from nq.system._placement import on_this_host
 from nq.system.errors import NqError
-from nq.training.batch_plan import _plan_for
+from nq.training.batch_plan import plan_batches
 from nq.training.loop import RecordsUnreadable, TrainingLoop
 from nq.training.step import TrainStep
 
@@ -145,7 +145,7 @@ def _make_loop(
 ) -> TrainingLoop:
     recipe, hardware = job.recipe, job.recipe.hardware.over(device.defaults)
     teachers = job.teacher.recipe.encoders if job.teacher else ()
-    plan = _plan_for(
+    plan = plan_batches(
         recipe.training,
         recipe.encoders,
         recipe.max_length,

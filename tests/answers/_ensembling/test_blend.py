@@ -149,7 +149,8 @@ def test_an_overridden_method_is_called_with_real_lists(base, method, make, tmp_
     paths, gold = write_members(tmp_path, QUESTIONS[:8]), dict(enumerate(GOLD[:8]))
     tables = []
     for kind in (base, type(base.__name__, (base,), {method: noting})):
-        tuning.fit_blend(dataclasses.replace(make(kind), fit_weights=True), paths, gold, 2)
+        blend = dataclasses.replace(make(kind), fit_weights=True)
+        tuning.fit_blend(blend, paths, tuning.read_packed(paths), gold, 2)
         tables.append(capsys.readouterr().out.partition("#")[0])
     assert "cross-validated" in tables[0] and tables[0] == tables[1]
     assert calls and (method == "score" or all(type(one) is list for one in calls))
@@ -177,10 +178,10 @@ def write_members(folder, questions):
 
 def test_a_question_may_occur_twice_only_with_the_same_evidence(tmp_path):
     paths = write_members(tmp_path, [*QUESTIONS[:3], QUESTIONS[0]])
-    assert list(tuning._read_packed(paths)) == [0, 1, 2]
+    assert list(tuning.read_packed(paths)) == [0, 1, 2]
     paths = write_members(tmp_path, [*QUESTIONS[:3], QUESTIONS[0][::-1]])
     with pytest.raises(NqError, match=r"0\.jsonl: the id 0 occurs twice"):
-        tuning._read_packed(paths)
+        tuning.read_packed(paths)
 
 
 def test_packing_loses_nothing():

@@ -7,7 +7,6 @@ import pandas
 import pytest
 
 from nq.answers.scoring._text_scores import read_gold_texts
-from nq.data.readers import squad
 from nq.data.readers.reading import Source, read_examples
 from nq.system import checksums
 from nq.system.errors import NqError
@@ -111,7 +110,6 @@ def test_a_near_miss_is_mended_and_counted(content, source, capsys):
     assert list(map(answer, read_examples(shifted))) == ["1850"]
     assert "1 answer offset(s) missed their text, and were mended" in capsys.readouterr().err
     assert shifted.fingerprint != checksums.content_fingerprint(shifted.paths)
-    assert list(map(answer, squad.parse_squad(lines(content)))) == ["1850"]
 
 
 def test_a_sound_file_keeps_its_fingerprint_and_gets_no_notice(source, capsys):
