@@ -12,7 +12,7 @@ TENSORFLOW = ">=2.19.1,<2.21"
 
 setup(
     name="nq-tpu",
-    version=re.findall(r'__version__ = "(.+)"', (ROOT / "nq/__init__.py").read_text())[0],
+    version=re.findall(r'VERSION = "(.+)"', (ROOT / "nq/system/runtime.py").read_text())[0],
     description="Natural Questions on TPUs: top Kaggle solutions as gin recipes over one pipeline",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

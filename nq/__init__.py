@@ -3,12 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from nq.system.runtime import VERSION as __version__
+
 if TYPE_CHECKING:
     from nq import api
-    from nq.pipeline.answerer import Answerer
+    from nq.asking.answerer import Answerer
 
-__all__ = ["Answerer", "api"]
-__version__ = "0.3.0"
+__all__ = ["Answerer", "__version__", "api"]
 _IN_API = ("ask", "create_tfrecords", "evaluate", "export", "predict", "report", "run", "train")
 
 
@@ -20,6 +21,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"nq.{name} is a command; from Python, call nq.api.{name}")
     if name != "Answerer":
         raise AttributeError(f"module 'nq' has no attribute {name!r}")
-    from nq.pipeline.answerer import Answerer
+    from nq.asking.answerer import Answerer
 
     return Answerer

@@ -38,8 +38,8 @@ def main(arguments: Sequence[str]) -> None:
     is_asked = options.question or options.questions
     if not (is_asked or options.show_page):
         raise NqError("give --question, or --show_page to see what is read (see --help)")
-    from nq.data._question_lists import read_questions
-    from nq.pipeline._asking.pages import Shelf
+    from nq.asking.pages import DocumentCache
+    from nq.data.readers.question_lists import read_questions
 
     output, numbers = sys.stdout, itertools.count()
 
@@ -52,7 +52,7 @@ def main(arguments: Sequence[str]) -> None:
             cli.device(options)
         questions = [*(options.question or ())]
         questions += read_questions(options.questions) if options.questions else ()
-        pages = Shelf(options.skip_bad_records).pages(options.page)
+        pages = DocumentCache(options.skip_bad_records).pages(options.page)
         for source, document in pages if options.show_page else ():
             if options.json:
                 text = json.dumps({"page": str(document), "source": source})
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str]) -> None:
             from nq import api
 
             own = ("question", "questions", "page", "json", "show_page")
-            api.ask_all(questions, pages, on_reply=show, **cli._keywords(options, *own))
+            api.ask_all(questions, pages, on_reply=show, **cli.api_keywords(options, *own))
 
 
 if __name__ == "__main__":

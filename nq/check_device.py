@@ -16,13 +16,13 @@ COMMAND.path("scratch_dir", "For its files, which it deletes. A remote TPU needs
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.devices import _machine
+    from nq.devices import connection
     from nq.system import console
 
-    console.say(_machine.describe())
+    console.say(connection.describe_machine())
     options.require_tpu |= options.tpu not in (None, "off")
     device = cli.device(options)
-    from nq.pipeline._device_check import check
+    from nq.pipeline.device_check import check
 
     check(device, options.scratch_dir)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import app, flags, logging
 
-from nq.system import _process, cloud, console, disk
+from nq.system import console, disk, runtime
 from nq.system.errors import NqError
 
 _DEVICE_FLAGS = ("tpu", "require_tpu", "require_gpu", "tpu_zone", "gcp_project", "cpu_devices")
@@ -122,11 +122,11 @@ class Command:
     def run(self, main: Callable[[Sequence[str]], None]) -> None:
         """Runs `main` as the program, and exits."""
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        _process.quieten_tensorflow()
-        _process.allow_freezing()
-        cloud.prepare_tensorflow(takes_whole_gpu=self._uses_device)
+        runtime.quieten_tensorflow()
+        runtime.allow_freezing()
+        runtime.prepare_tensorflow(takes_whole_gpu=self._uses_device)
         if not self._uses_device:  # Importing TensorFlow would take a TPU from whoever needs it.
-            cloud.leave_local_tpu_alone()
+            runtime.leave_local_tpu_alone()
 
         def guarded(_: object) -> int:
             logging.set_verbosity(logging.WARNING)
@@ -177,14 +177,14 @@ def device_request(options: flags.FlagValues) -> Any:
     return DeviceRequest(**{name: options[name].value for name in _DEVICE_FLAGS})
 
 
-def _keywords(options: flags.FlagValues, *kept_back: str) -> dict[str, Any]:
+def api_keywords(options: flags.FlagValues, *kept_back: str) -> dict[str, Any]:
     """The flags as arguments for the command's function in nq.api."""
     values = options.flag_values_dict()
     keywords = {name: values[name] for name in values.keys() - {*_DEVICE_FLAGS, *kept_back}}
     return keywords | ({"device": device_request(options)} if "tpu" in values else {})
 
 
-def report_idle(options: flags.FlagValues, when: str, *names: str) -> None:
+def report_unused(options: flags.FlagValues, when: str, *names: str) -> None:
     for name in names:
         if options[name].present:
             console.notice(f"--{name} has no effect {when}")

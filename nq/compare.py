@@ -39,16 +39,18 @@ _NOT_PASSED_ON = {"output_dir", "recipe", "seeds", "report_only", "gin_file", "g
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.answers.scoring.gold import read_gold
-    from nq.experiments.comparisons import plot, tables
-    from nq.experiments.comparisons.entries import entries_for
-    from nq.system import cloud, console
+    from nq.answers.scoring.predictions import read_gold
+    from nq.experiments import comparisons
+    from nq.experiments.comparisons import entries_for
+    from nq.system import console, runtime
     from nq.system.overwriting import Results
 
     # The TPU is for the runs. This process needs TensorFlow for files alone.
     environment = dict(os.environ)
-    cloud.leave_local_tpu_alone()
-    results = Results(options.output_dir, "results", ["results.md", "results.png"], tables.is_ours)
+    runtime.leave_local_tpu_alone()
+    results = Results(
+        options.output_dir, "results", ["results.md", "results.png"], comparisons.is_ours
+    )
     results.check()
     recipes = options.recipe or [f"recipes/{name}.gin" for name in WINNERS]
     entries = entries_for(recipes, options.gin_file, options.gin_param, options.output_dir)
@@ -63,10 +65,10 @@ def main(arguments: Sequence[str]) -> None:
             elif result := entry.result(seed, gold):
                 finished.append(result)
         if finished:
-            rows.append(tables.Row(tables.label(entry.name, finished), finished))
+            rows.append(comparisons.Row(comparisons.label(entry.name, finished), finished))
     if rows:
-        text = tables.markdown(rows)
-        results.write(text.encode(), plot.png({row.name: row.scores() for row in rows}))
+        text = comparisons.markdown(rows)
+        results.write(text.encode(), comparisons.png({row.name: row.scores() for row in rows}))
         console.say(f"\n{text}\nWrote results.md and results.png in {options.output_dir}")
     if failures or not rows:
         raise NqError("; ".join(failures) or f"{options.output_dir}: holds no finished run")

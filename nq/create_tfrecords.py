@@ -21,7 +21,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq import api
 
-    api.create_tfrecords(**cli._keywords(options))
+    api.create_tfrecords(**cli.api_keywords(options))
 
 
 if __name__ == "__main__":

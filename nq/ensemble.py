@@ -43,10 +43,10 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq.answers import outputs
     from nq.answers.blend import Blend
-    from nq.answers.scoring._files import as_answered
-    from nq.answers.scoring.gold import read_gold
+    from nq.answers.scoring.evaluation import as_answered
+    from nq.answers.scoring.predictions import read_gold
     from nq.data.readers.reading import Source
-    from nq.pipeline import dev_text, tuning
+    from nq.pipeline import tuning
     from nq.recipes.loading import load
     from nq.system import files
 
@@ -57,9 +57,9 @@ def main(arguments: Sequence[str]) -> None:
     if (dev_paths or options.fit_weights) and not (options.gold and len(dev_paths) == len(paths)):
         raise NqError("fitting needs --gold, and one --dev_evidence for each --evidence")
     if not options.gold:
-        cli.report_idle(options, "without --gold", "metric", "folds", "skip_bad_records")
+        cli.report_unused(options, "without --gold", "metric", "folds", "skip_bad_records")
     if not options.output_dir:
-        cli.report_idle(options, "without --output_dir", "input")
+        cli.report_unused(options, "without --output_dir", "input")
     settings = list(options.gin_param)
     settings += [f"Blend.combiner = @{METHODS[options.method]}()"] if options.method else []
     settings += ["Blend.fit_weights = True"] if options.fit_weights else []
@@ -82,7 +82,7 @@ def main(arguments: Sequence[str]) -> None:
         outputs.results_in(options.output_dir, pages).check()
 
     def read(paths: Sequence[str], source: Source | None) -> dict:
-        return dev_text.packed_with_text(tuning.read_packed(paths), paths, source, blend)
+        return tuning.packed_with_text(tuning.read_packed(paths), paths, source, blend)
 
     if labelled:
         found = read(dev_paths, labelled)

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq import api
 
-    scores = api.evaluate(**cli._keywords(options, "json"))
+    scores = api.evaluate(**cli.api_keywords(options, "json"))
     print(json.dumps(scores, indent=1) if options.json else scores)
 
 

@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq import api
 
-    api.export(**cli._keywords(options))
+    api.export(**cli.api_keywords(options))
 
 
 if __name__ == "__main__":

@@ -27,25 +27,25 @@ def restore_run(output_dir: str, inputs: str = _INPUTS) -> None:
     if earlier and not target.exists():
         print(f"Resuming from {earlier}", flush=True)
         partial = target.with_name(f".{target.name}.partial")
-        notebook._copy(Path(earlier), partial)
+        notebook.copy_files(Path(earlier), partial)
         partial.rename(target)
 
 
 def build_wheels(repository: str, folder: str, python_version: str) -> None:
     """All that `install_wheels` needs offline. Call `notebook.install_for_tpu` first, for uv."""
-    environment = notebook._without_kernel_settings()
+    environment = notebook.without_kernel_settings()
     for earlier in (Path(folder, _VERSION), *Path(folder).glob("*.whl")):
         earlier.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        sources = notebook._copy_sources(repository, scratch)
+        sources = notebook.copy_sources(repository, scratch)
         # Some dependencies have no wheel of their own, so that very Python must build them.
         venv = ["venv", "--quiet", "--seed", f"--python={python_version}", f"{scratch}/python"]
         wheel = ["wheel", "--quiet", f"--wheel-dir={folder}", f"{sources}[gpu]"]
         for program in (
-            [notebook._python()[0], "-m", "uv", *venv],
+            [notebook.commands_python()[0], "-m", "uv", *venv],
             [f"{scratch}/python/bin/python", "-m", "pip", *wheel],
         ):
-            notebook._run("building the wheels", program, environment)
+            notebook.run_program("building the wheels", program, environment)
     Path(folder, _VERSION).write_text(".".join(python_version.split(".")[:2]))
     print(f"The wheels for Python {python_version} are in {folder}")
 
@@ -60,13 +60,13 @@ def install_wheels(wheels: str, folder: str) -> None:
             f"{wheels}: the wheels are for Python {built}, but this is {own}; run the training"
             f' notebook again with SUBMISSION_PYTHON = "{own}" and its own output attached'
         )
-    environment = notebook._without_kernel_settings()
+    environment = notebook.without_kernel_settings()
     install = ["install", "--quiet", "--no-index", "--no-deps", *Path(wheels).glob("*.whl")]
     for program in (
         ["venv", "--without-pip", folder],  # Some hosts lack ensurepip.
         ["pip", f"--python={folder}", *map(str, install)],
     ):
-        notebook._run("the installation", [sys.executable, "-m", *program], environment)
+        notebook.run_program("the installation", [sys.executable, "-m", *program], environment)
     notebook.use_environment(folder)
 
 

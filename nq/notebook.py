@@ -15,7 +15,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from nq.system import cloud
+from nq.system import runtime
 from nq.system.errors import NqError, Terminated
 
 _PYTHON = "NQ_PYTHON"
@@ -42,23 +42,27 @@ def command(name: str, *arguments: str, time_limit: float | None = None, **flags
         for value in (values if isinstance(values, list | tuple) else [values])
         if value is not None
     ]
-    python, environment = _python()
-    _run(f"nq.{name}", [python, "-m", f"nq.{name}", *arguments, *named], environment, time_limit)
+    python, environment = commands_python()
+    run_program(
+        f"nq.{name}", [python, "-m", f"nq.{name}", *arguments, *named], environment, time_limit
+    )
 
 
 def install_here(repository: str) -> None:
     """Installs nq in the notebook's own Python, for nq.api. With an NVIDIA card, CUDA too."""
     with tempfile.TemporaryDirectory() as scratch:
-        package = f"{_copy_sources(repository, scratch)}{'[gpu]' * cloud.has_nvidia_card()}"
+        package = f"{copy_sources(repository, scratch)}{'[gpu]' * runtime.has_nvidia_card()}"
         program = [sys.executable, "-m", "pip", "install", "--quiet", package]
-        _run("the installation", program, dict(os.environ))
+        run_program("the installation", program, dict(os.environ))
     importlib.invalidate_caches()
 
 
 def install_for_tpu(repository: str, folder: str) -> None:
     """Makes a Python environment that can drive a TPU, in which commands then run."""
     script = os.path.join(repository, "tools", "install_tpu.sh")
-    _run("the installation", ["bash", script, folder], os.environ | {"PYTHON": sys.executable})
+    run_program(
+        "the installation", ["bash", script, folder], os.environ | {"PYTHON": sys.executable}
+    )
     use_environment(folder)
 
 
@@ -79,36 +83,36 @@ def flush_drive(mount_point: str = "/content/drive") -> None:
     tidy = f"from nq.system import drive; drive.after_flush({time.time()})"
     print("Drive has everything.", flush=True)
     drive.mount(mount_point)
-    python, environment = _python()
-    _run("deleting old checkpoints", [python, "-c", tidy], environment)
+    python, environment = commands_python()
+    run_program("deleting old checkpoints", [python, "-c", tidy], environment)
 
 
 def tensorboard(logdir: str, port: int = 6006) -> subprocess.Popen:
     """Starts TensorBoard on localhost, in the background. It leaves the TPU to the commands."""
-    python, environment = _python()
+    python, environment = commands_python()
     start = (
-        "from nq.system import cloud; cloud.leave_local_tpu_alone();"
-        " cloud.prepare_tensorflow();"
+        "from nq.system import runtime; runtime.leave_local_tpu_alone();"
+        " runtime.prepare_tensorflow();"
         " from tensorboard.main import run_main; run_main()"
     )
     program = [python, "-c", start, f"--logdir={logdir}", "--host=localhost", f"--port={port}"]
     return subprocess.Popen(program, env=environment)
 
 
-def _python() -> tuple[str, dict[str, str]]:
+def commands_python() -> tuple[str, dict[str, str]]:
     """The commands' Python, and its environment variables."""
     if not (python := os.environ.get(_PYTHON)):
         return sys.executable, dict(os.environ)
     if not os.path.exists(python):
         raise NqError(f"{_PYTHON}={python}: no such Python; run the notebook's install cell")
-    return python, _without_kernel_settings()
+    return python, without_kernel_settings()
 
 
-def _without_kernel_settings() -> dict[str, str]:
+def without_kernel_settings() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _KERNEL_SETTINGS}
 
 
-def _run(
+def run_program(
     what: str, program: Sequence[str], environment: dict[str, str], time_limit: float | None = None
 ) -> None:
     """A notebook shows only what its kernel prints, so the output is passed on."""
@@ -140,19 +144,19 @@ def _run(
         raise NqError(f"{what} failed with exit code {child.returncode}; the cause is above")
 
 
-def _copy_sources(repository: str, scratch: str) -> Path:
+def copy_sources(repository: str, scratch: str) -> Path:
     """Building writes beside them, and the repository may be read-only."""
     for name in _SOURCES:
-        _copy(Path(repository, name), Path(scratch, "nq", name))
+        copy_files(Path(repository, name), Path(scratch, "nq", name))
     return Path(scratch, "nq")
 
 
-def _copy(source: Path, target: Path) -> None:
+def copy_files(source: Path, target: Path) -> None:
     """Without its permissions, since inputs are read-only."""
     if source.is_dir():
         os.makedirs(target, exist_ok=True)
         for child in source.iterdir():
-            _copy(child, target / child.name)
+            copy_files(child, target / child.name)
     else:
         os.makedirs(target.parent, exist_ok=True)
         shutil.copyfile(source, target)

@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq import api
 
-    api.predict(**cli._keywords(options))
+    api.predict(**cli.api_keywords(options))
 
 
 if __name__ == "__main__":

@@ -29,12 +29,12 @@ def main(arguments: Sequence[str]) -> None:
     from nq.data.records.manifest import read_manifest
     from nq.devices.tpu_compiler import TpuType
     from nq.pipeline.run import load_run
-    from nq.system import cloud, console
+    from nq.system import console, runtime
 
     tpu = TpuType.parse(options.tpu_type)
     run = load_run(options.gin_file, options.gin_param, reads_casing=False)
-    cloud.prepare_tensorflow()
-    cloud.leave_local_tpu_alone()
+    runtime.prepare_tensorflow()
+    runtime.leave_local_tpu_alone()
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # TensorFlow only writes the programs.
     from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Preflight
 

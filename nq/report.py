@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq import api
 
-    api.report(**cli._keywords(options))
+    api.report(**cli.api_keywords(options))
 
 
 if __name__ == "__main__":

@@ -34,15 +34,15 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq import api
 
-    api.run(**cli._keywords(options))
+    api.run(**cli.api_keywords(options))
 
 
 def _main_with_stage_processes(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.pipeline import _stage_processes
+    from nq.pipeline import stage_processes
 
-    if _stage_processes.is_possible(arguments):
-        _stage_processes.supervise(arguments, files._with_home(options.output_dir))
+    if stage_processes.is_possible(arguments):
+        stage_processes.supervise(arguments, files.with_home(options.output_dir))
     else:
         main(arguments)
 

@@ -23,8 +23,7 @@ COMMAND.flag(
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.data import synthetic
-    from nq.data.readers import formats
+    from nq.data.readers import formats, synthetic
     from nq.system import checksums, console
     from nq.system.overwriting import Results
 

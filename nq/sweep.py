@@ -38,16 +38,16 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("--shard_index must be below --num_shards")
     from nq.answers.decide import Decider
     from nq.config import describe, resolve
-    from nq.data.readers._input_fingerprints import fingerprinted_for
-    from nq.experiments.sweeps import summary
-    from nq.experiments.sweeps.trials import Trials
+    from nq.data.readers.input_log import fingerprinted_for
+    from nq.experiments import sweeps
+    from nq.experiments.sweeps import Trials
     from nq.recipes.loading import read_settings
     from nq.recipes.search_space import Sweep
-    from nq.system import cloud, console
+    from nq.system import console, runtime
 
     # The TPU is for the trials. This process needs TensorFlow for files alone.
     environment = dict(os.environ)
-    cloud.leave_local_tpu_alone()
+    runtime.leave_local_tpu_alone()
     bindings = read_settings(options.gin_file, options.gin_param)
     if not any(binding.name == "Sweep.parameters" for binding in bindings):
         raise NqError("give a sweep, such as --gin_file=sweeps/empty_share.gin")
@@ -62,15 +62,15 @@ def main(arguments: Sequence[str]) -> None:
         options.output_dir, options.gin_file, options.gin_param, passed_on, environment, inputs
     )
     runner.check(trials)
-    summary.results_in(options.output_dir).check()
+    sweeps.results_in(options.output_dir).check()
     runner.run_all(trials, options.shard_index, options.num_shards)
 
     results = [(trial, runner.result(trial)) for trial in trials]
     metric = resolve.build(Decider, bindings).metric
-    ranked = summary.rank(results, metric)
-    summary.results_in(options.output_dir).write(summary.as_csv(ranked))
-    summary.write_hparams(os.path.join(options.output_dir, "hparams"), results)
-    console.say(f"\n{summary.table(ranked)}\n")
+    ranked = sweeps.rank(results, metric)
+    sweeps.results_in(options.output_dir).write(sweeps.as_csv(ranked))
+    sweeps.write_hparams(os.path.join(options.output_dir, "hparams"), results)
+    console.say(f"\n{sweeps.table(ranked)}\n")
     order = "Kaggle F1" if metric == "kaggle" else "the mean of long and short"
     console.say(f"F1 on dev, with thresholds fitted on it, ranked by {order}.")
     console.say("Long and short are nq_eval's; ± is a standard deviation over seeds.")

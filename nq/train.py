@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
     from nq import api
 
-    api.train(**cli._keywords(options))
+    api.train(**cli.api_keywords(options))
 
 
 if __name__ == "__main__":

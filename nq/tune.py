@@ -35,10 +35,10 @@ def main(arguments: Sequence[str]) -> None:
     from nq.answers import outputs
     from nq.answers.decide import Decider
     from nq.answers.evidence import EvidenceFile
-    from nq.answers.scoring._files import as_answered
-    from nq.answers.scoring.gold import read_gold
+    from nq.answers.scoring.evaluation import as_answered
+    from nq.answers.scoring.predictions import read_gold
     from nq.inference import model_folder
-    from nq.pipeline import dev_text, tuning
+    from nq.pipeline import tuning
     from nq.recipes.loading import load
 
     settings = (options.gin_file, options.gin_param)
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> None:
         opened = model_folder.open_to_refit if options.save else model_folder.open_model_folder
         folder = opened(options.model_dir, *settings, options.allow_imports)
         if any(settings):
-            tuning.report_idle_settings(
+            tuning.report_unused_settings(
                 opened(options.model_dir, (), (), folder.is_trusted), folder
             )
         decider, path = folder.decider, options.evidence or folder.dev_evidence().path
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> None:
     decider = dataclasses.replace(decider, metric=options.metric or decider.metric)
     source, asked = as_answered(cli.source(options, "gold"), [path]), cli.source(options, "input")
     if not options.apply_to:
-        cli.report_idle(options, "without --apply_to", "input")
+        cli.report_unused(options, "without --apply_to", "input")
     pages = asked and as_answered(asked, [options.apply_to]) if options.apply_to else source
     if options.output_dir:
         outputs.results_in(options.output_dir, pages).check()
@@ -65,7 +65,9 @@ def main(arguments: Sequence[str]) -> None:
         tuning.save_decider(folder, fitted, path, gold, source)
     if options.output_dir:
         found = EvidenceFile(options.apply_to or path)
-        evidence = dev_text.with_text(found.by_id().values(), found.path, pages or source, fitted)
+        evidence = tuning.evidence_with_text(
+            found.by_id().values(), found.path, pages or source, fitted
+        )
         tuning.write_answers(options.output_dir, evidence, fitted, pages)
 
 

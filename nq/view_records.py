@@ -24,7 +24,7 @@ COMMAND.flag(flags.DEFINE_integer, "epoch", 1, "Which epoch's windows.", lower_b
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.data._ids import OwnId
+    from nq.data.example import OwnId
     from nq.data.records import viewer
     from nq.data.records.manifest import read_manifest
     from nq.system import console

@@ -15,11 +15,10 @@ import pytest
 import safetensors.numpy
 
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence
-from nq.answers.scoring.metrics import AnswerSpan, Label
+from nq.answers.metrics import AnswerSpan, Label
 from nq.config.resolve import SHIPPED
-from nq.data import synthetic
 from nq.data.example import Annotation, Example, Span
-from nq.data.readers import formats
+from nq.data.readers import formats, synthetic
 from nq.inference import model_folder, model_writing
 from nq.pipeline.run import load_run
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.devices import connection
-from nq.system import cloud
+from nq.system import runtime
 from tests import builders, tiny_checkpoints
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -15,7 +15,7 @@ os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and more threads would only spin.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-cloud.prepare_tensorflow()
+runtime.prepare_tensorflow()
 connection.prefer_onednn()  # before any test imports TensorFlow, to round as the commands do
 
 

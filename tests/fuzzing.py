@@ -34,15 +34,13 @@ from unittest import mock
 import numpy as np
 
 from nq.answers import combine, outputs, rules
-from nq.answers.decide import Decider
+from nq.answers.decide import Decider, FourThresholds, Thresholds
 from nq.answers.evidence import EvidenceFile, encode
-from nq.answers.scoring import evaluation, gold
+from nq.answers.scoring import evaluation, predictions
 from nq.answers.scoring.predictions import read_predictions
 from nq.answers.scoring.submission import check_submission
-from nq.answers.thresholds import FourThresholds, Thresholds
-from nq.data import synthetic
 from nq.data.documents.saved_page import read_page
-from nq.data.readers import containers, formats
+from nq.data.readers import containers, formats, synthetic
 from nq.data.readers.reading import Source, read_examples
 from nq.system.errors import NqError
 from tests.builders import candidate, evidence, label, long_evidence, short_evidence
@@ -195,7 +193,7 @@ def fuzz_records(rng, path):
         try:
             examples = check_pages(path, rng)
             with contextlib.suppress(NqError):
-                gold.read_gold(Source((str(path),)))
+                predictions.read_gold(Source((str(path),)))
         except NqError:
             assert not is_intact
             raise
@@ -303,7 +301,7 @@ def fuzz_predictions(rng, path):
     with mock.patch("nq.answers.scoring.intervals.RESAMPLES", 100):
         figures = evaluation.evaluate(labels, read_predictions(str(path)))
     json.dumps(figures, allow_nan=False)
-    evaluation.tables(figures)
+    evaluation._position_tables(figures)
 
 
 def fuzz_evidence(rng, path):

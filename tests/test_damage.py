@@ -11,12 +11,11 @@ from unittest import mock
 
 import pytest
 
-from nq.data.records import mined, shuffle
+from nq.data.records import mined, writer
 from nq.inference import journal
 from nq.pipeline.stages import mine
 from nq.system.errors import NqError
-from nq.training.loop import TrainingLoop
-from nq.training.trainer import Trainer
+from nq.training.loop import Trainer, TrainingLoop
 from tests.builders import command, interrupted_at
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
@@ -88,7 +87,7 @@ def test_records_are_made_again_and_are_not_trained_on_or_shown_until_then(
     def train(folder):
         with pytest.MonkeyPatch.context() as patch:
             checking = mock.MagicMock(side_effect=lambda job, _: job.check() or mock.DEFAULT)
-            patch.setattr("nq.pipeline.training.making_model.train", checking)
+            patch.setattr("nq.pipeline.training.train", checking)
             command("train", records_dir=folder, model_dir=tmp_path / "model", gin_file=tiny)
 
     flags, folder = {"gin_file": tiny, "holdout": 0.3}, tmp_path / "records"
@@ -238,8 +237,8 @@ def test_unfinished_records_and_evidence_lead_to_the_same_result(
         command("predict", input=pages["test"], output_dir=folder, model_dir=finished_run / "model")
         return [contents(folder).keys(), (folder / "submission.csv").read_text()]
 
-    monkeypatch.setattr(shuffle, "COMMIT_SECONDS", 0)
-    with interrupted_at(shuffle.DiskShuffle, "add", 6):
+    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0)
+    with interrupted_at(writer.DiskShuffle, "add", 6):
         make(tmp_path / "records")
     with interrupted_at(journal, "_line", 6):
         predict(tmp_path / "out")

@@ -12,9 +12,9 @@ import pytest
 import tensorflow as tf
 from matplotlib.figure import Figure
 
-from nq.data.records import shuffle
-from nq.experiments.comparisons import plot
-from nq.experiments.comparisons.tables import Score
+from nq.data.records import writer
+from nq.experiments import comparisons
+from nq.experiments.comparisons import Score
 from nq.inference import journal
 from nq.system import console
 from nq.system.errors import NqError
@@ -52,7 +52,7 @@ def test_the_same_value_twice_is_no_mistake(tmp_path):
 def test_flags_that_need_another_are_pointed_out(
     records, tiny, finished_run, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("nq.pipeline.training.making_model.train", mock.MagicMock())
+    monkeypatch.setattr("nq.pipeline.training.train", mock.MagicMock())
     gin = ["squad_first.gin", tiny]
     command("train", records_dir=records, model_dir=tmp_path, gin_file=gin, max_examples=3)
     command("ensemble", evidence=finished_run / "evidence.jsonl", output_dir=tmp_path, folds=3)
@@ -163,7 +163,7 @@ NO_SPACE = os.strerror(errno.ENOSPC)
     [
         (
             "create_tfrecords",
-            shuffle.DiskShuffle,
+            writer.DiskShuffle,
             "add",
             sqlite3.OperationalError("database or disk is full"),
             "MB more",
@@ -215,7 +215,7 @@ def test_the_plot_s_axes_hold_only_possible_scores(monkeypatch):
     figures = []
     monkeypatch.setattr(Figure, "savefig", lambda self, *_, **__: figures.append(self))
     scores = {("dev", "long"): Score(0.5, 0, 1), ("dev", "short"): Score(0, 0, 0)}
-    plot.png({"one": scores})
+    comparisons.png({"one": scores})
     long, short = figures[0].axes
     assert long.get_xlim() == (0, 1) and short.get_xlim()[0] == 0 < short.get_xlim()[1]
     assert "nq_eval" in long.get_xlabel()

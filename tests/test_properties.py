@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nq.answers.scoring import metrics
-from nq.answers.scoring.metrics import Prediction
+from nq.answers import metrics
+from nq.answers.metrics import Prediction
 from nq.data.documents.saved_page import from_html
 from nq.data.example import Span
 from nq.data.readers import formats

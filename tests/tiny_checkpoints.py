@@ -9,7 +9,7 @@ import string
 import numpy as np
 import safetensors.numpy
 
-from nq.data import synthetic
+from nq.data.readers import synthetic
 
 WIDTH, INNER = 16, 32
 FAMILIES = ("bert", "roberta", "albert")

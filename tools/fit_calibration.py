@@ -13,7 +13,7 @@ import sys
 import numpy as np
 
 from nq.answers.decide import Decider
-from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.predictions import read_gold
 from nq.data.readers.reading import Source
 from nq.pipeline.tuning import with_gold
 from nq.recipes.loading import load

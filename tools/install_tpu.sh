@@ -40,11 +40,11 @@ cd /
 TF_CPP_MIN_LOG_LEVEL=3 "$python" - 2>"$scratch/log" <<'PYTHON' || { cat "$scratch/log" >&2; exit 1; }
 import sys
 
-from nq.system import cloud
+from nq.system import runtime
 
-cloud.leave_local_tpu_alone()
-cloud.prepare_tensorflow()
-import nq.pipeline.training.making_model
+runtime.leave_local_tpu_alone()
+runtime.prepare_tensorflow()
+import nq.pipeline.training
 import tensorflow as tf
 import tensorflow_text
 

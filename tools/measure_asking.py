@@ -15,8 +15,8 @@ from absl import app, flags, logging
 
 import nq
 from nq.answers.evidence import EvidenceFile
-from nq.answers.scoring.gold import read_gold
-from nq.answers.scoring.metrics import judge_answers
+from nq.answers.metrics import judge_answers
+from nq.answers.scoring.predictions import read_gold
 from nq.data.readers.reading import Source
 
 GIN_FILES = flags.DEFINE_multi_string("gin_file", [], "As for nq.ask.")

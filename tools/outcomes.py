@@ -14,10 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from nq.answers.metrics import AnswerOutcomes, Outcomes, has_long
 from nq.answers.scoring import evaluation, intervals
-from nq.answers.scoring.gold import read_gold
-from nq.answers.scoring.metrics import AnswerOutcomes, Outcomes, has_long
-from nq.answers.scoring.predictions import read_predictions
+from nq.answers.scoring.predictions import read_gold, read_predictions
 from nq.data.readers.reading import Source, read_examples
 
 FILE = Path(__file__).resolve().parents[1] / "docs" / "outcomes.json"

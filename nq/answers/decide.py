@@ -1,20 +1,184 @@
 """Evidence to answers: choose the best long and short one, apply the rules, then the thresholds."""
 
 import dataclasses
+import operator
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence
-from nq.answers.rules import Choice, Labels, Rule
-from nq.answers.scoring.metrics import AnswerOutcomes, Metric, judge_answers
-from nq.answers.thresholds import FourThresholds, Thresholds
-from nq.answers.window_scores import IMPOSSIBLE
+from nq.answers.metrics import AnswerOutcomes, Metric, Outcomes, judge_answers
+from nq.answers.rules import Choice, Labels, Rule, judge_choices
+from nq.answers.window_scores import IMPOSSIBLE, long_log_odds, short_log_odds
 from nq.config.parts import Part, configurable
 from nq.system.errors import NqError
 
+KINDS = ("long", "short")
+VETOED = -1000.0  # added to the margin of an answer that a rule forbids
+_GRID = 20
+
 Link = Literal["short_in_long", "long_around_short", "short_if_likely", "independent"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Problem:
+    """The F1 of one kind of answer, as its thresholds move."""
+
+    blank: np.ndarray  # [2]: F1's numerator and denominator if no answer passes
+    gains: np.ndarray  # [questions, 2]: what giving each answer adds to them
+    prefers_answers: bool = False  # between equal thresholds
+
+    @classmethod
+    def of(
+        cls, outcomes: Outcomes, given: np.ndarray, metric: Metric, rest: np.ndarray
+    ) -> "_Problem":
+        """`given` answers pass at any threshold. `rest` is added to F1's two terms."""
+        blank = outcomes.only(given).f1_terms(metric)
+        gains = outcomes.f1_terms(metric) - blank
+        # Exact match takes nothing off for a wrong answer, and on other questions some are right.
+        return cls(blank.sum(axis=0) + rest, gains, metric == "exact_match")
+
+    def f1(self, given: np.ndarray) -> float:
+        numerator, denominator = self.blank + self.gains[given].sum(axis=0)
+        return numerator / max(1, denominator)
+
+    def best_threshold(self, scores: np.ndarray, allowed: np.ndarray) -> float | None:
+        """Midway between two scores, to generalise better. None if no answer is right."""
+        if not self.gains[allowed, 0].any():
+            return None
+        order = np.flatnonzero(allowed)[np.argsort(-scores[allowed], kind="stable")]
+        ranked = scores[order]
+        below = np.append(ranked[1:], ranked[-1] - 1)
+        numerators, denominators = (self.blank + np.cumsum(self.gains[order], axis=0)).T
+        f1s = np.where(ranked > below, numerators / np.maximum(1, denominators), -1)
+        best = np.flatnonzero(f1s == f1s.max())[-1 if self.prefers_answers else 0]
+        return float(ranked[best] + below[best]) / 2
+
+
+@configurable
+class Thresholds(Part):
+    """One threshold for the long answer's score, and one for the short answer's."""
+
+    long: float = 0.0
+    short: float = 0.0
+    # True reads each threshold as the share of the predicted file's questions that fall below it.
+    quantiles: bool = False
+    # Either of these keeps a short answer from being given without a long one.
+    short_needs_long: bool = False
+    short_brings_long: bool = False
+
+    NEEDS_TYPES: ClassVar[bool] = False
+
+    def margins(self, choices: Sequence[Choice]) -> tuple[np.ndarray, np.ndarray]:
+        """How far each long and each short answer is above its thresholds."""
+        long, short = (self._margins(self._scores(choices, kind)) for kind in KINDS)
+        if self.short_needs_long:
+            short = np.minimum(short, long)
+        vetoed = np.array([choice.is_short_vetoed for choice in choices], bool)
+        short = np.where(vetoed, np.minimum(short, -VETOED / 2) + VETOED, short)
+        return np.maximum(long, short) if self.short_brings_long else long, short
+
+    def fit(self, choices: Sequence[Choice], gold: Labels, metric: Metric) -> "Thresholds":
+        outcomes = judge_choices(choices, gold)._asdict()
+        scores = {kind: self._scores(choices, kind) for kind in KINDS}
+        not_vetoed = np.array([not choice.is_short_vetoed for choice in choices])
+        fitted = self
+        # The two kinds can depend on each other, so they are fitted in turn.
+        for kind, other in (KINDS, KINDS[::-1]) * (3 if metric == "kaggle" else 2):
+            given = dict(
+                zip(KINDS, (margin >= 0 for margin in fitted.margins(choices)), strict=True)
+            )
+            allowed = outcomes[kind].answered
+            if kind == "short":
+                allowed = allowed & not_vetoed & (given["long"] | (not self.short_needs_long))
+            rest = outcomes[other].only(given[other]).f1_terms(metric).sum(axis=0)
+            brought = given["short"] & (kind == "long" and self.short_brings_long)
+            problem = _Problem.of(outcomes[kind], brought, metric, rest * (metric == "kaggle"))
+            values = self._search(problem, scores[kind], allowed)
+            if self.quantiles:
+                values = {
+                    name: float(np.mean(scores[kind][name] < v)) for name, v in values.items()
+                }
+            fitted = dataclasses.replace(fitted, **values)  # type: ignore[arg-type]
+        return fitted
+
+    def _values(self) -> dict[str, float]:
+        """By name, for a prediction's files. Quantiles are named as such."""
+        suffix = "_quantile" * self.quantiles
+        return {
+            name + suffix: float(value)
+            for name, value in self.settings()
+            if name.startswith(KINDS) and isinstance(value, float | int) and type(value) is not bool
+        }
+
+    def _scores(self, choices: Sequence[Choice], kind: str) -> dict[str, np.ndarray]:
+        """The scores that an answer must pass, by the name of each one's threshold."""
+        return {kind: np.fromiter(map(operator.attrgetter(f"{kind}_score"), choices), float)}
+
+    def _search(
+        self, problem: _Problem, scores: dict[str, np.ndarray], allowed: np.ndarray
+    ) -> dict[str, float]:
+        ((name, values),) = scores.items()
+        threshold = problem.best_threshold(values, allowed)
+        return {} if threshold is None else {name: threshold}
+
+    def _margins(self, scores: dict[str, np.ndarray]) -> np.ndarray:
+        return np.min(
+            [values - self._value(name, values) for name, values in scores.items()], axis=0
+        )
+
+    def _value(self, name: str, scores: np.ndarray) -> float:
+        threshold = getattr(self, name)
+        if not self.quantiles:
+            return threshold
+        if not 0 <= threshold <= 1:
+            raise NqError(f"{type(self).__name__}.{name} is a quantile, so it lies between 0 and 1")
+        edges = np.concatenate([[scores.min() - 1], np.sort(scores), [scores.max() + 1]])
+        below = round(threshold * len(scores))
+        return float(edges[below : below + 2].mean())
+
+
+@configurable
+class FourThresholds(Thresholds):
+    """Each answer must pass two thresholds: on its own score, and on the log-odds of its type."""
+
+    long_type: float = 0.0
+    short_type: float = 0.0
+
+    NEEDS_TYPES = True
+
+    def _scores(self, choices: Sequence[Choice], kind: str) -> dict[str, np.ndarray]:
+        log_odds = long_log_odds if kind == "long" else short_log_odds
+        types = [log_odds(c.type_logits) if c.type_logits else IMPOSSIBLE for c in choices]
+        return super()._scores(choices, kind) | {f"{kind}_type": np.array(types)}
+
+    def _search(
+        self, problem: _Problem, scores: dict[str, np.ndarray], allowed: np.ndarray
+    ) -> dict[str, float]:
+        from scipy import optimize
+
+        own, types = scores.values()
+        if not allowed.any():
+            return {}
+
+        def loss(pair: np.ndarray) -> float:
+            return -problem.f1(allowed & (own >= pair[0]) & (types >= pair[1]))
+
+        # A grid over the type threshold, with the exact best of the other at each point.
+        gates = np.quantile(types[allowed], np.linspace(0, 1, _GRID, endpoint=False))
+        gates[0] -= 1
+        grid = [(problem.best_threshold(own, allowed & (types >= gate)), gate) for gate in gates]
+        pairs = [np.array(pair) for pair in grid if pair[0] is not None]
+        if not pairs:
+            return {}
+        best = min(pairs, key=loss)
+        # F1 is a step function, so the search uses no gradient and starts with wide steps.
+        simplex = [best, *(best + np.diag([own[allowed].std(), types[allowed].std()]) / 4)]
+        found = optimize.minimize(
+            loss, best, method="Nelder-Mead", options={"initial_simplex": simplex}
+        )
+        return dict(zip(scores, min((best, found.x), key=loss).tolist(), strict=True))
 
 
 @configurable

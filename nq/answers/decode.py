@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from nq.answers import _entries
+from nq.answers import evidence
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import (
     IMPOSSIBLE,
@@ -22,12 +22,11 @@ from nq.answers.window_scores import (
     softmax,
 )
 from nq.config.parts import Count, NonNegative, Part, configurable
-from nq.data._ids import shown_id
-from nq.data.example import Example, Span
+from nq.data.example import Example, Span, shown_id
 from nq.data.windowing.windows import TokenizedPage, Window
 from nq.system.errors import NqError
 
-_MOST_GAP = 50.0  # between logits whose exponent is taken
+MOST_GAP = 50.0  # between logits whose exponent is taken
 _Ranked = tuple[float, ShortEvidence]
 
 
@@ -69,7 +68,7 @@ class Decoder(Part, abc.ABC):
         ratings = self._checked_ratings(windows, outputs, head)
         longs = self._longs(page.example, ratings)
         return Evidence(
-            **_entries.identity(page.example),
+            **evidence.question_fields(page.example),
             read=index_ranges(page.offered),
             longs=longs,
             shorts=self._shorts(page.example, ratings, [long.candidate.index for long in longs]),
@@ -121,13 +120,13 @@ class Decoder(Part, abc.ABC):
             parents = around[: around.index(index)]
             longs.append(
                 LongEvidence(
-                    candidate=_entries.candidate(example, index),
-                    parent=_entries.candidate(example, parents[-1]) if parents else None,
-                    top_level=_entries.candidate(example, parents[0]) if parents[1:] else None,
-                    score=_entries.rounded(rating.long_scores[row]),
-                    logit=_entries.rounded(rating.scores.long.logits[row]),
-                    probability=_entries.rounded(rating.long_probabilities[row]),
-                    type_logits=_entries.type_logits(rating.scores),
+                    candidate=evidence.candidate_of(example, index),
+                    parent=evidence.candidate_of(example, parents[-1]) if parents else None,
+                    top_level=evidence.candidate_of(example, parents[0]) if parents[1:] else None,
+                    score=evidence.round_score(rating.long_scores[row]),
+                    logit=evidence.round_score(rating.scores.long.logits[row]),
+                    probability=evidence.round_score(rating.long_probabilities[row]),
+                    type_logits=evidence.type_logits(rating.scores),
                 )
             )
         return tuple(longs)
@@ -159,10 +158,10 @@ class Decoder(Part, abc.ABC):
         window, spans, rank = rating.scores.window, rating.scores.spans, rating.several_rank
         if not spans.several or rank == -np.inf:
             return None
-        return rank, _entries.of_several_spans(
+        return rank, evidence.of_several_spans(
             window.page.example,
             self._set_spans(window, spans.several),
-            _entries.type_logits(rating.scores),
+            evidence.type_logits(rating.scores),
             score=rank + rating.span_rank_to_score,
             probability=np.exp(spans.several.logit - spans.log_normalizer) * rating.span_prior,
             logit=spans.several.logit,
@@ -261,7 +260,7 @@ class Votes(Decoder):
         best, vote = spans.max(initial=max(2 * IMPOSSIBLE, set_logit)), has_short
         if self.span_confidence:
             _, yes, no, short, _ = softmax(scores.type_logits)
-            of_sets = np.exp(min(several.total_logit - best, _MOST_GAP)) if several else 0.0
+            of_sets = np.exp(min(several.total_logit - best, MOST_GAP)) if several else 0.0
             share = 1 / max(1.0, np.exp(spans - best).sum() + of_sets)
             vote = log_odds(yes + no + short * share**self.span_confidence)
         probabilities = np.exp(-np.logaddexp(0, -long))
@@ -319,17 +318,17 @@ def _short_evidence(
     log_probability, log_start = logit - spans.log_normalizer, spans.start_log_probabilities[first]
     return ShortEvidence(
         spans=(span,),
-        text=_entries.text(example, span),
+        text=evidence.span_text(example, span),
         within=tuple(
-            _entries.candidate(example, index) for index in example.candidates.around(span)
+            evidence.candidate_of(example, index) for index in example.candidates.around(span)
         ),
-        score=_entries.rounded(rank + rating.span_rank_to_score),
-        probability=_entries.rounded(np.exp(log_probability) * rating.span_prior),
-        start_logit=_entries.rounded(spans.start_logits[first]),
-        end_logit=_entries.rounded(logit - spans.start_logits[first]),
-        start_probability=_entries.rounded(np.exp(log_start)),
-        end_probability=_entries.rounded(np.exp(log_probability - log_start)),
-        null_start_logit=_entries.rounded(spans.start_logits[0]),
-        null_end_logit=_entries.rounded(spans.logits[0, 0] - spans.start_logits[0]),
-        type_logits=_entries.type_logits(rating.scores),
+        score=evidence.round_score(rank + rating.span_rank_to_score),
+        probability=evidence.round_score(np.exp(log_probability) * rating.span_prior),
+        start_logit=evidence.round_score(spans.start_logits[first]),
+        end_logit=evidence.round_score(logit - spans.start_logits[first]),
+        start_probability=evidence.round_score(np.exp(log_start)),
+        end_probability=evidence.round_score(np.exp(log_probability - log_start)),
+        null_start_logit=evidence.round_score(spans.start_logits[0]),
+        null_end_logit=evidence.round_score(spans.logits[0, 0] - spans.start_logits[0]),
+        type_logits=evidence.type_logits(rating.scores),
     )

@@ -5,17 +5,21 @@ holds one JSON object a question; docs/formats.md describes it.
 """
 
 import bisect
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+from isal import isal_zlib
 
-from nq.answers import _output_checks
-from nq.data import limits
-from nq.data.example import Span, YesNo
+from nq.answers import output_files
+from nq.answers.window_scores import WindowScores
+from nq.data.documents import limits
+from nq.data.example import Example, Span, YesNo, hull, own_text, page_checksum, shown_id
 from nq.data.readers.containers import read_records
-from nq.data.readers.formats import _parse_with_own, parse_id
+from nq.data.readers.formats import parse_id, parse_with_own_id
+from nq.data.words import Words
 from nq.system import checksums, stored
 from nq.system.errors import Damaged, NqError, located
 
@@ -23,6 +27,10 @@ FORMAT_VERSION = 1
 _Kept = TypeVar("_Kept")
 _Score = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]  # Its sums and squares stay finite.
 TypeLogits = tuple[_Score, _Score, _Score, _Score, _Score]  # none, yes, no, short, long
+
+_MAX_TEXT_WORDS = 40
+
+T = TypeVar("T")
 
 
 # These hold no cycles, and a file has millions, so the garbage collector need not track them.
@@ -87,7 +95,7 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
 
     @property
     def _id(self) -> int:
-        return _parse_with_own(self.example_id, self.id or None, self.page_checksum or None)
+        return parse_with_own_id(self.example_id, self.id or None, self.page_checksum or None)
 
     def has_read(self, candidate: Candidate) -> bool:
         place = bisect.bisect_right(self.read, candidate.index, key=lambda indices: indices.start)
@@ -136,7 +144,7 @@ class EvidenceFile:
                 ids.append(parse_id(evidence.example_id))
                 _check(evidence)
             yield evidence
-        if problem := _output_checks.change(self.path, ids):
+        if problem := output_files.change(self.path, ids):
             raise Damaged(f"{problem}; predict again or, {checksums.IF_DELIBERATE}")
 
     def by_id(self) -> dict[int, Evidence]:
@@ -168,3 +176,111 @@ def _check(evidence: Evidence) -> None:
     for span in spans:
         if not 0 <= span[0] < span[1] <= limits.WORDS:  # Unpacking a Span takes twice as long.
             raise NqError(f"the span {span[0]}:{span[1]} is empty, reversed or outside any page")
+
+
+def of_several_spans(
+    example: Example, spans: tuple[Span, ...], types: tuple | None, logit: float, **figures: float
+) -> ShortEvidence:
+    """Several spans have no one start and end, so those logits are each half of their own."""
+    figures |= {"start_logit": logit / 2, "end_logit": logit / 2}
+    around = example.candidates.around(hull(spans))
+    return ShortEvidence(
+        spans=spans,
+        text=_joined(example, spans),
+        within=tuple(map(functools.partial(candidate_of, example), around)),
+        type_logits=types,
+        **{name: round_score(value) for name, value in figures.items()},  # type: ignore[arg-type]
+    )
+
+
+def question_fields(example: Example) -> dict[str, Any]:
+    """The fields of Evidence that say which question it is for."""
+    fields = {"example_id": str(example.example_id), "question": example.question}
+    if own := own_text(example.example_id):
+        fields |= {"id": own, "page_checksum": page_checksum(example.words)}
+    return fields
+
+
+def without_text(evidence: Evidence) -> Evidence:
+    """For a model folder, which is made to be shared."""
+    shorts = tuple(msgspec.structs.replace(one, text="") for one in evidence.shorts)
+    return msgspec.structs.replace(evidence, id=msgspec.UNSET, question="", shorts=shorts)
+
+
+def restore_text(evidence: Evidence, page: Example) -> Evidence:
+    """Undoes `without_text`."""
+    if evidence.question:
+        return evidence
+    if evidence.page_checksum and evidence.page_checksum != page_checksum(page.words):
+        name = shown_id(page.example_id)
+        raise NqError(f"question {name}: its page has changed since it was answered; predict again")
+    shorts = (msgspec.structs.replace(s, text=_joined(page, s.spans)) for s in evidence.shorts)
+    return msgspec.structs.replace(evidence, shorts=tuple(shorts), **question_fields(page))
+
+
+def _joined(example: Example, spans: Sequence[Span]) -> str:
+    inside = (span for span in sorted(spans) if span.end <= len(example.words))
+    return "; ".join(span_text(example, span) for span in inside)
+
+
+def span_text(example: Example, span: Span) -> str:
+    end = min(span.end, span.start + _MAX_TEXT_WORDS)
+    if isinstance(example.words, Words):
+        return example.words._between(span.start, end).decode()
+    return " ".join(example.words[span.start : end])
+
+
+def candidate_of(example: Example, index: int) -> Candidate:
+    return Candidate(index, example.candidates.span(index), example.tag(index))
+
+
+def type_logits(scores: WindowScores) -> tuple | None:
+    return None if scores.type_logits is None else tuple(map(round_score, scores.type_logits))
+
+
+def round_score(value: float | np.floating) -> float:
+    """Rounds to float32's seven digits, which halves the size of the evidence file."""
+    return float(f"{value:.7g}")
+
+
+_DECODER = msgspec.msgpack.Decoder(Evidence)
+
+
+class Packed(NamedTuple):
+    """Evidence from a file, compressed, with its answer at hand."""
+
+    content: bytes | Evidence
+    answer: Answer | None
+    is_trained_on: bool
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Packed":
+        at_hand = (evidence.answer, bool(evidence.is_trained_on))
+        try:
+            content = msgspec.msgpack.encode(msgspec.structs.replace(evidence, answer=None))
+        except OverflowError:  # JSON can hold an integer of over 64 bits.
+            return cls(evidence, *at_hand)
+        return cls(isal_zlib.compress(content, 0), *at_hand)
+
+    def unpack(self) -> Evidence:
+        if isinstance(self.content, Evidence):
+            return self.content
+        evidence = _DECODER.decode(isal_zlib.decompress(self.content))
+        return msgspec.structs.replace(evidence, answer=self.answer)
+
+
+class Mapped(Sequence[T]):
+    """`make(item)` for each item, made again whenever it is read."""
+
+    def __init__(self, make: Callable[[Any], T], items: Sequence) -> None:
+        self._make, self._items = make, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._items[index]
+        return Mapped(self._make, found) if isinstance(index, slice) else self._make(found)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._make, self._items)

@@ -1,30 +1,35 @@
-"""Writes the files that a prediction leaves."""
+"""Writes the files that a prediction leaves, with answers as text for people's own questions."""
 
 import contextlib
 import csv
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from nq.answers import _entries, _output_checks, _text_outputs
-from nq.answers._output_checks import AS_TEXT, EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
+from nq.answers import output_files
 from nq.answers.decide import Decider
-from nq.answers.evidence import Answer, Evidence, encode
-from nq.data._ids import answered_page, own_text
-from nq.data.example import Span
-from nq.data.readers import _tables
-from nq.data.readers.reading import Source, _own_questions_of
+from nq.answers.evidence import Answer, Evidence, encode, without_text
+from nq.answers.output_files import AS_TEXT, EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
+from nq.data.documents.document import Document
+from nq.data.documents.passages import PassageFormatter
+from nq.data.example import Span, answered_page, hull, own_text, page_checksum
+from nq.data.readers import spreadsheets
+from nq.data.readers.labelling import Pages
+from nq.data.readers.reading import Source, own_questions_of
 from nq.system import checksums, files, stored
-from nq.system.errors import NqError
+from nq.system.errors import NqError, located, printable
 from nq.system.overwriting import Results
 
 FILE_NAMES = (SUBMISSION, PREDICTIONS, EVIDENCE)
 CSV_HEADER = ("example_id", "PredictionString")
 _BATCH = 16  # questions
+
+TABLE, BY_ID = AS_TEXT
+_LONGEST_CELL = 32_000  # Excel's is 32,767.
 
 
 def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
@@ -37,7 +42,7 @@ def results_in(folder: str, source: Source | None) -> Results:
     parent, name = os.path.split(folder.rstrip("/"))
     if name == "dev" and files.exists(os.path.join(parent, "model.json")):
         raise NqError(f"{folder}: is part of a model folder; choose another place for the output")
-    return Results(folder, "predictions", _file_names(source), _output_checks.is_ours, AS_TEXT)
+    return Results(folder, "predictions", file_names(source), output_files.is_ours, AS_TEXT)
 
 
 def write_outputs(
@@ -53,7 +58,7 @@ def write_without_text(folder: str, evidence: Iterable[Evidence], decider: Decid
     with contextlib.ExitStack() as stack:
         _write(
             lambda name: stack.enter_context(files.writing(os.path.join(folder, name))),
-            map(_entries.without_text, _answered(evidence, decider)),
+            map(without_text, _answered(evidence, decider)),
             decider,
         )
 
@@ -79,7 +84,7 @@ def _write(
     listed = {EVIDENCE: checksums.of_text(written())}
     submission.write(table := _submission_csv(answers))
     listed[SUBMISSION] = checksums.of_text([table])
-    for name, content in (_text_outputs.contents(source, answers) if source else {}).items():
+    for name, content in (contents(source, answers) if source else {}).items():
         open_file(name).write(content)
         listed[name] = checksums.of_text(content.splitlines(keepends=True))
     thresholds = decider.thresholds._values()
@@ -87,15 +92,15 @@ def _write(
     return answers
 
 
-def _file_names(source: Source | None) -> tuple[str, ...]:
+def file_names(source: Source | None) -> tuple[str, ...]:
     return FILE_NAMES + (AS_TEXT if source and source._own_paths else ())
 
 
-def _with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evidence]:
+def with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evidence]:
     """What nq 0.1.0 left in an interrupted run, or in a model's dev folder, lacks them."""
     if not source._own_paths or all(one.id for one in evidence):
         return evidence
-    texts = {str(one.id): one.id.text for one in _own_questions_of(source)}
+    texts = {str(one.id): one.id.text for one in own_questions_of(source)}
     return [msgspec.structs.replace(one, id=texts.get(one.example_id, one.id)) for one in evidence]
 
 
@@ -115,16 +120,16 @@ def _submission_csv(answers: dict[int, Answer]) -> bytes:
         long = _cell([answer.long]) if answer.long and answer.long_score >= 0 else ""
         # Kaggle takes one span.
         short = answer.yes_no if answer.yes_no != "NONE" else _cell(answer.shorts[:1])
-        rows.append((_row_name(example_id, "long"), long))
-        rows.append((_row_name(example_id, "short"), short if answer.short_score >= 0 else ""))
+        rows.append((row_name(example_id, "long"), long))
+        rows.append((row_name(example_id, "short"), short if answer.short_score >= 0 else ""))
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([CSV_HEADER, *sorted(rows)])
     return text.getvalue().encode()
 
 
-def _row_name(example_id: int, kind: str) -> str:
+def row_name(example_id: int, kind: str) -> str:
     own = own_text(example_id)
-    return _tables.as_text(f"{own}_{kind}") if own else f"{example_id}_{kind}"
+    return spreadsheets.as_text(f"{own}_{kind}") if own else f"{example_id}_{kind}"
 
 
 def _cell(spans: Iterable[Span]) -> str:
@@ -160,3 +165,89 @@ def _predictions_json(
     if any(len(answer.shorts) > 1 for answer in answers.values()):
         document["likeliest_span_first"] = True
     return stored.encode(document | {"checksums": listed}) + b"\n"
+
+
+class TextAnswer(NamedTuple):
+    id: str
+    question: str
+    answer: str  # blank if the score is below 0
+    passage: str
+    source: str
+    score: float
+    probability: float | None = None  # of the best short answer, if the model is calibrated
+    heading: str = ""
+
+
+def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
+    """For those of the source's own questions that have an answer, in the source's order."""
+    pages, left = Pages(source._as_first_release), len(answers)
+    checksums = {key: answered_page(key) for key in answers}
+    for question in own_questions_of(source):
+        if answer := answers.get(question.id):
+            with located(f"{question.where}: question {question.id.text}"):
+                document = pages.read(question.page).document
+                if not _is_for(document, answer, checksums[question.id]):
+                    raise NqError("its page has changed since it was answered; predict again")
+                yield text_answer(
+                    question.id.text, question.text, question.source, document, answer
+                )
+            if not (left := left - 1):
+                return
+
+
+def _is_for(document: Document, answer: Answer, checksum: str | None) -> bool:
+    """A submission.csv that was moved has no checksums, but its long answers are candidates."""
+    if checksum:
+        return checksum == page_checksum(document.words)
+    candidates = document.candidates
+    return not answer.long or answer.long in map(candidates.span, candidates.around(answer.long))
+
+
+def short_text(document: Document, answer: Answer) -> str:
+    """Whatever its score."""
+    if any(span.end > len(document.words) for span in filter(None, (answer.long, *answer.shorts))):
+        raise NqError("its answer was made for another page; predict again")
+    if answer.yes_no != "NONE":
+        return answer.yes_no.lower()
+    return "; ".join(document.text(span).replace("\n", " ") for span in sorted(answer.shorts))
+
+
+def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
+    """By file name. Nothing for NQ's pages."""
+    if not source._own_paths:
+        return {}
+    if not (rows := list(text_answers(source, answers))):
+        raise NqError(f"{source}: holds none of the questions that were answered")
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(TextAnswer._fields)
+    for row in rows:
+        writer.writerow(
+            spreadsheets.as_text(printable(cell)[:_LONGEST_CELL]) if isinstance(cell, str) else cell
+            for cell in row
+        )
+    by_id = msgspec.json.encode({row.id: row.answer for row in rows})
+    # Without a byte-order mark, Excel takes UTF-8 for the system's old encoding.
+    return {TABLE: table.getvalue().encode("utf-8-sig"), BY_ID: msgspec.json.format(by_id) + b"\n"}
+
+
+def text_answer(
+    id: str, question: str, source: str, document: Document, answer: Answer
+) -> TextAnswer:
+    text = short_text(document, answer)
+    is_given = bool(text) and answer.short_score >= 0
+    has_long = answer.long and (answer.long_score >= 0 or is_given)
+    long, showing = answer.long if has_long else None, PassageFormatter.of(document)
+    if is_given and answer.shorts and not (long and long.contains(hull(answer.shorts))):
+        around = document.candidates.around(hull(answer.shorts))
+        long = document.candidates.span(around[-1]) if around else long
+    return TextAnswer(
+        id,
+        question,
+        text if is_given else "",
+        showing.passage(long, answer.shorts) if long else "",
+        source,
+        float(f"{answer.short_score:.4g}"),  # It keeps its sign, however small.
+        answer.short_probability and round(answer.short_probability, 3),
+        (long and showing.heading(long.start)) or "",
+    )

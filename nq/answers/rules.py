@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from nq.answers.evidence import Answer, LongEvidence, ShortEvidence, TypeLogits
-from nq.answers.scoring.metrics import AnswerOutcomes, Label, judge_answers
+from nq.answers.metrics import AnswerOutcomes, Label, judge_answers
 from nq.answers.window_scores import IMPOSSIBLE, long_log_odds, short_log_odds
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType, Span, YesNo

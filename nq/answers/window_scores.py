@@ -72,18 +72,18 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def sigmoid(log_odds: float) -> float:
-    return float(_sigmoids(log_odds))
+    return float(sigmoids(log_odds))
 
 
-def _sigmoids(log_odds: np.ndarray | float) -> np.ndarray:
+def sigmoids(log_odds: np.ndarray | float) -> np.ndarray:
     return np.exp(-np.logaddexp(0.0, -log_odds))
 
 
 def log_odds(probability: float) -> float:
-    return float(_log_odds(probability))
+    return float(log_odds_of(probability))
 
 
-def _log_odds(probabilities: np.ndarray | float) -> np.ndarray:
+def log_odds_of(probabilities: np.ndarray | float) -> np.ndarray:
     limited = np.minimum(np.maximum(probabilities, _LIMIT, dtype=np.float64), 1 - _LIMIT)
     return np.log(limited) - np.log1p(-limited)
 

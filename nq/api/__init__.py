@@ -8,14 +8,14 @@
 Bad input and bad settings raise NqError. See docs/python.md.
 """
 
-from nq.answers._text_outputs import TextAnswer
+from nq.answers.outputs import TextAnswer
 from nq.api._answering import ask, ask_all, predict
 from nq.api._exporting import export
 from nq.api._results import PredictResult, RecordsResult, RunResult, Scores, TrainResult
 from nq.api._scoring import evaluate, report
 from nq.api._training import create_tfrecords, run, train
+from nq.asking.reply import Reply
 from nq.devices.connection import DeviceRequest
-from nq.pipeline._asking.reply import Reply
 from nq.system.errors import NqError
 
 __all__ = [

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from nq.api import _calls
 from nq.api._inputs import Path, Questions, Reading, path
 from nq.api._results import PredictResult
-from nq.config._arguments import GinFiles, GinParams, gin_arguments
-from nq.data._question_lists import QuestionList, question_texts
+from nq.asking.pages import DocumentCache, Page
+from nq.asking.reply import Reply
+from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.data.documents.document import Document
+from nq.data.readers.question_lists import QuestionList, question_texts
 from nq.devices.connection import DeviceRequest
-from nq.pipeline._asking.pages import Page, Shelf
-from nq.pipeline._asking.reply import Reply
 from nq.system import console
 
 # Files, folders or globs; or what was read from a page
@@ -34,7 +34,7 @@ def predict(
     """Answers questions that each name their page. Without `model_dir`, public weights answer."""
     connected = _calls.connected(device)
     from nq.inference import predicting
-    from nq.pipeline.zero_shot import open_model
+    from nq.pipeline.run import open_model
 
     source = Reading(max_examples, num_workers, skip_bad_records).source("input", input)
     model = open_model(path(model_dir), *gin_arguments(gin_file, gin_param), allow_imports)
@@ -88,10 +88,12 @@ def ask_all(
     `on_reply` gets each reply as soon as it is ready, in place of a progress bar.
     """
     connected = _calls.connected(device)
-    from nq.pipeline.answerer import Answerer
+    from nq.asking.answerer import Answerer
 
     texts = question_texts(questions)
-    pages = Shelf(skip_bad_records).pages([page] if isinstance(page, Path | Document) else page)
+    pages = DocumentCache(skip_bad_records).pages(
+        [page] if isinstance(page, Path | Document) else page
+    )
     answerer = Answerer(path(model_dir), gin_file, gin_param, allow_imports, connected)
     replies, is_quiet = [], bool(on_reply) or len(texts) == 1
     with console.progress_bar("Asking", total=len(texts), disable=is_quiet) as bar:

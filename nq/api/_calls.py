@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from nq.devices.connection import Device, DeviceRequest, connect, prefer_onednn
-from nq.system import _process, cloud, disk
+from nq.system import disk, runtime
 from nq.system.errors import NqError
 
 P = ParamSpec("P")
@@ -19,8 +19,8 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         # Whichever call first imports TensorFlow decides these for all later ones.
-        _process.quieten_tensorflow()
-        cloud.prepare_tensorflow()
+        runtime.quieten_tensorflow()
+        runtime.prepare_tensorflow()
         prefer_onednn()
         try:
             with disk.explaining_full(tempfile.gettempdir()):
@@ -46,9 +46,9 @@ def checked(request: DeviceRequest | None) -> DeviceRequest:
 def keep_tpu_usable() -> None:
     """For work that imports TensorFlow but needs no device: no TPU can start after that import.
 
-    A command has no later work, and has said so by `cloud.leave_local_tpu_alone`.
+    A command has no later work, and has said so by `runtime.leave_local_tpu_alone`.
     """
-    if cloud.local_tpu_generation() and os.environ.get("TPU_LOAD_LIBRARY") != "0":
+    if runtime.local_tpu_generation() and os.environ.get("TPU_LOAD_LIBRARY") != "0":
         connect(DeviceRequest())
 
 

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from nq.api import _calls
 from nq.api._inputs import Path, path
-from nq.config._arguments import GinFiles, GinParams, gin_arguments
+from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.system import checksums, console, disk, files
 from nq.system.errors import NqError
 

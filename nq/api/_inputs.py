@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from typing import overload
 
-from nq.data import _rows
-from nq.data._rows import Rows
+from nq.data.readers import question_lists
+from nq.data.readers.question_lists import Rows
 from nq.data.readers.reading import Source
 from nq.system import files
 from nq.system.errors import NqError
@@ -23,7 +23,7 @@ def path(given: None) -> None: ...
 def path(given: Path | None) -> str | None:
     if not isinstance(given, Path | None):
         raise NqError(f"a path is expected, but a {type(given).__name__} is given")
-    return None if given is None else files._with_home(os.fspath(given))
+    return None if given is None else files.with_home(os.fspath(given))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Reading:
 
     def source(self, name: str, given: Questions) -> Source:
         settings = dataclasses.asdict(self)
-        items = [given] if isinstance(given, Path) else _rows.items(name, given)
+        items = [given] if isinstance(given, Path) else question_lists.as_items(name, given)
         if not items:
             raise NqError(f"<{name}>: holds no question")
         if all(isinstance(item, Path) for item in items):
             return Source.of([os.fspath(item) for item in items], **settings)
-        return Source((_rows.as_file(name, items),), **settings)
+        return Source((question_lists.as_file(name, items),), **settings)
 
     def optional(self, name: str, given: Questions | None) -> Source | None:
         return None if given is None else self.source(name, given)

@@ -6,17 +6,16 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from nq.answers import _output_checks, _text_outputs
-from nq.answers._text_outputs import TextAnswer
+from nq.answers import output_files, outputs
 from nq.answers.evidence import Answer, EvidenceFile
-from nq.answers.scoring import _files
-from nq.config._checks import did_you_mean
-from nq.data._ids import shown_id
+from nq.answers.outputs import TextAnswer
+from nq.answers.scoring import evaluation
+from nq.config.bindings import did_you_mean
 from nq.data.documents.document import Document, shown_tag
-from nq.data.example import Example
+from nq.data.example import Example, shown_id
 from nq.data.readers.reading import Source, read_examples
-from nq.inference._folder_files import DEV
-from nq.reporting._spelling import spelling
+from nq.inference.folder_files import DEV
+from nq.reporting.excerpts import spelling
 from nq.system.errors import NqError
 
 T = TypeVar("T")
@@ -30,7 +29,7 @@ class Scores(dict[str, float]):
         raise KeyError(f"there is no score {key}{hint}")
 
     def __str__(self) -> str:
-        return _files.tables(self)
+        return evaluation.tables(self)
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         """IPython shows this as a cell's value."""
@@ -65,19 +64,19 @@ class PredictResult:
         self, output_dir: str, source: Source, answers: Mapping[int, Answer] | None
     ) -> None:
         self.output_dir = output_dir
-        self.submission = os.path.join(output_dir, _output_checks.SUBMISSION)
-        self.predictions = os.path.join(output_dir, _output_checks.PREDICTIONS)
-        self.evidence = os.path.join(output_dir, _output_checks.EVIDENCE)
+        self.submission = os.path.join(output_dir, output_files.SUBMISSION)
+        self.predictions = os.path.join(output_dir, output_files.PREDICTIONS)
+        self.evidence = os.path.join(output_dir, output_files.EVIDENCE)
         if answers is None:  # An earlier call wrote them, or another worker.
             answers = {one._id: one.answer for one in EvidenceFile(self.evidence) if one.answer}
-            source = _files.as_answered(source, [self.evidence])
+            source = evaluation.as_answered(source, [self.evidence])
         self._source, self._answers = source, answers
 
     @functools.cached_property
     def answers(self) -> list[TextAnswer]:
         """In the input's order. The first use reads the pages again, for their text."""
         source, answers = self._source, self._answers
-        own = list(_text_outputs.text_answers(source, answers))
+        own = list(outputs.text_answers(source, answers))
         if source._own_paths == source.paths:
             return own
         by_id, order = {one.id: one for one in own}, list(map(shown_id, answers))
@@ -124,7 +123,7 @@ class RunResult:
 
     @property
     def dev_evidence(self) -> str:
-        path = os.path.join(self.model_dir, DEV, _output_checks.EVIDENCE)
+        path = os.path.join(self.model_dir, DEV, output_files.EVIDENCE)
         return self._made(path if self.dev_scores else None, "answers on dev", "give `dev`")
 
     def _made(self, value: T | None, what: str, cure: str) -> T:
@@ -137,7 +136,7 @@ def _answers_on_nq_pages(source: Source, answers: Mapping[int, Answer]) -> Itera
     for page in read_examples(source):
         if answer := answers.get(page.example_id):
             asked = (shown_id(page.example_id), page.question, str(source))
-            yield _text_outputs.text_answer(*asked, _document(page), answer)
+            yield outputs.text_answer(*asked, _document(page), answer)
 
 
 def _document(page: Example) -> Document:

@@ -2,8 +2,8 @@
 
 import os
 
-from nq.answers._output_checks import EVIDENCE, PREDICTIONS
-from nq.answers.scoring._files import evaluate_files
+from nq.answers.output_files import EVIDENCE, PREDICTIONS
+from nq.answers.scoring.evaluation import evaluate_files
 from nq.api import _calls
 from nq.api._inputs import Path, Questions, Reading, path
 from nq.api._results import PredictResult, RunResult, Scores
@@ -39,8 +39,7 @@ def report(
     skip_bad_records: bool = False,
 ) -> str:
     """Writes one HTML file of scores and errors, and returns its path."""
-    from nq.reporting.contents import report_contents
-    from nq.reporting.page import is_report, report_page
+    from nq.reporting.report import is_report, report_contents, report_page
 
     source = Reading(max_examples, None, skip_bad_records).source("gold", gold)
     paths, target = _files(EVIDENCE, evidence, compare_to), path(output)

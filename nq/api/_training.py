@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from nq.api import _calls, _inputs
 from nq.api._inputs import Path, Questions, Reading, path
 from nq.api._results import PredictResult, RecordsResult, RunResult, Scores, TrainResult
-from nq.config._arguments import GinFiles, GinParams, gin_arguments
+from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.devices.connection import Device, DeviceRequest
 from nq.system import console
 
 if TYPE_CHECKING:
-    from nq.pipeline.runner import _Execution
+    from nq.pipeline.runner import Execution
 
 
 @_calls.entry_point
@@ -39,19 +39,19 @@ def run(
 
     Call it again to resume. Finished stages are skipped.
     """
-    from nq.pipeline import _stage_processes
+    from nq.pipeline import stage_processes
 
     _inputs.check_holdout(holdout)
     folder, settings = path(output_dir), gin_arguments(gin_file, gin_param)
     reading = Reading(max_examples, num_workers, skip_bad_records)
 
-    def begin(connected: Device) -> "_Execution":
+    def begin(connected: Device) -> "Execution":
         from nq.config import resolve
         from nq.inference.model_folder import open_model_folder
         from nq.pipeline.context import RunInputs
         from nq.pipeline.run import load_run, with_casing_as_begun
         from nq.pipeline.runner import Runner
-        from nq.pipeline.training import leftovers
+        from nq.pipeline.training import recover_lost_model
         from nq.recipes.loading import read_settings, sets_casing
 
         stages, bindings = load_run(*settings), read_settings(*settings)
@@ -59,7 +59,7 @@ def run(
         for training in stages.training_stages:
             if train is not None and stage in (None, training.name):
                 folder_of_stage = folders[training.name]
-                connected.on_chief(functools.partial(leftovers.use_or_remove, folder_of_stage))
+                connected.on_chief(functools.partial(recover_lost_model, folder_of_stage))
         if stages.training_stages and not sets_casing(bindings):
             start = init_from and open_model_folder(path(init_from), allow_imports=allow_imports)
             stages = with_casing_as_begun(stages, folders, start or None)
@@ -75,8 +75,8 @@ def run(
         )
         return Runner(inputs, folder, connected, path(records_dir))._begin(stages, stage)
 
-    if _stage_processes.is_child():  # `python -m nq.run` starts one for each stage.
-        _stage_processes.work(_calls.checked(device), begin, folder)
+    if stage_processes.is_child():  # `python -m nq.run` starts one for each stage.
+        stage_processes.work(_calls.checked(device), begin, folder)
         raise SystemExit
     connected = _calls.connected(device)
     with connected.exclusive(folder):
@@ -100,8 +100,8 @@ def create_tfrecords(
     """Turns labelled questions into shuffled TFRecord shards, for `train`."""
     _inputs.check_holdout(holdout)
     _calls.keep_tpu_usable()
+    from nq.pipeline.records import create_records
     from nq.pipeline.run import load_run
-    from nq.pipeline.training.making_records import create_records
 
     recipe = load_run(*gin_arguments(gin_file, gin_param)).training_stage(stage).recipe
     pages = Reading(max_examples, num_workers, skip_bad_records).source("input", input)
@@ -135,14 +135,14 @@ def train(
     from nq.inference.model_folder import open_model_folder
     from nq.pipeline.dev import Dev
     from nq.pipeline.run import load_run, with_casing_as_begun
-    from nq.pipeline.training import leftovers, making_model
-    from nq.pipeline.training.job import TrainingJob
+    from nq.pipeline.training import recover_lost_model, train_model
+    from nq.pipeline.training_job import TrainingJob
     from nq.recipes.loading import read_settings, sets_casing
 
     settings = gin_arguments(gin_file, gin_param)
     chosen = load_run(*settings).training_stage(stage)
     with connected.exclusive(path(model_dir)):
-        connected.on_chief(lambda: leftovers.use_or_remove(path(model_dir)))
+        connected.on_chief(lambda: recover_lost_model(path(model_dir)))
     if not sets_casing(read_settings(*settings)):
         chosen = with_casing_as_begun(chosen, {chosen.name: path(model_dir)})
     if chosen.init_from and not init_from:
@@ -160,11 +160,11 @@ def train(
     )
     folders = (path(records_dir), path(model_dir))
     job = TrainingJob(chosen.recipe, *folders, Dev(pages) if pages else None, *models)
-    model = making_model.train(job, connected)
+    model = train_model(job, connected)
     return TrainResult(model.path, model.info.steps, dict(model.info.dev_scores))
 
 
-def _run_result(done: "_Execution") -> RunResult:
+def _run_result(done: "Execution") -> RunResult:
     context = done.context
     if not done.reaches_end:
         return RunResult(context.output_dir, {})

@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from nq.config.parts import Phase, _is_users, parts_within
+from nq.config.parts import Phase, is_user_defined, parts_within
 
 # The first result that each of a head's methods changes. Any other counts for all of them.
 _PHASES = {
@@ -42,7 +42,7 @@ _first_seen: dict[int, tuple[object, str]] = {}
 
 def checksums(root: Any, phase: Phase) -> dict[str, str]:
     """For each of the user's classes that matters up to `phase`. Pythons compile differently."""
-    classes = {type(part) for part in parts_within(root, phase) if _is_users(part)}
+    classes = {type(part) for part in parts_within(root, phase) if is_user_defined(part)}
     return {
         f"the code of {cls.__name__} (Python {platform.python_version()})": hashlib.sha256(
             _Describer(cls, phase).describe(cls).encode()

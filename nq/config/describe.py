@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from nq.config.parts import Part, Phase, _is_users, parts_within
+from nq.config.parts import Part, Phase, is_user_defined, parts_within
 
 Bindings = dict[str, str]
 
@@ -39,7 +39,7 @@ def bindings(root: Part, phase: Phase = Phase.NONE, only: Collection[str] = ()) 
     return dict(sorted(result.items(), key=lambda item: item[0].rpartition(".")[0]))
 
 
-def _fingerprinted(root: Part, only: Collection[str]) -> Bindings:
+def fingerprinted_bindings(root: Part, only: Collection[str]) -> Bindings:
     """All bindings but those of added settings at their defaults, which a release did not have."""
     added = {
         f"{type(part).__name__}.{field.name}"
@@ -67,7 +67,7 @@ def changes(before: Part, after: Part, phase: Phase, only: Collection[str] = ())
 
 def gin_text(root: Part, only: Mapping[str, str] | None = None) -> str:
     """A gin file for `root`, or for some of its bindings."""
-    modules = {type(part).__module__ for part in parts_within(root) if _is_users(part)}
+    modules = {type(part).__module__ for part in parts_within(root) if is_user_defined(part)}
     lines = [f"import {name}" for name in sorted(modules)]
     previous = None
     for key, value in (bindings(root) if only is None else only).items():

@@ -113,7 +113,7 @@ def registered() -> list[type]:
     return list(_REGISTERED.values())
 
 
-def _is_users(part: Part) -> bool:
+def is_user_defined(part: Part) -> bool:
     """Whether its class is defined outside nq."""
     return type(part).__module__.split(".")[0] != "nq"
 

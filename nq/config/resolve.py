@@ -10,17 +10,34 @@ subclass that declares its own default keeps it against the shipped files.
 
 import dataclasses
 import importlib
+import itertools
 import os
+import re
 import sys
 import tokenize
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import gin
+import numpy as np
 from gin import config_parser
 
-from nq.config import _bindings, _checks, code, parts
-from nq.config._bindings import PARAMETERS, SHIPPED, Binding, Reference
+from nq.config import code, parts
+from nq.config.bindings import (
+    PARAMETERS,
+    SHIPPED,
+    Binding,
+    Reference,
+    check_finite,
+    check_names,
+    did_you_mean,
+    effective,
+    identity,
+    is_shipped,
+    origin,
+    references,
+    unused_bindings,
+)
 from nq.config.parts import Part, parts_within
 from nq.system import console, files
 from nq.system.errors import NqError, Untrusted, located
@@ -29,6 +46,12 @@ P = TypeVar("P", bound=Part)
 
 BASE_FILE = str(SHIPPED / "base.gin")
 _MOST_FILES = 1000  # read for one file, through all its includes
+
+GinFiles = str | os.PathLike | Iterable[str | os.PathLike]
+# Lines of gin, or values by name: {"EPOCHS": 1, "Recipe.head": MyHead}
+GinParams = str | Iterable[str] | Mapping[str, Any]
+
+_REFERENCE = re.compile(r"@[\w./]+\(\)|%[\w./]+")
 
 
 class _KeepReferences(config_parser.ParserDelegate):
@@ -45,7 +68,7 @@ def find_file(name: str, beside: str = "") -> str:
         if files.exists(path) and not files.is_folder(path):
             return path
     shipped = [str(path.relative_to(SHIPPED)) for path in SHIPPED.rglob("*.gin")]
-    raise NqError(f"{name}: no such gin file{_checks.did_you_mean(name, shipped)}")
+    raise NqError(f"{name}: no such gin file{did_you_mean(name, shipped)}")
 
 
 def read_file(name: str, allow_imports: bool = True, within: Sequence[str] = ()) -> list[Binding]:
@@ -60,7 +83,7 @@ def read_stored(path: str, check_own: Callable[[str], None] | None) -> list[Bind
     reader = _Reader(not check_own, check_own)
     bindings = list(reader.read(path, ()))
     for binding in bindings if check_own or reader.imports_main else ():
-        selectors = [one.selector for one in _bindings.references(binding) if not one.is_macro]
+        selectors = [one.selector for one in references(binding) if not one.is_macro]
         for selector in selectors + [binding.owner] * (not binding.is_macro):
             if reader.imports_main and not _configurable(selector):
                 raise NqError(
@@ -80,13 +103,13 @@ def read_arguments(gin_files: Sequence[str], gin_params: Sequence[str]) -> list[
 def build(root: type[P], bindings: Sequence[Binding]) -> P:
     """Builds `root` from gin/base.gin and `bindings`, and leaves gin's global state empty."""
     base = read_file(BASE_FILE)
-    _checks.check_names(base, bindings)
-    holding = _bindings.effective(base, bindings)
+    check_names(base, bindings)
+    holding = effective(base, bindings)
     gin.clear_config()
     try:
         for binding in holding:
             _bind(binding)
-        _checks.check_finite(root.__name__, holding)
+        check_finite(root.__name__, holding)
         try:
             built = gin.get_configurable(root)()
         except (NqError, TypeError) as error:
@@ -101,24 +124,24 @@ def build(root: type[P], bindings: Sequence[Binding]) -> P:
 
 def inherited(bindings: Sequence[Binding]) -> dict[str, str]:
     """The settings that get their value from a binding to a base class, and where that is."""
-    holding = _bindings.effective(read_file(BASE_FILE), bindings)
+    holding = effective(read_file(BASE_FILE), bindings)
     macros = {one.key: one for one in holding if one.is_macro}
-    origins = {one.name: _bindings.origin(one, macros) for one in holding if one.is_inherited}
+    origins = {one.name: origin(one, macros) for one in holding if one.is_inherited}
     return {name: one.where for name, one in origins.items() if one.source != BASE_FILE}
 
 
-def report_idle_parameters(
+def report_unused_bindings(
     roots: Sequence[Part], bindings: Sequence[Binding], unbuilt: Collection[str] = ()
 ) -> None:
     """Points out each binding that has no effect, in a --gin_param or a file of the user's.
 
     A file may also set the `unbuilt` parts, which other commands build from it.
     """
-    if all(map(_bindings.is_shipped, bindings)):
+    if all(map(is_shipped, bindings)):
         return
-    holding = _bindings.effective(read_file(BASE_FILE), bindings)
+    holding = effective(read_file(BASE_FILE), bindings)
     built = list(parts_within(tuple(roots)))
-    for message in dict.fromkeys(_checks.idle(built, bindings, holding, unbuilt)):
+    for message in dict.fromkeys(unused_bindings(built, bindings, holding, unbuilt)):
         console.notice(message)
 
 
@@ -130,7 +153,7 @@ class _Reader:
     imports_main: bool = False
 
     def read(self, path: str, within: Sequence[str]) -> Iterator[Binding]:
-        if _bindings.identity(path) in map(_bindings.identity, within):
+        if identity(path) in map(identity, within):
             raise NqError(f"{path}: includes itself")
         self.files_read += 1
         if self.files_read > _MOST_FILES or len(within) > _MOST_FILES // 10:
@@ -225,9 +248,7 @@ def _bind(binding: Binding) -> None:
 def _with_place(message: str, holding: Sequence[Binding]) -> str:
     """Says where a refused value was set, which may be in a macro of another name."""
     macros = {one.key: one for one in holding if one.is_macro}
-    origins = [
-        _bindings.origin(one, macros) for one in holding if message.startswith(f"{one.name} = ")
-    ]
+    origins = [origin(one, macros) for one in holding if message.startswith(f"{one.name} = ")]
     same = [one for one in origins if f" = {one.value!r}: " in message] or origins
     return f"{same[0].where}: {message}" if len(set(map(id, same))) == 1 else message
 
@@ -242,3 +263,51 @@ def _with_hint(message: str) -> str:
 
 def _first_line(error: Exception) -> str:
     return str(error).splitlines()[0]
+
+
+def gin_arguments(gin_files: GinFiles, gin_params: GinParams) -> tuple[list[str], list[str]]:
+    paths = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
+    if isinstance(gin_params, Mapping):
+        scopes = (f"given_{number}" for number in itertools.count(1))
+        lines = [one for key, value in gin_params.items() for one in _gin_lines(key, value, scopes)]
+    else:
+        lines = [gin_params] if isinstance(gin_params, str) else list(gin_params)
+    for line in lines:
+        if not isinstance(line, str):
+            raise NqError(f"gin_param holds {line!r}; give lines of gin, or one dict of values")
+    return [os.fspath(path) for path in paths], lines
+
+
+def _gin_lines(key: str, value: Any, scopes: Iterator[str], is_setting: bool = False) -> list[str]:
+    """A class is built by gin. An instance gets a scope of its own, and so stays as it is."""
+    lines = []
+
+    def written(one: Any) -> str:
+        if isinstance(one, list | tuple):
+            return f"[{', '.join(map(written, one))}]"
+        if isinstance(one, type) and issubclass(one, Part):
+            return f"@{_gin_name(one)}()"
+        if isinstance(one, Part):
+            scoped = f"{next(scopes)}/{_gin_name(type(one))}"
+            for name, setting in one.settings():
+                lines.extend(_gin_lines(f"{scoped}.{name}", setting, scopes, is_setting=True))
+            return f"@{scoped}()"
+        if isinstance(one, os.PathLike):
+            return repr(os.fspath(one))
+        one = one.item() if isinstance(one, np.generic) else one
+        if isinstance(one, str) and _REFERENCE.fullmatch(one) and not is_setting:
+            return one
+        if not isinstance(one, bool | int | float | str | None):
+            raise NqError(
+                f"gin_param: {key} is {one!r}, but must be a number, text, a part or a list of them"
+            )
+        return repr(one)
+
+    text = written(value)
+    return [f"{key}={text}", *lines]
+
+
+def _gin_name(part: type) -> str:
+    if "__dataclass_fields__" not in vars(part):
+        raise NqError(f"gin_param: the class {part.__name__} needs @configurable")
+    return part.__name__

@@ -6,8 +6,6 @@ from typing import overload
 
 import numpy as np
 
-from nq.data._ranges import ranges
-
 # As in NQ's pages: punctuation stands alone, but not inside numbers or before a clitic's letters.
 WORD = re.compile(r"\d+(?:[.,]\d+)+|(?<=\w)'s\b|\w+|\S")
 CANDIDATE_TAGS = ("P", "Table", "Tr", "Ul", "Ol", "Dl", "Li", "Dd", "Dt")
@@ -16,6 +14,24 @@ TAG = re.compile(r"<(/?)([A-Za-z][A-Za-z0-9]*)([_ ][^<>]*)?>")
 KEY_BYTES = 16
 # Row n masks the first n bytes of a key.
 _MASKS = (np.tri(KEY_BYTES + 1, KEY_BYTES, -1, np.uint8) * 0xFF).view(np.uint64)
+
+
+def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The numbers in each range, one range after another."""
+    shifts = (starts + sizes - sizes.cumsum()).repeat(sizes)
+    return np.add(shifts, np.arange(len(shifts)), out=shifts)
+
+
+def following(values: np.ndarray, width: int) -> np.ndarray:
+    """[places] to a view [width, places]: each value and those after it, then zeros."""
+    padded = np.concatenate([values, np.zeros(width, values.dtype)])
+    return np.ndarray((width, len(values)), values.dtype, padded, strides=padded.strides * 2)
+
+
+def is_within(room: np.ndarray, width: int) -> np.ndarray:
+    """[width, places]: whether k is below a place's room."""
+    kind = np.min_scalar_type(width)  # Narrow numbers compare faster.
+    return np.arange(width, dtype=kind)[:, None] < room.clip(0, width).astype(kind)
 
 
 class Words(Sequence[str]):

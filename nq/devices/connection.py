@@ -4,18 +4,35 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import gc
 import json
 import os
 import platform
 import sys
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from nq.devices import _tpu_trial, gpu, tpu
+from nq.devices import gpu, tpu
 from nq.devices.hardware import Hardware
-from nq.system import _process, cloud, console, files
+from nq.devices.tpu import try_starting
+from nq.system import console, files, runtime
 from nq.system.errors import NqError
+
+# TPUStrategy compiles the whole step itself.
+TPU_DEFAULTS = Hardware(precision="bfloat16", xla=False, steps_per_call=100, predict_batch_size=16)
+
+models_made = 0  # in this process
+
+_PACKAGES = (
+    *("tensorflow", "tensorflow-tpu", "tensorflow-cpu", "libtpu", "tensorflow-text", "tf-keras"),
+    *("tf-models-official", "tensorboard", "numpy", "nvidia-cudnn-cu12", "jax"),
+)
+_SETTINGS = (
+    *("PJRT_DEVICE", "NEXT_PLUGGABLE_DEVICE_USE_C_API", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"),
+    *("TPU_LOAD_LIBRARY", "TPU_LIBRARY_PATH", "TPU_ACCELERATOR_TYPE", "CUDA_VISIBLE_DEVICES"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,13 +130,15 @@ class Device:
 @functools.cache
 def connect(request: DeviceRequest) -> Device:
     """A TPU, or else all GPUs, or else the CPU. Call it before anything imports TensorFlow."""
-    cloud.prepare_tensorflow()
+    runtime.prepare_tensorflow()
     prefer_onednn()
     if request.require_tpu and request.tpu == "off":
         raise NqError("--require_tpu and --tpu=off contradict each other")
     if request.require_tpu and request.require_gpu:
         raise NqError("--require_tpu and --require_gpu contradict each other")
-    has_evidence = request.require_tpu or (cloud.local_tpu_generation() and not request.require_gpu)
+    has_evidence = request.require_tpu or (
+        runtime.local_tpu_generation() and not request.require_gpu
+    )
     address = request.tpu or ("local" if has_evidence else "off")
     if (request.tpu_zone or request.gcp_project) and address in ("off", "local"):
         console.notice("--tpu_zone and --gcp_project have no effect without --tpu=NAME")
@@ -132,20 +151,20 @@ def connect(request: DeviceRequest) -> Device:
                 raise NqError(f"no TPU: {problem}") from None
             print(f"WARNING: NOT USING A TPU: {problem}", file=sys.stderr, flush=True)
     if not device:
-        cloud.leave_local_tpu_alone()
+        runtime.leave_local_tpu_alone()
         device = _gpus_or_cpu(request.cpu_devices)
     if device.kind == "CPU":
         gpu.explain_missing(request.require_gpu)
     elif request.cpu_devices > 1:
         console.notice(f"--cpu_devices has no effect, since a {device.kind} is used")
     console.say(f"Device: {device}")
-    _process.freeze_imports()
+    runtime.freeze_imports()
     return device
 
 
 def prefer_onednn() -> None:
     """TensorFlow leaves it off for plain AVX2, where its large products are faster too."""
-    if platform.machine() == "x86_64" and not cloud.local_tpu_generation():
+    if platform.machine() == "x86_64" and not runtime.local_tpu_generation():
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
@@ -154,22 +173,18 @@ def start_xla_quietly() -> None:
     """XLA announces its first compilation on standard error, whatever the log level."""
     from nq.modeling.uncompiled import can_compile
 
-    with _process.quiet_unless_it_fails():
+    with runtime.quiet_unless_it_fails():
         can_compile()
 
 
 def _tpu(address: str, request: DeviceRequest) -> Device:
     tpu.prepare(address, request.tpu_zone, request.gcp_project)
-    _tpu_trial.try_starting(address, request.tpu_zone, request.gcp_project)
+    try_starting(address, request.tpu_zone, request.gcp_project)
     strategy = tpu.start(address, request.tpu_zone, request.gcp_project)
     host = None if address == "local" else "/job:worker/replica:0/task:0/device:CPU:0"
     return Device(
         strategy, "TPU", tpu.generation_of(address, strategy).memory, TPU_DEFAULTS, host=host
     )
-
-
-# TPUStrategy compiles the whole step itself.
-TPU_DEFAULTS = Hardware(precision="bfloat16", xla=False, steps_per_call=100, predict_batch_size=16)
 
 
 def _gpus_or_cpu(cpu_devices: int) -> Device:
@@ -240,3 +255,34 @@ def _keep_freed_memory() -> None:
             mallopt(trim_threshold, 2**31 - 1)
             mallopt(mmap_max, 0)
             mallopt(arena_max, 1)  # Other arenas map any block over 64 MiB on its own.
+
+
+def make_room(device: Device) -> None:
+    """Call it before a model is made."""
+    global models_made
+    release_memory(device)
+    models_made += 1
+
+
+def release_memory(device: Device) -> None:
+    if models_made:
+        # TPUStrategy keeps every function that it has run, and with it the function's variables.
+        getattr(device.strategy.extended, "_tpu_function_cache", {}).clear()
+        # Graphs and layers refer to themselves, and freeing some lets go of others.
+        while gc.collect():
+            pass
+
+
+def describe_machine() -> str:
+    found = (
+        f"{name} {one.version}" for name in _PACKAGES for one in metadata.distributions(name=name)
+    )
+    chip = runtime.local_tpu_generation()
+    accelerators = [f"a TPU {chip}"] * bool(chip) + ["an NVIDIA card"] * runtime.has_nvidia_card()
+    settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
+    return (
+        f"nq {runtime.VERSION}, Python {platform.python_version()}, {platform.platform()}\n"
+        f"Packages: {', '.join(dict.fromkeys(found))}\n"
+        f"Machine: {os.cpu_count()} cores, {' and '.join(accelerators) or 'no accelerator'}\n"
+        f"Environment: {', '.join(settings) or 'no device setting'}"
+    )

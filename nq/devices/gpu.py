@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nq.devices.hardware import Hardware
-from nq.system import cloud, console
+from nq.system import console, runtime
 from nq.system.errors import MachineError, NqError
 
 Capability = tuple[int, int]
@@ -82,7 +82,7 @@ def explain_missing(is_required: bool) -> None:
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if is_hidden:
         cause = "CUDA_VISIBLE_DEVICES hides every card"
-    elif not cloud.has_nvidia_card():
+    elif not runtime.has_nvidia_card():
         cause = "this machine has no NVIDIA card; in Colab or Kaggle, choose a GPU runtime"
     else:
         cure = "check the driver with nvidia-smi, and install CUDA with `pip install '.[gpu]'`"
@@ -91,7 +91,7 @@ def explain_missing(is_required: bool) -> None:
         cause = f"TensorFlow cannot use this machine's NVIDIA card; {cure} in nq's folder"
     if is_required:
         raise NqError(f"no GPU: {cause}")
-    if cloud.has_nvidia_card() and not is_hidden:
+    if runtime.has_nvidia_card() and not is_hidden:
         console.notice(cause)
 
 

@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import importlib.util
+import json
 import os
 import re
+import signal
 import socket
+import subprocess
 import sys
 import urllib.parse
 from importlib import metadata
 from typing import Any
 
-from nq.system import cloud, console
+from nq.system import console, runtime
 
 GIB = 1 << 30
 _INSTALL = "run tools/install_tpu.sh, then start Python again"
@@ -23,6 +26,11 @@ _BUSY = re.compile(
     r"TPU is already in use[^.\n]*|libtpu multi-process lockfile|/dev/(vfio|accel).*resource busy",
     re.IGNORECASE,
 )
+
+_SECONDS = 300
+_VERDICT = "nq verdict: "
+# A line of the C++ log starts "F0000 00:00:1.5 7 a.cc:9] " or "2026-01-02 03:04:05.6: F a.cc:9] ".
+_LOG_LINE = re.compile(r"(?m)^(?:[\d .:-]+: )?([IWEF])(?:\d{4})? .*?\.(?:cc|h):\d+\] ")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +64,10 @@ def prepare(address: str, zone: str | None, project: str | None) -> None:
         _prepare_local()
         return
     # A pod's coordinator is one of its hosts, whose chips belong to that host's worker.
-    cloud.leave_local_tpu_alone()
+    runtime.leave_local_tpu_alone()
     if address.startswith("grpc://"):
         _check_reachable(address)
-    elif not cloud.local_tpu_generation() and not (zone and project):
+    elif not runtime.local_tpu_generation() and not (zone and project):
         # The resolver would ask the metadata server for both.
         raise TpuUnavailable(
             f"the TPU {address!r} cannot be found without its zone and project",
@@ -100,11 +108,13 @@ def generation_of(address: str, strategy: Any) -> Generation:
     """If it is unknown, the smallest: a batch that is planned for it fits any other."""
     name = os.environ.get("TPU_ACCELERATOR_TYPE", "")
     if address == "local":
-        name = cloud.local_tpu_generation() or name
+        name = runtime.local_tpu_generation() or name
     elif not address.startswith("grpc://"):
         with contextlib.suppress(Exception):  # Google's API, through a private field
             name = strategy.cluster_resolver._cloud_tpu_client.accelerator_type()
-    family = (name or cloud.local_tpu_generation() or "").replace("v5litepod", "v5e").split("-")[0]
+    family = (
+        (name or runtime.local_tpu_generation() or "").replace("v5litepod", "v5e").split("-")[0]
+    )
     if family not in GENERATIONS:
         console.notice(
             "the TPU's generation is not known, so batches are planned for a v2's 8 GiB;"
@@ -114,7 +124,7 @@ def generation_of(address: str, strategy: Any) -> Generation:
 
 
 def _prepare_local() -> None:
-    if not cloud.local_tpu_generation():
+    if not runtime.local_tpu_generation():
         raise TpuUnavailable(
             "this machine has no TPU chip",
             "choose a TPU runtime in Colab or Kaggle, or run on the TPU's own VM",
@@ -178,3 +188,60 @@ def _explain(error: Exception) -> TpuUnavailable:
     return TpuUnavailable(
         f"the TPU did not start ({message[:300]})", "check its name and state; see docs/tpu.md"
     )
+
+
+def try_starting(address: str, zone: str | None, project: str | None) -> None:
+    """Raises TpuUnavailable unless the TPU starts. Call it after `tpu.prepare`."""
+    if "tensorflow" in sys.modules:  # Its plug-in has started already, and may hold the chip.
+        return
+    program = [sys.executable, "-m", __name__, json.dumps([address, zone, project])]
+    # With the whole log, since TensorFlow tells of a busy chip at the lowest level and fails later.
+    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "TF_CPP_MIN_LOG_LEVEL": "0"}
+    try:
+        done = subprocess.run(
+            program,
+            env=os.environ | settings,
+            capture_output=True,
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise TpuUnavailable(
+            f"the TPU did not answer within {_SECONDS} s",
+            "check its state; on a host of a pod, give the pod's name with --tpu",
+        ) from None
+    verdicts = re.findall(f"{_VERDICT}(.*)", done.stdout)
+    if not verdicts:
+        crash = explain_crash(_ending(done.returncode), _last_words(done.stderr))
+        raise explain_busy(done.stderr) or crash
+    if problem := json.loads(verdicts[-1]):
+        raise explain_busy(done.stderr) or TpuUnavailable(*problem)
+
+
+def _ending(code: int) -> str:
+    return signal.Signals(-code).name if code < 0 else f"exit code {code}"
+
+
+def _last_words(log: str) -> str:
+    """The cause in the log of a process that died."""
+    fatal = _entries(log, "F")
+    if "Traceback (most recent call last)" in log and not fatal:
+        return log.strip().splitlines()[-1]
+    entry = (fatal or _entries(log, "E") or ["no message"])[0]
+    # A failed check names only the call. Its cause comes next, and then a stack trace.
+    message = re.split(r"(?m)^(?:\*\*\*|\s+@)", entry)[0]
+    return " ".join(message.split("\nStatus: ", 1)[-1].split())
+
+
+def _entries(log: str, level: str) -> list[str]:
+    _, *parts = _LOG_LINE.split(log)
+    return [text for found, text in zip(parts[::2], parts[1::2], strict=True) if found == level]
+
+
+if __name__ == "__main__":
+    try:
+        start(*json.loads(sys.argv[1]))
+        verdict = None
+    except TpuUnavailable as error:
+        verdict = [error.cause, error.cure]
+    print(_VERDICT + json.dumps(verdict), flush=True)

@@ -4,22 +4,48 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from nq.answers import rules
-from nq.answers.confidence.calibration import MOST, PASSAGE_LEAD, SPAN_LEAD, Calibration
-from nq.answers.confidence.wording import YesNoQuestions
-from nq.answers.decide import Decider
-from nq.answers.thresholds import VETOED, FourThresholds, Thresholds
+from nq.answers import confidence, rules
+from nq.answers.confidence import MOST, PASSAGE_LEAD, SPAN_LEAD, Calibration, YesNoQuestions
+from nq.answers.decide import VETOED, Decider, FourThresholds, Thresholds
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import AnswerType
 from nq.data.words import TAG
-from nq.exporting._text_twins.wording import _rules_out
-from nq.exporting.graph_evidence import Listed
-from nq.exporting.graph_heads import long_log_odds, short_log_odds
-from nq.exporting.graph_page import GraphPage
+from nq.exporting.graph_evidence import Listed, long_log_odds, short_log_odds
+from nq.exporting.graph_pieces import GraphPage
+from nq.exporting.graph_windows import graph_terms
 from nq.exporting.twins import twin_of
 from nq.system.errors import NqError
 
 _YES, _NO, _SHORT, _LONG = (int(AnswerType[name]) for name in ("YES", "NO", "SHORT", "LONG"))
+
+
+def _wording_rules_out(question: tf.Tensor, span: tf.Tensor) -> tf.Tensor:
+    """`span` is the words of the short answer."""
+    plain = tf.strings.regex_replace(tf.strings.lower(question, "utf-8"), r"[\s\p{Z}]+", " ")
+    plain = tf.strings.regex_replace(plain, "^ |[? ]+$", "")
+    opening = tf.strings.regex_replace(plain, confidence.FROM_ASKING.pattern, "")
+    asks = _opens(plain, confidence.YES_OR_NO.pattern) | _opens(
+        opening, confidence.LATER_VERB.pattern
+    )
+    asks = tf.where(
+        _opens(plain, confidence.REQUEST.pattern),
+        _opens(plain, confidence.REQUEST_IF.pattern),
+        asks & ~_opens(plain, confidence.ASKS_IN_PLACE.pattern),
+    )
+    return asks & ~tf.reduce_any(_options(plain)[:, None] == graph_terms(span)[0])
+
+
+def _opens(text: tf.Tensor, pattern: str) -> tf.Tensor:
+    return tf.strings.regex_full_match(text, f"(?:{pattern}).*")
+
+
+def _options(question: tf.Tensor) -> tf.Tensor:
+    before, after = (
+        tf.strings.regex_replace(question, "^(.*) or (.*)$", n) for n in (r"\1", r"\2")
+    )
+    terms = tf.concat([graph_terms(before[None])[0][-1:], graph_terms(after[None])[0][:1]], 0)
+    has_options = _opens(question, ".* or ") & ~_opens(after, confidence.NO_OPTION.pattern)
+    return terms[: 2 * tf.cast(has_options, tf.int32)]
 
 
 class _Choice(NamedTuple):
@@ -205,7 +231,7 @@ def _verifier(rule: rules.Verifier, choice: _Choice, page: GraphPage) -> _Choice
 
 def _yes_no_questions(rule: YesNoQuestions, choice: _Choice, page: GraphPage) -> _Choice:
     short = choice.short
-    is_vetoed = _rules_out(choice.question, page.words[short.starts : short.ends])
+    is_vetoed = _wording_rules_out(choice.question, page.words[short.starts : short.ends])
     return choice._replace(kind=tf.where(is_vetoed & (choice.kind == _SHORT), _LONG, choice.kind))
 
 

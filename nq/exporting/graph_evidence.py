@@ -1,19 +1,234 @@
-"""A page's best candidates and spans, inside a graph. It mirrors nq.answers.decode."""
+"""The heads' scores, and a page's best candidates and spans, inside a graph."""
 
 import math
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from nq.answers.decode import _MOST_GAP, BestWindow, Decoder, MeanOverWindows, Votes
+from nq.answers.decode import MOST_GAP, BestWindow, Decoder, MeanOverWindows, Votes
 from nq.answers.window_scores import IMPOSSIBLE
-from nq.exporting import graph_heads, graph_sets
-from nq.exporting.graph_heads import Scores
-from nq.exporting.graph_sets import Sets
 from nq.exporting.graph_windows import Windows
 from nq.exporting.twins import twin_of
+from nq.modeling.heads.answer_types import BinaryType, FiveTypes, TwoTypes
 from nq.modeling.heads.base import Head
+from nq.modeling.heads.boundary import BoundaryHead
+from nq.modeling.heads.candidate import CandidateHead
+from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.logits import Logits
+from nq.modeling.heads.opening_tag import OpeningTagHead
+from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, SpanScorer, StartEnd
+from nq.modeling.heads.tagged_spans import BEGINS, LEAST_LOG_ODDS, OUTSIDE, TaggedSpans
+
+
+class Sets(NamedTuple):
+    spans: tf.Tensor  # [windows, most spans, 2], in words and likeliest first; then -1
+    logits: tf.Tensor  # [windows]; -inf where there is no set
+    total_logits: tf.Tensor
+
+    @property
+    def hulls(self) -> tuple[tf.Tensor, tf.Tensor]:
+        starts, ends = tf.unstack(self.spans, 2, axis=2)
+        return tf.reduce_min(tf.where(starts < 0, tf.int32.max, starts), 1), tf.reduce_max(ends, 1)
+
+
+def log_share_of_one(scorer: TaggedSpans, outputs: Logits) -> tf.Tensor:
+    """[windows]"""
+    return -tf.nn.softplus(_log_odds(scorer, outputs))
+
+
+def read_sets(
+    scorer: SpanScorer,
+    windows: Windows,
+    outputs: Logits,
+    singles: tf.Tensor,
+    inside_candidates: bool,
+) -> Sets:
+    """`singles` holds the logits of single spans, as Scores.spans does."""
+    count = tf.size(windows.start)
+    if not isinstance(scorer, TaggedSpans):
+        return Sets(tf.fill([count, 1, 2], -1), *[tf.fill([count], -math.inf)] * 2)
+    any_set = tf.reduce_logsumexp(singles[:, 1:], [1, 2]) + _log_odds(scorer, outputs)
+    inputs = (outputs["tags"], windows.word_edges[0], windows.is_tag)
+    spans, log_probabilities = tf.map_fn(
+        lambda window: _tagged(*window),
+        (*inputs, windows.along(windows.pieces.words)),
+        fn_output_signature=(tf.TensorSpec([windows.length, 2], tf.int32), tf.float32),
+    )
+    log_shares = outputs["hull_log_share"][:, 0] + scorer.tag_power * log_probabilities
+    sets = Sets(spans, any_set + log_shares, any_set)
+    is_set = spans[:, 1, 0] >= 0
+    if inside_candidates:
+        holds = tf.gather_nd(windows.page.contains(*sets.hulls), windows.pairs)
+        is_set &= (
+            tf.math.unsorted_segment_sum(tf.cast(holds, tf.int32), windows.pairs[:, 0], count) > 0
+        )
+    return sets._replace(logits=tf.where(is_set, sets.logits, -math.inf))
+
+
+def _log_odds(scorer: TaggedSpans, outputs: Logits) -> tf.Tensor:
+    log_odds = scorer._log_odds(outputs["several"])
+    return tf.where(log_odds > LEAST_LOG_ODDS, log_odds, -math.inf)
+
+
+def _tagged(
+    logits: tf.Tensor, is_word: tf.Tensor, is_tag: tf.Tensor, words: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """One window's spans, [length, 2], and the log-probability of its tags."""
+    length = tf.size(is_word)
+    logits, is_tag, words = logits[is_word], is_tag[is_word], words[is_word]
+    tags = tf.argmax(logits, axis=1, output_type=tf.int32)
+    chosen = tf.reduce_max(tf.nn.log_softmax(logits), axis=1)
+    begins = (tags == BEGINS) | (tf.concat([[OUTSIDE], tags], 0)[:-1] == OUTSIDE)
+    # Segment -1 is dropped.
+    numbers = tf.where(tags == OUTSIDE, -1, tf.cumsum(tf.cast(begins, tf.int32)) - 1)
+    of_edges = tf.where(is_tag, -1, numbers)
+    starts = tf.math.unsorted_segment_min(words, of_edges, length)
+    lasts = tf.math.unsorted_segment_max(words, of_edges, length)
+    sums = tf.where(lasts < 0, -math.inf, tf.math.unsorted_segment_sum(chosen, numbers, length))
+    spans = tf.where(lasts[:, None] < 0, -1, tf.stack([starts, lasts + 1], axis=1))
+    return tf.gather(spans, tf.argsort(-sums, stable=True)), tf.reduce_sum(chosen)
+
+
+class Scores(NamedTuple):
+    spans: tf.Tensor  # [windows, length, width]; [:, 0, 0] is "no answer"
+    starts: tf.Tensor  # [windows, length]
+    types: tf.Tensor  # [windows, 5]; zeros if the head has none
+    longs: tf.Tensor | None = None  # [pairs]
+    null_longs: tf.Tensor | None = None  # [windows]
+
+
+def read(head: Head, windows: Windows, outputs: Logits) -> Scores:
+    width = min(head.spans.max_pieces, windows.length)
+    spans, starts = twin_of(head.spans, "read", _SPANS)(outputs, windows, width)
+    if isinstance(head.spans, TaggedSpans):
+        is_span = tf.range(windows.length)[:, None] > 0
+        spans += tf.where(is_span, log_share_of_one(head.spans, outputs)[:, None, None], 0)
+    types = tf.zeros([tf.size(windows.start), 5])
+    if head.types:
+        types = twin_of(head.types, "read", _TYPES)(outputs)
+    scores = Scores(spans, starts, types)
+    longs, nulls = twin_of(head, "read_long", _LONGS)(head, windows, outputs, scores)
+    return scores._replace(longs=longs, null_longs=nulls)
+
+
+def following(values: tf.Tensor, width: int, fill: float | bool = IMPOSSIBLE) -> tf.Tensor:
+    """[..., length] to [..., length, width]: each position's value and those after it."""
+    padding = [[0, 0]] * (values.shape.rank - 1) + [[0, width - 1]]
+    indices = tf.range(tf.shape(values)[-1])[:, None] + tf.range(width)
+    return tf.gather(tf.pad(values, padding, constant_values=fill), indices, axis=-1)
+
+
+def possible_spans(
+    windows: Windows, width: int, inside_candidates: bool, on_tags: bool = True
+) -> tf.Tensor:
+    """[windows, length, width]"""
+    limits = tf.where(windows.is_text, (windows.end + windows.offset)[:, None], 0)
+    if inside_candidates:
+        is_inside, stops = windows.insides
+        limits = tf.math.unsorted_segment_max(
+            tf.where(is_inside, stops, 0), windows.pairs[:, 0], tf.size(windows.start)
+        )
+    starts_word, ends_word = windows.word_edges
+    if not on_tags:
+        starts_word, ends_word = starts_word & ~windows.is_tag, ends_word & ~windows.is_tag
+    lasts = tf.range(windows.length)[:, None] + tf.range(width)
+    return starts_word[..., None] & following(ends_word, width, False) & (lasts < limits[..., None])
+
+
+def long_log_odds(types: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_logsumexp(types[..., 1:], -1) - types[..., 0]
+
+
+def short_log_odds(types: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_logsumexp(types[..., 1:4], -1) - tf.reduce_logsumexp(types[..., ::4], -1)
+
+
+def _start_end(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    return outputs["start"][..., None] + following(outputs["end"], width), outputs["start"]
+
+
+def _cross(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    spans, starts = _start_end(outputs, windows, width)
+    return spans + outputs["cross"][..., :width], starts
+
+
+def _conditional(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    starts = tf.nn.log_softmax(outputs["start"])
+    is_chosen = outputs["starts"][:, None] == tf.range(windows.length)[:, None]
+    ends = following(tf.nn.log_softmax(outputs["ends"]), width)  # [windows, starts, length, width]
+    ends = tf.where(tf.transpose(is_chosen, [0, 2, 1])[..., None], ends, 2 * IMPOSSIBLE)
+    return starts[..., None] + tf.reduce_max(ends, axis=1), starts
+
+
+def _no_spans(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    impossible = tf.fill(tf.shape(windows.piece), IMPOSSIBLE)
+    return following(impossible, width), impossible
+
+
+def _five(none: tf.Tensor, short: tf.Tensor, long: tf.Tensor | float = IMPOSSIBLE) -> tf.Tensor:
+    zero = tf.zeros_like(none)
+    return tf.stack([none, zero + IMPOSSIBLE, zero + IMPOSSIBLE, short, zero + long], axis=1)
+
+
+def _two_types(outputs: Logits) -> tf.Tensor:
+    none, some = tf.unstack(outputs["has_long"], 2, axis=1)
+    long, short = tf.unstack(tf.nn.log_softmax(outputs["has_short"]), 2, axis=1)
+    return _five(none, some + short, some + long)
+
+
+def _at(values: tf.Tensor, windows: Windows, positions: tf.Tensor) -> tf.Tensor:
+    return tf.gather_nd(values, tf.stack([windows.pairs[:, 0], positions], axis=1))
+
+
+def _opening_tag(head: OpeningTagHead, windows: Windows, outputs: Logits, _: Scores) -> tuple:
+    long, window = outputs["long"], windows.pairs[:, 0]
+    if head.candidate_starts_only:
+        firsts = windows.edges()[0]
+        is_here = firsts >= tf.gather(windows.start + windows.offset, window)
+        return tf.where(is_here, _at(long, windows, firsts), IMPOSSIBLE), long[:, 0]
+    rows = tf.range(tf.size(window))[:, None]
+    innermost = tf.math.unsorted_segment_max(
+        tf.where(windows.insides[0], rows, -1), window, tf.size(windows.start)
+    )
+    own = tf.where(tf.gather(innermost, window) == rows, tf.gather(long, window), IMPOSSIBLE)
+    return tf.reduce_max(own, axis=1), long[:, 0]
+
+
+def _joint(head: Head, windows: Windows, outputs: Logits, scores: Scores) -> tuple:
+    possible = possible_spans(windows, min(head.spans.max_pieces, windows.length), True)
+    by_start = tf.reduce_max(tf.where(possible, scores.spans, 2 * IMPOSSIBLE), axis=2)
+    inside = tf.where(windows.insides[0], tf.gather(by_start, windows.pairs[:, 0]), 2 * IMPOSSIBLE)
+    return tf.reduce_max(inside, axis=1), scores.spans[:, 0, 0]
+
+
+def _boundary(head: Head, windows: Windows, outputs: Logits, _: Scores) -> tuple:
+    (firsts, lasts), start, end = windows.edges(), outputs["start"], outputs["end"]
+    return _at(start, windows, firsts) + _at(end, windows, lasts), start[:, 0] + end[:, 0]
+
+
+def _candidate(head: Head, windows: Windows, outputs: Logits, scores: Scores) -> tuple:
+    log_odds = long_log_odds(scores.types)
+    return log_odds, tf.zeros_like(log_odds)
+
+
+_SPANS: dict = {
+    StartEnd.read: _start_end,
+    TaggedSpans.read: _cross,
+    CrossSpans.read: _cross,
+    ConditionalEnd.read: _conditional,
+    NoSpans.read: _no_spans,
+}
+_TYPES: dict = {
+    FiveTypes.read: lambda outputs: outputs["type"],
+    TwoTypes.read: _two_types,
+    BinaryType.read: lambda outputs: _five(*tf.unstack(outputs["type"], 2, axis=1)),
+}
+_LONGS: dict = {
+    OpeningTagHead.read_long: _opening_tag,
+    JointHead.read_long: _joint,
+    BoundaryHead.read_long: _boundary,
+    CandidateHead.read_long: _candidate,
+}
 
 
 class Listed(NamedTuple):
@@ -133,7 +348,7 @@ def _possible(decoder: Decoder, head: Head, windows: Windows, scores: Scores) ->
     """The long and the span logits, with -inf for what cannot be an answer."""
     width = min(head.spans.max_pieces, windows.length)
     inside = decoder.spans_inside_candidates
-    is_span = graph_heads.possible_spans(windows, width, inside, on_tags=False)
+    is_span = possible_spans(windows, width, inside, on_tags=False)
     return (
         tf.where(scores.longs > IMPOSSIBLE / 2, scores.longs, -math.inf),  # type: ignore[operator]
         tf.where(is_span & (scores.spans > IMPOSSIBLE / 2), scores.spans, -math.inf),
@@ -141,7 +356,7 @@ def _possible(decoder: Decoder, head: Head, windows: Windows, scores: Scores) ->
 
 
 def _best_window(decoder: BestWindow, head: Head, windows: Windows, outputs: Logits) -> _Ratings:
-    scores = graph_heads.read(head, windows, outputs)
+    scores = read(head, windows, outputs)
     longs, spans = _possible(decoder, head, windows, scores)
     window, candidate = tf.unstack(windows.pairs, axis=1)
     if decoder.most_context_only and not windows.one_candidate_each:
@@ -153,9 +368,7 @@ def _best_window(decoder: BestWindow, head: Head, windows: Windows, outputs: Log
         spans = tf.where(is_own[..., None], spans, -math.inf)
     long_margins = longs - tf.gather(scores.null_longs, window)
     span_margins = spans - scores.spans[:, :1, :1]
-    sets = graph_sets.read(
-        head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates
-    )
+    sets = read_sets(head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates)
     set_ranks, set_margins = sets.logits, sets.logits - scores.spans[:, 0, 0]
     if decoder.rank_by == "margin":
         longs, spans, set_ranks = long_margins, span_margins, set_margins
@@ -184,24 +397,22 @@ def _mean(decoder: MeanOverWindows, head: Head, windows: Windows, outputs: Logit
 
 
 def _votes(decoder: Votes, head: Head, windows: Windows, outputs: Logits) -> _Ratings:
-    scores, window = graph_heads.read(head, windows, outputs), windows.pairs[:, 0]
+    scores, window = read(head, windows, outputs), windows.pairs[:, 0]
     longs, spans = _possible(decoder, head, windows, scores)
     best = tf.math.unsorted_segment_max(longs, window, tf.size(windows.start))
     longs -= tf.gather(tf.maximum(best, 2 * IMPOSSIBLE), window)
     tied = tf.math.unsorted_segment_sum(tf.cast(longs == 0, tf.float32), window, tf.size(best))
-    has_long = graph_heads.long_log_odds(scores.types)
+    has_long = long_log_odds(scores.types)
     shared = tf.sigmoid(has_long) / tf.maximum(tied, 2.0)
     has_long = tf.where(tied < 2, has_long, tf.math.log(shared) - tf.math.log1p(-shared))
     longs += tf.gather(has_long, window)
-    sets = graph_sets.read(
-        head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates
-    )
+    sets = read_sets(head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates)
     best = tf.maximum(tf.reduce_max(spans, axis=[1, 2]), tf.maximum(sets.logits, 2 * IMPOSSIBLE))
     spans -= best[:, None, None]
-    best_span = graph_heads.short_log_odds(scores.types)
+    best_span = short_log_odds(scores.types)
     if decoder.span_confidence:
         none, yes, no, short, long = tf.unstack(tf.nn.softmax(scores.types), 5, axis=1)
-        of_sets = tf.exp(tf.minimum(sets.total_logits - best, _MOST_GAP))
+        of_sets = tf.exp(tf.minimum(sets.total_logits - best, MOST_GAP))
         share = 1 / tf.maximum(1.0, tf.reduce_sum(tf.exp(spans), axis=[1, 2]) + of_sets)
         right = share**decoder.span_confidence
         best_span = tf.math.log((yes + no + short * right) / (none + long + short * (1 - right)))

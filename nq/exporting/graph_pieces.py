@@ -5,9 +5,11 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_text
 
-from nq.data.windowing.headings import HeadedText
+from nq.data.documents.outline import COLSPAN, UNMARKED_HEADER_CELLS
 from nq.data.windowing.markup import (
+    SHORT_ROW,
     ContextMarkers,
+    HeadedText,
     Marker,
     Markup,
     PlainText,
@@ -17,12 +19,236 @@ from nq.data.windowing.markup import (
 from nq.data.windowing.tokenizers import Vocabulary, WordPiece
 from nq.data.windowing.windowing import QuestionForm
 from nq.data.words import CANDIDATE_TAGS, TAG
-from nq.exporting._text_twins.headings import headed_tokens
-from nq.exporting.graph_page import GraphPage, Tokens, where
 from nq.exporting.twins import twin_of
 from nq.recipes.recipe import Recipe
 
 _OTHER_TAG = "<Other>"  # stands for any tag that the markup does not name
+
+
+class GraphPage(NamedTuple):
+    words: tf.Tensor  # [words]
+    starts: tf.Tensor  # [candidates], a parent before its children
+    ends: tf.Tensor
+
+    def contains(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+        """[..., candidates]: whether each holds a span."""
+        return (self.starts <= starts[..., None]) & (ends[..., None] <= self.ends)
+
+    @property
+    def top_level(self) -> tf.Tensor:
+        earlier = tf.sequence_mask(tf.range(tf.size(self.ends)), tf.size(self.ends))
+        return ~tf.reduce_any(earlier & (self.starts[:, None] < self.ends), axis=1)
+
+
+class Tokens(NamedTuple):
+    """As nq.data.windowing.markup.Marked."""
+
+    texts: tf.Tensor  # [tokens]
+    words: tf.Tensor  # [tokens], each one's word
+    is_added: tf.Tensor  # [tokens], those of a repeated heading
+    shown: tf.Tensor  # [candidates]
+    leads: tf.Tensor  # [candidates, 2]
+
+    @classmethod
+    def of(cls, page: GraphPage) -> "Tokens":
+        """The page's own words."""
+        words, none = tf.range(tf.size(page.words)), tf.zeros_like(page.starts)
+        return cls(page.words, words, words < 0, none == 0, tf.stack([none, none], axis=1))
+
+
+def where(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.where(mask)[:, 0], tf.int32)
+
+
+class _Insertions(NamedTuple):
+    places: tf.Tensor  # before these words
+    starts: tf.Tensor  # these words of the page; none if the range is empty
+    ends: tf.Tensor
+    mark: str
+
+
+def headed_tokens(page: GraphPage, max_heading_words: int) -> Tokens:
+    tables = _Tables(page.words)
+    insertions = [*_leads(page), tables.groups(), *tables.column_headings()]
+    texts, places = [], []
+    for one in insertions:
+        kept = one.starts < one.ends
+        starts, ends = one.starts[kept], tf.minimum(one.ends, one.starts + max_heading_words)[kept]
+        heading = tf.gather(page.words, tf.ragged.range(starts, ends))
+        heading = tf.concat([heading, tf.fill([tf.size(starts), 1], one.mark)], axis=1)
+        texts.append(heading.flat_values)
+        places.append(tf.gather(one.places[kept], heading.value_rowids()))
+    added = tf.concat(places, 0)
+    owners = tf.concat([added, tf.range(tf.size(page.words))], 0)
+    order = tf.argsort(owners, stable=True)
+    owners, is_added = tf.gather(owners, order), order < tf.size(added)
+    leads = _lead_tokens(page, tables, owners, where(~is_added))
+    tokens = tf.gather(tf.concat([*texts, page.words], 0), order)
+    return Tokens(tokens, owners, is_added, tables.shown(page), leads)
+
+
+class _Tables:
+    def __init__(self, words: tf.Tensor) -> None:
+        self._words = words
+        opens, closes = (_count(_is_tag(words, name)) for name in ("Table", "/Table"))
+        levels = tf.cumsum(opens - closes) + closes
+        places = where((levels > 0) & _is_tag(words, "Table|/?T[rdh]"))
+        # On one level, tables follow each other, so their tags can be read in order.
+        places = tf.gather(places, tf.argsort(tf.gather(levels, places), stable=True))
+        tags = tf.gather(words, places)
+        is_table, is_row = _is_tag(tags, "Table"), _is_tag(tags, "Tr")
+        tables, rows = tf.cumsum(_count(is_table)), tf.cumsum(_count(is_row))
+        self.table_starts = _from_1(places[is_table], -1)
+        self.row_starts, self.row_tables = _from_1(places[is_row], -1), _from_1(tables[is_row])
+        rows *= _count(tf.gather(self.row_tables, rows) == tables)
+        self.row_ends = _ends(self.row_starts + 1, rows, places + 1, _is_tag(tags, "/Tr"))
+
+        is_cell = _is_tag(tags, "T[dh]") & (rows > 0)
+        self.starts, self.rows = _from_1(places[is_cell] + 1), _from_1(rows[is_cell])
+        cells = tf.cumsum(_count(is_cell))
+        cells *= _count(tf.gather(self.rows, cells) == rows)
+        self.ends = _ends(self.starts, cells, places, _is_tag(tags, "/T[dh]"))
+        is_spanning = tf.strings.regex_full_match(tags[is_cell], f".*{COLSPAN.pattern}.*")
+        digits = tf.strings.regex_replace(tags[is_cell], f"^.*?{COLSPAN.pattern}.*$", r"\1")
+        widths = tf.strings.to_number(tf.where(is_spanning, digits, "1"), tf.int32)
+        self._relate(_from_1(tf.maximum(1, widths)), _from_1(_count(_is_tag(tags[is_cell], "Th"))))
+
+    def _relate(self, widths: tf.Tensor, is_th: tf.Tensor) -> None:
+        def by_row(values: tf.Tensor) -> tf.Tensor:
+            return tf.math.unsorted_segment_sum(values, self.rows, tf.size(self.row_starts))
+
+        is_filled = _count(self.starts < self.ends)
+        cells, headings = by_row(_count(self.rows > 0)), by_row(is_th)
+        self.offsets = tf.cumsum(widths, exclusive=True)  # in columns, over all rows
+        self.row_widths, self.first_cells = by_row(widths), tf.cumsum(cells, exclusive=True) + 1
+        self.is_first = self.row_tables != _from_1(self.row_tables[:-1])
+        by_table = tf.math.unsorted_segment_sum(
+            headings, self.row_tables, tf.size(self.table_starts)
+        )
+        self.is_header = tf.where(
+            tf.gather(by_table, self.row_tables) > 0,
+            (headings > 1) & (by_row(is_filled * (1 - is_th)) == 0),
+            self.is_first & (cells >= UNMARKED_HEADER_CELLS),
+        )
+        self.is_banner = (cells == 1) & (by_row(is_filled * is_th) == 1)
+
+    def groups(self) -> _Insertions:
+        banners = self._above(self.is_banner)
+        banners *= _count(~tf.gather(self.is_first, banners))
+        cells = tf.gather(self.first_cells, banners) * _count(banners > 0)
+        return self._repeating(cells, self.row_starts, ":")
+
+    def column_headings(self) -> list[_Insertions]:
+        lowest = self._above(self.is_header)
+        has_upper = ~tf.gather(self.is_first, lowest) & tf.gather(self.is_header, _back(lowest))
+        low, up = map(self._cells_in, (lowest, _back(lowest) * _count(has_upper)))
+        low, up = tf.where(low > 0, low, up), tf.where(low > 0, up, 0)
+        spans = tf.gather(self._words, tf.ragged.range(self.starts, self.ends))
+        texts = tf.strings.reduce_join(spans, axis=1, separator=" ")
+        up *= _count(tf.gather(texts, up) != tf.gather(texts, low))
+        return [
+            self._repeating(up, self.starts - 1, ","),
+            self._repeating(low, self.starts - 1, ":"),
+        ]
+
+    def shown(self, page: GraphPage) -> tf.Tensor:
+        order = tf.argsort(self.row_starts)
+        starts, ends = tf.gather(self.row_starts, order), tf.gather(self.row_ends, order)
+        is_heading = tf.gather(self.is_header | self.is_banner, order)
+        is_whole = tf.concat([starts[1:] >= ends[:-1], [True]], 0) & (ends - starts <= SHORT_ROW)
+        is_whole &= tf.reduce_any(starts[:, None] == page.starts, axis=1)
+        row = tf.searchsorted(starts, page.starts, "right") - 1
+        is_inside = tf.gather(is_whole, row) & (page.starts < tf.gather(ends, row))
+        is_row = tf.gather(starts, row) == page.starts
+        return page.top_level | ~tf.where(is_row, tf.gather(is_heading, row), is_inside)
+
+    def caption_ends(self, starts: tf.Tensor) -> tf.Tensor:
+        """For the tables that open at these words; else -1."""
+        opens = tf.gather(self.table_starts, self.row_tables)[self.is_first]
+        ends = tf.where(self.is_banner, self.row_ends, self.row_starts)[self.is_first]
+        return tf.maximum(-1, tf.reduce_max(tf.where(starts[:, None] == opens, ends, -1), axis=1))
+
+    def _above(self, is_one: tf.Tensor) -> tf.Tensor:
+        """[rows]: for a row of data, the last such row above it in its table."""
+        found = _latest(is_one)
+        is_data = ~(self.is_header | self.is_banner)
+        return found * _count(is_data & (tf.gather(self.row_tables, found) == self.row_tables))
+
+    def _cells_in(self, headers: tf.Tensor) -> tf.Tensor:
+        """[cells]: the heading of each in its row's header row, if both are filled."""
+        above, row_offsets = (
+            tf.gather(headers, self.rows),
+            tf.cumsum(self.row_widths, exclusive=True),
+        )
+        shift = tf.gather(row_offsets, above) - tf.gather(row_offsets, self.rows)
+        found = tf.searchsorted(self.offsets, self.offsets + shift, "right") - 1
+        fits = tf.gather(self.row_widths, above) == tf.gather(self.row_widths, self.rows)
+        is_filled = self.starts < self.ends
+        return found * _count((above > 0) & fits & is_filled & tf.gather(is_filled, found))
+
+    def _repeating(self, cells: tf.Tensor, places: tf.Tensor, mark: str) -> _Insertions:
+        ends = tf.gather(self.ends, cells) * _count(cells > 0)
+        return _Insertions(places, tf.gather(self.starts, cells), ends, mark)
+
+
+def _leads(page: GraphPage) -> list[_Insertions]:
+    places = where(_is_tag(page.words, "/?H[1-6]"))
+    closes = _is_tag(tf.gather(page.words, places), "/H[1-6]")
+    is_pair = ~closes[:-1] & closes[1:]
+    starts, ends = _from_1(places[:-1][is_pair] + 1), _from_1(places[1:][is_pair])
+    is_title = _from_1(_count(_is_tag(tf.gather(page.words, ends[1:]), "/H1"))) > 0
+    tops = page.starts[page.top_level]
+    last = tf.searchsorted(ends[1:], tops, "right")
+    has_several = tf.reduce_sum(_count(page.words == "<H1>")) > 1
+    is_titled = has_several | (tf.gather(page.words, tops) != "<P>")
+    title = tf.gather(_latest(is_title), last) * _count(is_titled)
+    section = last * _count(~tf.gather(is_title, last))
+    return [
+        _Insertions(tops, tf.gather(starts, one), tf.gather(ends, one), ".")
+        for one in (title, section)
+    ]
+
+
+def _lead_tokens(page: GraphPage, tables: _Tables, owners: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
+    """[candidates, 2]. `own` is the token of each word."""
+    firsts, stops = (tf.searchsorted(owners, edges) for edges in (page.starts, page.ends))
+    captions, tags = tables.caption_ends(page.starts), tf.gather(page.words, page.starts)
+    ends = tf.where(captions < 0, tf.gather(own, page.starts), tf.searchsorted(owners, captions))
+    top, term = _latest(page.top_level), _latest((tags == "<Dt>") & ~page.top_level)
+    return tf.where(
+        ((tags == "<Dd>") & (term > top))[:, None],
+        tf.gather(tf.stack([firsts, stops], axis=1), term),
+        tf.gather(tf.stack([firsts, ends], axis=1), top),
+    )
+
+
+def _is_tag(words: tf.Tensor, names: str) -> tf.Tensor:
+    is_named = tf.strings.regex_full_match(words, f"<({names})([_ ].*)?>")
+    return is_named & tf.strings.regex_full_match(words, TAG.pattern)
+
+
+def _count(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cast(mask, tf.int32)
+
+
+def _from_1(values: tf.Tensor, none: int = 0) -> tf.Tensor:
+    return tf.concat([[none], values], 0)
+
+
+def _back(numbers: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(0, numbers - 1)
+
+
+def _latest(mask: tf.Tensor) -> tf.Tensor:
+    """For each place, the last one up to it where the mask is set; else 0."""
+    return tf.gather(_from_1(where(mask)), tf.cumsum(_count(mask)))
+
+
+def _ends(least: tf.Tensor, owners: tf.Tensor, places: tf.Tensor, closes: tf.Tensor) -> tf.Tensor:
+    """The place of each row's or cell's last closing tag."""
+    closes &= owners > 0
+    found = tf.math.unsorted_segment_max(places[closes], owners[closes], tf.size(least))
+    return tf.maximum(least, found)
 
 
 class Pieces(NamedTuple):

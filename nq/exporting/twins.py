@@ -9,13 +9,12 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 
-from nq.answers import decode, rules, thresholds
-from nq.answers.confidence.calibration import Calibration
-from nq.answers.confidence.wording import YesNoQuestions
+from nq.answers import decide, decode, rules
+from nq.answers.confidence import Calibration, YesNoQuestions
 from nq.answers.decide import Decider
 from nq.config.parts import Part, Phase
 from nq.data.windowing import markup, segment
-from nq.data.windowing.headings import HeadedText
+from nq.data.windowing.markup import HeadedText
 from nq.modeling.heads import answer_types, boundary, candidate, joint, opening_tag, spans
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.recipes.recipe import Recipe
@@ -29,7 +28,7 @@ SERVED: tuple[type[Part], ...] = (
     *(TaggedSpans, HeadedText, Calibration, YesNoQuestions),
     *(answer_types.FiveTypes, answer_types.TwoTypes, answer_types.BinaryType),
     *(decode.BestWindow, decode.MeanOverWindows, decode.Votes),
-    *(Decider, thresholds.Thresholds, thresholds.FourThresholds),
+    *(Decider, decide.Thresholds, decide.FourThresholds),
     *(rules.TypeRule, rules.TypeScores, rules.YesNoThresholds, rules.ListItemRule),
     *(rules.TopLevelRule, rules.Verifier, rules.YesOrNo, rules.LevelRule, rules.Rivals),
 )

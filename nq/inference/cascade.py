@@ -8,8 +8,7 @@ from nq.answers import outputs
 from nq.answers.evidence import Evidence
 from nq.data.example import Span
 from nq.inference.model_folder import ModelFolder
-from nq.recipes.ensemble import Ensemble
-from nq.recipes.recipe import Recipe
+from nq.recipes.recipe import Ensemble, Recipe
 from nq.system.errors import NqError
 
 Shortlist = Mapping[int, Sequence[Span]]  # for each example id, the only candidates to read

@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 
 from nq.answers.evidence import FORMAT_VERSION, Evidence, EvidenceFile, encode
-from nq.data.readers._page_log import PageLog, clear_logs
+from nq.data.readers.input_log import PageLog, clear_logs
 from nq.data.readers.reading import Source
-from nq.system import _retries, console, files, overwriting, stored
+from nq.system import console, files, overwriting, retries, stored
 from nq.system.errors import Damaged, resumable
 
 _Produce = Callable[[int], Iterable[Evidence | bytes]]
@@ -34,11 +34,11 @@ class Journals:
             overwriting.unpark(whole)
             if files.exists(whole):  # An earlier command's, which may have been cut since.
                 files.rename(whole, path)
-            _retries.retry(
+            retries.retry(
                 lambda: _append(path, produce),
                 path,
                 "written",
-                when=lambda error: isinstance(error, OSError) and _retries.is_transient(error),
+                when=lambda error: isinstance(error, OSError) and retries.is_transient(error),
                 position=lambda: files.exists(path) and files.size(path),
             )
             files.rename(path, whole)

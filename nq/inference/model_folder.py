@@ -15,8 +15,8 @@ from nq.config import code, describe, resolve
 from nq.config.parts import Part, Phase
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import QuestionForm
-from nq.inference import _folder_files, _folder_settings, _unlisted_files
-from nq.inference._folder_files import (
+from nq.inference import folder_files, unlisted_files
+from nq.inference.folder_files import (
     CONFIG,
     DEV,
     INFO,
@@ -26,9 +26,8 @@ from nq.inference._folder_files import (
     TOKENIZER,
     WEIGHTS,
 )
-from nq.recipes.ensemble import Ensemble
-from nq.recipes.loading import check_thresholds, report_idle
-from nq.recipes.recipe import Recipe
+from nq.recipes.loading import check_thresholds, report_unused
+from nq.recipes.recipe import Ensemble, Recipe
 from nq.system import checksums, console, files, stored
 from nq.system.errors import Damaged, MachineError, NqError
 
@@ -97,7 +96,7 @@ class ModelFolder:
         """Their keys, joined. A model of nq 0.2.0 or earlier has none."""
         if QUESTIONS not in self.info.checksums:
             return b""
-        _folder_files.check(self.path, self.info.checksums, QUESTIONS)
+        folder_files.check(self.path, self.info.checksums, QUESTIONS)
         return files.read_bytes(self.file(QUESTIONS))
 
     def file(self, *names: str) -> str:
@@ -106,7 +105,7 @@ class ModelFolder:
     def vocabulary(self) -> Vocabulary:
         names = [f"{TOKENIZER}/{name}" for name in self.recipe.encoder.tokenizer.FILES]
         for name in names:
-            _folder_files.check(self.path, self.info.checksums, name)
+            folder_files.check(self.path, self.info.checksums, name)
         return self.recipe.vocabulary(self.file(TOKENIZER))
 
     def check_files(self) -> None:
@@ -116,25 +115,25 @@ class ModelFolder:
         if isinstance(self.config, Recipe):
             encoder, vocabulary = self.config.encoder, self.vocabulary()
             if self._is_unlisted(name := f"{TOKENIZER}/{encoder.tokenizer.FILES[0]}"):
-                _unlisted_files.check_vocabulary(self.file(name), vocabulary, encoder.vocab_size)
-            _folder_files.check(self.path, self.info.checksums, WEIGHTS)
+                unlisted_files.check_vocabulary(self.file(name), vocabulary, encoder.vocab_size)
+            folder_files.check(self.path, self.info.checksums, WEIGHTS)
             self.trained_questions()
             if self._is_unlisted(WEIGHTS):
                 fingerprint = self.info.weights_fingerprint
-                _unlisted_files.check_weights(self.file(WEIGHTS), fingerprint, self.info.steps)
+                unlisted_files.check_weights(self.file(WEIGHTS), fingerprint, self.info.steps)
 
     def dev_evidence(self) -> EvidenceFile:
         name = f"{DEV}/{outputs.EVIDENCE}"
         if not self.info.dev_fingerprint and not files.exists(self.file(name)):
             raise NqError(f"{self.path}: was made without --dev, so it has no {name}")
-        _folder_files.check(self.path, self.info.checksums, name)
-        return EvidenceFile(_folder_files.current(self.path, self.info.checksums, name))
+        folder_files.check(self.path, self.info.checksums, name)
+        return EvidenceFile(folder_files.current(self.path, self.info.checksums, name))
 
     def dev_damage(self) -> str | None:
         """What is wrong with its answers on dev, if it should have any."""
         try:
-            for name in _folder_files.DEV_FILES if self.info.dev_fingerprint else ():
-                _folder_files.check(self.path, self.info.checksums, name)
+            for name in folder_files.DEV_FILES if self.info.dev_fingerprint else ():
+                folder_files.check(self.path, self.info.checksums, name)
                 if name.endswith(outputs.EVIDENCE) and self._is_unlisted(name):
                     self.dev_evidence().by_id()
         except MachineError:
@@ -184,7 +183,7 @@ def open_model_folder(
     overrides = resolve.read_arguments(gin_files, gin_params)
     folder = _open(path, overrides, allow_imports)
     check_thresholds(_configs(folder), overrides)
-    report_idle(_configs(folder), overrides, is_whole_run=False)
+    report_unused(_configs(folder), overrides, is_whole_run=False)
     return folder
 
 
@@ -203,10 +202,10 @@ def open_to_refit(
 
 def stored_config(path: str, info: ModelInfo, allow_imports: bool = False) -> Recipe | Ensemble:
     """The config as it was given, before anything was fitted."""
-    return _build(info, _folder_settings.read(path, info.checksums, CONFIG, allow_imports))
+    return _build(info, folder_files.read_settings(path, info.checksums, CONFIG, allow_imports))
 
 
-def holds(path: str, recipe: Recipe, only: Sequence[str] = ()) -> bool:
+def was_trained_with(path: str, recipe: Recipe, only: Sequence[str] = ()) -> bool:
     """Whether a model with the recipe's training settings is there: `only` these, or else all."""
     info = read_info(path) if is_model_folder(path) else None
     if not info or info.kind != "single":
@@ -216,7 +215,7 @@ def holds(path: str, recipe: Recipe, only: Sequence[str] = ()) -> bool:
 
 def check_checkpoints(path: str, recipe: Recipe) -> None:
     """Downloads and checks the pretrained weights, unless the folder has been made from them."""
-    if not holds(path, recipe, only=("encoder", "partner")):
+    if not was_trained_with(path, recipe, only=("encoder", "partner")):
         for encoder in recipe.checkpoints:
             encoder.check_files()
 
@@ -242,20 +241,21 @@ def _open(
         raise NqError(f"{path}: {cause}")
     info = read_info(path)
     settings = {
-        name: _folder_settings.read(path, info.checksums, name, allow_imports) for name in names
+        name: folder_files.read_settings(path, info.checksums, name, allow_imports)
+        for name in names
     }
     own = [binding for bindings in settings.values() for binding in bindings]
-    with _folder_settings.naming(os.path.join(path, CONFIG)):
+    with folder_files.naming(os.path.join(path, CONFIG)):
         config = _build(info, own)
     if CONFIG not in info.checksums and not checksums.are_skipped():
-        _unlisted_files.check_config(os.path.join(path, CONFIG), config, own)
+        unlisted_files.check_config(os.path.join(path, CONFIG), config, own)
         if THRESHOLDS in settings:
-            _unlisted_files.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
+            unlisted_files.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
             if not info.tuned_on:
-                _unlisted_files.compare_with_dev(path, ModelFolder(path, info, config).decider)
+                unlisted_files.compare_with_dev(path, ModelFolder(path, info, config).decider)
     if not allow_imports:
         for name in _unverified(info, config):
-            _folder_settings.check_own(os.path.join(path, name), path)
+            folder_files.check_own(os.path.join(path, name), path)
     if overrides:
         trained, config = config, _build(info, own + overrides)
         if isinstance(trained, Recipe) and isinstance(config, Recipe):
@@ -268,7 +268,7 @@ def _open(
     for name, member in members.items():
         found = member.info.weights_fingerprint
         if info.checksums.get(f"{MEMBERS}/{name}", found) != found and not checksums.are_skipped():
-            raise _folder_files.damaged(f"{member.path}: is not the model that {INFO} lists")
+            raise folder_files.damaged(f"{member.path}: is not the model that {INFO} lists")
     return ModelFolder(path, info, config, members, allow_imports)
 
 
@@ -278,7 +278,7 @@ def _unverified(info: ModelInfo, config: Recipe | Ensemble) -> list[str]:
         names = [f"{MEMBERS}/{name}" for name in config.models]
     else:
         names = [f"{TOKENIZER}/{name}" for name in config.encoder.tokenizer.FILES]
-        if not _unlisted_files.is_of_weights(info.weights_fingerprint, info.steps):
+        if not unlisted_files.is_of_weights(info.weights_fingerprint, info.steps):
             names.append(WEIGHTS)
     return [name for name in names if name not in info.checksums]
 

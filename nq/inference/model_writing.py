@@ -8,14 +8,13 @@ from importlib import metadata
 import msgspec
 import numpy as np
 
-import nq
 from nq.answers.outputs import EVIDENCE
 from nq.config import describe
 from nq.data.example import KEY_BYTES
 from nq.data.records import mined
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.inference import _folder_files, _unlisted_files
-from nq.inference._folder_files import (
+from nq.inference import folder_files, unlisted_files
+from nq.inference.folder_files import (
     CONFIG,
     DEV,
     INFO,
@@ -26,12 +25,12 @@ from nq.inference._folder_files import (
     WEIGHTS,
 )
 from nq.inference.model_folder import ModelFolder, is_model_folder, read_info
-from nq.recipes.ensemble import Ensemble
-from nq.recipes.recipe import Recipe
-from nq.system import checksums, console, files, overwriting, stamps, stored
+from nq.recipes.recipe import Ensemble, Recipe
+from nq.system import checksums, console, files, overwriting, stored
+from nq.system.runtime import VERSION
 
 # A stage's folder holds one of these from its first moment on.
-_MARKS = (INFO, stamps.FILE_NAME, "training/settings.json", "stage.json", "nq-inputs.json")
+_MARKS = (INFO, stored.STAMP_FILE, "training/settings.json", "stage.json", "nq-inputs.json")
 _PACKAGES = ("tensorflow", "tensorflow-tpu", "tensorflow-text", "tf-models-official", "numpy")
 
 
@@ -43,7 +42,7 @@ def write_model_folder(
     `staged` is what `begin_update` gave, and may hold new answers on dev.
     """
     staged = staged or begin_update(folder.path)
-    listed = _folder_files.checksums_in(folder.path, _folder_files.all_names(folder.path))
+    listed = folder_files.checksums_in(folder.path, folder_files.all_names(folder.path))
     listed |= {
         f"{MEMBERS}/{name}": one.info.weights_fingerprint for name, one in folder.members.items()
     }
@@ -53,34 +52,34 @@ def write_model_folder(
 
 def begin_update(path: str) -> str:
     """An empty place for new files. Any update that a kill interrupted is finished or dropped."""
-    if files.exists(_folder_files.staging_folder(path)):
+    if files.exists(folder_files.staging_folder(path)):
         listed = read_info(path).checksums if is_model_folder(path) else {}
         # The folder may be someone else's, so nothing is moved through a link.
-        own = (name for name in listed if _folder_files.is_own(os.path.join(path, name), path))
-        _folder_files.finish_update(path, {name: listed[name] for name in own})
-    return _folder_files.staging_folder(path)
+        own = (name for name in listed if folder_files.is_own(os.path.join(path, name), path))
+        folder_files.finish_update(path, {name: listed[name] for name in own})
+    return folder_files.staging_folder(path)
 
 
 def update_model_folder(folder: ModelFolder, unfitted: Recipe | Ensemble, staged: str) -> None:
     """Replaces the settings, and any answers on dev that are staged, all in one step."""
     fitted = describe.changed_bindings(unfitted, folder.config)
-    note = _unlisted_files.FITTED if fitted else _unlisted_files.NOT_FITTED
+    note = unlisted_files.FITTED if fitted else unlisted_files.NOT_FITTED
     texts = {
         CONFIG: describe.gin_text(unfitted),
         THRESHOLDS: note + describe.gin_text(folder.config, fitted),
     }
     for name, text in texts.items():
         files.write_bytes(os.path.join(staged, name), text.encode())
-    packages = {"nq": nq.__version__} | {
+    packages = {"nq": VERSION} | {
         name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)
     }
-    listed = folder.info.checksums | _folder_files.checksums_in(staged, _folder_files.STAGED_FILES)
+    listed = folder.info.checksums | folder_files.checksums_in(staged, folder_files.STAGED_FILES)
     if not is_model_folder(folder.path):  # Nothing reads it yet, so model.json can come last.
-        _folder_files.finish_update(folder.path, listed)
+        folder_files.finish_update(folder.path, listed)
     packages = folder.info.packages or packages
     info = msgspec.structs.replace(folder.info, packages=packages, checksums=listed)
     stored.write(folder.file(INFO), info)
-    _folder_files.finish_update(folder.path, listed)
+    folder_files.finish_update(folder.path, listed)
 
 
 def write_vocabulary(path: str, vocabulary: Vocabulary) -> None:
@@ -107,7 +106,7 @@ def keep_edited_dev(folder: ModelFolder) -> None:
     """Before dev is answered again. The copies may hold text, so they go beside the folder."""
     listed, (parent, own) = folder.info.checksums, os.path.split(folder.path.rstrip("/"))
     paths = {
-        name: _folder_files.current(folder.path, listed, name) for name in _folder_files.DEV_FILES
+        name: folder_files.current(folder.path, listed, name) for name in folder_files.DEV_FILES
     }
     present = {name: path for name, path in paths.items() if files.exists(path)}
     if edited := [p for n, p in present.items() if checksums.mismatch(p, listed.get(n), INFO)]:
@@ -128,7 +127,7 @@ def check_place(path: str, is_alone: bool) -> None:
 
 def _is_own_folder(path: str) -> bool:
     thresholds = os.path.join(path, THRESHOLDS)
-    notes = (_unlisted_files.FITTED.strip().encode(), _unlisted_files.NOT_FITTED.strip().encode())
+    notes = (unlisted_files.FITTED.strip().encode(), unlisted_files.NOT_FITTED.strip().encode())
     checkpoints = files.names_in(os.path.join(path, "training", "checkpoints"))
     return (
         any(files.exists(os.path.join(path, mark)) for mark in _MARKS)
@@ -140,7 +139,7 @@ def _is_own_folder(path: str) -> bool:
 
 def copy_model_folder(source: str, target: str) -> None:
     """Copies what prediction needs, and the evidence on dev unless it holds text."""
-    staged = os.path.basename(_folder_files.staging_folder(source))
+    staged = os.path.basename(folder_files.staging_folder(source))
     for name in (WEIGHTS, QUESTIONS, TOKENIZER, DEV, CONFIG, THRESHOLDS, staged, INFO):
         if files.exists(os.path.join(source, name)):
             files.copy(os.path.join(source, name), os.path.join(target, name))

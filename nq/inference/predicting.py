@@ -5,18 +5,18 @@ import itertools
 import os
 from collections.abc import Collection, Iterable
 
-from nq.answers import _entries, outputs
-from nq.answers.evidence import Answer, Evidence, EvidenceFile
+from nq.answers import outputs
+from nq.answers.evidence import Answer, Evidence, EvidenceFile, restore_text
 from nq.answers.scoring.submission import check_submission, summarise
 from nq.config import describe
-from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.data.readers.input_log import fingerprinted_for
 from nq.data.readers.reading import Source, read_examples
 from nq.devices.connection import Device
 from nq.inference import second_look
 from nq.inference.cascade import Collector, Shortlist
 from nq.inference.journal import Journals, journals_for
 from nq.inference.model_folder import ModelFolder
-from nq.recipes.ensemble import Ensemble
+from nq.recipes.recipe import Ensemble
 from nq.system import console, disk
 
 _DISK_NEED = "about 20 kB a question for each model"  # its evidence, in the journal and at the end
@@ -36,14 +36,14 @@ def predict(
     written: dict[int, Answer] = {}
 
     def write() -> None:
-        named = outputs._with_own_ids(evidence, source)
+        named = outputs.with_own_ids(evidence, source)
         written.update(outputs.write_outputs(output_dir, named, folder.decider, source))
         answers = written.values()
         longs = sum(bool(a.long) and a.long_score >= 0 for a in answers)
         shorts = sum(bool(a.shorts or a.yes_no != "NONE") and a.short_score >= 0 for a in answers)
         console.say(
             f"{len(answers):,} questions, {longs:,} long and {shorts:,} short answers."
-            f" Wrote {', '.join(outputs._file_names(source))} in {output_dir}"
+            f" Wrote {', '.join(outputs.file_names(source))} in {output_dir}"
         )
         if source._own_paths == source.paths:  # They are not for Kaggle.
             return
@@ -84,7 +84,7 @@ class FileCollector(Collector):
 
         def produce(skip: int) -> Iterable[Evidence | bytes]:
             if is_stored and not folder.dev_damage():
-                found = map(_entries.with_text, folder.dev_evidence(), read_examples(self.source))
+                found = map(restore_text, folder.dev_evidence(), read_examples(self.source))
                 return itertools.islice(found, skip, None)
             if isinstance(folder.config, Ensemble):
                 return itertools.islice(self.combined(folder, shortlist), skip, None)

@@ -13,17 +13,16 @@ import numpy as np
 
 from nq.answers.evidence import Evidence
 from nq.answers.window_scores import Outputs
-from nq.data._ids import shown_id
-from nq.data.example import Example
+from nq.data.example import Example, shown_id
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import QuestionForm
-from nq.devices import _memory
+from nq.devices import connection
 from nq.devices.connection import Device
-from nq.inference._page_work import Decoding, PageInputs, PageOutputs, Windower
 from nq.inference.cascade import Shortlist
 from nq.inference.forward import Forward
 from nq.inference.model_folder import WEIGHTS, ModelFolder, PublicWeights
+from nq.inference.page_work import Decoding, PageInputs, PageOutputs, Windower
 from nq.modeling import weights
 from nq.modeling.model import QAModel
 from nq.recipes.recipe import Recipe
@@ -39,7 +38,7 @@ def new_model(
     precision = recipe.hardware.over(device.defaults).precision
     assert precision
     device.check_hardware(recipe.hardware)
-    _memory.make_room(device)
+    connection.make_room(device)
     with device.strategy.scope():
         return QAModel(
             recipe.encoder,

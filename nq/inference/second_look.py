@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence, TypeLogits
-from nq.answers.scoring.metrics import AnswerSpan, Label, judge_answers
+from nq.answers.metrics import AnswerSpan, Label, judge_answers
 from nq.answers.window_scores import log_sum_exp, long_log_odds, short_log_odds, sigmoid
 from nq.data.example import Annotation, AnswerType, Candidates, Example, Span
 

@@ -17,19 +17,10 @@ from nq.config.parts import (
     configurable,
     new_setting,
 )
-from nq.data.windowing._checkpoint_files import read_own_files, read_vocabulary, with_its_casing
+from nq.data.windowing.checkpoint_files import read_own_files, read_vocabulary, with_its_casing
 from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
-from nq.modeling.families import (  # noqa: F401  (for gin, and for find_family)
-    deberta,
-    distilbert,
-    electra,
-    modernbert,
-    xlm_roberta,
-)
-from nq.modeling.families.albert import AlbertFamily
 from nq.modeling.families.base import Family, find_family
-from nq.modeling.families.bert import BertFamily
-from nq.modeling.families.roberta import RobertaFamily
+from nq.modeling.families.bert import AlbertFamily, BertFamily, RobertaFamily
 from nq.system import console, files, hub
 from nq.system.errors import NqError, located
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from nq.modeling import operations, uncompiled
-from nq.modeling._custom_gradient import custom_gradient
+from nq.modeling.operations import custom_gradient
 from nq.modeling.transformer import MASKED
 
 _QUERIES_PER_TILE = 512

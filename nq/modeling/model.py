@@ -15,7 +15,7 @@ from nq.modeling import packing
 from nq.modeling.encoders import Encoder, Partner
 from nq.modeling.families.base import ENCODER_WEIGHTS
 from nq.modeling.heads.base import Head
-from nq.modeling.heads.logits import _DROPOUT_SEED, Features, Logits
+from nq.modeling.heads.logits import DROPOUT_SEED, Features, Logits
 from nq.modeling.operations import is_compiled
 from nq.modeling.transformer import Transformer, Weight, dense_weights
 from nq.system.errors import NqError
@@ -95,7 +95,7 @@ class QAModel(tf_keras.Model):
         if packed_rows:
             hidden = packing.unpack(hidden, offsets)
         if seed is not None:
-            features = {**features, _DROPOUT_SEED: seed + [0, _FIRST_HEAD_SEED]}
+            features = {**features, DROPOUT_SEED: seed + [0, _FIRST_HEAD_SEED]}
         return self.head.call(self.head_layers, hidden, features)
 
     def checkpoint_gradients(self, is_on: bool) -> None:

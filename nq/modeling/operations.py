@@ -1,17 +1,48 @@
 """The arithmetic inside a transformer block. uncompiled.py has faster forms of three for a CPU."""
 
 import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 import tf_keras
-
-from nq.modeling._custom_gradient import custom_gradient
+from tensorflow.python.framework import ops
 
 ACTIVATIONS = {
     "gelu": tf.nn.gelu,
     "gelu_new": functools.partial(tf.nn.gelu, approximate=True),
     "relu": tf.nn.relu,
 }
+
+
+def custom_gradient(function: Callable[..., tuple]) -> Callable[..., tf.Tensor]:
+    return without_leak(tf.custom_gradient(function))
+
+
+def without_leak(function: Callable) -> Callable:
+    """For any function that uses `tf.custom_gradient`, as a strategy's `all_reduce` does."""
+
+    @tf.autograph.experimental.do_not_convert
+    def call(*inputs: Any) -> Any:
+        if tf.executing_eagerly():
+            return function(*inputs)
+        listed = ops.gradient_registry._registry
+        before = set(listed)
+        outputs = function(*inputs)
+        for name in set(listed) - before:
+            if name.startswith("CustomGradient-"):
+                _hand_to_graph(listed, name, ops.get_default_graph())
+        return outputs
+
+    return call
+
+
+def _hand_to_graph(listed: dict, name: str, graph: tf.Graph) -> None:
+    gradient = listed[name]["type"]
+    graph.nq_gradients = [*getattr(graph, "nq_gradients", ()), gradient]
+    pointer: Any = weakref.ref(gradient, lambda _: listed.pop(name, None))
+    listed[name]["type"] = lambda *arguments: pointer()(*arguments)
 
 
 def is_compiled() -> bool:
@@ -98,7 +129,7 @@ def attend(
                 tf.einsum("bhqk,bkhd->bqhd", by_score, key),
                 tf.einsum("bhqk,bqhd->bkhd", by_score, query),
                 tf.einsum("bhqk,bqhd->bkhd", weights, upstream),
-                _summed_to(bias, by_score),  # It is pruned if the bias is only a mask.
+                summed_to(bias, by_score),  # It is pruned if the bias is only a mask.
             )
 
         return attended, gradients
@@ -106,7 +137,7 @@ def attend(
     return attention(query * query.shape[-1] ** -0.5, key, value, tf.convert_to_tensor(bias))
 
 
-def _summed_to(like: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
+def summed_to(like: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
     """The gradient for a tensor that was broadcast."""
     if like.shape.is_fully_defined():  # Then no shape depends on a value, as a TPU needs.
         padded = [1] * (gradient.shape.rank - like.shape.rank) + like.shape.as_list()

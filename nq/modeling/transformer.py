@@ -8,9 +8,8 @@ import tf_keras
 from official.nlp.modeling import layers
 
 from nq.modeling import uncompiled
-from nq.modeling._custom_gradient import without_leak
 from nq.modeling.encoders import Encoder
-from nq.modeling.operations import add_and_normalize, dropout_factors
+from nq.modeling.operations import add_and_normalize, dropout_factors, without_leak
 
 MASKED = -1e4  # added to a logit to rule it out; finite in float16
 
@@ -56,10 +55,10 @@ class Block(tf_keras.layers.Layer):
         self.key = _dense(f"{name}/key", "abc,cde->abde", width, heads)
         self.value = _dense(f"{name}/value", "abc,cde->abde", width, heads)
         self.attention_output = _dense(f"{name}/attention_output", "abcd,cde->abe", heads, width)
-        self.attention_norm = _norm(f"{name}/attention_layer_norm", spec, spec.hidden_size)
+        self.attention_norm = layer_norm(f"{name}/attention_layer_norm", spec, spec.hidden_size)
         self.intermediate = _dense(f"{name}/intermediate", "abc,cd->abd", width, inner)
         self.output_dense = _dense(f"{name}/output", "abc,cd->abd", inner, width)
-        self.output_norm = _norm(f"{name}/output_layer_norm", spec, spec.hidden_size)
+        self.output_norm = layer_norm(f"{name}/output_layer_norm", spec, spec.hidden_size)
 
     def call(self, hidden: tf.Tensor, bias: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
         """`hidden` is [batch, length, width]. `bias` is added to the attention scores."""
@@ -124,7 +123,7 @@ class Transformer(tf_keras.layers.Layer):
             self.positions = table("position_embeddings", spec.max_positions)
         if family.HAS_SEGMENTS:
             self.segments = table("token_type_embeddings", spec.type_vocab_size, one_hot=True)
-        self.norm = _norm("embedding_layer_norm", spec, width, self.NORMS_HAVE_BIAS)
+        self.norm = layer_norm("embedding_layer_norm", spec, width, self.NORMS_HAVE_BIAS)
         if family.projects_embeddings(spec):
             self.projection = tf_keras.layers.Dense(spec.hidden_size, dtype="float32")
         self.blocks = [self.make_block(f"layer_{index}") for index in range(spec.distinct_layers)]
@@ -211,18 +210,20 @@ def _dense(
         bias_axes=equation[-len(outputs) :],
         kernel_initializer="zeros",  # Every weight is loaded, and drawing them takes long.
     )
-    return _built(layer, name, inputs)
+    return built(layer, name, inputs)
 
 
-def _norm(name: str, spec: Encoder, width: int, has_bias: bool = True) -> tf_keras.layers.Layer:
+def layer_norm(
+    name: str, spec: Encoder, width: int, has_bias: bool = True
+) -> tf_keras.layers.Layer:
     """The name must hold "layer_norm", by which weight decay knows to spare it."""
     layer = tf_keras.layers.LayerNormalization(
         epsilon=spec.norm_epsilon, center=has_bias, dtype="float32"
     )
-    return _built(layer, name, [width])
+    return built(layer, name, [width])
 
 
-def _built(layer: tf_keras.layers.Layer, name: str, inputs: list[int]) -> tf_keras.layers.Layer:
+def built(layer: tf_keras.layers.Layer, name: str, inputs: list[int]) -> tf_keras.layers.Layer:
     with tf.name_scope(name):
         layer.build([None, None, *inputs])
     return layer

@@ -13,8 +13,8 @@ import tensorflow as tf
 import tf_keras
 
 from nq.modeling import operations
-from nq.modeling._custom_gradient import custom_gradient
-from nq.system._placement import on_this_host
+from nq.modeling.operations import custom_gradient
+from nq.system.runtime import on_this_host
 
 
 @functools.cache
@@ -77,7 +77,7 @@ def attend(
                 _swap_heads(by_score @ key) * scale,
                 tf.transpose(by_key, [0, 3, 1, 2]),
                 tf.transpose(by_value, [0, 3, 1, 2]),
-                operations._summed_to(bias, by_score),  # It is pruned if the bias is only a mask.
+                operations.summed_to(bias, by_score),  # It is pruned if the bias is only a mask.
             )
 
         return _swap_heads(attended), gradients

@@ -11,8 +11,8 @@ from nq.modeling.families.base import WORD_EMBEDDINGS
 from nq.modeling.model import QAModel
 from nq.modeling.transformer import Weight
 from nq.system import console, files
-from nq.system._retries import retried
 from nq.system.errors import NqError
+from nq.system.retries import retried
 
 Arrays = dict[str, np.ndarray]
 

@@ -10,11 +10,11 @@ import msgspec
 from nq.answers import outputs
 from nq.answers.decide import Decider
 from nq.answers.evidence import Evidence
-from nq.answers.scoring import trained_on
+from nq.answers.metrics import Gold, Label
+from nq.answers.scoring import intervals
 from nq.answers.scoring.evaluation import score_rows
-from nq.answers.scoring.gold import read_gold
-from nq.answers.scoring.metrics import Gold, Label
-from nq.data.readers._input_fingerprints import fingerprinted_for
+from nq.answers.scoring.predictions import read_gold
+from nq.data.readers.input_log import fingerprinted_for
 from nq.data.readers.reading import Source, map_examples
 from nq.inference.model_folder import DEV, ModelFolder
 from nq.system import checksums, console, files, stored
@@ -50,7 +50,7 @@ class Dev:
         judged = folder.decider.judge(evidence, self.labels(evidence))
         outputs.write_without_text(folder.file(DEV), evidence, folder.decider)
         how = "thresholds fitted on it" if folder.decider.fit_on_dev else "fixed thresholds"
-        known = trained_on.count(evidence)
+        known = intervals.count_trained_on(evidence)
         console.say(score_rows({f"dev, {how}": judged}, known))
         if folder.decider.fit_on_dev and len(evidence) < _FEW:
             console.notice(
@@ -61,7 +61,7 @@ class Dev:
             folder.info,
             dev_fingerprint=self.source._answers_fingerprint,
             tuned_on=None,
-            dev_scores=judged.f1_scores() | trained_on.as_figure(known),
+            dev_scores=judged.f1_scores() | intervals.trained_on_figure(known),
         )
         return dataclasses.replace(folder, info=info)
 
@@ -106,7 +106,7 @@ class BestWeights:
     def metric(self) -> str:
         named = {"kaggle": "F1 by Kaggle's rule", "exact_match": "the share of right short answers"}
         name = named.get(self._decider.metric, "the mean of nq_eval's long and short F1")
-        return trained_on.label(name, trained_on.count(self._latest))
+        return intervals.label_trained_on(name, intervals.count_trained_on(self._latest))
 
     def score(self) -> float:
         self._latest = self._read(self._dev.source)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
-from nq.config import describe
+from nq.config import describe, resolve
 from nq.config.parts import (
     BelowOne,
     Count,
@@ -16,15 +16,16 @@ from nq.config.parts import (
     with_parts,
 )
 from nq.data.windowing.tokenizers import WordPiece
+from nq.inference import model_folder
 from nq.inference.model_folder import ModelFolder
 from nq.modeling.encoders import Encoder
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
 from nq.pipeline.stages.base import Stage
 from nq.pipeline.stages.second_look import SecondLook
 from nq.pipeline.stages.train import Train
-from nq.pipeline.training.job import begun_form
-from nq.recipes.ensemble import PLAIN_NAME
-from nq.recipes.loading import load
+from nq.pipeline.training_job import begun_form
+from nq.recipes.loading import load, names_stages
+from nq.recipes.recipe import PLAIN_NAME
 from nq.system import console, overwriting
 from nq.system.errors import NqError
 from nq.training.settings import Training
@@ -32,6 +33,8 @@ from nq.training.settings import Training
 R = TypeVar("R", bound=Part)
 
 _RESERVED_NAMES = ("records", overwriting.SUPERSEDED)
+
+DEFAULT = "recipes/zero_shot_v2.gin"
 
 
 @configurable
@@ -152,3 +155,27 @@ def load_run(
         for key in describe.changed_bindings(Training(), recipe.training):
             console.notice(f"{key} has no effect, since no stage trains")
     return run
+
+
+def open_model(
+    model_dir: str | None,
+    gin_files: Sequence[str] = (),
+    gin_params: Sequence[str] = (),
+    allow_imports: bool = False,
+) -> ModelFolder:
+    """A model folder, or public weights: by a whole recipe, or by settings over the default."""
+    if model_dir:
+        return model_folder.open_model_folder(model_dir, gin_files, gin_params, allow_imports)
+    bindings = resolve.read_arguments(gin_files, gin_params)
+    is_whole = names_stages(bindings)
+    model = without_training(load_run(gin_files if is_whole else [DEFAULT, *gin_files], gin_params))
+    name = (", ".join(gin_files) or resolve.PARAMETERS) if is_whole else DEFAULT
+    console.notice(f"there is no --model_dir, so public weights answer, by {name}")
+    return model
+
+
+def without_training(run: Run) -> ModelFolder:
+    models: dict[str, ModelFolder] = {}
+    for stage in run.stages:
+        models[stage.name] = stage.without_training(models)
+    return models[run.result.name]

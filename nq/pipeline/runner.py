@@ -8,11 +8,11 @@ import time
 
 from nq.answers import outputs
 from nq.answers.evidence import Answer
-from nq.answers.scoring import _files
+from nq.answers.scoring import evaluation
 from nq.config import describe
-from nq.data.readers._input_fingerprints import fingerprinted_for
-from nq.data.readers.reading import Source, _own_questions_of, read_examples
-from nq.devices import _memory
+from nq.data.readers.input_log import fingerprinted_for
+from nq.data.readers.reading import Source, own_questions_of, read_examples
+from nq.devices import connection
 from nq.devices.connection import Device
 from nq.inference import model_writing
 from nq.inference.model_folder import DEV, ModelFolder
@@ -23,7 +23,7 @@ from nq.pipeline.dev import Dev, check_pages
 from nq.pipeline.run import Run
 from nq.system import checksums, console, disk, files
 from nq.system.errors import Damaged, NqError
-from nq.system.stamps import Stamp
+from nq.system.stored import Stamp
 
 _WHY_UNUSED = {
     "train": "no stage of this recipe trains; --dev would fit its thresholds",
@@ -49,7 +49,7 @@ class Runner:
             execution = self._begin(run, only_stage).complete()
             return execution.context.model(run.result.name) if execution.reaches_end else None
 
-    def _begin(self, run: Run, only_stage: str | None) -> "_Execution":
+    def _begin(self, run: Run, only_stage: str | None) -> "Execution":
         names = [stage.name for stage in run.stages]
         if only_stage and only_stage not in names:
             raise NqError(f"--stage={only_stage}: this recipe's stages are {', '.join(names)}")
@@ -62,7 +62,7 @@ class Runner:
             run, stages, inputs, self._output_dir, self._records_dir, self._device, dev
         )
         _check(context)
-        return _Execution(context)
+        return Execution(context)
 
     def _fingerprinted_inputs(self) -> RunInputs:
         folders = [self._output_dir]
@@ -78,7 +78,7 @@ class Runner:
 
 
 @dataclasses.dataclass
-class _Execution:
+class Execution:
     """A run that has passed its checks. Another process can take it over between two stages."""
 
     context: RunContext
@@ -100,17 +100,17 @@ class _Execution:
         context, run = self.context, self.context.run
         if self.stages_done == len(context.stages):
             self._finish()
-            _memory.release(context.device)
+            connection.release_memory(context.device)
             return False
         stage = context.stages[self.stages_done]
         number = run.stages.index(stage) + 1
         console.say(f"\n== Stage {number} of {len(run.stages)}: {stage.name} ==")
         stage.run(context)
-        _memory.release(context.device)
+        connection.release_memory(context.device)
         self.stages_done += 1
         return self.stages_done < len(context.stages) or self.reaches_end
 
-    def complete(self) -> "_Execution":
+    def complete(self) -> "Execution":
         while self.advance():
             pass
         return self
@@ -155,7 +155,7 @@ def _predict(
     model: ModelFolder, test: Source, output_dir: str, device: Device
 ) -> dict[int, Answer] | None:
     console.say("\n== Test ==")
-    paths = [os.path.join(output_dir, name) for name in outputs._file_names(test)]
+    paths = [os.path.join(output_dir, name) for name in outputs.file_names(test)]
 
     def fingerprint() -> str:
         written = checksums.content_fingerprint(paths)
@@ -178,11 +178,11 @@ def _predict(
 
 
 def _score(test: Source, output_dir: str) -> dict[str, float] | None:
-    as_text = {one.id for one in _own_questions_of(test) if one.answers is not None}
+    as_text = {one.id for one in own_questions_of(test) if one.answers is not None}
     if not all(one.annotations or one.example_id in as_text for one in read_examples(test)):
         return None
-    scores = _files.evaluate_files(test, [os.path.join(output_dir, outputs.PREDICTIONS)])
-    console.say("\n" + _files.tables(scores))
+    scores = evaluation.evaluate_files(test, [os.path.join(output_dir, outputs.PREDICTIONS)])
+    console.say("\n" + evaluation.tables(scores))
     return scores
 
 

@@ -3,31 +3,30 @@
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from nq.answers import outputs
-from nq.answers._ensembling.packed import Packed
 from nq.answers.blend import Blend
+from nq.answers.confidence import READ_TEXT
 from nq.answers.decide import Decider
-from nq.answers.evidence import Answer, Evidence, EvidenceFile
+from nq.answers.evidence import Answer, Evidence, EvidenceFile, Packed, restore_text
+from nq.answers.metrics import Gold, judge_answers
 from nq.answers.rules import Labels
-from nq.answers.scoring import _text_scores, trained_on
-from nq.answers.scoring._files import text_scores
-from nq.answers.scoring.evaluation import score_rows
-from nq.answers.scoring.metrics import Gold, judge_answers
+from nq.answers.scoring import intervals
+from nq.answers.scoring.evaluation import score_rows, text_scores
 from nq.answers.scoring.predictions import check_overlap
+from nq.answers.scoring.text_scores import TITLES, read_gold_texts
 from nq.config import describe
-from nq.config.parts import Part
-from nq.data._ids import answered_page, own_text, shown_id
-from nq.data.readers.reading import Source
+from nq.config.parts import Part, is_user_defined, parts_within
+from nq.data.example import Example, answered_page, own_text, shown_id
+from nq.data.readers.reading import Source, has_pages, read_examples
 from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder
-from nq.pipeline.dev_text import with_text
 from nq.system import console, files
-from nq.system.errors import NqError
+from nq.system.errors import NqError, located
 
 _T = TypeVar("_T")
 
@@ -54,7 +53,7 @@ def tune(
 ) -> Decider:
     """With gold's `source`, people's own questions are also scored as text."""
     evidence, labels = with_gold(path, gold)
-    evidence = with_text(evidence, path, source, decider)
+    evidence = evidence_with_text(evidence, path, source, decider)
     fitting = dataclasses.replace(decider, fit_on_dev=True)
     fitted = fitting.fit(evidence, labels)
     rows = {
@@ -62,7 +61,7 @@ def tune(
         f"fitted on these {len(evidence):,} questions": fitted.judge(evidence, labels),
         f"cross-validated, {folds} folds": fitting.cross_validate(evidence, labels, folds),
     }
-    console.say(score_rows(rows, trained_on.count(evidence)))
+    console.say(score_rows(rows, intervals.count_trained_on(evidence)))
     if source and source._own_paths:
         answers = [one.decide(evidence) for one in (decider, fitted)]
         answers.append(fitting._answers_by_folds(evidence, labels, folds))
@@ -74,18 +73,18 @@ def tune(
 def _show_text_scores(
     source: Source, evidence: Sequence[Evidence], named: dict[str, list[Answer]]
 ) -> None:
-    ids, texts = [one._id for one in evidence], _text_scores.read_gold_texts(source)
+    ids, texts = [one._id for one in evidence], read_gold_texts(source)
     if not (gold := {key: texts[key] for key in ids if key in texts}):
         return
     rows = [
         [name, *text_scores(source, gold, dict(zip(ids, one, strict=True))).f1_scores().values()]
         for name, one in named.items()
     ]
-    title = trained_on.label("As text", trained_on.count(evidence))
-    console.say("\n" + console.table(rows, [title, *_text_scores.TITLES.values()]))
+    title = intervals.label_trained_on("As text", intervals.count_trained_on(evidence))
+    console.say("\n" + console.table(rows, [title, *TITLES.values()]))
 
 
-def report_idle_settings(saved: ModelFolder, asked: ModelFolder) -> None:
+def report_unused_settings(saved: ModelFolder, asked: ModelFolder) -> None:
     """The evidence is made already, so only the decider's settings count."""
     others = asked.with_decider(saved.decider).config
     for key in describe.changed_bindings(saved.config, others):
@@ -96,9 +95,9 @@ def save_decider(
     folder: ModelFolder, fitted: Decider, evidence_path: str, gold: Gold, source: Source
 ) -> None:
     evidence, labels = with_gold(evidence_path, gold)
-    evidence = with_text(evidence, evidence_path, source, fitted)
+    evidence = evidence_with_text(evidence, evidence_path, source, fitted)
     scores = fitted.judge(evidence, labels).f1_scores()
-    scores |= trained_on.as_figure(trained_on.count(evidence))
+    scores |= intervals.trained_on_figure(intervals.count_trained_on(evidence))
     with files.exclusive(folder.path):
         staged = model_writing.begin_update(folder.path)
         # Read again, so that no gin setting but the decider's is saved.
@@ -140,7 +139,7 @@ def write_answers(
 ) -> None:
     with files.exclusive(output_dir):
         answers = outputs.write_outputs(output_dir, evidence, decider, source)
-    console.say(f"Wrote {', '.join(outputs._file_names(source))} in {output_dir}")
+    console.say(f"Wrote {', '.join(outputs.file_names(source))} in {output_dir}")
     if not source and any(own_text(key) or answered_page(key) for key in answers):
         console.notice("answers.csv needs the pages; give the questions as --input")
 
@@ -170,3 +169,51 @@ def _show_fit(before: Part, after: Part) -> None:
         if changed
         else "\nFitting changed no setting."
     )
+
+
+def evidence_with_text(
+    evidence: Iterable[Evidence], path: str, source: Source | None, reader: Part
+) -> list[Evidence]:
+    """`reader` is the part that will be given the evidence."""
+    by_id = {one._id: one for one in evidence}
+    if not all(one.question for one in by_id.values()):
+        _restore(by_id, path, source, reader, restore_text)
+    return list(by_id.values())
+
+
+def packed_with_text(
+    found: dict[int, list[Packed]], paths: Sequence[str], source: Source | None, blend: Part
+) -> dict[int, list[Packed]]:
+    def restored(members: list[Packed], page: Example) -> list[Packed]:
+        return [Packed.of(restore_text(one.unpack(), page)) for one in members]
+
+    for path, first in zip(paths, next(iter(found.values())), strict=True):
+        if not first.unpack().question:
+            _restore(found, path, source, blend, restored)
+            break
+    return found
+
+
+def _restore(
+    by_id: dict[int, _T],
+    path: str,
+    source: Source | None,
+    reader: Part,
+    restored: Callable[[_T, Example], _T],
+) -> None:
+    readers = [
+        one for one in parts_within(reader) if is_user_defined(one) or isinstance(one, READ_TEXT)
+    ]
+    if not (readers or (source and source._own_paths)):
+        return
+    left = set(by_id)
+    for page in read_examples(source) if source and has_pages(source) else ():
+        if page.example_id in left:
+            with located(str(source)):
+                by_id[page.example_id] = restored(by_id[page.example_id], page)
+            left.remove(page.example_id)
+    if readers and len(left) == len(by_id):
+        raise NqError(
+            f"{path}: is a model folder's, so it holds no text, which {type(readers[0]).__name__}"
+            " may read; give its questions with their pages"
+        )

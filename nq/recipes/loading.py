@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TypeVar
 
-from nq.answers.confidence.calibration import check_reachable
-from nq.answers.decide import Decider
-from nq.answers.thresholds import KINDS
-from nq.config import _bindings, parts, resolve
+from nq.answers.confidence import check_reachable
+from nq.answers.decide import KINDS, Decider
+from nq.config import parts, resolve
+from nq.config.bindings import is_shipped, references
 from nq.config.parts import Part
-from nq.data.windowing._checkpoint_files import with_its_casing
+from nq.data.windowing.checkpoint_files import with_its_casing
 from nq.data.windowing.tokenizers import WordPiece
 from nq.modeling.encoders import Encoder
 from nq.recipes import search_space  # noqa: F401  (so that a sweep's gin file can be read)
@@ -51,7 +51,7 @@ def load(
             f" --gin_file={DEFAULT_RECIPE} before it, or a file of encoders/"
         ) from None
     check_thresholds([part], bindings)
-    report_idle([part], bindings, is_run)
+    report_unused([part], bindings, is_run)
     return _with_casing(part, bindings) if reads_casing and not sets_casing(bindings) else part
 
 
@@ -60,13 +60,13 @@ def sets_casing(bindings: Sequence[resolve.Binding]) -> bool:
 
 
 def _sets(setting: str, bindings: Sequence[resolve.Binding]) -> bool:
-    return any(one.setting == setting and not _bindings.is_shipped(one) for one in bindings)
+    return any(one.setting == setting and not is_shipped(one) for one in bindings)
 
 
 def _with_casing(root: P, bindings: Sequence[resolve.Binding]) -> P:
     """A shipped file knows its own checkpoint's casing. Any other checkpoint is asked."""
-    shipped = [one.value for one in bindings if _bindings.is_shipped(one)]
-    own = [one.value for one in bindings if not _bindings.is_shipped(one)]
+    shipped = [one.value for one in bindings if is_shipped(one)]
+    own = [one.value for one in bindings if not is_shipped(one)]
 
     def cased(part: Part) -> Part:
         if not isinstance(part, Encoder) or (part.weights in shipped and part.weights not in own):
@@ -92,19 +92,19 @@ def names_stages(bindings: Sequence[resolve.Binding]) -> bool:
     return not all(_only_adds_a_stage(source, bindings) for source in sources)
 
 
-def report_idle(
+def report_unused(
     roots: Sequence[Part], bindings: Sequence[resolve.Binding], is_whole_run: bool
 ) -> None:
     """A file may describe more than this command builds: a sweep too, or a whole run."""
     unbuilt = {"Sweep", "Uniform", "LogUniform"}
     if bindings and not is_whole_run:
         everything = [*resolve.read_file(resolve.BASE_FILE), *read_settings((), ()), *bindings]
-        named = {"Run", "Encoder", *(one.name for one in _bindings.references(*everything))}
+        named = {"Run", "Encoder", *(one.name for one in references(*everything))}
         kinds = (part.__mro__ for part in parts.registered() if part.__name__ in named)
         unbuilt |= named | {base.__name__ for bases in kinds for base in bases}
         unbuilt -= {type(part).__name__ for part in parts.parts_within(tuple(roots))}
         bindings = [one for one in bindings if not one.scope or one.source == resolve.PARAMETERS]
-    resolve.report_idle_parameters(roots, bindings, unbuilt)
+    resolve.report_unused_bindings(roots, bindings, unbuilt)
 
 
 def _only_adds_a_stage(source: str, bindings: Sequence[resolve.Binding]) -> bool:

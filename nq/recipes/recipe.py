@@ -1,6 +1,9 @@
-"""A recipe: one choice at each seam of the pipeline, which together make one model."""
+"""A recipe, which is one choice at each seam of the pipeline, and an ensemble of such models."""
 
-from nq.answers.confidence import calibration, wording  # noqa: F401  (for gin)
+import re
+
+from nq.answers import confidence  # noqa: F401  (for gin)
+from nq.answers.blend import Blend
 from nq.answers.decide import Decider
 from nq.answers.decode import BestWindow, Decoder
 from nq.config.parts import (
@@ -8,6 +11,7 @@ from nq.config.parts import (
     Count,
     Natural,
     Part,
+    Positive,
     affects_no_result,
     affects_prediction,
     affects_training,
@@ -34,6 +38,8 @@ from nq.modeling.heads.base import Head
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.system.errors import NqError
 from nq.training.settings import Training
+
+PLAIN_NAME = re.compile(r"\w[\w-]*")  # of a stage, and so of its folder
 
 
 @configurable
@@ -128,3 +134,28 @@ class Recipe(Part):
             self.max_title_length,
             question_form,
         )
+
+
+@configurable
+class Ensemble(Part):
+    members: tuple[str, ...]
+    blend: Blend = Blend()
+    # A cascade: the proposer ranks all candidates, and the members read only its best.
+    proposer: str | None = None
+    candidates_kept: Count = 5
+    max_score_gap: Positive | None = None  # They skip any that trails the best by more.
+    # The member that takes a second look: it reads the first member's answers, and not the pages.
+    reviewer: str | None = new_setting(None)
+
+    def check(self) -> None:
+        if not self.members or len(set(self.members)) < len(self.members):
+            raise NqError("Ensemble.members needs one or more distinct names")
+        if not all(map(PLAIN_NAME.fullmatch, self.models)):  # They name folders.
+            raise NqError("Ensemble.members and Ensemble.proposer must be plain words")
+        if self.reviewer and self.reviewer not in self.members[1:]:
+            raise NqError("Ensemble.reviewer must be among Ensemble.members, and not the first")
+        self.blend.combiner.check_members(len(self.members))
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.proposer, *self.members))))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nq.system import console, files
-from nq.system._retries import retried
+from nq.system.retries import retried
 
 _OVERRIDE = "NQ_SKIP_CHECKSUMS"
 IF_DELIBERATE = f"if the change is deliberate, set {_OVERRIDE}=1"
@@ -71,7 +71,7 @@ def listed_fingerprint(paths: Iterable[str]) -> str | None:
 
 def local_stamp(paths: Sequence[str]) -> str | None:
     """Changes with any write, even one that puts the file's time back. None if not on this disk."""
-    if any(files.is_remote(path) or isinstance(path, files._InMemory) for path in paths):
+    if any(files.is_remote(path) or isinstance(path, files.InMemory) for path in paths):
         return None
     found = map(retried("read")(os.stat), paths)
     return _hashed([(one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in found])
@@ -120,7 +120,7 @@ def write_sha256sums(local_folder: str) -> None:
 
 @retried("read")
 def _listing(path: str) -> tuple[int, int]:
-    found = files._gfile().stat(path)
+    found = files.gfile().stat(path)
     return found.length, found.mtime_nsec
 
 

@@ -40,7 +40,7 @@ def progress_bar(description: str, **options: Any) -> tqdm:
     )
 
 
-def _rounded_score(score: float, digits: int) -> float:
+def rounded_score(score: float, digits: int) -> float:
     """0 is a threshold, so a score just beside it keeps one significant digit."""
     return round(float(score), digits) or float(f"{score:.1g}")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nq.system import drive, files
-from nq.system._retries import retried
 from nq.system.errors import MachineError, NqError
+from nq.system.retries import retried
 
 _OVERRIDE = "NQ_SKIP_DISK_CHECK"
 # TensorFlow and SQLite keep only the text of the system's error.

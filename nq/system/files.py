@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from nq.system import _retries, cloud
-from nq.system._retries import retried
+from nq.system import retries, runtime
 from nq.system.errors import NqError
+from nq.system.retries import retried
 
 PARTIAL = ".partial"
 _BLOCK = 1 << 20
@@ -27,12 +27,12 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _locked: set[str] = set()
 
 
-class _InMemory(str):
+class InMemory(str):
     """The name of a file that exists only as these bytes. It can be read like any other."""
 
     content: bytes
 
-    def __new__(cls, name: str, content: bytes = b"") -> "_InMemory":
+    def __new__(cls, name: str, content: bytes = b"") -> "InMemory":
         self = super().__new__(cls, name)
         self.content = content
         return self
@@ -50,13 +50,13 @@ def absolute(path: str) -> str:
     return path if is_remote(path) else os.path.abspath(path)
 
 
-def _with_home(path: str) -> str:
+def with_home(path: str) -> str:
     """A shell leaves the ~ of --flag=~/path as it is. A folder that is named ~ is still found."""
     return path if os.path.exists(path) else os.path.expanduser(path)
 
 
-def _gfile() -> Any:
-    cloud.prepare_tensorflow()
+def gfile() -> Any:
+    runtime.prepare_tensorflow()
     import tensorflow as tf
 
     return tf.io.gfile
@@ -65,7 +65,7 @@ def _gfile() -> Any:
 @retried("read")
 def exists(path: str) -> bool:
     if is_remote(path):
-        return _gfile().exists(path)
+        return gfile().exists(path)
     try:
         os.stat(path)
     except (OSError, ValueError) as error:
@@ -77,14 +77,14 @@ def exists(path: str) -> bool:
 
 
 def is_folder(path: str) -> bool:
-    return _gfile().isdir(path) if is_remote(path) else os.path.isdir(path)
+    return gfile().isdir(path) if is_remote(path) else os.path.isdir(path)
 
 
 @retried("read")
 def size(path: str) -> int:
-    if isinstance(path, _InMemory):
+    if isinstance(path, InMemory):
         return len(path.content)
-    return _gfile().stat(path).length if is_remote(path) else os.path.getsize(path)
+    return gfile().stat(path).length if is_remote(path) else os.path.getsize(path)
 
 
 @retried("read")
@@ -93,7 +93,7 @@ def names_in(folder: str) -> list[str]:
         return []
     if is_remote(folder) and not is_folder(folder):  # gfile's isdir gives False when it fails.
         raise OSError(errno.EIO, "it is not listed as a folder")
-    names = _gfile().listdir(folder) if is_remote(folder) else os.listdir(folder)
+    names = gfile().listdir(folder) if is_remote(folder) else os.listdir(folder)
     # Object stores mark folders with a slash, and some list everything below.
     return sorted({name.split("/")[0] for name in names})
 
@@ -101,7 +101,7 @@ def names_in(folder: str) -> list[str]:
 @retried("written")
 def make_folder(path: str) -> None:
     if is_remote(path):
-        _gfile().makedirs(path)
+        gfile().makedirs(path)
     else:
         os.makedirs(path or ".", exist_ok=True)
 
@@ -117,9 +117,9 @@ def remove(path: str) -> None:
     if not is_remote(path) and os.path.islink(path):
         os.remove(path)
     elif is_folder(path):
-        (_gfile().rmtree if is_remote(path) else shutil.rmtree)(path)
+        (gfile().rmtree if is_remote(path) else shutil.rmtree)(path)
     elif exists(path):
-        (_gfile().remove if is_remote(path) else os.remove)(path)
+        (gfile().remove if is_remote(path) else os.remove)(path)
 
 
 def rename(source: str, target: str) -> None:
@@ -136,12 +136,12 @@ def rename(source: str, target: str) -> None:
 def _move(source: str, target: str) -> None:
     try:
         if is_remote(source):
-            _gfile().rename(source, target, overwrite=True)
+            gfile().rename(source, target, overwrite=True)
         else:
             os.replace(source, target)
     except Exception as error:
         # A store may do the move, and then fail to say so.
-        if not _retries.is_transient(error) or exists(source) or not exists(target):
+        if not retries.is_transient(error) or exists(source) or not exists(target):
             raise
 
 
@@ -155,7 +155,7 @@ def expand(patterns: Iterable[str]) -> list[str]:
         elif exists(pattern):
             found = [pattern]
         else:
-            found = sorted((_gfile().glob if is_remote(pattern) else glob.glob)(pattern))
+            found = sorted((gfile().glob if is_remote(pattern) else glob.glob)(pattern))
         found = [path for path in found if not is_folder(path)]
         if not found:
             cause = "matches no file" if glob.has_magic(pattern) else "no such file"
@@ -182,7 +182,7 @@ class _Unnamed(io.RawIOBase):
             self._file.seek(self._position)  # A failed read may have moved it.
             return self._file.read(len(buffer))
 
-        data = _retries.retry(read, self._path, "read")
+        data = retries.retry(read, self._path, "read")
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -200,14 +200,14 @@ class _Unnamed(io.RawIOBase):
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[IO[bytes]]:
-    if isinstance(path, _InMemory):
+    if isinstance(path, InMemory):
         yield io.BufferedReader(_Unnamed(io.BytesIO(path.content), path), _BLOCK)
         return
     if not exists(path):
         raise NqError(f"{path}: no such file")
     if not (is_remote(path) or stat.S_ISREG(os.stat(path).st_mode)):
         raise NqError(f"{path}: is a folder or a pipe, but a file is needed")
-    with _gfile().GFile(path, "rb") if is_remote(path) else open(path, "rb", buffering=0) as file:
+    with gfile().GFile(path, "rb") if is_remote(path) else open(path, "rb", buffering=0) as file:
         yield io.BufferedReader(_Unnamed(file, path), _BLOCK)
 
 
@@ -227,9 +227,7 @@ def staging(path: str) -> Iterator[str]:
         try:
             yield local
             if is_remote(path):
-                _retries.retry(
-                    lambda: _gfile().copy(local, beside, overwrite=True), path, "written"
-                )
+                retries.retry(lambda: gfile().copy(local, beside, overwrite=True), path, "written")
             rename(beside, path)
         finally:
             remove(beside)

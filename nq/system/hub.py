@@ -7,8 +7,8 @@ import os
 import msgspec
 
 from nq.system import checksums, files
-from nq.system._retries import cause_of
 from nq.system.errors import MachineError, MissingFile, NqError
+from nq.system.retries import cause_of
 
 _CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")

@@ -1,9 +1,13 @@
-"""Versioned JSON documents: manifests, model descriptions and the like.
+"""Versioned JSON documents, such as manifests, and stamps of what a folder's work was made from.
 
 Each holds a checksum of its own values, unless nq 0.1.0 wrote it.
 """
 
+import contextlib
+import dataclasses
 import hashlib
+import os
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +16,8 @@ from nq.system import checksums, files
 from nq.system.errors import Damaged, NqError
 
 T = TypeVar("T")
+
+STAMP_FILE, _STAMP_VERSION = ".made-from.json", 1
 
 
 class _Versioned(msgspec.Struct):
@@ -59,3 +65,37 @@ def _checksum(values: dict[str, Any]) -> str:
     """Of the values and not the text, so that layout and line ends do not count."""
     others = {name: value for name, value in values.items() if name != "checksum"}
     return hashlib.sha256(msgspec.json.encode(others, order="sorted")).hexdigest()[:16]
+
+
+class _Stamps(msgspec.Struct, kw_only=True):
+    format_version: int = _STAMP_VERSION
+    by_work: dict[str, dict[str, str]] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Stamp:
+    folder: str
+    work: str  # A folder may hold several kinds.
+    checksums: Mapping[str, str]  # by what a message calls each thing
+
+    def changes(self) -> list[str]:
+        before = self._read().get(self.work, {})
+        changed = (name for name, now in self.checksums.items() if before.get(name, now) != now)
+        return [f"{name} has changed" for name in changed]
+
+    def write(self) -> None:
+        stamps = self._read()
+        if stamps.get(self.work) != self.checksums:
+            document = _Stamps(by_work=stamps | {self.work: dict(self.checksums)})
+            write(os.path.join(self.folder, STAMP_FILE), document)
+
+    def confirm(self) -> None:
+        """For work that is found up to date."""
+        if self.checksums:
+            self.write()
+
+    def _read(self) -> dict[str, dict[str, str]]:
+        with contextlib.suppress(Damaged):
+            if files.exists(path := os.path.join(self.folder, STAMP_FILE)):
+                return read(path, _Stamps, _STAMP_VERSION).by_work
+        return {}

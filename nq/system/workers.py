@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import loky
 
-from nq.system import _process
+from nq.system import runtime
 from nq.system.errors import MachineError
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ def _pool(function: Callable, num_workers: int) -> Iterator[Executor]:
 def _start_worker(function: Callable, parent: int) -> None:
     global _worker_function
     _worker_function = function
-    _process.quieten_tensorflow()
+    runtime.quieten_tensorflow()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
 

@@ -13,7 +13,7 @@ import msgspec
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from nq.system import _retries, console, drive, files, stored
+from nq.system import console, drive, files, retries, stored
 from nq.system.errors import MachineError, NqError
 from nq.training.step import TrainStep
 
@@ -68,7 +68,7 @@ class Checkpoints:
             return
         self._keep_only(self._fallback())
         try:
-            _retries.retry(lambda: self._write(folder), folder, "written")
+            retries.retry(lambda: self._write(folder), folder, "written")
         except tf.errors.OpError as error:
             files.remove(folder)
             raise MachineError(
@@ -107,7 +107,7 @@ class Checkpoints:
             folder = self._path(step)
             is_marked = self._is_marked(step)
             progress = self._progress(step) if is_marked else None
-            if progress and _retries.retry(functools.partial(self._load, folder), folder, "read"):
+            if progress and retries.retry(functools.partial(self._load, folder), folder, "read"):
                 return progress
             instead = next((f"trying step {one}" for one in self._steps() if one < step), None)
             console.notice(
@@ -156,7 +156,7 @@ class Checkpoints:
         try:
             status = self._checkpoint.read(prefix, self._options)
         except _DAMAGE as error:  # It has just been verified, so the store is at fault.
-            raise OSError(errno.EIO, _retries.cause_of(error)) from None
+            raise OSError(errno.EIO, retries.cause_of(error)) from None
         status.expect_partial()  # It may hold a loss scale that this device does not need.
         return True
 
@@ -170,7 +170,7 @@ class Checkpoints:
             if is_specific and not isinstance(error, _DAMAGE):
                 raise
             if _FAILED_READ.search(str(error)):
-                raise OSError(errno.EIO, _retries.cause_of(error)) from None
+                raise OSError(errno.EIO, retries.cause_of(error)) from None
             return str(error)
         return None
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from nq.modeling import packing
-from nq.system._placement import on_this_host
+from nq.system.runtime import on_this_host
 from nq.training.batch_plan import BatchPlan
 
 WEIGHT = "weight"  # 1 / (the real windows in the global batch), or 0 for padding

@@ -12,18 +12,87 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
+import orbit
 import tensorflow as tf
 
 from nq.devices.connection import Device
 from nq.devices.hardware import FLOAT16_ADVICE
-from nq.system import _retries, console, files
+from nq.system import console, files, retries
 from nq.system.errors import DoesNotFit, NqError, Terminated
+from nq.system.runtime import on_this_host
 from nq.training.checkpoints import Checkpoints, Progress
 from nq.training.inputs import is_corrupt, training_batches
-from nq.training.reporter import Reporter
 from nq.training.settings import Training
-from nq.training.step import TrainStep
-from nq.training.trainer import Trainer
+from nq.training.step import Batch, TrainStep
+
+
+class Trainer(orbit.StandardTrainer):
+    def __init__(
+        self,
+        step: TrainStep,
+        strategy: tf.distribute.Strategy,
+        batches: tf.distribute.DistributedDataset,
+    ) -> None:
+        super().__init__(batches)
+        self._step, self._strategy = step, strategy
+        # Loss, gradient norm and steps in this call. Each worker keeps its own, on its host.
+        self._sums = tf.Variable(tf.zeros([3]), trainable=False)
+
+    def train_loop_begin(self) -> None:
+        self._sums.assign(tf.zeros([3]))
+
+    def train_step(self, iterator: Iterator[Batch]) -> None:
+        loss, norm = self._strategy.run(self._step, args=(next(iterator),))
+        loss = self._strategy.reduce("SUM", loss, axis=None)
+        norm = self._strategy.experimental_local_results(norm)[0]  # the same on every replica
+        self._sums.assign_add(tf.stack([loss, norm, 1.0]))
+
+    def train_loop_end(self) -> dict[str, float]:
+        loss, norm, steps = self._sums.numpy().tolist()
+        return {"loss": loss / steps, "gradient_norm": norm / steps}
+
+
+class Reporter:
+    def __init__(self, first_step: int, total_steps: int, tensorboard_folder: str | None) -> None:
+        self._bar = console.progress_bar(
+            "Training", initial=first_step, total=total_steps, unit="step"
+        )
+        self._folder, self._writer = tensorboard_folder, tf.summary.create_noop_writer()
+        if tensorboard_folder:
+            with self._logging():
+                self._writer = tf.summary.create_file_writer(tensorboard_folder)
+        self._loss: float | None = None
+
+    def advance(self, step: int, figures: Mapping[str, float]) -> None:
+        kept = 0.9 ** (step - self._bar.n)  # The bar's loss is a mean over about ten steps.
+        before = figures["loss"] if self._loss is None else self._loss
+        self._loss = kept * before + (1 - kept) * figures["loss"]
+        postfix = f"loss {self._loss:.3f}, {figures['windows_per_second']:,.2f} windows/s"
+        self._bar.set_postfix_str(postfix, refresh=False)
+        self._bar.update(step - self._bar.n)
+        self.write(step, figures)
+
+    def write(self, step: int, figures: Mapping[str, float]) -> None:
+        with self._logging(), self._writer.as_default(step):
+            for name, value in figures.items():
+                tf.summary.scalar(name, value)
+
+    def close(self) -> None:
+        self._bar.clear()  # A bar that only a message has drawn would not end its line.
+        self._bar.close()
+        with self._logging():
+            self._writer.close()
+
+    @contextlib.contextmanager
+    def _logging(self) -> Iterator[None]:
+        """A log that cannot be written is no reason to stop training."""
+        try:
+            with on_this_host():
+                yield
+        except tf.errors.OpError as error:
+            cause = retries.cause_of(error)
+            console.notice(f"{self._folder}: TensorBoard's log stops here ({cause})")
+            self._writer = tf.summary.create_noop_writer()
 
 
 class RecordsUnreadable(OSError):
@@ -133,9 +202,9 @@ class TrainingLoop:
                 cure = "Hardware.gradient_checkpointing=True, or a lower MAX_LENGTH"
             raise DoesNotFit(f"the device is out of memory; try {cure}") from None
         except tf.errors.OpError as error:
-            if not _retries.is_transient(error) or "IteratorGetNext" not in error.message:
+            if not retries.is_transient(error) or "IteratorGetNext" not in error.message:
                 raise
-            cause = _retries.cause_of(error).rpartition(">")[2].strip()
+            cause = retries.cause_of(error).rpartition(">")[2].strip()
             raise RecordsUnreadable(errno.EIO, cause, os.path.dirname(self.shards[0])) from None
         if not all(map(math.isfinite, figures.values())):
             cure = "try a lower LEARNING_RATE in a new model folder"

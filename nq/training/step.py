@@ -7,9 +7,8 @@ import tensorflow as tf
 import tf_keras
 
 from nq.devices.hardware import Hardware
-from nq.modeling._custom_gradient import without_leak
 from nq.modeling.model import QAModel
-from nq.modeling.operations import is_compiled
+from nq.modeling.operations import is_compiled, without_leak
 from nq.training.batch_plan import BatchPlan
 from nq.training.inputs import WEIGHT
 from nq.training.optimizer import make_optimizer

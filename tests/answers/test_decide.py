@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nq.answers.combine import MajorityVote
-from nq.answers.decide import Decider
+from nq.answers.decide import Decider, FourThresholds, Thresholds
 from nq.answers.evidence import Candidate, LongEvidence
 from nq.answers.outputs import with_answers
 from nq.answers.rules import (
@@ -21,7 +21,6 @@ from nq.answers.rules import (
     YesNoThresholds,
     YesOrNo,
 )
-from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.answers.window_scores import sigmoid
 from nq.data.example import Span
 from nq.system.errors import NqError

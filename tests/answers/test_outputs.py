@@ -2,11 +2,10 @@ import json
 
 import pytest
 
-from nq.answers.decide import Decider
+from nq.answers.decide import Decider, Thresholds
 from nq.answers.evidence import EvidenceFile, ShortEvidence
 from nq.answers.outputs import write_outputs
 from nq.answers.scoring.predictions import read_predictions
-from nq.answers.thresholds import Thresholds
 from nq.data.example import Span
 from nq.system.errors import Damaged
 from tests.builders import evidence, label, long_evidence

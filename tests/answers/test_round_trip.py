@@ -6,17 +6,17 @@ import random
 import numpy as np
 import pytest
 
-from nq.answers.scoring.gold import read_gold
+from nq.answers.scoring.predictions import read_gold
 from nq.answers.window_scores import IMPOSSIBLE
-from nq.data import synthetic
 from nq.data.example import AnswerType, hull
+from nq.data.readers import synthetic
 from nq.data.readers.reading import Source, read_examples
 from nq.data.records.labels import PageGold, WindowGold
 from nq.data.windowing.windows import Role
 from nq.modeling.heads.boundary import BoundaryHead
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.tagged_spans import BEGINS, INSIDE, OUTSIDE
-from nq.pipeline.training.making_records import record_maker
+from nq.pipeline.records import record_maker
 from tests.builders import page, recipe_of, write_pages
 from tests.tiny_checkpoints import FAMILIES, NEWER_FAMILIES
 

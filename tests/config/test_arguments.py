@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nq.answers.rules import TypeRule
-from nq.config._arguments import gin_arguments
+from nq.config.resolve import gin_arguments
 from nq.data.records.augment import Crop
 from nq.data.records.sampling import EmptyShare, KeepRate
 from nq.modeling.heads.answer_types import FiveTypes

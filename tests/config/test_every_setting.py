@@ -11,15 +11,14 @@ import tensorflow as tf
 
 from nq.answers.blend import Blend
 from nq.answers.combine import Combiner
-from nq.answers.confidence.calibration import Calibration
-from nq.answers.decide import Decider
+from nq.answers.confidence import Calibration
+from nq.answers.decide import Decider, Thresholds
 from nq.answers.decode import Decoder
 from nq.answers.outputs import with_answers
 from nq.answers.rules import Rule
-from nq.answers.thresholds import Thresholds
 from nq.config import parts
 from nq.config.parts import Part, configurable
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.data.records.answer_labels import AnswerLabels
 from nq.data.records.augment import Augmenter
 from nq.data.records.sampling import Sampler
@@ -33,8 +32,8 @@ from nq.modeling.heads.page import PageHead
 from nq.modeling.heads.spans import SpanScorer
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.modeling.model import QAModel
+from nq.pipeline.records import record_maker
 from nq.pipeline.stages.base import Stage
-from nq.pipeline.training.making_records import record_maker
 from nq.recipes.search_space import LogUniform, Sweep, Uniform
 from tests.builders import command, label, recipe_of, untrained_folder
 

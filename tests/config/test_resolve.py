@@ -88,6 +88,6 @@ assert "tensorflow" not in sys.modules"""
 def test_an_added_setting_is_in_no_fingerprint_until_it_is_changed():
     def shown(*params):
         recipe = load_run((), params).training_stage().recipe
-        return "Encoder.shares_dropout" in describe._fingerprinted(recipe, ["encoder"])
+        return "Encoder.shares_dropout" in describe.fingerprinted_bindings(recipe, ["encoder"])
 
     assert not shown() and shown("Encoder.shares_dropout=False")

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from nq.answers.evidence import EvidenceFile
-from nq.data import limits
+from nq.data.documents import limits
 from nq.data.readers import formats
 from tests.builders import ROOT, command, page, write_pages
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from nq.devices import connection, tpu
 from nq.devices.connection import DeviceRequest
-from nq.system import cloud
+from nq.system import runtime
 from nq.system.errors import NqError
 
 PLUGIN_SETTINGS = (
@@ -32,7 +32,7 @@ def host(monkeypatch, tmp_path):
     """A machine with no chip, on which TensorFlow's calls to a TPU are only noted."""
     calls = []
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(cloud, "PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(runtime, "PCI_DEVICES", tmp_path)
     monkeypatch.setattr(tf, "device", lambda name: contextlib.nullcontext())
     monkeypatch.setattr(
         tf.config,

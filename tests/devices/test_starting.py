@@ -10,9 +10,9 @@ import sys
 import numpy as np
 import pytest
 
-from nq.devices import _tpu_trial, tpu
-from nq.pipeline import _device_check
-from nq.system import cloud
+from nq.devices import tpu
+from nq.pipeline import device_check
+from nq.system import runtime
 from nq.system.errors import NqError
 from tests.builders import ROOT, arguments, command, finish, start, weights_of
 
@@ -66,7 +66,7 @@ def broken_host(tmp_path_factory):
         "libtpu/__init__.py": "",
         "tensorflow_tpu-2.19.1.dist-info/METADATA": "Name: tensorflow-tpu\nVersion: 2.19.1\n",
         "sitecustomize.py": (
-            "import pathlib\nfrom nq.system import cloud\n"
+            "import pathlib\nfrom nq.system import runtime\n"
             "cloud.PCI_DEVICES = pathlib.Path(__file__).with_name('pci')\n"
         ),
     }
@@ -128,13 +128,13 @@ def test_a_busy_port_is_not_a_busy_chip():
     ],
 )
 def test_the_cause_of_other_deaths(log, cause):
-    assert _tpu_trial._last_words(log).endswith(cause)
+    assert tpu._last_words(log).endswith(cause)
 
 
 @pytest.mark.slow
 def test_the_tpu_build_finds_its_lock_held(broken_host, tpu_python):
     """It says so only at the lowest level of its log, and the plug-in then fails for any reason."""
-    if cloud.local_tpu_generation():
+    if runtime.local_tpu_generation():
         pytest.skip("the lock belongs to a real chip here")
     program = [tpu_python, "-m", "nq.check_device", "--tpu=local"]
     with open("/tmp/libtpu_lockfile", "a") as lock:
@@ -204,7 +204,7 @@ def test_check_device_fails_if_the_model_does_not_learn(monkeypatch):
     from nq.training.optimizer import WarmupThenDecay
 
     monkeypatch.setattr(WarmupThenDecay, "__call__", lambda self, step: 0.0)
-    monkeypatch.setattr(_device_check, "_STEPS", 20)
+    monkeypatch.setattr(device_check, "_STEPS", 20)
     with pytest.raises(NqError, match="does not learn on the CPU"):
         command("check_device")
 

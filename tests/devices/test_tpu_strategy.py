@@ -76,8 +76,8 @@ def trace(recipe, teacher, is_trained, device):
     from nq.inference.predictor import new_model
     from nq.training.batch_plan import plan_batches
     from nq.training.inputs import training_batches
+    from nq.training.loop import Trainer
     from nq.training.step import TrainStep
-    from nq.training.trainer import Trainer
 
     hardware, size = recipe.hardware.over(device.defaults), recipe.vocabulary().size
     model = new_model(recipe, size, device, frozen=not is_trained)
@@ -106,7 +106,7 @@ def trace(recipe, teacher, is_trained, device):
 def trace_all(checkpoints):
     device = stand_in_tpu()
 
-    from nq.devices import _memory
+    from nq.devices import connection
     from nq.pipeline.run import load_run
     from nq.pipeline.stages.pretrained import Pretrained
     from nq.pipeline.stages.train import Train
@@ -131,7 +131,7 @@ def trace_all(checkpoints):
             if key not in seen:  # Many stages differ only in their data.
                 seen[key] = trace(recipe, teacher, isinstance(stage, Train), device)
             results.setdefault(name, []).append(seen[key])
-    _memory.release(device)
+    connection.release_memory(device)
     results["variables left"] = live_variables()
     return results
 

@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 
 from nq.answers.evidence import EvidenceFile
+from nq.asking.answerer import Answerer
 from nq.data.readers.reading import Source, read_examples
-from nq.pipeline.answerer import Answerer
 from nq.system.errors import NqError
 from tests.builders import command, untrained_folder, weights_of
 

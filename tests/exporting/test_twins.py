@@ -10,7 +10,7 @@ from nq.answers.decide import Decider, Link
 from nq.answers.decode import BestWindow
 from nq.answers.rules import Rule
 from nq.config.parts import Part, Phase, configurable, new_setting
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.data.windowing.markup import PlainText
 from nq.data.windowing.segment import SlidingWindows
 from nq.devices.connection import DeviceRequest, connect

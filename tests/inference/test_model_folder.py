@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from nq.asking.answerer import Answerer
 from nq.devices.connection import DeviceRequest, connect
 from nq.inference.model_folder import ModelFolder, ModelInfo, open_model_folder
 from nq.inference.model_writing import write_model_folder
-from nq.pipeline.answerer import Answerer
 from nq.pipeline.stages.combine import combine
-from nq.recipes.ensemble import Ensemble
+from nq.recipes.recipe import Ensemble
 from nq.system.errors import NqError
 from tests.builders import command, untrained_folder, weights_of, without_checksums
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.devices.connection import DeviceRequest, connect
 from nq.inference.forward import Forward
 from nq.inference.predictor import new_model

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from nq.answers.evidence import EvidenceFile
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.inference import journal
 from nq.inference.model_folder import open_model_folder
 from nq.pipeline import dev

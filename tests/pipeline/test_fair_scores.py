@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from nq import api
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.data.readers.reading import Source, read_examples
-from nq.reporting.contents import report_contents
+from nq.reporting.report import report_contents
 from nq.system.errors import NqError
 from tests.builders import command, write_pages
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.system import files
 from nq.system.errors import NqError
 from tests.builders import ROOT, arguments, command, finish, start, write_pages

@@ -13,10 +13,10 @@ import psutil
 import pytest
 import safetensors.numpy
 
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.data.readers.reading import Source
-from nq.pipeline.estimates import _disk_needs
-from nq.pipeline.training.making_records import create_records, record_maker
+from nq.pipeline.estimates import disk_needs
+from nq.pipeline.records import create_records, record_maker
 from nq.system import disk, files
 from nq.system.errors import NqError
 from tests.builders import (
@@ -142,8 +142,8 @@ def test_in_one_process_a_part_from_a_cell_works_and_no_variable_outlives_its_st
 
 
 def test_a_run_that_will_not_fit_is_refused_before_its_first_stage(flags, tiny, monkeypatch):
-    one = _disk_needs.weights_bytes(recipe_of(tiny))
-    monkeypatch.setattr(_disk_needs, "for_records", lambda *_: [])
+    one = disk_needs.weights_bytes(recipe_of(tiny))
+    monkeypatch.setattr(disk_needs, "for_records", lambda *_: [])
     monkeypatch.setattr(shutil, "disk_usage", lambda path: Usage(1 << 40, 0, 7.5 * one))
     with pytest.raises(NqError, match=r"run/model: the work needs about 0.\d MB on this disk"):
         command("run", **flags)
@@ -175,14 +175,14 @@ def test_each_step_alone_is_refused_too(name, tiny, pages, records, tmp_path, mo
 def test_the_estimates_of_disk_are_near_what_is_written(tiny, finished_run, tmp_path, monkeypatch):
     recipe = recipe_of(tiny)
     written = (finished_run / "model/weights.safetensors").stat().st_size
-    assert _disk_needs.weights_bytes(recipe) == pytest.approx(written, rel=0.1)
+    assert disk_needs.weights_bytes(recipe) == pytest.approx(written, rel=0.1)
     source = Source.of(
         write_pages(tmp_path / "pages", synthetic.generate(2500, seed=3)), num_workers=1
     )
     with monkeypatch.context() as patch:
-        patch.setattr(_disk_needs, "_SAMPLE_BYTES", 1 << 20)
-        patch.setattr(_disk_needs, "_MOST_GROWTH", 1 << 60)
-        shards, _ = _disk_needs.for_records(record_maker(recipe), source, str(tmp_path))
+        patch.setattr(disk_needs, "_SAMPLE_BYTES", 1 << 20)
+        patch.setattr(disk_needs, "_MOST_GROWTH", 1 << 60)
+        shards, _ = disk_needs.for_records(record_maker(recipe), source, str(tmp_path))
     create_records(recipe, source, str(tmp_path / "records"))
     assert shards.kept == pytest.approx(disk.used_bytes(str(tmp_path / "records")), rel=0.15)
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from tests.builders import ENSEMBLES, NO_TRAINING, RECIPES, command, page, recipe_of, write_pages
 from tests.tiny_checkpoints import NEWER_FAMILIES, write_checkpoint
 

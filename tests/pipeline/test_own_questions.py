@@ -8,7 +8,7 @@ import pytest
 
 from nq.answers.evidence import EvidenceFile
 from nq.data.readers.reading import Source
-from nq.reporting.contents import report_contents
+from nq.reporting.report import report_contents
 from nq.system.errors import NqError
 from tests.builders import command
 

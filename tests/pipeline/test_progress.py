@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from nq.data.readers import _input_fingerprints, reading
+from nq.data.readers import input_log, reading
 from nq.data.readers.reading import Source
 from nq.data.records import manifest, writer
+from nq.pipeline import training
 from nq.pipeline.stages import mine
-from nq.pipeline.training import making_model
 from nq.system import checksums, files
 from nq.system.errors import MachineError, NqError
 from tests.builders import command, interrupted_at
@@ -94,7 +94,7 @@ def test_a_run_takes_its_records_along_to_the_mended_file_s_folder(
     with pytest.raises(NqError, match="pages:21"):
         command("run", output_dir=tmp_path / "run", **flags)
     (tmp_path / "pages").write_text("".join(lines))
-    with interrupted_at(making_model, "train", 1):
+    with interrupted_at(training, "train", 1):
         command("run", output_dir=tmp_path / "run", **flags)
     assert "Resuming after 20 pages" in capsys.readouterr().out
     assert place == "ram" or len(os.listdir(records)) == 1
@@ -216,7 +216,7 @@ def test_an_edit_between_the_samples_of_a_large_file_is_noticed(
     before = Source.of(path).fingerprint
     assert is_trained()
     with monkeypatch.context() as patch:
-        patch.delattr(_input_fingerprints, "_with_input")  # The folder remembers the file.
+        patch.delattr(input_log, "_with_input")  # The folder remembers the file.
         assert not is_trained()
     (tmp_path / "run/.inputs.json").unlink()  # as in a folder of nq 0.1.0, or a careless copy
     assert not is_trained()

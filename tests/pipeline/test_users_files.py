@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nq import api
-from nq.data.records import shuffle
+from nq.data.records import writer
 from nq.inference import journal
 from nq.pipeline.stages import mine
 from nq.system import files
@@ -149,8 +149,8 @@ def test_a_trial_leaves_records_finished_or_not(tiny, pages, capsys, monkeypatch
     def make(**more):
         return api.create_tfrecords(pages["train"], "out", gin_file=tiny, **more)
 
-    monkeypatch.setattr(shuffle, "COMMIT_SECONDS", 0)
-    with interrupted_at(shuffle.DiskShuffle, "add", 31):
+    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0)
+    with interrupted_at(writer.DiskShuffle, "add", 31):
         make()
     make(max_examples=10)
     whole = make()

@@ -17,8 +17,8 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from nq.data import synthetic
-from nq.data.records import shuffle
+from nq.data.readers import synthetic
+from nq.data.records import writer
 from nq.devices import connection
 from nq.inference import journal
 from nq.system.errors import Terminated
@@ -84,7 +84,7 @@ def _write_later_inputs():
 
 
 def _interrupt_training(folder, flags, step):
-    from nq.training.trainer import Trainer
+    from nq.training.loop import Trainer
 
     with _at_call(Trainer, "train", step, lambda: os.kill(os.getpid(), signal.SIGTERM)):
         command("run", output_dir=folder, **flags)
@@ -92,7 +92,7 @@ def _interrupt_training(folder, flags, step):
 
 def _interrupt():
     _interrupt_training("interrupted_training", runs.SINGLE, runs.INTERRUPTED_AT)
-    with mock.patch.object(shuffle, "COMMIT_SECONDS", 0), _at_call(shuffle.DiskShuffle, "add", 26):
+    with mock.patch.object(writer, "COMMIT_SECONDS", 0), _at_call(writer.DiskShuffle, "add", 26):
         command("run", output_dir="interrupted_records", **runs.SINGLE)
     with _at_call(journal, "_line", 6):
         flags = {"model_dir": "single/model", "input": runs.PAGES["test"]}

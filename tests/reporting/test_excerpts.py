@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nq.data.example import Span
 from nq.data.readers.reading import Source, read_examples
-from nq.reporting._excerpts import excerpt
+from nq.reporting.excerpts import excerpt
 from tests.reporting.cases import items, row, table
 
 NAMES = ["P", "Table", "Tr", "Td", "Th", "Ul", "Ol", "Li", "Dl", "Dt", "Dd", "H2"]

@@ -2,16 +2,15 @@ import json
 
 import pytest
 
-from nq.answers import _output_checks
-from nq.answers.decide import Decider
+from nq.answers import output_files
+from nq.answers.decide import Decider, FourThresholds, Thresholds
 from nq.answers.evidence import Answer, encode
 from nq.answers.outputs import write_outputs
-from nq.answers.thresholds import FourThresholds, Thresholds
 from nq.data.example import Span
 from nq.data.readers.reading import Source
-from nq.reporting._excerpts import excerpt
-from nq.reporting._questions import _plain_text
-from nq.reporting.contents import report_contents
+from nq.reporting.excerpts import excerpt
+from nq.reporting.questions import _plain_text
+from nq.reporting.report import report_contents
 from nq.system.errors import NqError
 from tests.builders import command, evidence, long_evidence, page, write_pages
 from tests.reporting.cases import CASES, PARAGRAPH, TEXT, every_outcome, write_inputs
@@ -94,8 +93,8 @@ def test_a_prediction_records_its_thresholds(thresholds, values, tmp_path):
     gold = write_pages(tmp_path / "gold", [page(TEXT, long=0)])
     found = evidence([long_evidence(0, 1.0, type_logits=(0,) * 5)])
     write_outputs(str(tmp_path), [found], Decider(thresholds=thresholds))
-    assert _output_checks.thresholds(str(tmp_path / "evidence.jsonl")) == values
-    assert _output_checks.thresholds(gold) == {}
+    assert output_files.thresholds(str(tmp_path / "evidence.jsonl")) == values
+    assert output_files.thresholds(gold) == {}
 
 
 @pytest.mark.parametrize("score", [1, -1])

@@ -13,7 +13,7 @@ from huggingface_hub.utils import _http
 from nq.config.resolve import SHIPPED
 from nq.system import hub
 from nq.system.errors import MachineError, NqError
-from nq.training.trainer import Trainer
+from nq.training.loop import Trainer
 from tests import mock_hub, tiny_checkpoints
 from tests.builders import command, finish, interrupted_at, recipe_of, start
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from nq.pipeline.dev import BestWeights
-from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.estimates import disk_needs
 from nq.system import disk, drive
 from nq.system.errors import NqError
-from nq.training.trainer import Trainer
+from nq.training.loop import Trainer
 from tests.builders import command, recipe_of, weights_of
 
 PARAMS = ["BATCH_SIZE=4", "MAX_STEPS=30", "CHECKPOINT_EVERY=2", "Training.eval_every=5"]
@@ -139,7 +139,7 @@ def test_two_stages_need_no_more_room_than_elsewhere_and_outlast_a_disconnect(
         used = len(large) + 3 * len(colab.drive.checkpoints())
         return int((8.5 - used) * weights_bytes)
 
-    weights_bytes = _disk_needs.weights_bytes(recipe_of(flags["gin_file"]))
+    weights_bytes = disk_needs.weights_bytes(recipe_of(flags["gin_file"]))
     monkeypatch.setattr(disk, "free_bytes", free_bytes)
     stages = ["Run.stages=[@a/Train(), @b/Train()]", "a/Train.name='a'", "b/Train.name='b'"]
     flags = flags | {

@@ -14,7 +14,7 @@ import tensorflow as tf
 from nq.inference import journal
 from nq.modeling import weights
 from nq.pipeline import dev
-from nq.system import _retries, files
+from nq.system import files, retries
 from nq.system.errors import MachineError, NqError, Terminated
 from nq.training import loop
 from nq.training.checkpoints import Checkpoints
@@ -26,7 +26,7 @@ CHECKPOINTS = "training/checkpoints"
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(_retries, "_WAITS", (0, 0, 0))
+    monkeypatch.setattr(retries, "_WAITS", (0, 0, 0))
 
 
 @pytest.fixture(scope="module")
@@ -131,10 +131,10 @@ def test_only_failures_with_no_progress_between_them_count_together():
         if len(tries) <= 20:
             raise IO_ERROR
 
-    _retries.retry(work, "records", "read", position=lambda: len(tries) // 3)
+    retries.retry(work, "records", "read", position=lambda: len(tries) // 3)
     tries.clear()
     with pytest.raises(MachineError):
-        _retries.retry(work, "records", "read", position=lambda: min(len(tries), 5))
+        retries.retry(work, "records", "read", position=lambda: min(len(tries), 5))
     assert len(tries) == 8
 
 

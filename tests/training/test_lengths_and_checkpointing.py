@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.devices.connection import DeviceRequest, connect
 from nq.devices.hardware import Hardware
 from nq.inference.forward import Forward

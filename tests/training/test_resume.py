@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 from nq.system.errors import NqError, Terminated
-from nq.training.trainer import Trainer
+from nq.training.loop import Trainer
 from tests import tiny_checkpoints
 from tests.builders import command, interrupted_at, start, untrained_folder, weights_of
 

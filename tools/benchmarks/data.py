@@ -9,14 +9,13 @@ from pathlib import Path
 
 from benchmarks.harness import NEW_WORDS, ask_peer, repeated, seconds, write_pages
 from nq.data.example import Example
-from nq.data.readers._input_fingerprints import fingerprinted_for
-from nq.data.readers._page_log import PageLog
+from nq.data.readers.input_log import PageLog, fingerprinted_for
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.windowing import Windowing
 from nq.data.words import Words
-from nq.inference._page_work import Windower
+from nq.inference.page_work import Windower
+from nq.pipeline.records import create_records
 from nq.pipeline.run import load_run
-from nq.pipeline.training.making_records import create_records
 from nq.system import workers
 from nq.training.batch_plan import BatchPlan
 

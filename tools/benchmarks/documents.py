@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.harness import run_command
-from nq.data._questions.finding import Finder
 from nq.data.documents.document import Document, shown_tag
 from nq.data.example import Example
+from nq.data.readers.finding import Finder
 
 _PARAGRAPH = "<p>The <b>mill</b> was built in 1850 by the parish, and it ground rye for years.</p>"
 _DEEP = "<div>" * 1990 + "a" + "</div>" * 1990

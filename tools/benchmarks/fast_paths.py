@@ -15,8 +15,8 @@ from nq.data.example import Example
 from nq.data.readers.reading import Source
 from nq.data.windowing import pieces
 from nq.devices.connection import DeviceRequest, connect
+from nq.pipeline.records import create_records
 from nq.pipeline.run import load_run
-from nq.pipeline.training.making_records import create_records
 
 
 def word_table(pages: Sequence[Example], scratch: Path) -> Iterator[str]:

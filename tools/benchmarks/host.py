@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks.harness import NEW_WORDS, repeated, seconds, write_pages
 from nq.data.example import Example
 from nq.data.readers.reading import Source
-from nq.data.records import shuffle, viewer
+from nq.data.records import viewer, writer
 from nq.data.records.manifest import read_manifest
+from nq.pipeline.records import create_records, record_maker
 from nq.pipeline.run import load_run
-from nq.pipeline.training.making_records import create_records, record_maker
 from nq.recipes.recipe import Recipe
 from nq.system import workers
 
@@ -45,7 +45,7 @@ def _records(recipe: Recipe, pages: Sequence[Example], folder: Path) -> str:
     lengths = [len(one["roles"]) for one in viewer.read_windows(made, read_manifest(made), 1)]
     size = sum(path.stat().st_size for path in Path(made).glob("*.tfrecord")) / 2 / len(lengths)
     records = [one.serialized for page in map(record_maker(recipe), pages) for one in page.records]
-    share = sum(len(shuffle.compress(one)) for one in records) / sum(map(len, records))
+    share = sum(len(writer.compress(one)) for one in records) / sum(map(len, records))
     return (
         f"{whole:.2f} ms a page on one core, and {serial:.2f} in the main process with workers;"
         f" {sum(lengths) / len(lengths):.0f} pieces and {size:,.0f} bytes a window,"

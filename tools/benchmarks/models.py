@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.harness import ask_peer, seconds, windows_of
+from nq.asking.answerer import Answerer
 from nq.data.example import Example, Span
 from nq.devices.connection import DeviceRequest, connect
 from nq.devices.tpu_compiler import TpuType
-from nq.pipeline.answerer import Answerer
 from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.run import load_run
 from nq.recipes.recipe import Recipe

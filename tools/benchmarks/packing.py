@@ -14,8 +14,8 @@ from nq.data.example import Example
 from nq.data.readers.reading import Source
 from nq.data.records import viewer
 from nq.devices.connection import DeviceRequest, connect
+from nq.pipeline.records import create_records
 from nq.pipeline.run import load_run
-from nq.pipeline.training.making_records import create_records
 from nq.recipes.recipe import Recipe
 from nq.training.batch_plan import plan_batches
 

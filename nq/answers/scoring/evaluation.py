@@ -1,12 +1,13 @@
-"""All the figures for one file of predictions, as a flat dictionary and as tables."""
+"""All the figures for files of predictions, by position and as text, as a dictionary and tables."""
 
 import collections
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from nq.answers.scoring import intervals, trained_on
-from nq.answers.scoring.metrics import (
+from nq.answers.evidence import Answer
+from nq.answers.metrics import (
     PRECISION_TARGETS,
     AnswerOutcomes,
     Gold,
@@ -16,8 +17,30 @@ from nq.answers.scoring.metrics import (
     has_short,
     nq_eval_figures,
 )
-from nq.answers.scoring.predictions import Predictions
+from nq.answers.outputs import text_answers
+from nq.answers.scoring import intervals
+from nq.answers.scoring.intervals import TRAINED_ON_KEYS
+from nq.answers.scoring.predictions import (
+    Predictions,
+    check_overlap,
+    read_any_gold,
+    read_gold,
+    read_predictions,
+    read_text_predictions,
+    written_with,
+)
+from nq.answers.scoring.text_scores import (
+    GoldTexts,
+    TextScores,
+    read_gold_texts,
+    text_figures,
+    text_table,
+)
+from nq.data.example import OwnId, PageId
+from nq.data.readers import containers
+from nq.data.readers.reading import Source
 from nq.system import console
+from nq.system.errors import NqError, located
 
 ANSWER_TYPES = ("long-only", "one-span", "several-spans", "yes-no")
 _TITLES = {
@@ -33,11 +56,13 @@ def evaluate(gold: Gold, predictions: Predictions, other: Predictions | None = N
     judged = predictions.judge(gold)
     given = judged.at(predictions.threshold)
     figures = {"examples": len(gold), **nq_eval_figures(judged), **given.f1_scores()}
-    figures |= intervals._figures(given, other.judge(gold).at(other.threshold) if other else None)
+    figures |= intervals.interval_figures(
+        given, other.judge(gold).at(other.threshold) if other else None
+    )
     return figures | _by_type(gold, given)
 
 
-def tables(figures: Mapping[str, float]) -> str:
+def _position_tables(figures: Mapping[str, float]) -> str:
     def interval(name: str) -> str:
         return f"{figures[f'{name}-low']:.3f} to {figures[f'{name}-high']:.3f}"
 
@@ -62,7 +87,7 @@ def tables(figures: Mapping[str, float]) -> str:
     ]
 
     def table(rows: list, title: str, *headers: str) -> str:
-        return console.table(rows, [trained_on.header(title, figures), *headers])
+        return console.table(rows, [intervals.header(title, figures), *headers])
 
     parts = [
         table(given, f"As given, {figures['examples']:,} questions", "F1", "95% interval"),
@@ -82,7 +107,7 @@ def tables(figures: Mapping[str, float]) -> str:
             for n, title in _TITLES.items()
         ]
         parts.append(
-            console.table(gaps, [trained_on.difference_header(figures), "F1", "95% interval", "p"])
+            console.table(gaps, [intervals.difference_header(figures), "F1", "95% interval", "p"])
         )
     parts.append(
         "Kaggle's scorer is not public. Its figure here assumes that gold needs two annotators,\n"
@@ -95,7 +120,7 @@ def score_rows(named: Mapping[str, AnswerOutcomes], questions_trained_on: int = 
     """A line of F1s for each of several systems."""
     keys = ("long-f1", "short-f1", "kaggle-f1")
     rows = [[name, *map(judged.f1_scores().get, keys)] for name, judged in named.items()]
-    title = trained_on.label("", questions_trained_on)
+    title = intervals.label_trained_on("", questions_trained_on)
     return console.table(rows, [title, "nq_eval long F1", "nq_eval short F1", "Kaggle F1"])
 
 
@@ -129,3 +154,89 @@ def answer_type(labels: Sequence[Label]) -> str:
         if label.has_short
     )
     return collections.Counter(kinds).most_common(1)[0][0]
+
+
+def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
+    """Of the first file, and how it differs from any second one."""
+    gold_texts = read_gold_texts(source)
+    texts = {path: found for path in paths if (found := read_text_predictions(path))}
+    placed = {path: read_predictions(path, gold_texts) for path in paths if path not in texts}
+    source = _as_numbered(source, (_has_own_ids(one.by_id) for one in placed.values()))
+    known = [placed.get(path) or written_with(path, gold_texts) for path in paths]
+
+    def trained_on(gold: Mapping[int, object]) -> Figures:
+        counts = (len(one.trained_on & gold.keys()) if one else 0 for one in known)
+        return {key: count for key, count in zip(TRAINED_ON_KEYS, counts, strict=False) if count}
+
+    if not gold_texts:
+        gold = read_gold(source)
+        if texts:
+            raise NqError(
+                f"{next(iter(texts))}: holds answers as text, but {source} has only positions;"
+                " score predictions.json or submission.csv"
+            )
+        return evaluate(gold, *(placed[path] for path in paths)) | trained_on(gold)
+    figures: Figures = {}
+    if not texts and (gold := read_any_gold(source)):
+        figures = evaluate(gold, *(placed[path] for path in paths))
+    for path, found in texts.items():
+        check_overlap(path, found, gold_texts, "count as wrong")
+    for path, one in placed.items():
+        with located(path):
+            texts[path] = as_texts(source, _answers(one))
+    scores = (TextScores.of(gold_texts, texts[path]) for path in paths)
+    return figures | text_figures(*scores) | trained_on(gold_texts)
+
+
+def tables(figures: Mapping[str, float]) -> str:
+    parts = [_position_tables(figures)] if "examples" in figures else []
+    parts += [text_table(figures)] if "questions" in figures else []
+    return "\n\n".join(parts)
+
+
+def as_texts(source: Source, answers: Mapping[int, Answer]) -> dict[int, str]:
+    return {OwnId(one.id): one.answer for one in text_answers(source, answers)}
+
+
+def text_scores(source: Source, gold: GoldTexts, answers: Mapping[int, Answer]) -> TextScores:
+    return TextScores.of(gold, as_texts(source, answers))
+
+
+def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
+    """The source, with its words numbered as they were for this evidence."""
+    firsts = (next(containers.read_records(path), None) for path in evidence_paths)
+    return _as_numbered(
+        source,
+        (not one or b'"page_checksum":' in one.text or b'"id":' in one.text for one in firsts),
+    )
+
+
+def _as_numbered(source: Source, have_own_ids: Iterable[bool]) -> Source:
+    """Answers to SQuAD that lack its ids are from nq 0.1.0, which made one paragraph of each."""
+    kinds = set(have_own_ids) if source._own_paths else set()
+    if False not in kinds or not source._survey.has_other_positions:
+        return source
+    if True in kinds:
+        raise NqError(
+            f"{source}: one set of answers is from nq 0.1.0, which numbered these words in another"
+            " way; score it alone, or predict it again"
+        )
+    return dataclasses.replace(source, _as_first_release=True)
+
+
+def _has_own_ids(ids: Iterable[int]) -> bool:
+    return any(isinstance(one, PageId) for one in ids)
+
+
+def _answers(predictions: Predictions) -> dict[int, Answer]:
+    """Only whether each is given counts. The long answer shows whether it is for the page."""
+    return {
+        key: Answer(
+            long=one.label.long and one.label.long.words,
+            long_score=-1,
+            shorts=tuple(place.words for place in one.label.shorts if place.words),
+            yes_no=one.label.yes_no,
+            short_score=0 if one.short_score >= predictions.threshold else -1,
+        )
+        for key, one in predictions.by_id.items()
+    }

@@ -1,15 +1,17 @@
-"""How far an F1 would move on other questions like these, by the bootstrap.
+"""How far a score can be trusted: its bootstrap interval, and the questions trained on."""
 
-A system is one or more runs on the same questions, such as its seeds. Its F1 is their mean.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from nq.answers.evidence import Evidence
+
 RESAMPLES = 1000
 _AT_ONCE = 100
+
+# Among figures, only where they are not 0. The second is for the file that is compared with.
+TRAINED_ON, _ = TRAINED_ON_KEYS = ("trained-on", "compared-trained-on")
 
 
 class _Scored(Protocol):
@@ -49,7 +51,7 @@ def compare(first: Sequence[_Scored], second: Sequence[_Scored]) -> dict[str, Di
     return differences
 
 
-def _figures(scored: _Scored, other: _Scored | None) -> dict[str, float]:
+def interval_figures(scored: _Scored, other: _Scored | None) -> dict[str, float]:
     figures: dict[str, float] = {}
     for name, (low, high) in intervals([scored]).items():
         figures |= {f"{name}-low": low, f"{name}-high": high}
@@ -83,3 +85,25 @@ def _resampled(judged: _Scored) -> dict[str, np.ndarray]:
 def _interval(samples: np.ndarray) -> tuple[float, float]:
     low, high = np.quantile(samples, [0.025, 0.975]).tolist()
     return low, high
+
+
+def count_trained_on(evidence: Iterable[Evidence]) -> int:
+    return sum(bool(one.is_trained_on) for one in evidence)
+
+
+def trained_on_figure(questions: int) -> dict[str, float]:
+    return {TRAINED_ON: questions} if questions else {}
+
+
+def label_trained_on(title: str, questions: float) -> str:
+    return f"{title} ({questions:,.0f} trained on)" if questions else title
+
+
+def header(title: str, figures: Mapping[str, float]) -> str:
+    return label_trained_on(title, figures.get(TRAINED_ON, 0))
+
+
+def difference_header(figures: Mapping[str, float]) -> str:
+    own, other = (figures.get(key, 0) for key in TRAINED_ON_KEYS)
+    title = "Minus the other file"
+    return f"{title} ({own:,.0f} and {other:,.0f} trained on)" if own or other else title

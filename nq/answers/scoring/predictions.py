@@ -1,4 +1,4 @@
-"""Reads predictions: a Kaggle CSV, or nq_eval's JSON, whoever wrote them."""
+"""Reads gold labels and predictions: a Kaggle CSV, nq_eval's JSON, or answers as text."""
 
 import csv
 import dataclasses
@@ -6,29 +6,86 @@ import io
 import math
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
-from nq.answers import _output_checks
-from nq.answers.outputs import CSV_HEADER, FORMAT_VERSION
-from nq.answers.scoring.gold import _Gold, to_label
-from nq.answers.scoring.metrics import (
+from nq.answers import output_files
+from nq.answers.metrics import (
     AnswerOutcomes,
     AnswerSpan,
     Gold,
     Label,
+    LikeliestFirst,
     Prediction,
-    _LikeliestFirst,
     judge,
 )
-from nq.data._ids import OwnId, own_text, shown_id
-from nq.data.documents._decoding import decode_text
-from nq.data.readers import _tables, containers, formats
+from nq.answers.outputs import CSV_HEADER, FORMAT_VERSION
+from nq.data.documents import opening
+from nq.data.documents.opening import decode_text
+from nq.data.example import OwnId, own_text, shown_id
+from nq.data.readers import containers, formats, questions, spreadsheets
+from nq.data.readers.reading import Source, raw_records
 from nq.system import console
 from nq.system.errors import NqError, located
 
 _LARGEST = sys.float_info.max  # A score can become a threshold, and JSON has no infinity.
+
+_COLUMNS = ("id", "answer")
+_BY_ID = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
+
+
+class GoldLabels(dict[int, tuple[Label, ...]]):
+    def __init__(self) -> None:
+        self.absent: set[int] = set()  # questions whose answers are not in their pages
+
+
+def read_gold(source: Source) -> dict[int, tuple[Label, ...]]:
+    if not (gold := read_any_gold(source)):
+        lack = "none of its answers is in its page" if gold.absent else "holds no good record"
+        raise NqError(f"{source}: {lack}")
+    return gold
+
+
+def read_any_gold(source: Source) -> GoldLabels:
+    gold = GoldLabels()
+    for raw in raw_records(source, "Reading gold"):
+        try:
+            record = formats.parse_labels(raw.text)
+            if record.own_id and record.annotations == []:
+                gold.absent.add(record._id)
+                continue
+            if not record.annotations:
+                raise NqError("the record has no annotations, so it cannot serve as gold")
+            example_id = record._id
+            labels = tuple(map(to_label, record.annotations))
+            earlier = gold.setdefault(example_id, labels)
+            if earlier is not labels and _in_words(earlier) != _in_words(labels):
+                name = shown_id(example_id)
+                raise NqError(f"the id {name} occurs earlier with different annotations")
+        except NqError as error:
+            source.reject(raw.where, error)
+        if len(gold) == source.max_examples:
+            break
+    return gold
+
+
+def to_label(answer: formats.AnswerRecord) -> Label:
+    shorts = tuple(filter(None, map(_place, answer.short_answers or ())))
+    return Label(_place(answer.long_answer), shorts, formats.parse_yes_no(answer.yes_no_answer))
+
+
+def _place(span: formats.SpanRecord | None) -> AnswerSpan | None:
+    place = AnswerSpan(span.words, span.bytes) if span else None
+    return place if place and any(place) else None
+
+
+def _in_words(labels: tuple[Label, ...]) -> list:
+    """Only one of NQ's two formats has byte offsets."""
+    return [
+        (label.long and label.long.words, [place.words for place in label.shorts], label.yes_no)
+        for label in labels
+    ]
 
 
 class _PredictionRecord(formats.AnswerRecord, kw_only=True):
@@ -64,7 +121,9 @@ class Predictions:
 
 def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missing: str) -> None:
     missing = [example_id for example_id in gold if example_id not in ids]
-    absent = gold.absent if isinstance(gold, _Gold) else ()  # They were listed as gold was read.
+    absent = (
+        gold.absent if isinstance(gold, GoldLabels) else ()
+    )  # They were listed as gold was read.
     unknown = [one for one in ids if one not in gold and one not in absent]
     rounded = {float(one) for one in missing if abs(one) > 2**53 and not own_text(one)}
     rounded |= {
@@ -85,7 +144,7 @@ def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missin
 
 
 def read_text(path: str) -> str:
-    content = containers.read_whole(path)
+    content = opening.read_whole(path)
     containers.check_is_data(path, content.lstrip())
     return decode_text(content, path)
 
@@ -100,7 +159,7 @@ def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
         raise NqError(f"{path}: cannot be read: {error}") from None
     if not predictions.by_id:
         raise NqError(f"{path}: holds no predictions")
-    if change := _output_checks.change(path):  # People edit these files, so it is no error.
+    if change := output_files.change(path):  # People edit these files, so it is no error.
         console.notice(f"{change}, so it was edited or damaged after nq wrote it")
     if parse is _from_csv and (beside := written_with(path, own_ids)):
         keys = {key: key for key in beside.by_id}  # These know their pages.
@@ -111,7 +170,7 @@ def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
 
 def written_with(path: str, own_ids: Collection[int]) -> Predictions | None:
     """The predictions.json of a CSV or of answers.json, which says what they have no room for."""
-    beside = _output_checks.listing_beside(path)
+    beside = output_files.listing_beside(path)
     return _from_json(beside, read_text(beside), own_ids) if beside else None
 
 
@@ -120,7 +179,7 @@ def _parse_id(
 ) -> int:
     """A number may be an own id, or one of NQ's, or the hash that nq 0.1.0 wrote for an own id."""
     if not (own_ids or is_own) or (page and isinstance(value, int)):
-        return formats._parse_with_own(value, None, page)
+        return formats.parse_with_own_id(value, None, page)
     named = OwnId(str(value), page)
     if named in own_ids or not own_ids:
         return named
@@ -151,7 +210,7 @@ def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
         with located(f"{path}: prediction {number}"):
             label = to_label(record)
             if document.likeliest_span_first:
-                label = label._replace(shorts=_LikeliestFirst(label.shorts))
+                label = label._replace(shorts=LikeliestFirst(label.shorts))
             scores = (record.long_answer_score or 0.0, record.short_answers_score or 0.0)
             if label.shorts and label.yes_no != "NONE":
                 raise NqError("has both short spans and a yes or no; give one of them")
@@ -177,7 +236,7 @@ def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
 
 
 def _from_csv(path: str, text: str, own_ids: Collection[int]) -> Predictions:
-    is_own = _output_checks.has_own_ids(path)
+    is_own = output_files.has_own_ids(path)
     wanted = [name.lower() for name in CSV_HEADER]
     lines = io.StringIO(text, newline="").readlines()
     header = next(
@@ -200,7 +259,7 @@ def _from_csv(path: str, text: str, own_ids: Collection[int]) -> Predictions:
         with located(f"{path}:{header + reader.line_num}"):
             row += [""] * len(names)
             name, value = (row[names.index(column)].strip() for column in wanted)
-            example_id, _, kind = _tables.from_text(name).rpartition("_")
+            example_id, _, kind = spreadsheets.from_text(name).rpartition("_")
             if (kind := kind.lower()) not in ("long", "short"):
                 raise NqError(f"{name!r} is neither <id>_long nor <id>_short")
             label = parse_cell(value, kind)
@@ -235,3 +294,33 @@ def parse_cell(value: str, kind: str) -> Label:
 
 def _some(ids: list[int]) -> str:
     return ", ".join(map(shown_id, ids[:3])) + (", ..." if len(ids) > 3 else "")
+
+
+def read_text_predictions(path: str) -> dict[int, str] | None:
+    """None for a file of another kind."""
+    text = decode_text(opening.read_whole(path), path)
+    answers: dict[int, str] = {}
+    if text.lstrip().startswith("{"):
+        try:
+            by_id = _BY_ID.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        answers = {OwnId(key): questions.as_text(answer, key) for key, answer in by_id.items()}
+    elif header := spreadsheets.find_header(text, lambda names: set(_COLUMNS) <= set(names)):
+        for line, key, answer in _rows(path, text, header):
+            if answers.setdefault(OwnId(key), answer) != answer:
+                raise NqError(f"{path}:{line}: the id {key} occurs earlier with a different answer")
+    else:
+        return None
+    if not answers:
+        raise NqError(f"{path}: holds no predictions")
+    if change := output_files.change(path):
+        console.notice(f"{change}, so it was edited or damaged after nq wrote it")
+    return answers
+
+
+def _rows(path: str, text: str, header: spreadsheets.Header) -> Iterator[tuple[int, str, str]]:
+    for line, row in spreadsheets.table_rows(path, text, header, _COLUMNS, containers.refuse):
+        if not (key := spreadsheets.from_text(row["id"].strip())):
+            raise NqError(f"{path}:{line}: has no id")
+        yield line, key, spreadsheets.from_text(row["answer"])

@@ -7,7 +7,7 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nq.answers.outputs import CSV_HEADER, _row_name
+from nq.answers.outputs import CSV_HEADER, row_name
 from nq.answers.scoring.predictions import parse_cell, read_text
 from nq.data.example import Example
 from nq.data.readers import formats
@@ -60,7 +60,7 @@ def _check_page(
     path: str, rows: dict[str, _Row], example: Example
 ) -> tuple[list[Problem], list[str]]:
     """Its problems, and the names of its rows."""
-    names, problems = {kind: _row_name(example.example_id, kind) for kind in ("long", "short")}, []
+    names, problems = {kind: row_name(example.example_id, kind) for kind in ("long", "short")}, []
     for kind, name in names.items():
         if not (row := rows.get(name)):
             problems.append(Problem(REJECTED, "a row is missing", path, name))

@@ -8,13 +8,27 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import regex
 
-from nq.data import limits
-from nq.data._outline import column_span
-from nq.data.documents import _splitting
+from nq.data.documents import limits
+from nq.data.documents.outline import column_span
 from nq.data.example import Candidates, Example, Span
-from nq.data.words import CANDIDATE_TAGS, TAG
+from nq.data.words import CANDIDATE_TAGS, TAG, WORD
 from nq.system.errors import NqError
+
+# These scripts put no space between words, so each character can begin or end an answer.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_KATAKANA = r"[\p{Katakana}\u30fc\uff70\uff9e\uff9f]"  # A run of it is one borrowed word.
+# Vowel signs are marks, and Persian and Indian words hold joiners.
+_LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}_\u200c\u200d]--{_UNSPACED}--{_KATAKANA}]"
+_ANY_WORD = regex.compile(
+    rf"\d+(?:[.,]\d+)+|(?<={_LETTER})'s(?!{_LETTER})|{_LETTER}+|{_KATAKANA}+"
+    r"|[^\s\x1c-\x1f]\p{M}*",
+    regex.VERSION1,
+)
+_WIDE = rf"[\p{{Han}}\p{{Hiragana}}{_KATAKANA}\u3001-\u303f\uff01-\uff60]"
+_WRAP_IN_WORD = regex.compile(rf"(?<={_WIDE})[ \t]*\n[ \t]*(?={_WIDE})", regex.VERSION1)
+_UNSPACED_WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|{_KATAKANA}+", regex.VERSION1)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NQ_SPELLINGS = {"\u201c": "``", "\u201d": "''", "\u2013": "--", "\u2014": "--"}
@@ -24,6 +38,21 @@ _CONTROLS = re.compile(
 )
 _CELLS = ("Td", "Th")
 _MOST_COLUMNS = 100  # that the text of a row gives one cell
+
+
+def find_words(text: str) -> Iterator[Any]:
+    """A match for each word. On ASCII the two patterns agree, and WORD is faster."""
+    return WORD.finditer(text) if text.isascii() else _ANY_WORD.finditer(text)
+
+
+def unwrapped(text: str) -> str:
+    """Chinese and Japanese lines are wrapped anywhere, so a line's end is no space."""
+    return text if text.isascii() else _WRAP_IN_WORD.sub("", text)
+
+
+def space_words(question: str) -> str:
+    """With the word boundaries that a page would get, where the script shows none."""
+    return question if question.isascii() else _UNSPACED_WORD.sub(r" \g<0> ", question)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,7 +65,7 @@ class Document:
         """NQ's questions have no capitals and no question mark. A cased model gets the capitals."""
         if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
             raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
-        spaced = _splitting.spaced(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
+        spaced = space_words(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
         written = " ".join(spaced.split()).rstrip("?\uff1f ")
         cased = written if written != (plain := written.lower()) else None
         return Example(example_id, plain, self.words, self.candidates, written_question=cased)
@@ -174,8 +203,8 @@ class DocumentBuilder:
         self._shown.append(shown_tag(tag) or "")
 
     def _add_words(self, text: str) -> None:
-        text = _splitting.unwrapped(text)
-        for match in _splitting.find_words(text.replace("\u2019", "'")):
+        text = unwrapped(text)
+        for match in find_words(text.replace("\u2019", "'")):
             start, end = match.span()
             before = text[start - 1] if start else " "
             word = _NQ_SPELLINGS.get(match[0], match[0])

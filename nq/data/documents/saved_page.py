@@ -1,15 +1,20 @@
 """A saved web page, Markdown or plain text, as a Document."""
 
 import email
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
-from nq.data import limits
-from nq.data.documents import _html, _plain_text
-from nq.data.documents._decoding import decode_html, decode_text, rough_text
-from nq.data.documents.document import Document
-from nq.data.readers import containers
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+from mdit_py_plugins.footnote import footnote_plugin
+
+from nq.data.documents import limits, opening
+from nq.data.documents.document import Document, DocumentBuilder
+from nq.data.documents.html import read_html
+from nq.data.documents.opening import decode_html, decode_text, rough_text
 from nq.system.errors import NqError, located
 
 _SUFFIX = re.compile(r"\.(\w+)(\.(gz|bz2|xz|zst|zip))?$")
@@ -25,32 +30,43 @@ _END_TAG = re.compile(r"</(html|body|p|div|table|ul|ol|h1)\s*>", re.IGNORECASE)
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
 _MARKDOWN_SIGN = re.compile(r"^```|\]\(|\*\*\w|^\|.*\|", re.MULTILINE)
 
+_WRAPPED_LINE = 120  # No line of wrapped text is longer, but for an address that cannot be cut.
+_UNCUT = re.compile(r"[!-~]{40,}")
+_ITEM = re.compile(r"\s*([-*+\u2022]|\d{1,2}[.)])\s")
+_ENDS_SENTENCE = re.compile(r"[.!?:][\"')\u201d\u2019]*\s*$")
+
+_FRONT_MATTER = re.compile(r"\A---\r?\n\w[\w-]*:.*?\n---\r?\n", re.DOTALL)
+_TITLE = re.compile(r"^title:(?:[ \t]*[>|]-?\s+|[ \t]*)[\"']?(.*?)[\"']?\r?$", re.MULTILINE)
+_START_TAG = re.compile(r"<([a-z][\w-]*)", re.IGNORECASE)
+_MARKDOWN_END_TAG = re.compile(r"</([a-z][\w-]*)", re.IGNORECASE)
+_NEED_NO_END = {"br", "col", "hr", "img", "source", "wbr"}
+_MAY_LACK_END = {"dd", "dt", "li", "p", "td", "th", "tr"}
+
 
 def read_page(path: str) -> Document:
     """Tells the formats apart by the content and, where that leaves a doubt, by the name."""
-    if not len((document := _read_any(path)).candidates):
+    if not len((document := read_document(path)).candidates):
         raise NqError(f"{path}: holds no paragraph, table or list; is its text made by scripts?")
     return document
 
 
 def from_text(text: str) -> Document:
     """Blank lines separate paragraphs. So does a line break, where the text is not wrapped."""
-    return _plain_text.read_text(text)
+    return _read_plain_text(text)
 
 
 def from_html(html: str) -> Document:
-    return _html.read_html(html)
+    return read_html(html)
 
 
 def from_markdown(markdown: str) -> Document:
-    from nq.data.documents import _markdown
 
-    return from_html(_markdown.to_html(markdown))
+    return from_html(to_html(markdown))
 
 
-def _read_any(path: str) -> Document:
+def read_document(path: str) -> Document:
     """Even one with no text."""
-    content = containers.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
+    content = opening.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
     read, text = _decoded(content, path)
     with located(path):
         return read(text)
@@ -97,3 +113,68 @@ def _from_mhtml(content: bytes, path: str) -> tuple[Callable[[str], Document], s
                 assert isinstance(payload, bytes)
                 return read, decode_html(payload, path, str(part["Content-Type"]))
     raise NqError(f"{path}: is MHTML with no page in it; save the page again")
+
+
+def _read_plain_text(text: str) -> Document:
+    limits.check(len(text), limits.CHARACTERS, "characters")
+    lines, builder = text.splitlines(), DocumentBuilder()
+    is_mostly_long = 2 * sum(map(len, filter(_is_long, lines))) > len(text)
+    for is_blank, group in itertools.groupby(lines, lambda line: not line.strip()):
+        block = [] if is_blank else list(group)
+        is_wrapped = not (is_mostly_long or any(map(_is_long, block)))
+        for line, following in itertools.zip_longest(block, block[1:], fillvalue=""):
+            builder.add_text(line + "\n")
+            goes_on = following.lstrip()[:1].islower() and not _ENDS_SENTENCE.search(line[-20:])
+            if not following or _ITEM.match(following) or not (is_wrapped or goes_on):
+                builder.end_block()
+    return builder.finish()
+
+
+def _is_long(line: str) -> bool:
+    return len(line) > _WRAPPED_LINE and len(_UNCUT.sub("", line).strip()) > _WRAPPED_LINE
+
+
+def to_html(markdown: str) -> str:
+    limits.check(len(markdown), limits.CHARACTERS, "characters")
+    if front := _FRONT_MATTER.match(markdown):
+        title = _TITLE.search(front[0])
+        markdown = (f"# {title[1]}\n\n" if title else "") + markdown[front.end() :]
+    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
+    parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
+    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
+    environment: dict = {}
+    tokens = parser.parse(markdown, environment)
+    # The parser drops, in silence, what lies deeper than maxNesting.
+    deepest = max((token.level for token in tokens), default=0)
+    limits.check(deepest + 2, limits.NESTING, "levels of nested lists and quotations or more")
+    blocks = [token for token in tokens if token.type == "html_block"]
+    _keep_placeholders(blocks, _ended(markdown) | _MAY_LACK_END)
+    for token in tokens:
+        inline = token.children or []
+        _keep_placeholders(
+            [one for one in inline if one.type == "html_inline"], _ended(token.content)
+        )
+        _keep_products(inline)
+    return parser.renderer.render(tokens, parser.options, environment)
+
+
+def _ended(text: str) -> set[str]:
+    return {name.lower() for name in _MARKDOWN_END_TAG.findall(text)} | _NEED_NO_END
+
+
+def _keep_placeholders(tokens: Sequence[Token], elements: set[str]) -> None:
+    """A tag that never ends is text, as in `--name <title>` and `List<String>`."""
+    for token in tokens:
+        token.content = _START_TAG.sub(
+            lambda tag: tag[0] if tag[1].lower() in elements else f"&lt;{tag[1]}", token.content
+        )
+
+
+def _keep_products(inline: Sequence[Token]) -> None:
+    """CommonMark takes 2*3*4 for 234 with an emphasis."""
+    for start in range(len(inline) - 3):
+        before, opening, inner, closing = inline[start : start + 4]
+        is_emphasis = (opening.type, closing.type) == ("em_open", "em_close")
+        if is_emphasis and before.content[-1:].isdecimal() and inner.content[:1].isdecimal():
+            for token in (opening, closing):
+                token.type, token.content = "text", token.markup

@@ -1,43 +1,21 @@
-"""Opens a file, compressed or not, and splits it into records, each as JSON."""
+"""Splits a file into records, each as JSON: lines, an array's objects, or a table's rows."""
 
 import codecs
-import contextlib
-import errno
 import io
-import itertools
-import lzma
 import re
-import sys
-import zipfile
-import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import IO, NamedTuple
 
-from isal import isal_zlib
-from xopen import xopen
+import msgspec
+import pyarrow
+import pyarrow.parquet
 
-from nq.data import limits
-from nq.data.readers import _office, _question_tables
+from nq.data.documents import limits
+from nq.data.documents.opening import BLOCK, DAMAGE_ERRORS, archive_members, read_error
+from nq.data.readers import spreadsheets
 from nq.system import files
-from nq.system.errors import MachineError, NqError
+from nq.system.errors import NqError
 
-_BLOCK = 1 << 20
-_DAMAGE: tuple = (
-    EOFError,
-    OSError,
-    zlib.error,
-    isal_zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    NotImplementedError,  # a zip's version
-    UnicodeDecodeError,  # a name in a zip
-    # xopen has imported whichever of these is installed.
-    *(
-        sys.modules[name].ZstdError
-        for name in ("backports.zstd", "zstandard")
-        if name in sys.modules
-    ),
-)
 _NOT_DATA = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data; run `git lfs pull`",
     b"<": "is an HTML or XML page, not the data; did the download fail?",
@@ -51,6 +29,13 @@ _JSON = re.compile(rb'[\[\s]*\{\s*"')
 _NOT_JSON_LINES = re.compile(rb"\[|\{(?:[^\n]{0,1000}[,{\[])?[ \t\r]*\n")
 # A whole string, a brace, or the opening quote of a string that the block cuts off.
 _JSON_LANDMARK = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[{}"]')
+
+# Most of a Hugging Face file, and of no use here.
+_UNREAD = (
+    "document.html",
+    "document_html",
+    *(f"document.tokens.{name}" for name in ("is_html", "start_byte", "end_byte")),
+)
 
 
 class RawRecord(NamedTuple):
@@ -77,32 +62,13 @@ def read_records(
         name, line = path, 0
         try:
             # A plain name, or the records of a file in memory would each carry all its bytes.
-            for name, stream in _members(str(path), file):
+            for name, stream in archive_members(str(path), file):
                 line = 0
                 for line, text in _split(name, stream, on_long_line):
                     on_progress(file.tell())
                     yield RawRecord(name, line, text)
-        except _DAMAGE as error:
-            raise _explained(error, path, f"{name}:{line + 1}") from None
-
-
-def read_whole(path: str, limit: int | None = None, convert_to: str = "csv") -> bytes:
-    """The content of one file, which may be compressed or alone in an archive.
-
-    `convert_to` is the format to recommend for an office file.
-    """
-    limit = limit or limits.RECORD_BYTES
-    with files.reading(path) as file:
-        try:
-            members = itertools.islice(_members(path, file, convert_to), 2)
-            contents = [stream.read(limit + 1) for _, stream in members]
-        except _DAMAGE as error:
-            raise _explained(error, path, path) from None
-    if len(contents) != 1:
-        raise NqError(f"{path}: is an archive that does not hold exactly one file; unpack it")
-    if len(contents[0]) > limit:
-        raise NqError(f"{path}: is over the limit of {limit >> 20} MiB")
-    return contents[0]
+        except DAMAGE_ERRORS as error:
+            raise read_error(error, path, f"{name}:{line + 1}") from None
 
 
 def check_is_data(name: str, opening: bytes) -> None:
@@ -111,56 +77,19 @@ def check_is_data(name: str, opening: bytes) -> None:
             raise NqError(f"{name}:1: {cause}")
 
 
-def _explained(error: Exception, path: str, where: str) -> NqError:
-    # Decompressors raise OSError too, but with no number. A bad offset in an archive gives EINVAL.
-    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-        return MachineError(f"{path}: cannot be read ({error.strerror}); saved work is kept")
-    return NqError(f"{where}: the file is cut off or damaged: {error}")
-
-
-def _members(
-    path: str, file: IO[bytes], convert_to: str = "csv"
-) -> Iterator[tuple[str, io.BufferedReader]]:
-    _office.check_opening(path, file.read(8), convert_to)  # An old Word file may hold a zip.
-    is_archive = zipfile.is_zipfile(file)
-    file.seek(0)
-    if not is_archive:
-        with _decompressed(file) as stream:
-            yield path, stream
-        return
-    with zipfile.ZipFile(file) as archive:
-        _office.check_members(path, archive.namelist(), convert_to)
-        for name in sorted(archive.namelist()):
-            if not name.endswith("/") and not re.search(r"(^|/)(__MACOSX/|\.[^./])", name):
-                try:
-                    member = archive.open(name)
-                except RuntimeError as error:  # a password, or a method that Python lacks
-                    raise NqError(f"{path}: {error}; unpack it first") from None
-                with member, _decompressed(member) as stream:
-                    yield f"{path}/{name}", stream
-
-
-@contextlib.contextmanager
-def _decompressed(file: IO[bytes]) -> Iterator[io.BufferedReader]:
-    with xopen(file, "rb", threads=0) as stream:
-        yield io.BufferedReader(stream, _BLOCK)  # type: ignore[arg-type]
-
-
 def _split(
     name: str, stream: io.BufferedReader, on_long_line: Callable[[str, str], None]
 ) -> Iterator[tuple[int, bytes]]:
     whole_opening = stream.peek(1)
     opening = whole_opening.removeprefix(codecs.BOM_UTF8).lstrip()
     may_be_table = not (_JSON.match(opening) or opening.startswith(_PARQUET))
-    if may_be_table and _question_tables.is_table(name, whole_opening):
-        return _question_tables.rows(name, stream, on_long_line)
+    if may_be_table and spreadsheets.is_table(name, whole_opening):
+        return spreadsheets.question_records(name, stream, on_long_line)
     if whole_opening.startswith(codecs.BOM_UTF8):
         stream.read(3)
     check_is_data(name, opening)
     if opening.startswith(_PARQUET):
-        from nq.data.readers import parquet
-
-        return parquet.rows(name, stream)
+        return _parquet_rows(name, stream)
     if _NOT_JSON_LINES.match(opening):
         return _split_objects(name, stream)
     return _split_lines(name, stream, on_long_line)
@@ -173,7 +102,7 @@ def _split_lines(
         if len(text) > limits.RECORD_BYTES:
             on_long_line(f"{name}:{number}", limits.TOO_LARGE)
             while text and not text.endswith(b"\n"):
-                text = stream.readline(_BLOCK)
+                text = stream.readline(BLOCK)
         elif not text.isspace():
             yield number, text.removeprefix(codecs.BOM_UTF8)  # Concatenated files have several.
 
@@ -184,7 +113,7 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
     line, depth, scanned, is_in_string = 1, 0, 0, False
     open_arrays = 0
     # A cut-off string is scanned again, so reads grow with it, to keep the time linear.
-    while block := stream.read(max(_BLOCK, len(buffer) - scanned)):
+    while block := stream.read(max(BLOCK, len(buffer) - scanned)):
         buffer += block
         if len(buffer) - scanned > limits.RECORD_BYTES:
             raise NqError(f"{name}:{line}: {limits.TOO_LARGE}")
@@ -220,3 +149,17 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
 
 def _opened(between_records: bytearray) -> int:
     return between_records.count(b"[") - between_records.count(b"]")
+
+
+def _parquet_rows(name: str, stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    number = 0
+    try:
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        leaves = (file.schema.column(index).path for index in range(len(file.schema)))
+        columns = [leaf for leaf in leaves if not leaf.startswith(_UNREAD)]
+        for batch in file.iter_batches(batch_size=8, columns=columns, use_threads=False):
+            for row in batch.to_pylist():
+                number += 1
+                yield number, msgspec.json.encode(row, enc_hook=str)
+    except (pyarrow.ArrowException, UnicodeDecodeError, OverflowError) as error:
+        raise NqError(f"{name}:{number + 1}: the Parquet is cut off or damaged: {error}") from None

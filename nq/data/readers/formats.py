@@ -5,12 +5,14 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from nq.data import limits
-from nq.data._ids import OwnId, PageId, own_text
-from nq.data.example import Annotation, Candidates, Example, Span, YesNo
-from nq.data.readers import hugging_face
+from nq.data.documents import limits
+from nq.data.example import Annotation, Candidates, Example, OwnId, PageId, Span, YesNo, own_text
 from nq.data.words import Words
 from nq.system.errors import NqError
+
+_Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+_YES_NO = {-1: "NONE", 0: "NO", 1: "YES"}
 
 
 class SpanRecord(msgspec.Struct, gc=False):
@@ -36,9 +38,6 @@ class AnswerRecord(msgspec.Struct):
     yes_no_answer: str | None = None
 
 
-_Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-
-
 class _Candidate(msgspec.Struct, gc=False):
     start_token: _Int64
     end_token: _Int64
@@ -58,7 +57,7 @@ class LabelsRecord(msgspec.Struct):
 
     @property
     def _id(self) -> int:
-        return _parse_with_own(self.example_id, self.own_id)
+        return parse_with_own_id(self.example_id, self.own_id)
 
 
 class _PageRecord(LabelsRecord, kw_only=True):
@@ -146,7 +145,7 @@ def parse_id(value: int | str | float) -> int:
     return example_id
 
 
-def _parse_with_own(value: int | str | float, own: str | None, page: str | None = None) -> int:
+def parse_with_own_id(value: int | str | float, own: str | None, page: str | None = None) -> int:
     example_id = parse_id(value)
     if own and (named := OwnId(own, page)) == example_id:
         return named
@@ -193,9 +192,9 @@ def _decode(decoder: msgspec.json.Decoder, text: bytes) -> Any:
         try:
             return decoder.decode(text)
         except msgspec.ValidationError:
-            if not hugging_face.is_hugging_face(text):
+            if not is_hugging_face(text):
                 raise
-        fields = hugging_face.as_kaggle(text, with_page=decoder is _PAGE)
+        fields = as_kaggle(text, with_page=decoder is _PAGE)
         return msgspec.convert(fields, decoder.type, strict=False)
     except RecursionError:
         raise NqError(limits.TOO_DEEP) from None
@@ -231,3 +230,71 @@ def _span(start: int, end: int) -> Span | None:
 def _check_inside(span: Span, what: str, num_words: int) -> None:
     if not 0 <= span.start < span.end <= num_words:
         raise NqError(f"the {what} {span.start}:{span.end} is outside the page's {num_words} words")
+
+
+class _Telltale(msgspec.Struct):
+    example_id: msgspec.Raw = msgspec.Raw()
+    id: msgspec.Raw = msgspec.Raw()
+
+
+class _Question(msgspec.Struct):
+    text: str
+
+
+class _TokenColumns(msgspec.Struct):
+    token: list[str]
+
+
+class _Document(msgspec.Struct):
+    tokens: _TokenColumns | list[_Token]
+
+
+class _Labels(msgspec.Struct):
+    id: int | str | float
+    annotations: dict[str, list] | list[dict] | None = None
+
+
+class _Page(_Labels, kw_only=True):
+    question: _Question
+    document: _Document
+    long_answer_candidates: dict[str, list] | list[dict]
+
+
+def is_hugging_face(text: bytes) -> bool:
+    try:
+        record = msgspec.json.decode(text, type=_Telltale)
+    except msgspec.ValidationError:
+        return False
+    return bool(record.id) and not record.example_id
+
+
+def as_kaggle(text: bytes, with_page: bool) -> dict[str, Any]:
+    record = msgspec.json.decode(text, type=_Page if with_page else _Labels)
+    fields = {"example_id": record.id, "annotations": list(map(_answer, _rows(record.annotations)))}
+    if not isinstance(record, _Page):
+        return fields
+    tokens = record.document.tokens
+    words = [one.token for one in tokens] if isinstance(tokens, list) else tokens.token
+    return fields | {
+        "question_text": record.question.text,
+        "document_text": " ".join(word.replace(" ", "_") for word in words),
+        "long_answer_candidates": _rows(record.long_answer_candidates),
+    }
+
+
+def _answer(row: dict) -> dict:
+    yes_no = row.get("yes_no_answer")
+    return row | {
+        "short_answers": _rows(row.get("short_answers")),
+        "yes_no_answer": _YES_NO.get(yes_no, str(yes_no)) if isinstance(yes_no, int) else yes_no,
+    }
+
+
+def _rows(table: Any) -> Any:
+    """A dictionary of parallel lists as a list of dictionaries."""
+    if not isinstance(table, dict):
+        return table or []
+    try:
+        return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    except (TypeError, ValueError):
+        raise NqError(f"the columns {', '.join(table)} are not lists of one length") from None

@@ -10,13 +10,11 @@ import sqlite3
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from nq.data._ids import shown_id
-from nq.data._questions.labelling import Labeller
-from nq.data._questions.question import NO_ANSWER, OwnQuestion
-from nq.data._questions.survey import Survey, survey
-from nq.data.example import Example
-from nq.data.readers import _own_questions, formats
+from nq.data.example import Example, shown_id
+from nq.data.readers import formats, own_questions
 from nq.data.readers.containers import RawRecord, read_records, refuse
+from nq.data.readers.labelling import Labeller, QuestionFileHash, survey
+from nq.data.readers.questions import NO_ANSWER, OwnQuestion
 from nq.data.words import Words
 from nq.system import checksums, console, files, workers
 from nq.system.errors import MachineError, NqError, error_at_end, located, printable
@@ -77,12 +75,12 @@ class Source:
     @functools.cached_property
     def _own_paths(self) -> tuple[str, ...]:
         """The files of people's own questions, by their first records."""
-        return tuple(filter(_own_questions.are_in, self.paths))
+        return tuple(filter(own_questions.are_in, self.paths))
 
     @functools.cached_property
-    def _survey(self) -> Survey:
+    def _survey(self) -> QuestionFileHash:
         are_all, bad = self._own_paths == self.paths, []
-        questions = _own_questions.questions_in(
+        questions = own_questions.questions_in(
             self._own_paths, lambda where, problem: bad.append(where)
         )
         found = survey(questions, are_all)
@@ -148,10 +146,10 @@ def _summarise(source: Source, labeller: Labeller) -> None:
         source.notice(f"{source}: {line}")
 
 
-def _own_questions_of(source: Source) -> Iterator[OwnQuestion]:
+def own_questions_of(source: Source) -> Iterator[OwnQuestion]:
     """Without their pages. Of a repeated id, the first."""
     seen: set[int] = set()
-    for question in _own_questions.questions_in(source._own_paths, source.reject):
+    for question in own_questions.questions_in(source._own_paths, source.reject):
         if question.id not in seen:
             seen.add(question.id)
             yield question
@@ -177,7 +175,7 @@ def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuest
             records = read_records(path, advance, source.reject)
             if (first := next(records, None)) is None:
                 raise NqError(f"{path}: holds no records")
-            yield from _own_questions.entries(
+            yield from own_questions.entries(
                 path, itertools.chain([first], records), source.reject, advance_by_share
             )
 

@@ -85,7 +85,7 @@ class RecordMaker:
         drafts = [_Draft(one, is_held_out(one.split_id, self.holdout)) for one in examples]
         trained = []
         for draft in drafts:
-            if _is_kept_back(draft.example.split_id, self.kept_back):
+            if is_kept_back(draft.example.split_id, self.kept_back):
                 draft.unreachable = ["page kept back" for _ in draft.unreachable]
             elif not draft.is_held_out:
                 trained.append(draft)
@@ -170,7 +170,7 @@ def is_held_out(example_id: int, share: float) -> bool:
     return _draw(example_id) < share * 2**64
 
 
-def _is_kept_back(example_id: int, share: float) -> bool:
+def is_kept_back(example_id: int, share: float) -> bool:
     """From the other end of the range, so that these are not the held-out pages."""
     return bool(share) and _draw(example_id) >= (1 - share) * 2**64
 

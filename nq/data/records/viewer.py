@@ -8,8 +8,8 @@ import msgspec
 from nq.data.example import AnswerType
 from nq.data.records.manifest import FILE_NAME, Manifest
 from nq.system import checksums, files
-from nq.system._placement import on_this_host
 from nq.system.errors import NqError
+from nq.system.runtime import on_this_host
 
 Features = dict[str, list[int]]
 # Features that hold positions: a mark goes before an opener's, and after a closer's.

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nq.data._ranges import ranges
 from nq.data.windowing.markup import Marker, Markup
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.data.words import TAG, Words
+from nq.data.words import TAG, Words, ranges
 
 _MAX_CACHED_WORDS = 1_000_000  # about 140 MB
 _SLOT_BITS = 18

@@ -1,6 +1,7 @@
 """Words to piece ids, and the special tokens around a question and its text."""
 
 import abc
+import base64
 import contextlib
 import dataclasses
 import functools
@@ -14,12 +15,84 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from nq.config.parts import Part, configurable, new_setting
-from nq.data.windowing import _conversions
 from nq.system import checksums
-from nq.system._placement import on_this_host
 from nq.system.errors import NqError
+from nq.system.runtime import on_this_host
 
 Split = Callable[[list[str]], list[list[int]]]
+
+
+def wordpiece_files(content: bytes) -> dict[str, bytes]:
+    pieces = listed_pieces(_parsed(content, "WordPiece"))
+    return {"vocab.txt": "".join(f"{piece}\n" for piece in pieces).encode()}
+
+
+def byte_pair_files(content: bytes) -> dict[str, bytes]:
+    saved = _parsed(content, "BPE")
+    ids = {piece: index for index, piece in enumerate(listed_pieces(saved))}
+    merges = "".join(f"{first} {second}\n" for first, second in saved["model"]["merges"])
+    return {
+        "vocab.json": json.dumps(ids).encode(),
+        "merges.txt": f"#version: 0.2\n{merges}".encode(),
+    }
+
+
+def sentencepiece_files(content: bytes) -> dict[str, bytes]:
+    saved, model = _parsed(content, "Unigram"), _sentencepiece_model(b"")
+    special = {token["content"] for token in saved["added_tokens"] if token["special"]}
+    for piece, score in saved["model"]["vocab"]:
+        model.pieces.add(piece=piece, score=score, type="CONTROL" if piece in special else "NORMAL")
+    unknown = model.pieces[saved["model"]["unk_id"]]
+    unknown.type, model.trainer_spec.unk_piece = "UNKNOWN", unknown.piece
+    normalizer = saved["normalizer"] or {}
+    for step in normalizer.get("normalizers", [normalizer]):
+        if table := step.get("precompiled_charsmap"):
+            model.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
+    return {"spiece.model": model.SerializeToString()}
+
+
+def deberta_files(content: bytes) -> dict[str, bytes]:
+    model = _sentencepiece_model(content)
+    scored = [(one.piece, one.score) for one in model.pieces]
+    return _tokenizer_json(model, scored, "[UNK]", ["[PAD]", "[CLS]", "[SEP]", "[MASK]"])
+
+
+def xlm_roberta_files(content: bytes) -> dict[str, bytes]:
+    """Its ids are fairseq's, which has four special pieces where SentencePiece has three."""
+    model, special = _sentencepiece_model(content), ["<s>", "<pad>", "</s>", "<unk>"]
+    scored = [(piece, 0.0) for piece in special] + [(p.piece, p.score) for p in model.pieces[3:]]
+    return _tokenizer_json(model, [*scored, ("<mask>", 0.0)], "<unk>", [*special, "<mask>"])
+
+
+def _tokenizer_json(
+    model: Any, scored: list[tuple[str, float]], unknown: str, special: list[str]
+) -> dict[str, bytes]:
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+    tokenizer = Tokenizer(models.Unigram(scored, [piece for piece, _ in scored].index(unknown)))
+    if table := model.normalizer_spec.precompiled_charsmap:
+        tokenizer.normalizer = normalizers.Precompiled(table)
+    steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens([*special, unknown])
+    return {"tokenizer.json": tokenizer.to_str().encode()}
+
+
+def _sentencepiece_model(content: bytes) -> Any:
+    from sentencepiece import sentencepiece_model_pb2
+
+    return sentencepiece_model_pb2.ModelProto.FromString(content)  # type: ignore[attr-defined]
+
+
+def _parsed(content: bytes, kind: str) -> dict[str, Any]:
+    """In today's spelling, which early files do not have."""
+    import tokenizers
+
+    saved = json.loads(tokenizers.Tokenizer.from_str(content.decode("utf-8-sig")).to_str())
+    if saved["model"]["type"] != kind:
+        raise ValueError(f"its model is {saved['model']['type']}")
+    return saved
 
 
 class Tokenizer(Part, abc.ABC):
@@ -68,7 +141,7 @@ class WordPiece(Tokenizer):
     )
 
     FILES = ("vocab.txt",)
-    MADE_FROM: ClassVar = {"tokenizer.json": _conversions.wordpiece_files}
+    MADE_FROM: ClassVar = {"tokenizer.json": wordpiece_files}
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
         pieces = re.split(r"\r?\n", files["vocab.txt"].decode("utf-8-sig").rstrip("\r\n"))
@@ -128,7 +201,7 @@ class BytePairs(Tokenizer):
     """RoBERTa's byte-level BPE. Each word is split as if it followed a space."""
 
     FILES = ("vocab.json", "merges.txt")
-    MADE_FROM: ClassVar = {"tokenizer.json": _conversions.byte_pair_files}
+    MADE_FROM: ClassVar = {"tokenizer.json": byte_pair_files}
     OPENING = ("<s>",)
     SEPARATOR = ("</s>", "</s>")
     CLOSING = ("</s>",)
@@ -167,7 +240,7 @@ class SentencePiece(Tokenizer):
     lower_case: bool = True
 
     FILES = ("spiece.model",)
-    MADE_FROM: ClassVar = {"tokenizer.json": _conversions.sentencepiece_files}
+    MADE_FROM: ClassVar = {"tokenizer.json": sentencepiece_files}
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
         import sentencepiece
@@ -273,11 +346,11 @@ class Vocabulary:
         return " or ".join(os.path.join(self.folder, name) for name in self.tokenizer.FILES)
 
     def _reading(self) -> contextlib.AbstractContextManager[None]:
-        return _refusing(self._paths, self.tokenizer)
+        return refusing_bad_files(self._paths, self.tokenizer)
 
 
 @contextlib.contextmanager
-def _refusing(path: str, tokenizer: Tokenizer) -> Iterator[None]:
+def refusing_bad_files(path: str, tokenizer: Tokenizer) -> Iterator[None]:
     try:
         yield
     except (NqError, ImportError, MemoryError):
@@ -290,3 +363,73 @@ def _refusing(path: str, tokenizer: Tokenizer) -> Iterator[None]:
 @functools.lru_cache(maxsize=4)
 def _cached_splitter(tokenizer: Tokenizer, files: tuple[tuple[str, bytes], ...]) -> Split:
     return tokenizer.splitter(dict(files))  # It takes a second, and each stage of a run needs it.
+
+
+@configurable
+class TokenizerJson(Tokenizer):
+    """Each word is split as if it followed a space. No text becomes a special or unused piece."""
+
+    FILES = ("tokenizer.json",)
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        return list(_summary(files["tokenizer.json"])[0])
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import tokenizers
+
+        saved = json.loads(files["tokenizer.json"]) | {"truncation": None, "padding": None}
+        added = saved.get("added_tokens", ())
+        for token in added:
+            token["special"] |= token["content"].startswith("[unused")  # They hold our tags.
+        if isinstance(scored := saved["model"]["vocab"], list):
+            special = {token["content"] for token in added if token["special"]}
+            listed = special.intersection(piece for piece, _ in scored)
+            # A unigram model would match them like any other piece, but no word has a space.
+            scored[:] = [[f" {piece}" if piece in listed else piece, s] for piece, s in scored]
+            saved["added_tokens"] = [token for token in added if token["content"] not in listed]
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(saved))
+        tokenizer.encode_special_tokens = True
+        encode = functools.partial(tokenizer.encode, add_special_tokens=False)
+        return lambda words: [encode(f" {word}").ids if word else [] for word in words]
+
+    def readable(self, piece: str) -> str:
+        """For byte-level pieces."""
+        import tokenizers
+
+        return tokenizers.decoders.ByteLevel().decode([piece])
+
+    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        return {}
+
+    def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
+        return _summary(files["tokenizer.json"])[1:]
+
+
+@configurable
+class UnigramJson(TokenizerJson):
+    """One that began as a SentencePiece model."""
+
+    def readable(self, piece: str) -> str:
+        return piece.replace("\u2581", " ")
+
+
+@functools.lru_cache(maxsize=2)
+def _summary(content: bytes) -> tuple[Any, ...]:
+    """The pieces, and then the rules. Parsing a large vocabulary takes half a second."""
+    saved = json.loads(content)
+    merges = [m if isinstance(m, str) else " ".join(m) for m in saved["model"].get("merges", ())]
+    steps = json.dumps([saved.get("normalizer"), saved.get("pre_tokenizer")], sort_keys=True)
+    return listed_pieces(saved), steps, merges
+
+
+def listed_pieces(saved: dict[str, Any]) -> list[str]:
+    """Every piece of a tokenizer.json, by id."""
+    entries = saved["model"]["vocab"]
+    if isinstance(entries, dict):
+        by_id = {index: piece for piece, index in entries.items()}
+    else:
+        by_id = dict(enumerate(piece for piece, _ in entries))
+    by_id |= {token["id"]: token["content"] for token in saved.get("added_tokens", ())}
+    if max(by_id) >= 2 * len(by_id):
+        raise ValueError(f"it has {len(by_id):,} pieces, but one has the id {max(by_id):,}")
+    return [by_id.get(index, "") for index in range(max(by_id) + 1)]

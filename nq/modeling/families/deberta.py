@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from nq.config.parts import Count, configurable
-from nq.data.windowing import _conversions
-from nq.data.windowing.tokenizer_json import UnigramJson
-from nq.data.windowing.tokenizers import Tokenizer
+from nq.data.windowing import tokenizers
+from nq.data.windowing.tokenizers import Tokenizer, UnigramJson
 from nq.modeling.families.base import Family
 from nq.modeling.families.bert import BertFamily
 from nq.modeling.lazy import Layer, Tensor, tf
@@ -34,7 +33,7 @@ _VERSION_3 = {
 
 @configurable
 class DebertaPieces(UnigramJson):
-    MADE_FROM: ClassVar = {"spm.model": _conversions.deberta_files}
+    MADE_FROM: ClassVar = {"spm.model": tokenizers.deberta_files}
 
 
 @configurable
@@ -141,7 +140,7 @@ def _layers_class() -> type:
             self.table = self.add_weight(
                 f"{name}/rel_embeddings", shape, "float32", "zeros", experimental_autocast=False
             )
-            self.table_norm = transformer._norm("distance_layer_norm", spec, spec.hidden_size)
+            self.table_norm = transformer.layer_norm("distance_layer_norm", spec, spec.hidden_size)
             self._rows = _buckets(buckets, spec.max_positions)
 
         def make_block(self, name: str) -> Layer:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from nq.config.parts import Count, Natural, Positive, configurable
-from nq.data.windowing.tokenizer_json import TokenizerJson
-from nq.data.windowing.tokenizers import Tokenizer
+from nq.data.windowing.tokenizers import Tokenizer, TokenizerJson
 from nq.modeling.families.base import Family
 from nq.modeling.lazy import Layer, Tensor, tf
 from nq.system.errors import NqError
@@ -158,10 +157,12 @@ def _layers_class() -> type:
 
             def dense(part: str, inputs: int, units: int) -> Layer:
                 layer = tf_keras.layers.Dense(units, use_bias=False, kernel_initializer="zeros")
-                return transformer._built(layer, f"{name}/{part}", [inputs])
+                return transformer.built(layer, f"{name}/{part}", [inputs])
 
             def norm(part: str) -> Layer:
-                return transformer._norm(f"{name}/{part}_layer_norm", spec, width, has_bias=False)
+                return transformer.layer_norm(
+                    f"{name}/{part}_layer_norm", spec, width, has_bias=False
+                )
 
             self.attention_norm = norm("attention") if index else None  # The embeddings have one.
             self.query_key_value = dense("query_key_value", width, 3 * width)
@@ -225,7 +226,9 @@ def _layers_class() -> type:
 
         def __init__(self, spec: "Encoder", vocabulary_size: int, name: str) -> None:
             super().__init__(spec, vocabulary_size, name)
-            self.final_norm = transformer._norm("final_layer_norm", spec, spec.hidden_size, False)
+            self.final_norm = transformer.layer_norm(
+                "final_layer_norm", spec, spec.hidden_size, False
+            )
 
         def make_block(self, name: str) -> Layer:
             return ModernBlock(self.spec, name, int(name.rpartition("_")[2]))

@@ -10,7 +10,7 @@ Logits = dict[str, Tensor]  # Each is a softmax over its last axis, unless it ho
 Layers = Mapping[str, Layer]
 MakeDense = Callable[..., Layer]  # (units, activation=None)
 
-_DROPOUT_SEED = "dropout_seed"  # in the features, but only in training
+DROPOUT_SEED = "dropout_seed"  # in the features, but only in training
 
 
 def dropout(values: Tensor, rate: float, features: Features, site: int = 0) -> Tensor:
@@ -21,7 +21,7 @@ def dropout(values: Tensor, rate: float, features: Features, site: int = 0) -> T
     from nq.modeling.operations import dropout_factors
 
     rows, *shape = tf.unstack(tf.shape(values))
-    factors = dropout_factors(shape, rate, features.get(_DROPOUT_SEED), site, values.dtype, rows)
+    factors = dropout_factors(shape, rate, features.get(DROPOUT_SEED), site, values.dtype, rows)
     return values if factors is None else values * factors
 
 

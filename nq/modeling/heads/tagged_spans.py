@@ -22,7 +22,7 @@ from nq.system.errors import NqError
 
 OUTSIDE, BEGINS, INSIDE = range(3)
 _PRIOR = -4.0  # A new layer starts near how seldom a word splits an answer.
-_LEAST_LOG_ODDS = -3.0  # Below this a window has no set, so few windows need a search for one.
+LEAST_LOG_ODDS = -3.0  # Below this a window has no set, so few windows need a search for one.
 
 
 class _Several(NamedTuple):
@@ -98,7 +98,7 @@ class TaggedSpans(CrossSpans):
         return several[..., 1] - several[..., 0] + self.several_bias
 
     def _may_be_several(self, several: np.ndarray) -> np.ndarray:
-        return self._log_odds(several) > _LEAST_LOG_ODDS
+        return self._log_odds(several) > LEAST_LOG_ODDS
 
     def _several(self, outputs: Outputs, length: int, any_span: float) -> _Several:
         """`any_span` is the logit of all single spans together, which the sets get a share of."""

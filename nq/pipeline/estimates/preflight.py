@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nq.config.parts import _is_users
+from nq.config.parts import is_user_defined
 from nq.devices.connection import TPU_DEFAULTS
 from nq.devices.tpu import GIB
 from nq.devices.tpu_compiler import Cost, TpuType, compile_for
-from nq.pipeline.estimates import _arithmetic, _host_costs, _window_counts
+from nq.pipeline.estimates import arithmetic, host_costs
 from nq.recipes.recipe import Recipe
 from nq.system import console, disk, workers
 from nq.system.disk import DiskNeed
@@ -62,7 +62,7 @@ class Preflight:
         host_cores: int | None = None,
     ) -> None:
         self._tpu, self._windows_per_epoch = tpu, windows_an_epoch
-        self._by_arithmetic, self._cores = by_arithmetic, host_cores or _host_costs.CORES
+        self._by_arithmetic, self._cores = by_arithmetic, host_cores or host_costs.CORES
         self._records_counted: set[Hashable] = set()
 
     def check(self, run: "Run", only_stage: str | None = None) -> float:
@@ -89,15 +89,15 @@ class Preflight:
         return seconds
 
     def windows_per_epoch(self, recipe: Recipe) -> int:
-        own = self._windows_per_epoch or _window_counts.count(recipe).trained * NQ_TRAIN_PAGES
+        own = self._windows_per_epoch or host_costs.count_windows(recipe).trained * NQ_TRAIN_PAGES
         return max(1, round(own))
 
     def records(self, recipe: Recipe, mined: str | None, windows: int, epochs: int) -> Estimate:
         """Nothing, if an earlier stage has made the same. `mined` names a Mine stage."""
-        if (key := _host_costs.records_key(recipe, mined)) in self._records_counted:
+        if (key := host_costs.records_key(recipe, mined)) in self._records_counted:
             return Estimate()
         self._records_counted.add(key)
-        seconds, need = _host_costs.records(recipe, NQ_TRAIN_PAGES, windows, epochs, self._cores)
+        seconds, need = host_costs.records(recipe, NQ_TRAIN_PAGES, windows, epochs, self._cores)
         console.say(f"  records: {disk.readable(need.kept)}, {_duration(seconds)}; {_pace(0, 1)}")
         return Estimate(seconds, seconds, (need,))
 
@@ -110,9 +110,9 @@ class Preflight:
         cost = self.training_cost(recipe, teacher, plan)
         console.say(f"  training, {plan}")
         console.say(f"    memory {self._memory(cost)}")
-        if self._by_arithmetic and _arithmetic.is_extrapolated(recipe):
+        if self._by_arithmetic and arithmetic.is_extrapolated(recipe):
             console.say(f"    {_EXTRAPOLATED}")
-        if self._by_arithmetic and _is_users(recipe.head):
+        if self._by_arithmetic and is_user_defined(recipe.head):
             console.say(f"    the layers of {type(recipe.head).__name__} are not counted")
         if not cost.fits:
             advice = self._how_to_fit(recipe, teacher, plan)
@@ -121,10 +121,10 @@ class Preflight:
         length: float = recipe.max_length
         if plan.lengths:
             lengths, at_once = (
-                _window_counts.count(recipe).lengths,
+                host_costs.count_windows(recipe).lengths,
                 plan.replicas * plan.micro_batch,
             )
-            seconds *= _arithmetic.share_in_buckets(recipe, lengths, plan.batch_size, at_once)
+            seconds *= arithmetic.share_in_buckets(recipe, lengths, plan.batch_size, at_once)
             length = np.take(plan.lengths, np.searchsorted(plan.lengths, lengths)).mean()
         if training.positions:
             per_window = length * len(recipe.encoders)
@@ -156,15 +156,15 @@ class Preflight:
         """For a number of NQ's pages. `purpose` labels the printed line."""
         hardware = recipe.hardware.over(TPU_DEFAULTS)
         rows, cost = hardware.predict_batch_size or 1, self.prediction_cost(recipe)
-        counts = _window_counts.count(recipe)
+        counts = host_costs.count_windows(recipe)
         rows_per_page = counts.predicted
         if hardware.packing:
             filled = _GAPS * counts.predicted_pieces / recipe.max_length
             rows_per_page = min(rows_per_page, max(filled, rows_per_page / WINDOWS_PER_PACKED_ROW))
         on_tpu = rows_per_page * cost.seconds(self._tpu) / (rows * self._tpu.devices)
         if len(hardware.lengths(recipe.max_length)) > 1:
-            on_tpu *= _arithmetic.share_in_buckets(recipe, counts.predicted_lengths)
-        on_host = _host_costs.prediction(recipe, is_mining, self._cores)
+            on_tpu *= arithmetic.share_in_buckets(recipe, counts.predicted_lengths)
+        on_host = host_costs.prediction(recipe, is_mining, self._cores)
         per_page = max(on_tpu, on_host)  # The two work side by side.
         console.say(
             f"    a page of {counts.predicted:.0f} windows: {on_tpu * 1000:,.1f} ms on the TPU,"
@@ -199,7 +199,7 @@ class Preflight:
     def training_cost(self, recipe: Recipe, teacher: Recipe | None, plan: BatchPlan) -> Cost:
         hardware, training = recipe.hardware.over(TPU_DEFAULTS), recipe.training
         if self._by_arithmetic:
-            return _arithmetic.training_cost(recipe, teacher, hardware, plan, self._tpu)
+            return arithmetic.training_cost(recipe, teacher, hardware, plan, self._tpu)
         update = (
             training.objective,
             training.trainable,
@@ -215,7 +215,7 @@ class Preflight:
     def prediction_cost(self, recipe: Recipe) -> Cost:
         hardware = recipe.hardware.over(TPU_DEFAULTS)
         if self._by_arithmetic:
-            return _arithmetic.prediction_cost(recipe, hardware, self._tpu)
+            return arithmetic.prediction_cost(recipe, hardware, self._tpu)
         shape = (hardware.precision, hardware.predict_batch_size, bool(hardware.packing))
         key = ("prediction", _graph(recipe), *shape)
         return self._compile(key, "prediction_program", recipe, hardware)
@@ -233,7 +233,7 @@ class Preflight:
         used = "more than all" if cost.memory is None else f"{cost.memory / GIB:.1f}"
         verdict = "fits" if cost.fits else "DOES NOT FIT"
         nearness = abs((cost.memory or 0) / self._tpu.generation.memory - 1)
-        if self._by_arithmetic and nearness <= _arithmetic.MARGIN:
+        if self._by_arithmetic and nearness <= arithmetic.MARGIN:
             verdict = "too close to call"
         return f"{used} of {self._tpu.generation.memory // GIB} GiB: {verdict}"
 

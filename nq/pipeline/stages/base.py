@@ -15,13 +15,13 @@ from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder, ModelInfo
 from nq.pipeline.context import SOURCES, RunContext
 from nq.pipeline.costs import StageCost
-from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import Estimate, Preflight
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, files, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
-from nq.system.stamps import Stamp
+from nq.system.stored import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -169,7 +169,7 @@ class Stage(Part):
         return [name for name in self.reads if not context.source(name)]
 
     def _weights_bytes(self, run: "Run") -> int:
-        return sum(map(_disk_needs.weights_bytes, self.recipes(run)))
+        return sum(map(disk_needs.weights_bytes, self.recipes(run)))
 
 
 class ModelStage(Stage):
@@ -183,7 +183,7 @@ class ModelStage(Stage):
 
     def run(self, context: RunContext) -> None:
         """Then fits the model's thresholds. A new dev needs only that, and not the work again."""
-        from nq.pipeline.training.refreshing import refresh
+        from nq.pipeline.training import refresh
 
         super().run(context)
         folder = context.folder(self.name)

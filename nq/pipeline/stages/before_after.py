@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from nq.answers.evidence import Answer
-from nq.answers.scoring import intervals, trained_on
-from nq.answers.scoring._text_scores import TextScores
+from nq.answers.scoring import intervals
+from nq.answers.scoring.text_scores import TextScores
 from nq.config.parts import configurable
 from nq.data.example import Annotation, Example
 from nq.data.readers.reading import read_examples
@@ -73,7 +73,7 @@ class BeforeAndAfter(Stage):
             collector = FileCollector(source, context.device, journals, [models[1].fingerprint])
             for model in models:
                 evidence = list(collector.evidence(model))
-                known = max(known, trained_on.count(evidence))
+                known = max(known, intervals.count_trained_on(evidence))
                 found = model.decider._answers_by_folds(
                     evidence, context.dev.labels(evidence), _FOLDS
                 )

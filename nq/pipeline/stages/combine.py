@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from nq.answers._ensembling.packed import Packed
-from nq.answers.evidence import Evidence
-from nq.answers.scoring.metrics import Gold, has_long
+from nq.answers.evidence import Evidence, Packed
+from nq.answers.metrics import Gold, has_long
 from nq.config import describe
 from nq.config.parts import configurable
 from nq.devices.connection import Device
@@ -21,11 +20,10 @@ from nq.inference.predicting import FileCollector
 from nq.pipeline.context import RunContext
 from nq.pipeline.dev import Dev
 from nq.pipeline.stages.base import ModelStage, Stage
-from nq.recipes.ensemble import Ensemble
-from nq.recipes.recipe import Recipe
+from nq.recipes.recipe import Ensemble, Recipe
 from nq.system import console, disk, files
 from nq.system.errors import Damaged, MachineError, NqError
-from nq.system.stamps import Stamp
+from nq.system.stored import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run

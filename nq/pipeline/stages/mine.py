@@ -13,8 +13,7 @@ import numpy as np
 
 from nq.config import describe
 from nq.config.parts import configurable
-from nq.data.readers._input_fingerprints import fingerprinted_for
-from nq.data.readers._page_log import PageLog, clear_logs
+from nq.data.readers.input_log import PageLog, clear_logs, fingerprinted_for
 from nq.data.readers.reading import Source
 from nq.data.records import mined
 from nq.devices.connection import Device
@@ -26,7 +25,7 @@ from nq.pipeline.stages.base import ModelStage, Stage
 from nq.recipes.recipe import Recipe
 from nq.system import console, disk, files, overwriting, stored
 from nq.system.errors import Damaged
-from nq.system.stamps import Stamp
+from nq.system.stored import Stamp
 
 if TYPE_CHECKING:
     from nq.inference.predictor import Predictor
@@ -75,7 +74,7 @@ class Mine(Stage):
 
 def mine(folder: ModelFolder, source: Source, output_dir: str, device: Device) -> None:
     """Makes the shards that are missing or damaged, and does nothing if the scores are whole."""
-    recipe_settings = describe._fingerprinted(
+    recipe_settings = describe.fingerprinted_bindings(
         folder.recipe,
         only=["max_length", "max_title_length", "markup", "segmenter", "head", "decoder"],
     )

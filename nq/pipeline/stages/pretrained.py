@@ -12,11 +12,11 @@ from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo, PublicWeights
 from nq.pipeline.context import RunContext
 from nq.pipeline.dev import Dev
+from nq.pipeline.records import made_from
 from nq.pipeline.stages.base import ModelStage
-from nq.pipeline.training.making_records import made_from
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, hub
-from nq.system.stamps import Stamp
+from nq.system.stored import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -71,7 +71,7 @@ def store(stage: Pretrained, model_dir: str, dev: Dev | None, device: Device) ->
     """Makes a model folder of the checkpoint, which then needs no network."""
     from nq.inference.predictor import new_model
     from nq.modeling import weights
-    from nq.pipeline.training.refreshing import refresh
+    from nq.pipeline.training import refresh
 
     public, recipe = _public_weights(stage), stage.recipe
     if not model_folder.is_model_folder(model_dir):
@@ -104,7 +104,7 @@ def _public_weights(
 ) -> PublicWeights:
     recipe = stage.recipe
     origin = {recipe.encoder.weights: revision or hub.revision_of(*recipe.encoder.weight_files())}
-    layers = describe._fingerprinted(recipe, only=("encoder", "partner", "head"))
+    layers = describe.fingerprinted_bindings(recipe, only=("encoder", "partner", "head"))
     text = [form] if form != "unrecorded" and _depends_on_form(recipe) else []
     fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens, *text)
     info = ModelInfo(weights_fingerprint=fingerprint, pretrained=origin, question_form=form)

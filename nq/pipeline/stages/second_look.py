@@ -13,22 +13,22 @@ from nq.config.parts import Phase, Probability, configurable
 from nq.data.example import Example
 from nq.data.readers import formats
 from nq.data.readers.reading import Source, map_examples, read_examples
-from nq.data.records.page_records import _is_kept_back, is_held_out
+from nq.data.records.page_records import is_held_out, is_kept_back
 from nq.inference import model_folder
 from nq.inference.journal import journals_for
 from nq.inference.predicting import FileCollector
 from nq.inference.second_look import labelled_proposal_page
 from nq.pipeline.context import RunContext
-from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Estimate, Preflight
+from nq.pipeline.records import records_fingerprint
 from nq.pipeline.stages.base import ModelStage
 from nq.pipeline.stages.combine import Combine
-from nq.pipeline.stages.train import Train, _Records
-from nq.pipeline.training.making_records import records_fingerprint
+from nq.pipeline.stages.train import Records, Train
 from nq.system import checksums, console, disk, files, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import Damaged, NqError
-from nq.system.stamps import Stamp
+from nq.system.stored import Stamp
 
 if TYPE_CHECKING:
     from nq.pipeline.run import Run
@@ -94,10 +94,10 @@ class SecondLook(Train):
 
     def disk_needs(self, context: RunContext) -> Iterator[DiskNeed]:
         folder = context.folder(self.name)
-        if context.inputs.train and not model_folder.holds(folder, self.recipe):
+        if context.inputs.train and not model_folder.was_trained_with(folder, self.recipe):
             size = sum(map(files.size, context.inputs.train.paths))
             yield DiskNeed(context.records_dir, 0, self.share * size)
-            yield _disk_needs.for_training(self.recipe, folder, has_dev=False)
+            yield disk_needs.for_training(self.recipe, folder, has_dev=False)
 
     def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
         console.say(f"\nStage {self.name}: {self.recipe.encoder.weights}")
@@ -106,7 +106,7 @@ class SecondLook(Train):
             total += preflight.prediction(recipe, pages, "finding answers to look at")
         total += preflight.training(self.name, self.recipe, None, pages)[0]
         preflight.check_prediction(self.recipe)
-        return total + Estimate(disk=(_disk_needs.for_training(self.recipe, "", has_dev=False),))
+        return total + Estimate(disk=(disk_needs.for_training(self.recipe, "", has_dev=False),))
 
     @property
     def _answers_dev(self) -> bool:
@@ -153,7 +153,7 @@ class SecondLook(Train):
         share = self.share
 
         def line(page: Example) -> bytes | None:
-            if is_held_out(page.split_id, holdout) or not _is_kept_back(page.split_id, share):
+            if is_held_out(page.split_id, holdout) or not is_kept_back(page.split_id, share):
                 return None
             return formats.to_kaggle_json(page)
 
@@ -175,7 +175,7 @@ class SecondLook(Train):
         name = describe.fingerprint(first.info.weights_fingerprint, settings, pages, *code)
         return os.path.join(context.records_dir, f"proposals-{name}")
 
-    def _records(self, context: RunContext) -> _Records:
+    def _records(self, context: RunContext) -> Records:
         folder = self._proposals_folder(context)
         source = Source(
             (os.path.join(folder, _PROPOSALS),),
@@ -184,7 +184,7 @@ class SecondLook(Train):
         )
         source = self._as_begun(source, context)
         name = records_fingerprint(self.recipe, source)
-        return _Records(source, os.path.join(context.records_dir, name), 0.0, None)
+        return Records(source, os.path.join(context.records_dir, name), 0.0, None)
 
 
 def _has_proposals(folder: str) -> bool:

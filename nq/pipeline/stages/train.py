@@ -15,18 +15,18 @@ from nq.inference.model_folder import ModelFolder
 from nq.pipeline.context import RunContext
 from nq.pipeline.costs import StageCost
 from nq.pipeline.dev import Dev
-from nq.pipeline.estimates import _disk_needs
+from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import NQ_DEV_PAGES, Estimate, Preflight
+from nq.pipeline.records import create_records, record_maker, records_fingerprint
 from nq.pipeline.stages.base import ModelStage
 from nq.pipeline.stages.mine import Mine
-from nq.pipeline.training.job import (
+from nq.pipeline.training_job import (
     STATE,
     TrainingJob,
-    _was_begun_by_first_release,
     begun_form,
     check_inherited,
+    was_begun_by_first_release,
 )
-from nq.pipeline.training.making_records import create_records, record_maker, records_fingerprint
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, disk, files
 from nq.system.disk import DiskNeed
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _SQUAD_WINDOWS = 132_000  # SQuAD 2.0 has 130,319 training questions, and few need two windows.
 
 
-class _Records(NamedTuple):
+class Records(NamedTuple):
     source: Source
     folder: str
     holdout: float
@@ -135,11 +135,11 @@ class Train(ModelStage):
         )
         if not has_manifest(records.folder) and records.folder not in shared:
             maker = record_maker(self.recipe, records.holdout)
-            yield from _disk_needs.for_records(maker, records.source, records.folder)
-        if not model_folder.holds(folder, self.recipe):
+            yield from disk_needs.for_records(maker, records.source, records.folder)
+        if not model_folder.was_trained_with(folder, self.recipe):
             has_dev = bool(context.inputs.dev or context.inputs.holdout) and self._answers_dev
             saved = disk.used_bytes(os.path.join(folder, STATE))
-            yield _disk_needs.for_training(self.recipe, folder, has_dev, saved)
+            yield disk_needs.for_training(self.recipe, folder, has_dev, saved)
 
     def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
         recipe, is_nq = self.recipe, self.data == "train"
@@ -154,7 +154,7 @@ class Train(ModelStage):
             times = math.ceil(steps / every) if every else epochs
             total += preflight.prediction(recipe, times * NQ_DEV_PAGES, f"dev, {times} time(s)")
             total += preflight.records(recipe, self.mined, windows, epochs)
-        return total + Estimate(disk=(_disk_needs.for_training(recipe, "", has_dev=is_nq),))
+        return total + Estimate(disk=(disk_needs.for_training(recipe, "", has_dev=is_nq),))
 
     def cost(self, folder: str) -> StageCost | None:
         if not model_folder.is_model_folder(folder):
@@ -163,7 +163,7 @@ class Train(ModelStage):
         return StageCost(self.name, info.steps, info.positions, info.training_seconds)
 
     def _train(self, context: RunContext) -> None:
-        from nq.pipeline.training.making_model import train
+        from nq.pipeline.training import train_model
 
         records, had_dev = self._records(context), bool(context.dev)
         # A folder is named after its input, so work from before a line was mended is in another.
@@ -193,7 +193,7 @@ class Train(ModelStage):
                 context.dev = context.dev if had_dev else None
                 self._train(context)
                 return
-        train(job, context.device)
+        train_model(job, context.device)
 
     @property
     def _answers_dev(self) -> bool:
@@ -224,17 +224,17 @@ class Train(ModelStage):
         is_earlier = self.was_begun_earlier(context)
         return dataclasses.replace(source, for_earlier_training=True) if is_earlier else source
 
-    def _records(self, context: RunContext) -> _Records:
+    def _records(self, context: RunContext) -> Records:
         """The folder's name depends on any mined scores, so it is a guess until they exist."""
         source = context.source(self.data)
         assert source
         source = self._as_begun(source, context)
         # If the records of nq 0.1.0 are gone, they must come out the same, or it trains again.
         is_sound = source._own_paths and not source._survey.suffix
-        if is_sound and _was_begun_by_first_release(context.folder(self.name)):
+        if is_sound and was_begun_by_first_release(context.folder(self.name)):
             source = dataclasses.replace(source, _as_first_release=True)
         holdout = context.inputs.holdout if self.data == "train" else 0.0
         mined_dir = context.folder(self.mined) if self.mined else None
         is_mined = mined_dir and mined.sound_manifest(mined_dir)
         name = records_fingerprint(self.recipe, source, holdout, mined_dir if is_mined else None)
-        return _Records(source, os.path.join(context.records_dir, name), holdout, mined_dir)
+        return Records(source, os.path.join(context.records_dir, name), holdout, mined_dir)

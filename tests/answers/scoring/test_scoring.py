@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from nq.answers.metrics import AnswerSpan, Label, Prediction, judge, nq_eval_figures
 from nq.answers.scoring import intervals
-from nq.answers.scoring.metrics import AnswerSpan, Label, Prediction, judge, nq_eval_figures
 from nq.data.example import Span
 from tests.builders import command, label
 

@@ -12,8 +12,7 @@ from nq.answers import outputs
 from nq.answers.decide import Decider
 from nq.answers.evidence import Candidate, EvidenceFile, LongEvidence, ShortEvidence
 from nq.answers.scoring.evaluation import evaluate
-from nq.answers.scoring.gold import read_gold
-from nq.answers.scoring.predictions import read_predictions
+from nq.answers.scoring.predictions import read_gold, read_predictions
 from nq.data.readers.reading import Source, read_examples
 from nq.system.errors import NqError
 from tests.builders import command, evidence

@@ -3,7 +3,7 @@
 
 import pytest
 
-from nq.data import limits
+from nq.data.documents import limits
 from nq.data.documents.saved_page import from_html
 from nq.system.errors import NqError
 
@@ -159,7 +159,7 @@ def test_two_line_breaks_separate_paragraphs():
     "unit", ["<div>", "<b>", "<span><div></span>", "<table><tr><td>", "<div/>", "<p><b id={}>"]
 )
 def test_deep_nesting_is_refused_before_it_is_parsed(unit, monkeypatch):
-    monkeypatch.setattr("nq.data.documents._html.LexborHTMLParser", None)
+    monkeypatch.setattr("nq.data.documents.html.LexborHTMLParser", None)
     with pytest.raises(NqError, match="levels of nested tags or more, which is over the limit"):
         from_html("".join(map(unit.format, range(limits.HTML_NESTING + 1))))
 

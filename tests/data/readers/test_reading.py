@@ -9,10 +9,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from nq.answers.scoring.gold import read_gold
-from nq.data import limits, synthetic
+from nq.answers.scoring.predictions import read_gold
+from nq.data.documents import limits
 from nq.data.example import Annotation, Span
-from nq.data.readers import containers, formats
+from nq.data.readers import containers, formats, synthetic
 from nq.data.readers.reading import Source, map_examples, read_examples
 from nq.system.errors import NqError
 from tests.builders import page

@@ -4,7 +4,7 @@ import pytest
 
 from nq.data.example import AnswerType
 from nq.data.records.labels import WindowGold
-from nq.pipeline.training.making_records import record_maker
+from nq.pipeline.records import record_maker
 from tests.builders import page, recipe_of
 
 ROWS = " ".join(f"<Tr> <Td> {'owl ' * 16}</Td> </Tr>" for _ in range(4))  # 20 words each

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from nq.data.readers import reading
 from nq.data.readers.reading import Source, read_examples
-from nq.data.records import shuffle, writer
+from nq.data.records import writer
 from nq.data.records.manifest import read_manifest
 from nq.data.records.page_records import RecordMaker
 from nq.system import workers
@@ -159,7 +159,7 @@ def test_an_interrupted_run_goes_on_to_the_same_records(make, monkeypatch, capsy
         return original(self, examples)
 
     monkeypatch.setattr(RecordMaker, "_at_once", interrupted_once)
-    monkeypatch.setattr(shuffle, "COMMIT_SECONDS", 0)
+    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0)
     monkeypatch.setattr(reading, "_TASK_BYTES", 1)
     with pytest.raises(KeyboardInterrupt):
         make("broken", "EmptyShare.share=0.2")

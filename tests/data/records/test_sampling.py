@@ -9,7 +9,7 @@ from nq.data.records.sampling import (
     TfidfNegatives,
     UniformNegatives,
 )
-from nq.pipeline.training.making_records import record_maker
+from nq.pipeline.records import record_maker
 from tests.builders import documented, page, recipe_of
 
 TEXT = "<P> green wolf </P> <P> red fox </P> <P> white deer </P> <P> red owl </P>"

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from nq.data._lexical import LexicalIndex
+from nq.data.documents.bm25 import LexicalIndex
 from nq.data.documents.saved_page import from_html
 from nq.data.example import Span
-from nq.data.windowing.headings import HeadedText
+from nq.data.windowing.markup import HeadedText
 from nq.data.windowing.windows import Role
 from tests.builders import ROOT, page, recipe_of
 
@@ -115,7 +115,7 @@ def test_the_index_does_not_start_jax(tmp_path):
     (tmp_path / "jax/lax.py").write_text("def top_k(*given):\n    raise SystemExit('started')")
     code = (
         f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import jax.lax as before;"
-        "from nq.data._lexical import LexicalIndex; LexicalIndex([['mill']]);"
+        "from nq.data.documents.bm25 import LexicalIndex; LexicalIndex([['mill']]);"
         "import jax.lax; assert jax.lax is before"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)

@@ -3,8 +3,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from nq.data import synthetic
 from nq.data.example import AnswerType, Span
+from nq.data.readers import synthetic
 from nq.data.records.augment import Crop, DropYesNo, ShuffleSentences
 from nq.data.records.labels import PageGold
 from nq.data.windowing.windows import Role

@@ -11,8 +11,7 @@ from nq.config.parts import configurable
 from nq.inference.model_folder import open_model_folder
 from nq.modeling import weights
 from nq.modeling.families import base
-from nq.modeling.families.albert import AlbertFamily
-from nq.modeling.families.bert import BertFamily
+from nq.modeling.families.bert import AlbertFamily, BertFamily
 from nq.modeling.model import QAModel
 from nq.modeling.transformer import Transformer, Weight
 from nq.system.errors import NqError

@@ -13,7 +13,7 @@ from nq.modeling import weights
 from nq.modeling.families.modernbert import ModernBertFamily
 from nq.modeling.model import QAModel
 from nq.system.errors import NqError
-from nq.training.trainer import Trainer
+from nq.training.loop import Trainer
 from tests.builders import command, interrupted_at, recipe_of, untrained_folder, weights_of
 from tests.tiny_checkpoints import NEWER_FAMILIES, WIDTH, write_checkpoint
 

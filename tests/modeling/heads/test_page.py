@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from nq.answers.window_scores import IMPOSSIBLE, log_sum_exp
-from nq.data import synthetic
+from nq.data.readers import synthetic
 from nq.modeling.heads.page import PageHead
 from nq.modeling.heads.spans import NoSpans
 from tests.builders import recipe_of

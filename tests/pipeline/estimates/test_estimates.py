@@ -4,7 +4,7 @@ import pytest
 
 from nq.devices.tpu import GIB
 from nq.devices.tpu_compiler import TpuType
-from nq.pipeline.estimates import _window_counts
+from nq.pipeline.estimates import host_costs
 from nq.pipeline.estimates.preflight import (
     NQ_DEV_PAGES,
     NQ_TRAIN_PAGES,
@@ -99,7 +99,7 @@ def test_time_that_was_held_out(name, compiled):
 
 def windows_an_epoch(name):
     recipe = load_run([f"recipes/{name}.gin"]).training_stage().recipe
-    return _window_counts.count(recipe).trained * NQ_TRAIN_PAGES
+    return host_costs.count_windows(recipe).trained * NQ_TRAIN_PAGES
 
 
 def test_counted_windows_match_the_2nd_places_own_count():

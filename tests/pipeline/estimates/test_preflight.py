@@ -8,7 +8,7 @@ import pytest
 from nq.devices import offline_compiler
 from nq.devices.connection import TPU_DEFAULTS
 from nq.devices.tpu_compiler import Cost, TpuType, compiler_python, read_report
-from nq.pipeline.estimates import _host_costs, preflight, programs
+from nq.pipeline.estimates import host_costs, preflight, programs
 from nq.pipeline.run import load_run
 from nq.system.disk import DiskNeed
 from nq.system.errors import DoesNotFit, NqError
@@ -79,8 +79,8 @@ def compiler(monkeypatch):
 
 
 def test_the_time_for_all_of_nq_counts_the_hosts_part(compiler, monkeypatch, capsys):
-    monkeypatch.setattr(_host_costs, "records", lambda *_: (600, DiskNeed("", 1e9, 2e9)))
-    monkeypatch.setattr(_host_costs, "prediction", lambda *_: 0.5)
+    monkeypatch.setattr(host_costs, "records", lambda *_: (600, DiskNeed("", 1e9, 2e9)))
+    monkeypatch.setattr(host_costs, "prediction", lambda *_: 0.5)
     run = load_run([], ["BATCH_SIZE=32", "EPOCHS=3"])
     seconds = preflight.Preflight(V5E, windows_an_epoch=3200).check(run)
     assert seconds == pytest.approx(300 * 0.04 + 600 + 3 * 7830 * 0.5)

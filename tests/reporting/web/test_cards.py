@@ -10,9 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from nq.answers.evidence import Answer, encode
-from nq.data._ids import OwnId
 from nq.data.documents.saved_page import read_page
-from nq.data.example import Annotation, Candidates, Span
+from nq.data.example import Annotation, Candidates, OwnId, Span
 from tests.builders import evidence, short_evidence
 from tests.reporting.cases import (
     FIRST_ID,

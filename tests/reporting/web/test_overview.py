@@ -3,10 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from nq.answers.decide import Decider
+from nq.answers.decide import Decider, Thresholds
 from nq.answers.outputs import write_outputs
-from nq.answers.thresholds import Thresholds
-from nq.reporting.verdicts import VERDICTS
+from nq.reporting.questions import VERDICTS
 from tests.builders import evidence, long_evidence, page, write_pages
 from tests.reporting.cases import case, every_outcome, row, table
 

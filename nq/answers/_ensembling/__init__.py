@@ -1,1 +1,0 @@
-"""The arrays behind combining and behind the search for weights."""

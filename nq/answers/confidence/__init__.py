@@ -1,1 +1,0 @@
-"""How far an answer is to be trusted: by the wording of its question, and as a probability."""

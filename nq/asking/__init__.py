@@ -1,0 +1,1 @@
+"""Questions about a user's own pages, answered as text."""

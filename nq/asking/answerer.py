@@ -1,0 +1,173 @@
+"""Questions about any page, with the model loaded once."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from nq.answers import outputs
+from nq.answers.evidence import Answer, Evidence
+from nq.asking.pages import DocumentCache, Excerpt, Library
+from nq.asking.pages import Page as _Page  # `Page` is a released name here.
+from nq.asking.reply import Reply, answers_after, widened
+from nq.config.resolve import GinFiles, GinParams, gin_arguments
+from nq.data.documents.document import Document
+from nq.data.example import Example
+from nq.data.readers.question_lists import QuestionList, question_texts
+from nq.devices.connection import Device, DeviceRequest, connect
+from nq.inference import second_look
+from nq.inference.cascade import Collector, Shortlist
+from nq.inference.model_folder import ModelFolder
+from nq.pipeline.run import open_model
+from nq.recipes.recipe import Ensemble, Recipe
+from nq.system import runtime
+from nq.system.errors import NqError
+
+__all__ = ["Answerer", "DocumentOrPath", "Reply"]
+
+# A page, a folder of pages or a glob; or what was read from a page
+DocumentOrPath = Document | str | os.PathLike
+_AT_ONCE = 8  # questions
+_FROM_A_FOLDER = 24  # candidates, for a model that would read all of a page's
+
+
+class Answerer:
+    """Without a model folder, public weights answer, by recipes/zero_shot_v2.gin."""
+
+    def __init__(
+        self,
+        model_dir: str | os.PathLike | None = None,
+        gin_files: GinFiles = (),
+        gin_params: GinParams = (),
+        allow_imports: bool = False,
+        device: Device | DeviceRequest | None = None,
+    ) -> None:
+        runtime.quieten_tensorflow()
+        self._device = device if isinstance(device, Device) else connect(device or DeviceRequest())
+        path = os.fspath(model_dir) if model_dir else None
+        self._folder = open_model(path, *gin_arguments(gin_files, gin_params), allow_imports)
+        if self._folder.decider.thresholds.quantiles:
+            raise NqError(
+                f"{path}: its thresholds are quantiles of a file of questions, which one page lacks"
+            )
+        self._predictors: dict = {}
+        self._shelf = DocumentCache()
+        self._library: Library | None = None
+        self.evidence([])  # Loads every model now, so that no question waits for one.
+
+    def ask(
+        self, question: str, page: DocumentOrPath | Sequence[DocumentOrPath], top_k: int = 1
+    ) -> Reply:
+        return self.ask_all([question], page, top_k)[0]
+
+    def ask_all(
+        self,
+        questions: QuestionList,
+        page: DocumentOrPath | Sequence[DocumentOrPath],
+        top_k: int = 1,
+    ) -> list[Reply]:
+        """One reply a question, from whichever page answers it best.
+
+        `questions` is a list, a file, or rows with a `question`. The last call's pages stay
+        read and indexed, until one of their files changes.
+        """
+        pages = self._shelf.pages([page] if isinstance(page, DocumentOrPath) else page)
+        return list(self._replies(question_texts(questions), pages, top_k))
+
+    def answers(self, examples: Sequence[Example]) -> list[Answer]:
+        return self._folder.decider.decide(self.evidence(examples))
+
+    def evidence(self, examples: Sequence[Example]) -> list[Evidence]:
+        """The examples need distinct ids."""
+        return _MemoryCollector(examples, self._device, self._predictors).evidence(self._folder)
+
+    def _replies(self, questions: Sequence[str], pages: list[_Page], top_k: int) -> Iterator[Reply]:
+        if top_k < 1:
+            raise NqError(f"top_k is {top_k}, but must be 1 or more")
+        asked = list(map(pages[0].document.example, questions, itertools.count()))
+        if not all(example.question for example in asked):
+            raise NqError("a question is empty")
+        for start in range(0, len(asked), _AT_ONCE):
+            excerpts = [self._excerpt(one, pages) for one in asked[start : start + _AT_ONCE]]
+            examples = [excerpt.example for excerpt in excerpts]
+            answers = self.answers(examples)
+            others = self._others(examples, answers, top_k)
+            yield from map(_reply, questions[start:], excerpts, answers, others)
+
+    def _excerpt(self, asked: Example, pages: list[_Page]) -> Excerpt:
+        if len(pages) == 1:
+            return Excerpt(asked, pages)
+        if not self._library or self._library.pages != pages:
+            self._library = Library(pages)
+        return self._library.excerpt(asked, min(_limits(self._folder), default=_FROM_A_FOLDER))
+
+    def _others(
+        self, examples: list[Example], answers: list[Answer], top_k: int
+    ) -> list[list[Answer]]:
+        """From a second, wider reading, so that `top_k` never changes the best answer."""
+        if top_k == 1:
+            return [[] for _ in answers]
+        collector = _MemoryCollector(examples, self._device, self._predictors)
+        wider, found = collector.evidence(widened(self._folder, top_k)), []
+        for best, evidence in zip(answers, wider, strict=True):
+            is_withheld = best.long and max(best.long_score, best.short_score) < 0
+            rest = answers_after(best, evidence, self._folder.decider)
+            found.append([best] * bool(is_withheld) + list(itertools.islice(rest, top_k - 1)))
+        return found
+
+
+def _reply(question: str, excerpt: Excerpt, best: Answer, others: list[Answer]) -> Reply:
+    def made(make: Callable[..., Reply], answer: Answer) -> Reply:
+        page, answer = excerpt.located(answer)
+        reply = make(question, page.document, answer)
+        is_known = reply.short_answer or reply.long_answer or len(excerpt.pages) == 1
+        return dataclasses.replace(reply, source=page.source if is_known else None)
+
+    alternatives = tuple(made(Reply._guess, other) for other in others)
+    return dataclasses.replace(made(Reply.of, best), alternatives=alternatives)
+
+
+def _limits(folder: ModelFolder) -> Iterator[int]:
+    """How many candidates each of its models reads, if not all."""
+    if isinstance(folder.config, Recipe) and (count := folder.config.segmenter._nearest):
+        yield count
+    for member in folder.members.values():
+        yield from _limits(member)
+
+
+@dataclasses.dataclass(frozen=True)
+class _MemoryCollector(Collector):
+    examples: Sequence[Example]
+    device: Device
+    predictors: dict
+    # A second look asks for the first model's evidence again.
+    known: dict = dataclasses.field(default_factory=dict)
+
+    def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> list[Evidence]:
+        key = (folder.path, folder.config, repr(shortlist))
+        if key not in self.known:
+            if isinstance(folder.config, Ensemble):
+                found = self.combined(folder, shortlist)
+            else:
+                found = self._predictor(folder).evidence(self.examples, shortlist=shortlist)
+            self.known[key] = list(found)
+        return self.known[key]
+
+    def _verdicts(
+        self, reviewer: ModelFolder, first: ModelFolder, shortlist: Shortlist | None
+    ) -> list[Evidence]:
+        answered = outputs.with_answers(self.evidence(first, shortlist), first.decider)
+        proposed, read = (
+            zip(self.examples, answered, strict=True),
+            self._predictor(reviewer).evidence,
+        )
+        return list(second_look.verdicts(proposed, read, reviewer.recipe.max_length))
+
+    def _predictor(self, folder: ModelFolder) -> Any:
+        from nq.inference.predictor import Predictor
+
+        key = (folder.path, folder.config)
+        if key not in self.predictors:
+            self.predictors[key] = Predictor.load(folder, self.device)
+        return self.predictors[key]

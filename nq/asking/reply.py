@@ -1,0 +1,168 @@
+"""An answer as text, and the answers that come after the best one."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterator
+
+import msgspec
+
+from nq.answers.decide import VETOED, Decider
+from nq.answers.evidence import Answer, Evidence
+from nq.data.documents.document import Document
+from nq.data.documents.passages import PassageFormatter
+from nq.data.example import hull
+from nq.inference.model_folder import ModelFolder
+from nq.recipes.recipe import Ensemble
+from nq.system.console import rounded_score
+from nq.system.errors import printable
+
+
+def has_span(answer: Answer) -> bool:
+    """Whatever its score, unless a rule forbids it."""
+    return bool(answer.shorts) and answer.short_score > VETOED / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    """An answer is None if its score is below 0, which is the model's threshold."""
+
+    question: str
+    short_answer: str | None
+    long_answer: str | None
+    marked_long_answer: str | None  # with the short one between [[ and ]]
+    short_score: float
+    long_score: float
+    passage: str | None = None  # the same, but of a big table or list only the rows that matter
+    source: str | None = None  # the page's path
+    heading: str | None = None  # of the answer's section, or else the page's title
+    # These three are of the short answer or, if there is none, of the long one.
+    probability: float | None = None  # that it is right; None if the model is not calibrated
+    start: int | None = None  # in str(document), which --show_page prints
+    end: int | None = None
+    long_probability: float | None = None
+    alternatives: tuple["Reply", ...] = ()  # the next best, whatever their scores
+
+    @classmethod
+    def of(cls, question: str, document: Document, answer: Answer) -> "Reply":
+        return cls._of(question, document, answer, answer.short_score >= 0, answer.long_score >= 0)
+
+    @classmethod
+    def _guess(cls, question: str, document: Document, answer: Answer) -> "Reply":
+        """Whatever its scores."""
+        return cls._of(
+            question, document, answer, has_span(answer) or answer.yes_no != "NONE", True
+        )
+
+    @classmethod
+    def _of(
+        cls, question: str, document: Document, answer: Answer, has_short: bool, has_long: bool
+    ) -> "Reply":
+        long, showing = answer.long if has_long else None, PassageFormatter.of(document)
+        shorts, yes_no = (answer.shorts, answer.yes_no) if has_short else ((), "NONE")
+        short = yes_no if yes_no != "NONE" else "; ".join(map(document.text, sorted(shorts)))
+        span = hull(shorts) if shorts else long
+        start, end = (span and showing.place(span)) or (None, None)
+        return cls(
+            question=question,
+            short_answer=short or None,
+            long_answer=document.text(long) if long else None,
+            marked_long_answer=document.text(long, shorts) if long else None,
+            short_score=answer.short_score,
+            long_score=answer.long_score,
+            # A span that is not given still shows which row was read.
+            passage=showing.passage(long, answer.shorts, shorts) if long else None,
+            heading=showing.heading(span.start) if span else None,
+            probability=answer.short_probability if short else answer.long_probability,
+            start=start,
+            end=end,
+            long_probability=answer.long_probability,
+        )
+
+    def __str__(self) -> str:
+        lines = [f"Question: {self.question}"]
+        if self.short_answer or self.long_answer:
+            lines += self._answer_lines()
+        elif self.long_probability is None:
+            lines.append(f"The page has no answer (score {rounded_score(self.long_score, 1)}).")
+        else:
+            lines.append(
+                f"No answer (the best passage has probability {self.long_probability:.2f})."
+            )
+        for other in self.alternatives:
+            lines += ["Next best:", textwrap.indent("\n".join(other._answer_lines()), "  ")]
+        return printable("\n".join(lines))
+
+    def _answer_lines(self) -> list[str]:
+        lines, is_calibrated = [], self.long_probability is not None
+        for kind, text, score, probability in (
+            ("Short", self.short_answer, self.short_score, self.probability),
+            (
+                "Long",
+                self.passage or self.marked_long_answer,
+                self.long_score,
+                self.long_probability,
+            ),
+        ):
+            if not is_calibrated:
+                kind += f" answer (score {rounded_score(score, 1)})"
+            else:
+                is_known = text and probability is not None
+                kind += f" answer (probability {probability:.2f})" if is_known else " answer"
+            gap = "\n" if text and "\n" in text else " "
+            lines.append(f"{kind}:{gap}{text or 'none'}")
+        if where := [
+            one for one in (self.source, self.heading and f'under "{self.heading}"') if one
+        ]:
+            lines.append(f"Source: {', '.join(where)}")
+        return lines
+
+
+def widened(folder: ModelFolder, count: int) -> ModelFolder:
+    """The same model, but any cascade lets enough candidates through for so many answers."""
+    ensemble = folder.config
+    if not (isinstance(ensemble, Ensemble) and ensemble.proposer):
+        return folder
+    kept = max(ensemble.candidates_kept, count + 1)
+    wider = dataclasses.replace(ensemble, candidates_kept=kept, max_score_gap=None)
+    return dataclasses.replace(folder, config=wider)
+
+
+def answers_after(best: Answer, evidence: Evidence, decider: Decider) -> Iterator[Answer]:
+    """Each is the best of what is left, and can be right only if those before it are wrong."""
+    last, left = best, 1.0
+    has_spans = bool(evidence.shorts)
+    while evidence.longs and (evidence := _without(last, evidence)).longs:
+        if has_spans and not evidence.shorts:  # The other passages were only ranked.
+            return
+        (answer,) = decider.decide([evidence])
+        if (before := _probability(last)) is not None:
+            left = max(0.0, left - before)
+            scaled = {
+                name: min(before, left * value)
+                for name in ("short_probability", "long_probability")
+                if (value := getattr(answer, name)) is not None
+            }
+            if has_span(answer):  # Several answers can share a passage.
+                scaled.pop("long_probability", None)
+            answer = msgspec.structs.replace(answer, **scaled)
+        yield (last := answer)
+
+
+def _probability(answer: Answer) -> float | None:
+    return answer.short_probability if has_span(answer) else answer.long_probability
+
+
+def _without(answer: Answer, evidence: Evidence) -> Evidence:
+    """Without the answer's spans and any that say the same or, if it has none, its passage."""
+    longs, shorts = evidence.longs, evidence.shorts
+    taken = answer.shorts if has_span(answer) else [answer.long or longs[0].candidate.span]
+    said = {one.text.lower() for one in shorts if one.spans == taken}
+    shorts = tuple(
+        one
+        for one in shorts
+        if one.text.lower() not in said
+        and not any(span._overlaps(given) for span in one.spans for given in taken)
+    )
+    if not has_span(answer):
+        longs = tuple(one for one in longs if not one.candidate.span._overlaps(taken[0]))
+    return msgspec.structs.replace(evidence, longs=longs, shorts=shorts)

@@ -1,0 +1,293 @@
+"""What a web page's elements are: blocks, formulas, or menus and other furniture."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+_BLOCKS = """
+    address article aside blockquote body caption center dd details dialog dir div dl dt fieldset
+    figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr legend li listing main menu nav
+    ol p plaintext pre search section summary table tbody td textarea tfoot th thead tr ul xmp
+"""
+BLOCKS = frozenset(_BLOCKS.split())  # As in a browser, any other element is inline.
+
+_NEVER_TEXT = """
+    script:not([type^="math/tex"]), style, noscript, template, svg, iframe, object, video, audio,
+    canvas, select, datalist, title, noembed, noframes, rt, rp, dialog:not([open]),
+    [role=doc-noteref], [role=doc-backlink], .footnote-ref, a.footnote-reference, a.headerlink,
+    .footnote > .backrefs, button[type=submit],
+    span.MathJax, .MathJax_Preview, .MathJax_Display, .MathJax_SVG, .MathJax_CHTML
+"""  # MathJax 2 keeps each formula in a script, beside these drawings of it.
+_MENUS = """
+    nav, [role=navigation], [role=menu], [role=menubar], [role=search], [role=contentinfo],
+    .navbar, .breadcrumb, .breadcrumbs, #footer
+"""
+_MAIN = "main, article, [role=main]"
+_BESIDE = "aside, footer, [role=complementary]"
+_HIDDEN_STYLE = re.compile(r"(^|;)\s*(display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
+_OPENS = re.compile(
+    "collaps|accordion|expand|faq|more|tab-?(pane|content)|spoiler|toggle|navcontent", re.IGNORECASE
+)
+_TOOL = re.compile("copy|clipboard|close|menu|nav|search|share|theme", re.IGNORECASE)
+_NOTES = re.compile("footnote|endnote", re.IGNORECASE)
+_LINKS_TO_PARTS = ("aria-controls", "data-target", "data-bs-target", "href")
+_FOOTNOTE_MARK = re.compile(r"(\[[^\]]*\]\s*)+")
+_LINKED_MARK = re.compile(r"[\W\d]*\w?\W*|\w{1,4} ?\d+")  # 12, (3), a, †, note 4
+_ANCHOR_SIGNS = ("¶", "↩", "↩\ufe0e", "🔗")
+_ANCHOR = re.compile("anchor|hash|permalink|headerlink|back", re.IGNORECASE)
+
+_IS_MEDIAWIKI = """
+    meta[name=generator][content^=MediaWiki], body.mediawiki, #mw-content-text, .mw-parser-output,
+    .mw-headline, .mw-editsection, .mw-redirect, .mw-cite-backlink
+"""
+_MEDIAWIKI = """
+    .navbox, .toc, .references, sup.reference, .catlinks, .noprint:not(span), .metadata, .hatnote,
+    .dablink, .rellink, .printfooter, .mw-editsection, .mw-jump, .mw-jump-link, .mw-indicators,
+    .mw-portlet, .vector-menu, .vector-dropdown, .vector-header, .vector-page-toolbar,
+    .interlanguage-link, .minerva-header, .page-actions-menu, .post-content, .mw-collapsible-toggle,
+    .sortkey, #mw-navigation, #siteSub, #contentSub, #siteNotice
+"""
+
+Steps = Iterator[LexborNode | str]  # nodes to read, and text to add
+APART = "\0"  # a step that adds a space only between two digits; HTML's text never holds it
+
+# Each of these holds one formula several times: for browsers, for screen readers, as a picture.
+WRAPPERS = ".mwe-math-element, .katex, mjx-container"
+_RAISED = str.maketrans("0123456789+-\u2212\u2013", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻")
+_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_NUMBER = re.compile("[-+\u2212\u2013]?[0-9]+[-+\u2212]?")
+_ORDINAL = re.compile("st|nd|rd|th|e|er|re|ère|ème|nde|o|a|º|ª")
+_ABBREVIATION = re.compile("TM|SM|me|lle")
+_PICTURE_OF_TEXT = re.compile(r"math|\btex\b|latex|formula|equation|emoji|emoticon", re.IGNORECASE)
+_STYLE = re.compile(r"\{\\(?:display|text)style (.*)\}", re.DOTALL)
+_INVISIBLE = {0x2061: " ", 0x2062: "", 0x2063: ",", 0x2064: " "}
+# The signs between an element's parts.
+_JOINED = {
+    "mfrac": "/",
+    "msub": "_",
+    "munder": "_",
+    "msup": "^",
+    "msubsup": "_^",
+    "munderover": "_^",
+}
+_BETWEEN = {"mtable": "; ", "mtr": " ", "mlabeledtr": " ", "mmultiscripts": " ", "mfenced": ","}
+_TOKENS = ("mi", "mn", "mo", "ms", "mtext")
+_UNSEEN = ("annotation", "annotation-xml", "mphantom")
+_LAYOUT = "math semantics mrow mstyle mpadded menclose mover mspace mtd"
+MATHML = frozenset((*_JOINED, *_TOKENS, *_UNSEEN, *_BETWEEN, *_LAYOUT.split(), "msqrt", "mroot"))
+
+
+def attribute(node: LexborNode, name: str) -> str:
+    return node.attributes.get(name) or ""
+
+
+def children(node: LexborNode) -> Iterator[LexborNode]:
+    """Elements and text."""
+    return node.iter(include_text=True)
+
+
+def child_elements(node: LexborNode) -> list[LexborNode]:
+    return [child for child in node.iter() if child.tag != "-comment"]
+
+
+def around(nodes: Iterable[LexborNode]) -> set[int]:
+    """The `mem_id` of each element that holds one of the nodes. None is visited twice."""
+    found: set[int] = set()
+    for node in nodes:
+        parent = node.parent
+        while parent is not None and parent.mem_id not in found:
+            found.add(parent.mem_id)
+            parent = parent.parent
+    return found
+
+
+def main_elements(body: LexborNode) -> list[LexborNode]:
+    """Every skin of MediaWiki gives the article and its heading the same ids."""
+    if article := body.css_first("#mw-content-text"):
+        heading = body.css_first("#firstHeading, #section_0")
+        is_apart = heading and article.mem_id not in around([heading])
+        return [heading, article] if heading and is_apart else [article]
+    return [body]
+
+
+def left_out(tree: LexborHTMLParser, body: LexborNode) -> set[int]:
+    """The `mem_id` of each element that is not read."""
+    main = body.css(_MAIN)
+    doubtful = [*body.css(_MENUS), *_beside_the_text(body), *_hidden(body)]
+    doubtful += body.css(_MEDIAWIKI) if tree.css_first(_IS_MEDIAWIKI) else []
+    # A tag that was never closed, or a page that a script unveils, can hold the whole text.
+    holds_text = around(main) | {node.mem_id for node in (body, *main)}
+    certain = (*body.css(_NEVER_TEXT), *_marks(body), *_tools(body))
+    return {node.mem_id for node in doubtful} - holds_text | {node.mem_id for node in certain}
+
+
+def _beside_the_text(body: LexborNode) -> Iterator[LexborNode]:
+    """Within the text, an aside is a note or a warning, and a footer names a quotation's author."""
+    within = _within(body, f"{_MAIN}, section, blockquote, figure", _BESIDE)
+    has_main = body.css_first("main, [role=main]")  # An <article> may be a mere comment.
+    for node in body.css(_BESIDE):
+        is_text = node.mem_id in within or _NOTES.search(_names(node))
+        if not is_text and (has_main or node.tag == "footer"):
+            yield node
+
+
+def _hidden(body: LexborNode) -> Iterator[LexborNode]:
+    """Those that no click can open."""
+    styled = (
+        node for node in body.css("[style]") if _HIDDEN_STYLE.search(attribute(node, "style"))
+    )
+    if not (hidden := [*body.css("[hidden]"), *styled]):
+        return
+    links = body.css('[aria-controls], [data-target], [data-bs-target], a[href^="#"]')
+    linked = {
+        target.removeprefix("#")
+        for node in links
+        for name in _LINKS_TO_PARTS
+        for target in attribute(node, name).split()
+    } - {""}
+    for node in hidden:
+        parent = node.parent
+        owner = parent.parent if parent and node.tag == "tr" else parent  # a row's table
+        names = " ".join([_names(node), attribute(owner, "class") if owner else ""])
+        can_open = (
+            attribute(node, "hidden").lower() == "until-found"
+            or attribute(node, "role") in ("tabpanel", "region")
+            or attribute(node, "id") in linked
+            or _OPENS.search(names)
+        )
+        if not can_open:
+            yield node
+
+
+def _marks(body: LexborNode) -> Iterator[LexborNode]:
+    """Footnote marks, and the signs that link to a heading or back from a footnote."""
+    links = body.css('a[href^="#"]')
+    linking, nesting = around(links), around(body.css("sup sup"))
+    in_links = {node.mem_id for node in body.css('a[href^="#"] > sup:only-child')}
+    for node in body.css("sup"):
+        text = "" if node.mem_id in nesting else node.text().strip()
+        is_linked = node.mem_id in linking or (
+            node.mem_id in in_links and node.parent and node.parent.text().strip() == text
+        )
+        is_mark = _FOOTNOTE_MARK.fullmatch(text) or (
+            is_linked and len(text) < 20 and _LINKED_MARK.fullmatch(text)
+        )
+        if text and is_mark:
+            yield node
+    in_headings = _within(body, "h1, h2, h3, h4, h5, h6", "a")
+    for node in links:
+        text, is_anchor = (
+            node.text().strip(),
+            node.mem_id in in_headings or _ANCHOR.search(_names(node)),
+        )
+        if text in _ANCHOR_SIGNS or (is_anchor and text in ("#", "§", "↑", "^")):
+            yield node
+
+
+def _tools(body: LexborNode) -> Iterator[LexborNode]:
+    """Other buttons are a column's heading, a question that opens its answer, or part of a step."""
+    return (node for node in body.css("button") if _TOOL.search(_names(node)))
+
+
+def _names(node: LexborNode) -> str:
+    return " ".join(attribute(node, name) for name in ("class", "id", "role"))
+
+
+def _within(body: LexborNode, outer: str, inner: str) -> set[int]:
+    """Spelled out, since lexbor misses matches of `:is(a, b) :is(c, d)`."""
+    pairs = itertools.product(outer.split(","), inner.split(","))
+    return {node.mem_id for node in body.css(", ".join(map(" ".join, pairs)))}
+
+
+def script(node: LexborNode, is_raised: bool, before: str, is_nested: bool) -> Steps:
+    """An exponent or an index that follows the character `before`. It never runs into a number."""
+    text = "()" if is_nested else node.text().strip()
+    follows_number = before.isdecimal()
+    is_spelling = _ABBREVIATION.fullmatch(text) or (follows_number and _ORDINAL.fullmatch(text))
+    if is_raised and _NUMBER.fullmatch(text):
+        yield node.text().translate(_RAISED)
+    elif not is_raised and text.isdecimal():  # H2O, but 101₂ and a fraction's ₂
+        yield node.text().translate(_LOWERED if follows_number or before in "/\u2044" else {})
+    elif before.isspace() or is_spelling or not (is_nested or any(map(str.isalnum, text))):
+        yield from children(node)
+    else:
+        yield "^" if is_raised else "_"
+        yield from _in_brackets(children(node), not text.isalnum())
+    yield APART
+
+
+def picture(node: LexborNode) -> str:
+    """The text of an <img> that stands for some."""
+    classes = (attribute(one, "class") for one in (node, node.parent) if one)
+    return tex(attribute(node, "alt")) if any(map(_PICTURE_OF_TEXT.search, classes)) else " "
+
+
+def wrapped(node: LexborNode) -> Steps:
+    if formula := node.css_first("math"):
+        yield formula
+    elif image := node.css_first("img[alt], [data-alt]"):
+        yield tex(attribute(image, "alt") or attribute(image, "data-alt"))
+    else:
+        yield from children(node)
+
+
+def tex(source: str) -> str:
+    styled = _STYLE.fullmatch(source := source.strip())
+    return (styled[1] if styled else source).strip("$") or " "
+
+
+def mathml(node: LexborNode) -> Steps:
+    name, parts = node.tag or "", child_elements(node)
+    if name in _UNSEEN:
+        return
+    if not parts:
+        text = node.text().translate(_INVISIBLE)
+        text = text if name == "mtext" or text == " " else text.strip()
+        is_apart = name == "mspace" or (len(text) > 1 and text.isalpha())  # sin x
+        yield APART
+        yield f" {text} " if is_apart else text or tex(attribute(node, "alttext")).strip()
+    elif name in _TOKENS:
+        yield from children(node)
+    elif name == "msup" and len(parts) == 2 and (power := _number(parts[1])):
+        yield from (parts[0], power.translate(_RAISED))
+    elif name in _JOINED:
+        signs = _JOINED[name].ljust(len(parts))
+        for sign, part in zip(("", *signs), parts, strict=False):
+            yield sign
+            yield from _in_brackets(iter([part]), bool(sign or name == "mfrac") and _is_long(part))
+    elif name in ("msqrt", "mroot"):
+        for index in parts[1:] if name == "mroot" else ():
+            yield from (APART, (_number(index) or "").translate(_RAISED) or index)
+        yield "√"
+        inner = parts[:1] if name == "mroot" else parts
+        yield from _in_brackets(iter(inner), len(inner) > 1 or _is_long(inner[0]))
+    else:
+        between = _BETWEEN.get(name, "")
+        steps = [step for part in parts for step in (between, part)][1:]
+        apart = " " * (attribute(node, "display") == "block")
+        yield apart
+        yield from _in_brackets(iter(steps), name == "mfenced")
+        yield apart
+
+
+def _innermost(node: LexborNode) -> LexborNode:
+    while node.tag in ("mrow", "mstyle") and len(parts := child_elements(node)) == 1:
+        node = parts[0]
+    return node
+
+
+def _number(node: LexborNode) -> str | None:
+    inner = _innermost(node)
+    return text if inner.tag == "mn" and _NUMBER.fullmatch(text := inner.text().strip()) else None
+
+
+def _is_long(node: LexborNode) -> bool:
+    return _innermost(node).tag not in _TOKENS
+
+
+def _in_brackets(steps: Steps, is_needed: bool) -> Steps:
+    yield "(" * is_needed
+    yield from steps
+    yield ")" * is_needed

@@ -1,0 +1,145 @@
+"""Tells records of people's own questions from NQ's, and reads them."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from nq.data.documents import limits
+from nq.data.readers.containers import RawRecord, read_records
+from nq.data.readers.questions import LEVELS, OwnQuestion, Rows, nested_questions
+from nq.system.errors import MachineError, NqError, located
+
+Kind = Literal["nq", "own"]
+Reject = Callable[[str, NqError | str], None]
+
+_FIRST_RECORDS = 100  # in which a file must show its format
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_NQ = {"annotations", "document_text", "document_tokens", "long_answer_candidates", "question_text"}
+_TYDI = {"document_plaintext", "passage_answer_candidates", "passage_text"}
+# "data" comes first, or after a few plain fields such as "version".
+_SQUAD_OPENING = re.compile(rb'\s*\{(?:\s*"\w+"\s*:\s*[^{\[,]{1,200},)*\s*"data"\s*:\s*\[')
+
+
+def entries(
+    path: str,
+    records: Iterable[RawRecord],
+    reject: Reject,
+    on_share: Callable[[float], object] = lambda share: None,
+) -> Iterator[RawRecord | OwnQuestion]:
+    """NQ's records as they are. In each file of an archive, the first readable record decides.
+
+    Rows are handed on only once all are read, so `on_share` is told how far that has come.
+    """
+    for _, group in itertools.groupby(records, lambda record: record.path):
+        kind, rows = None, Rows(os.path.dirname(path))
+        for record in group:
+            kind = kind or kind_of(record)
+            if kind == "own" or _is_squad(record.text):
+                yield from _questions(record, rows, reject)
+            else:
+                yield record
+        for number, question in enumerate(questions := rows.questions(), 1):
+            on_share(number / len(questions))
+            yield question
+
+
+def questions_in(paths: Iterable[str], reject: Reject) -> Iterator[OwnQuestion]:
+    for path in paths:
+        found = entries(path, read_records(path, on_long_line=reject), reject)
+        yield from (entry for entry in found if isinstance(entry, OwnQuestion))
+
+
+def are_in(path: str) -> bool:
+    """By the file's first records."""
+    try:
+        with contextlib.closing(read_records(path, on_long_line=lambda *_: None)) as records:
+            kinds = map(kind_of, itertools.islice(records, _FIRST_RECORDS))
+            return next(filter(None, kinds), None) == "own"
+    except MachineError:
+        raise
+    except NqError:  # Reading it says what is wrong.
+        return False
+
+
+def kind_of(record: RawRecord) -> Kind | None:
+    """None if it does not show. A kind that nq cannot use is refused by name."""
+    if _is_squad(record.text):
+        return "own"
+    try:
+        fields = _FIELDS.decode(record.text)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    # Each value's first character shows its type.
+    types = {name.strip().lower(): bytes(memoryview(raw)[:1]) for name, raw in fields.items()}
+    has_page = any(types.get(name, b"{") != b"{" for name in ("document", "context"))
+    if _TYDI & types.keys() and not has_page:
+        raise NqError(
+            f"{record.where}: is TyDi QA, whose answers are byte ranges of plain text; nq reads"
+            " only its gold-passage files in SQuAD's format"
+        )
+    if "question" in types and has_page and "long_answer_candidates" not in types:
+        return "own"
+    if _NQ & types.keys() or "example_id" in types:
+        return "nq"
+    if any(types.get(level) == b"[" for level in LEVELS) or _is_mrqa_header(types):
+        return "own"
+    if types.get("question") == b"{" and {"document", "context"} & types.keys():
+        raise NqError(f'{record.where}: holds columns, not rows; give pandas orient="records"')
+    if types.get("question") == b'"':
+        if types.get("answer", types.get("answers")) == b"[":
+            raise NqError(
+                f"{record.where}: is NQ-open, or like it: it has no pages to find the answers in;"
+                " give each question a `document` or a `context`, or use NQ's own files"
+            )
+        raise NqError(f"{record.where}: has a question, but neither a `document` nor a `context`")
+    return None
+
+
+def _is_mrqa_header(fields: dict[str, Any]) -> bool:
+    return fields.keys() == {"header"}
+
+
+def _questions(record: RawRecord, rows: Rows, reject: Reject) -> Iterator[OwnQuestion]:
+    try:
+        fields = _decode(record.text)
+    except NqError as error:
+        if _is_squad(record.text):  # It is the whole file.
+            raise NqError(f"{record.where}: not a complete SQuAD file: {error}") from None
+        reject(record.where, error)
+        return
+    if _is_mrqa_header(fields):
+        return
+    is_nested = "question" not in fields and any(level in fields for level in LEVELS)
+    with located(record.where):
+        found = list(nested_questions(fields, record.path, record.line)) if is_nested else [fields]
+    for one in found:
+        try:
+            if isinstance(one, NqError):
+                raise one
+            if isinstance(one, dict):
+                rows.add(one, record.path, record.line)
+        except NqError as error:
+            reject(record.where, error)
+        if isinstance(one, OwnQuestion):
+            yield one
+
+
+def _decode(text: bytes) -> dict[str, Any]:
+    limits.check_record(text)
+    try:
+        return msgspec.json.decode(text, type=dict)
+    except RecursionError:
+        raise NqError(limits.TOO_DEEP) from None
+    except msgspec.DecodeError as error:
+        raise NqError(f"broken JSON: {error}") from None
+    except UnicodeDecodeError:
+        raise NqError("is not UTF-8 text") from None
+
+
+def _is_squad(text: bytes) -> bool:
+    return bool(_SQUAD_OPENING.match(text)) and b'"paragraphs"' in text

@@ -1,0 +1,136 @@
+"""CSV and TSV, as spreadsheets save them, and their rows of questions as JSON records."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, NamedTuple
+
+import msgspec
+
+from nq.data.documents import limits
+from nq.data.documents.opening import decode_text, rough_text
+from nq.data.readers.questions import COLUMNS
+from nq.system.errors import NqError
+
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_LINES = 50
+_LONGEST_HEADER = 100_000  # characters
+_RUNS = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet takes for a formula
+_NUMBER = re.compile(r"[+-]?[\d,]*\.?\d+%?")
+
+Refuse = Callable[[str, str], None]  # is told a file and line, and what is wrong there
+
+
+class Header(NamedTuple):
+    line: int  # from 0
+    end: int  # the line after it
+    separator: str
+    names: list[str]  # in lower case
+
+
+def find_header(text: str, fits: Callable[[Sequence[str]], bool]) -> Header | None:
+    """Any lines above it are a title. The separator is the one that gives the columns' names."""
+    opening = io.StringIO(text[:_LONGEST_HEADER].replace("\0", ""), newline="")
+    lines = list(itertools.islice(opening, 2 * _MOST_TITLE_LINES))  # A name may hold a line break.
+    for number, separator in itertools.product(range(_MOST_TITLE_LINES + 1), _SEPARATORS):
+        reader = csv.reader(lines[number:], delimiter=separator, skipinitialspace=True)
+        if fits(names := _names(next(reader, []))):
+            return Header(number, number + reader.line_num, separator, names)
+    return None
+
+
+def table_rows(
+    name: str, text: str, header: Header, columns: Sequence[str], refuse: Refuse
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's first line, and its cells in those of `columns` that the table has."""
+    for column in columns:
+        if header.names.count(column) > 1:
+            raise NqError(f"{name}:{header.line + 1}: has two columns named {column}; rename one")
+    places = {column: header.names.index(column) for column in columns if column in header.names}
+    for line, cells in _cells(name, text, header):
+        if not any(map(str.strip, cells)) or _names(cells) == header.names:
+            continue  # Files that were joined have several headers.
+        if any(map(str.strip, cells[len(header.names) :])):
+            refuse(
+                f"{name}:{line}",
+                f"has {len(cells)} cells, but the header has {len(header.names)}; put a cell that"
+                f" holds {header.separator!r} in double quotes",
+            )
+            continue
+        cells += [""] * (len(header.names) - len(cells))
+        yield line, {column: cells[place] for column, place in places.items()}
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet shows it, and does not run it."""
+    return f"'{cell}" if _RUNS.match(cell.lstrip(" ")) and not _NUMBER.fullmatch(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().strip("\ufeff").lower() for cell in cells]
+
+
+def _cells(name: str, text: str, header: Header) -> list[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
+    lines = io.StringIO(text, newline="").readlines()[header.end :]
+    # Strict, or a quote that is never closed would swallow the rows after it.
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    first = line = header.end + 1
+    found, problem = [], None
+    try:
+        for cells in reader:
+            found.append((line, cells))
+            line = first + reader.line_num
+    except csv.Error as error:
+        problem = error
+    if header.separator == "\t" and len(found) < len(lines):
+        # Many programs write TSV with no quoting at all. Then each line is a whole row.
+        plain = [one.rstrip("\r\n").split("\t") for one in lines]
+        if all(len(cells) == len(header.names) or not any(cells) for cells in plain):
+            return list(enumerate(plain, first))
+    if problem:
+        raise NqError(
+            f"{name}:{line}: a quote is not closed, or stands inside a quoted cell and is not"
+            f" doubled ({problem})"
+        )
+    return found
+
+
+def is_table(name: str, first_bytes: bytes) -> bool:
+    """A table with other columns is refused."""
+    opening = rough_text(first_bytes)
+    if find_header(opening, _names_questions):
+        return True
+    needs = "needs a header with the columns question and either document or context"
+    if header := find_header(opening, lambda names: bool({*COLUMNS[1:]} & {*names})):
+        raise NqError(f"{name}:{header.line + 1}: {needs}, but has {', '.join(header.names)}")
+    if re.search(r"\.[ct]sv(\.\w+)?$", name.lower()) and opening.lstrip()[:1] not in "<{[":
+        raise NqError(f"{name}:1: {needs}")
+    return False
+
+
+def question_records(name: str, stream: IO[bytes], reject: Refuse) -> Iterator[tuple[int, bytes]]:
+    if len(content := stream.read(limits.RECORD_BYTES + 1)) > limits.RECORD_BYTES:
+        raise NqError(
+            f"{name}: is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table;"
+            " split it, or use JSON Lines"
+        )
+    text = decode_text(content, name)
+    header = find_header(text, _names_questions)
+    if not header:
+        raise NqError(f"{name}:1: mixes encodings; save it as UTF-8")
+    plural = () if "answer" in header.names else ("answers",)
+    for line, row in table_rows(name, text, header, (*COLUMNS, *plural), reject):
+        cells = {column.removesuffix("s"): cell for column, cell in row.items()}
+        yield line, msgspec.json.encode(cells)
+
+
+def _names_questions(names: Sequence[str]) -> bool:
+    return "question" in names and ("document" in names or "context" in names)

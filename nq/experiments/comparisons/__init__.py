@@ -1,1 +1,0 @@
-"""Recipes side by side: their runs, their table and its plot."""

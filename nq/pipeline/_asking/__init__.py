@@ -1,1 +1,0 @@
-"""What nq.Answerer needs beside a model: the pages, an index of them, and the replies."""

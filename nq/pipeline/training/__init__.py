@@ -1,1 +1,0 @@
-"""What the Train stage, nq.create_tfrecords and nq.train do."""

@@ -1,0 +1,208 @@
+"""What a training run depends on, and whether a model folder was begun with the same."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from nq.config import describe
+from nq.config.parts import Phase
+from nq.data.records.manifest import Epoch, Manifest
+from nq.data.windowing.windowing import QuestionForm
+from nq.inference.model_folder import ModelFolder, is_model_folder, read_info, was_trained_with
+from nq.pipeline.dev import Dev
+from nq.pipeline.records import Schedule, check_records, made_from, plan_schedule
+from nq.recipes.recipe import Recipe
+from nq.system import files, hub, stored
+from nq.system.checksums import sampled_fingerprint
+from nq.system.errors import NqError
+from nq.system.stored import Stamp
+
+FORMAT_VERSION = 1
+STATE = "training"  # the folder, inside a model folder, that prediction does not need
+_SETTINGS = "settings.json"
+_DEV, _INPUT = "--dev", "the input's checksum"
+
+
+class _Settings(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, str]
+    checksum: str | None = None  # nq 0.1.0 wrote none.
+    question_form: QuestionForm = "unrecorded"
+    pretrained: dict[str, str] = {}  # the revision of each checkpoint that was loaded
+
+
+def _read_settings(model_dir: str) -> _Settings:
+    return stored.read(os.path.join(model_dir, STATE, _SETTINGS), _Settings, FORMAT_VERSION)
+
+
+def _sound_settings(model_dir: str) -> _Settings | None:
+    """`TrainingJob.changes` deals with a file that is missing or damaged."""
+    with contextlib.suppress(NqError):
+        return _read_settings(model_dir)
+    return None
+
+
+def was_begun_by_first_release(model_dir: str) -> bool:
+    begun = _sound_settings(model_dir)
+    return bool(begun and not begun.checksum)
+
+
+def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
+    """That of the training in the folder. None unless it was begun with the recipe's settings."""
+    if was_trained_with(model_dir, recipe):
+        return read_info(model_dir).question_form
+    if not (begun := _sound_settings(model_dir)):
+        return None
+    is_same = describe.bindings(recipe, Phase.TRAINING).items() <= begun.settings.items()
+    return begun.question_form if is_same else None
+
+
+def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:
+    """nq 0.1.0 ignored these bindings. Its work must not be thrown over without the user's say."""
+    if not (before := _sound_settings(model_dir)):
+        return
+    for key, value in () if before.checksum else describe.bindings(recipe, Phase.TRAINING).items():
+        was, where = before.settings.get(key, value), inherited.get(key.rpartition("/")[2])
+        if where and was != value:
+            raise NqError(
+                f"{model_dir}: was trained with {key} = {was}, when nq did not apply {where}"
+                f' to subclasses; to keep it, add --gin_param="{key}={was}", or else move it away'
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingJob:
+    recipe: Recipe
+    records_dir: str
+    model_dir: str
+    dev: Dev | None = None
+    init_from: ModelFolder | None = None
+    teacher: ModelFolder | None = None
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        return check_records(self.recipe, self.records_dir)
+
+    @functools.cached_property
+    def schedule(self) -> Schedule:
+        if schedule := plan_schedule(self.recipe, self.records_dir, self.manifest):
+            return schedule
+        training = self.recipe.training
+        need = "TRAIN_POSITIONS needs more" if training.positions else f"EPOCHS = {training.epochs}"
+        raise NqError(
+            f"{self.records_dir}: the records hold {len(self.manifest.epochs)} epochs, but {need};"
+            " lower it, or make them again"
+        )
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        return self.manifest.epochs[: self.schedule.epochs]
+
+    @property
+    def shards(self) -> list[str]:
+        return [os.path.join(self.records_dir, s.name) for e in self.epochs for s in e.shards]
+
+    def state(self, *names: str) -> str:
+        return os.path.join(self.model_dir, STATE, *names)
+
+    def check(self) -> None:
+        """Refuses inputs that cannot work, before any time is spent."""
+        _ = self.schedule, self.dev and self.dev.gold
+        if bool(self.teacher) != self.recipe.training.objective.NEEDS_TEACHER:
+            raise NqError("--teacher and the objective Distilled must be given together")
+        if self.init_from:
+            self._check_same_tokens(self.init_from)
+            ours, theirs = (
+                [e.architecture() for e in r.encoders] for r in (self.recipe, self.init_from.recipe)
+            )
+            if ours != theirs:
+                raise NqError(
+                    f"{self.init_from.path}: has another size of encoder; give its encoder file"
+                )
+        if self.teacher:
+            self._check_same_tokens(self.teacher)
+            if changes := describe.changes(
+                self.teacher.recipe, self.recipe, Phase.RECORDS, ["head"]
+            ):
+                raise NqError(
+                    f"{self.teacher.path}: a teacher needs its student's head; {changes[0]}"
+                )
+
+    def changes(self) -> list[str]:
+        """The settings that differ from those that the folder's weights were trained with."""
+        is_finished = is_model_folder(self.model_dir)
+        if not (is_finished or files.names_in(self.state("checkpoints"))):
+            return []
+        if changes := [*self.stamp.changes(), *self._changed_weights()]:
+            return changes
+        if is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint:
+            return []
+        if not files.exists(path := self.state(_SETTINGS)):
+            return [f"{path} is gone"]
+        before = _read_settings(self.model_dir).settings
+        # A finished model may have its thresholds fitted on another dev.
+        after = self._settings() | ({_DEV: before.get(_DEV, "None")} if is_finished else {})
+        if _INPUT not in before.keys() & after.keys():  # Only a large input's is known, if any.
+            before.pop(_INPUT, None)
+            after.pop(_INPUT, None)
+        return describe.differences(before, after)
+
+    @property
+    def fingerprint(self) -> str:
+        """A finished model keeps it, and so does not need its training folder to be recognised."""
+        return describe.fingerprint(self._settings() | {_DEV: None})
+
+    @functools.cached_property
+    def stamp(self) -> Stamp:
+        return Stamp(self.model_dir, "weights", made_from(self.recipe, Phase.TRAINING))
+
+    def trained_questions(self) -> bytes:
+        """The keys of its records' questions, and of those of the models that it learns from."""
+        name = self.manifest.questions_file
+        own = files.read_bytes(os.path.join(self.records_dir, name)) if name else b""
+        return own + b"".join(m.trained_questions() for m in (self.init_from, self.teacher) if m)
+
+    def write_settings(self, pretrained: dict[str, str]) -> None:
+        form = self.manifest.question_form
+        begun = _Settings(settings=self._settings(), question_form=form, pretrained=pretrained)
+        stored.write(self.state(_SETTINGS), begun)
+
+    def began_with(self) -> dict[str, str]:
+        """The pretrained revisions. An unfinished training of nq 0.2.0 or before has none."""
+        if is_model_folder(self.model_dir):
+            return read_info(self.model_dir).pretrained
+        if not files.exists(self.state(_SETTINGS)):
+            return {}
+        return _read_settings(self.model_dir).pretrained
+
+    def _changed_weights(self) -> Iterator[str]:
+        """A local folder of pretrained weights may be written again, or be deleted."""
+        began_with = self.began_with()
+        for encoder in () if self.init_from else self.recipe.checkpoints:
+            if (before := began_with.get(encoder.weights)) and os.path.isdir(encoder.weights):
+                with contextlib.suppress(NqError):
+                    paths = encoder.weight_files()
+                    if before != hub.revision_of(*paths) and before != sampled_fingerprint(paths):
+                        yield f"the weights in {encoder.weights} have changed"
+
+    def _settings(self) -> dict[str, str]:
+        sizes = [shard.bytes for epoch in self.epochs for shard in epoch.shards]
+        checksum = self.manifest.input_checksum
+        return describe.bindings(self.recipe, Phase.TRAINING) | {
+            **({_INPUT: checksum} if checksum else {}),
+            "the records": describe.fingerprint(self.manifest.fingerprint, sizes),
+            "the steps": str(self.schedule.steps),
+            _DEV: self.dev.source.fingerprint if self.dev else "None",
+            "--init_from": self.init_from.info.weights_fingerprint if self.init_from else "None",
+            "--teacher": self.teacher.info.weights_fingerprint if self.teacher else "None",
+        }
+
+    def _check_same_tokens(self, other: ModelFolder) -> None:
+        if other.vocabulary().fingerprint != self.manifest.tokenizer_fingerprint:
+            raise NqError(f"{other.path}: has another tokenizer than {self.recipe.encoder.weights}")
+        if other is self.teacher and other.recipe.added_tokens != self.recipe.added_tokens:
+            raise NqError(f"{other.path}: a teacher needs its student's markup")

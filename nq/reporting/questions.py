@@ -1,0 +1,234 @@
+"""One question as the report shows it: its verdict, its gold, and each run's answers."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from nq.answers import metrics
+from nq.answers.decide import VETOED
+from nq.answers.evidence import Answer, Evidence
+from nq.answers.metrics import AnswerOutcomes, AnswerSpan, Label, Outcomes
+from nq.answers.scoring import evaluation
+from nq.data.example import Candidates, Example, Span, shown_id
+from nq.data.words import TAG
+from nq.reporting.excerpts import excerpt, spelling
+from nq.system.console import rounded_score
+from nq.system.errors import NqError
+
+# The long answer is judged first. Only where it is right does the short one name the error.
+VERDICTS = {
+    "right": "Both answers are right, or the long one is and no short one is due.",
+    "rightly blank": "There is no answer, and none was given.",
+    "lost at the cut": "The gold candidate was never read: a cascade or a limit left it out.",
+    "missed": "There is a long answer, but none was given.",
+    "spurious": "There is no answer, but one was given.",
+    "wrong candidate": "Another long answer was given.",
+    "wrong span": "The candidate is right, and the short answer is elsewhere in it.",
+    "overlapping span": "The candidate is right, and the short answer overlaps a gold one.",
+    "missed short": "The candidate is right, but the short answer was left blank.",
+    "spurious short": "The candidate is right, but no short answer was due.",
+}
+SUCCESSES = ("right", "rightly blank")
+
+_PAGE_LENGTHS = (2_000, 5_000, 10_000, 20_000)
+_KINDS = {"P": "paragraph", "Table": "table", "Tr": "table row"}
+
+LENGTHS = [*(f"up to {limit:,} words" for limit in _PAGE_LENGTHS), "longer"]
+_WORDS_AROUND_A_STRAY = 30
+
+
+def verdict(
+    long: Outcomes, short: Outcomes, labels: Sequence[Label], answer: Answer, was_read: bool
+) -> str:
+    """`long` and `short` are one question's outcomes, as given."""
+    if not long.has_gold and (long.answered or (short.answered and not short.correct)):
+        return "spurious"
+    if long.has_gold and not long.correct:
+        if not was_read:
+            return "lost at the cut"
+        return "wrong candidate" if long.answered else "missed"
+    if short.correct or not (short.answered or short.has_gold):
+        return "right" if long.has_gold or short.has_gold else "rightly blank"
+    if not (short.answered and short.has_gold):
+        return "spurious short" if short.answered else "missed short"
+    gold = word_spans(place for label in labels for place in label.shorts)
+    overlaps = any(a.start < b.end and b.start < a.end for a in gold for b in answer.shorts)
+    return "overlapping span" if overlaps else "wrong span"
+
+
+def was_gold_read(evidence: Evidence, labels: Sequence[Label], candidates: Candidates) -> bool:
+    """Reading a row of the gold table counts, and so does reading the table around a gold row."""
+    for gold in word_spans(label.long for label in labels):
+        touches = (candidates.starts < gold.end) & (gold.start < candidates.ends)
+        if any(touches[start:end].any() for start, end in evidence.read):
+            return True
+    return False
+
+
+def word_spans(places: Iterable[AnswerSpan | None]) -> list[Span]:
+    return list(dict.fromkeys(place.words for place in places if place and place.words))
+
+
+_KINDS |= dict.fromkeys(("Ul", "Ol", "Dl"), "list") | dict.fromkeys(("Li", "Dd", "Dt"), "list item")
+
+
+class Own(NamedTuple):
+    """What a user's own question has beyond its Example."""
+
+    question: str
+    answers: Sequence[str]
+    shown: Sequence[str]
+
+
+class Attempt(NamedTuple):
+    """One run's part in one question."""
+
+    evidence: Evidence | None
+    answer: Answer
+    given: AnswerOutcomes
+
+
+def describe(
+    key: int,
+    labels: Sequence[Label],
+    attempts: Sequence[Attempt],
+    page: Example | None,
+    own: Own | None,
+) -> dict[str, Any]:
+    answers, spelled = [one.answer for one in attempts], own.shown if own else None
+    places = (span for answer in answers for span in (answer.long, *answer.shorts) if span)
+    if page and any(span.end > len(page.words) for span in places):
+        raise NqError(f"the evidence for {shown_id(key)} was made for another page")
+    gold_longs = word_spans(label.long for label in labels) if metrics.has_long(labels) else []
+    if own:  # Of the many places that a text may have, the likeliest and those that a run chose.
+        chosen = (*gold_longs[:1], *(answer.long for answer in answers))
+        gold_longs = [span for span in gold_longs if span in chosen]
+    kind = _kind(page, gold_longs)
+    if own:  # A table shows the row in it.
+        gold_longs = [s for s in gold_longs if sum(one.contains(s) for one in gold_longs) == 1]
+    with_short = [one for one in labels if one.has_short] if metrics.has_short(labels) else []
+    gold_spans = word_spans(place for label in with_short for place in label.shorts)
+    if own:
+        gold_shorts = [_Short(text, (text,)) for text in own.answers]
+    else:
+        gold_shorts = [
+            _Short.of(word_spans(one.shorts), one.yes_no, page, None) for one in with_short
+        ]
+    asked = (one.evidence.question for one in attempts if one.evidence)
+    question: dict[str, Any] = {
+        "id": shown_id(key),  # JavaScript would round the number.
+        "question": own.question if own else page.question if page else next(asked, ""),
+        "type": evaluation.answer_type(labels),
+        "kind": kind,
+        "length": _length(page),
+        "long": _positions(gold_longs),
+        "shorts": list(dict.fromkeys(one.text for one in gold_shorts)),
+        "spans": list(dict(gold_shorts).values()),
+        "runs": [_outcome(one, labels, page, spelled) for one in attempts],
+        "excerpts": [],
+    }
+    if page:
+        question["excerpts"] = _excerpts(page, gold_longs, gold_spans, answers, spelled)
+    return question
+
+
+class _Short(NamedTuple):
+    text: str
+    spans: tuple[str, ...] = ()  # The text of each; empty for yes, no and bare positions.
+
+    @classmethod
+    def of(
+        cls, spans: Sequence[Span], yes_no: str, page: Example | None, spelled: Sequence[str] | None
+    ) -> "_Short":
+        if yes_no != "NONE" or not page:
+            return cls(_positions(spans) if yes_no == "NONE" else yes_no)
+        texts = tuple(_plain_text(page.words, span, spelled) for span in spans)
+        return cls("; ".join(texts), texts) if any(texts) else cls(_positions(spans))
+
+
+def _outcome(
+    attempt: Attempt, labels: Sequence[Label], page: Example | None, spelled: Sequence[str] | None
+) -> dict[str, Any]:
+    evidence, answer, given = attempt
+    was_read = was_gold_read(evidence, labels, page.candidates) if page and evidence else True
+    short = _Short.of(sorted(answer.shorts), answer.yes_no, page, spelled)
+    if evidence and answer.shorts and not page:  # Evidence has the text of its spans.
+        texts = [one.text for one in evidence.shorts if one.spans == answer.shorts and one.text]
+        short = short._replace(spans=tuple(texts[:1]))
+    return {
+        "verdict": verdict(*given, labels, answer, was_read),
+        "long": _positions([answer.long] if answer.long else []),
+        "short": short.text,
+        "spans": short.spans,
+        "scores": (rounded_score(answer.long_score, 2), rounded_score(answer.short_score, 2)),
+        "given": [bool(one.answered) for one in given],
+        "right": [bool(one._is_right) for one in given],
+        "is_vetoed": answer.short_score <= VETOED / 2,
+        "is_absent": not evidence,
+    }
+
+
+def _excerpts(
+    page: Example,
+    gold_longs: Sequence[Span],
+    gold_spans: Sequence[Span],
+    answers: Sequence[Answer],
+    spelled: Sequence[str] | None,
+) -> list[dict[str, Any]]:
+    """A mark's bits are 1 for gold, 2 and 4 for each run's answer, and 8 and 16 if withheld."""
+    marks: list[Sequence[Span]] = [gold_spans, (), (), (), ()]
+    # Why each passage is shown: as whose (0 is gold's), and as what.
+    roles: dict[Span, list[tuple[int, str]]] = {span: [(0, "long")] for span in gold_longs}
+    for number, answer in enumerate(answers, 1):
+        marks[number + 2 * (answer.short_score < 0)] = answer.shorts
+        if answer.long:
+            role = "long" if answer.long_score >= 0 else "withheld"
+            roles.setdefault(answer.long, []).append((number, role))
+    for number, answer in enumerate(answers, 1):
+        for short in answer.shorts:
+            if not any(span.contains(short) for span in roles):
+                roles[_around(page, short)[-1]] = [(number, "around")]
+    return [
+        {
+            "roles": own,
+            "words": _positions([span]),
+            "kind": _kind(page, [span]),
+            "nodes": excerpt(page.words, span, marks, spelled, _around(page, span)[0]),
+        }
+        for span, own in roles.items()
+    ]
+
+
+def _around(page: Example, span: Span) -> list[Span]:
+    """The candidates that contain it, outermost first, or else the words on each side."""
+    start, end = span.start - _WORDS_AROUND_A_STRAY, span.end + _WORDS_AROUND_A_STRAY
+    found = list(map(page.candidates.span, page.candidates.around(span)))
+    return found or [Span(max(0, start), min(len(page.words), end))]
+
+
+def _kind(page: Example | None, longs: Sequence[Span]) -> str:
+    if not (page and longs):
+        return "no answer" if page else "unknown"
+    tag = TAG.fullmatch(page.words[longs[0].start])
+    return _KINDS.get(tag[2] if tag else "", "other")
+
+
+def _length(page: Example | None) -> str:
+    if not page:
+        return "unknown"
+    return LENGTHS[sum(len(page.words) >= limit for limit in _PAGE_LENGTHS)]
+
+
+def _positions(spans: Sequence[Span]) -> str:
+    return " ".join(f"{span.start}:{span.end}" for span in spans)
+
+
+def _plain_text(words: Sequence[str], span: Span, spelled: Sequence[str] | None) -> str:
+    text, gap = "", ""
+    for index in range(*span):
+        if not (tag := TAG.fullmatch(words[index])):
+            space, word = spelling(words, spelled, index)
+            text += (gap or space) * bool(text) + word
+            gap = ""
+        elif gap != "\n":
+            gap = (gap or " ") if tag[1] else " | " if tag[2] in ("Td", "Th") else "\n"
+    return text
