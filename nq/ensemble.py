@@ -90,7 +90,7 @@ def main(arguments: Sequence[str]) -> None:
     if options.output_dir:
         if paths != dev_paths:
             found = read(paths, pages)
-        evidence = blend._combine_lazily(blend._unpack(found.values()))
+        evidence = blend.combine_lazily(blend.unpack(found.values()))
         tuning.write_answers(options.output_dir, evidence, blend.decider, pages)
 
 

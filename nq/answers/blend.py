@@ -205,7 +205,7 @@ class Blend(Part):
     def fit(self, questions: Members, gold: Labels) -> "Blend":
         """Fits the decider and, if asked, tries a few other weights for each member in turn."""
         count = len(questions[0])
-        questions, gold = self._prepare(questions), remembering(gold)
+        questions, gold = self.prepare(questions), remembering(gold)
         best, best_score = self._fit_decider(questions, gold)
         for member in range(count if count > 2 else 1) if self.fit_weights else ():
             start = best.combiner._weights(count)
@@ -221,7 +221,7 @@ class Blend(Part):
     def cross_validate(self, questions: Members, gold: Labels, folds: int) -> AnswerOutcomes:
         if not (self.fit_weights or self._is_shipped):
             return self.decider.cross_validate(self.combine(questions), gold, folds)
-        questions, gold = self._prepare(questions), remembering(gold)
+        questions, gold = self.prepare(questions), remembering(gold)
         answers: dict[int, Answer] = {}
         for held, rest in split_into_folds(len(questions), folds):
             fitted = self.fit(_some(questions, rest), [gold[i] for i in rest])
@@ -238,18 +238,18 @@ class Blend(Part):
         is_summing = type(self.combiner).score is Summing.score
         return self._combines_as_shipped and is_summing and type(self.decider) is Decider
 
-    def _unpack(self, questions: Iterable[Sequence[Packed]]) -> Members:
+    def unpack(self, questions: Iterable[Sequence[Packed]]) -> Members:
         """If possible, a member's evidence is unpacked only while it is read."""
         lazy = [Mapped(Packed.unpack, members) for members in questions]
         return lazy if self._combines_as_shipped else [list(members) for members in lazy]
 
-    def _combine_lazily(self, questions: Members) -> Sequence[Evidence]:
+    def combine_lazily(self, questions: Members) -> Sequence[Evidence]:
         """As `combine`. If possible, a question is combined only while it is read."""
         if not self._combines_as_shipped:
             return self.combine(questions)
         return Mapped(self.combiner.combine, questions)
 
-    def _prepare(self, questions: Members) -> Members:
+    def prepare(self, questions: Members) -> Members:
         counts = set(map(len, questions))
         if isinstance(questions, _Prepared) or not self._is_shipped or len(counts) != 1:
             return questions
@@ -266,7 +266,7 @@ class Blend(Part):
             return self.decider._answer(questions.choices(self.combiner))
         return self.decider.decide(self.combine(questions))
 
-    def _judge(self, questions: Members, gold: Labels) -> AnswerOutcomes:
+    def judge(self, questions: Members, gold: Labels) -> AnswerOutcomes:
         if isinstance(questions, _Prepared):
             return judge_answers(gold, self._decide(questions)).at(0)
         return self.decider.judge(self.combine(questions), gold)

@@ -206,7 +206,7 @@ class Combiner(Part, abc.ABC):
     weights: tuple[NonNegative, ...] | None = None  # one for each member; None: all equal
 
     # True also gives it what a cascade's proposer, if a member, says of the candidates it cut.
-    _TAKES_ALL_PROPOSALS: ClassVar[bool] = False
+    TAKES_ALL_PROPOSALS: ClassVar[bool] = False
 
     @abc.abstractmethod
     def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:

@@ -130,7 +130,7 @@ def _features(choice: Choice) -> np.ndarray:
     long, short = choice.long_evidence, choice.short_evidence
     if not (long and choice.long):
         return np.zeros(FEATURES)
-    rivals = (one.score for one in choice._listed if not one.candidate.span._overlaps(choice.long))
+    rivals = (one.score for one in choice._listed if not one.candidate.span.overlaps(choice.long))
     of_span = [long.score, 0.0, 0.0, 0.0]
     if short and short.spans:
         others = (one.score for one in choice._listed_shorts if one.spans != short.spans)
@@ -180,7 +180,7 @@ class CheckedSpans(RankedSpans):
     echo_penalty: NonNegative = 2.0  # times the share of its words that are in the question
     option_bonus: NonNegative = 2.0  # instead, for the A or the B of a question with "A or B"
 
-    _TAKES_ALL_PROPOSALS = True
+    TAKES_ALL_PROPOSALS = True
 
     def combine(self, members: Sequence[Evidence]) -> Evidence:
         """Only what a reader saw counts as read."""

@@ -199,7 +199,7 @@ class Decider(Part):
         return [type(part).__name__ for part in parts if part.NEEDS_TYPES]
 
     @property
-    def _decides_singly(self) -> bool:
+    def decides_singly(self) -> bool:
         """Whether a question's answer is known not to depend on the other questions."""
         is_shipped = type(self) is Decider and type(self.thresholds) in (Thresholds, FourThresholds)
         return is_shipped and not self.thresholds.quantiles
@@ -224,9 +224,9 @@ class Decider(Part):
         self, evidence: Sequence[Evidence], gold: Labels, folds: int
     ) -> AnswerOutcomes:
         """The outcomes when each fold is decided by a fit on the others."""
-        return judge_answers(gold, self._answers_by_folds(evidence, gold, folds)).at(0)
+        return judge_answers(gold, self.answers_by_folds(evidence, gold, folds)).at(0)
 
-    def _answers_by_folds(
+    def answers_by_folds(
         self, evidence: Sequence[Evidence], gold: Labels, folds: int
     ) -> list[Answer]:
         answers: dict[int, Answer] = {}

@@ -94,7 +94,7 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     answer: Answer | None = None  # chosen by the model's own decider
 
     @property
-    def _id(self) -> int:
+    def page_id(self) -> int:
         return parse_with_own_id(self.example_id, self.id or None, self.page_checksum or None)
 
     def has_read(self, candidate: Candidate) -> bool:
@@ -153,7 +153,7 @@ class EvidenceFile:
     def _by_id(self, keep: Callable[[Evidence], _Kept]) -> dict[int, _Kept]:
         found: dict[int, _Kept] = {}
         for one in self:
-            if found.setdefault(one._id, kept := keep(one)) != kept:
+            if found.setdefault(one.page_id, kept := keep(one)) != kept:
                 raise NqError(f"{self.path}: the id {one.id or one.example_id} occurs twice")
         if not found:
             raise NqError(f"{self.path}: holds no evidence")
@@ -226,7 +226,7 @@ def _joined(example: Example, spans: Sequence[Span]) -> str:
 def span_text(example: Example, span: Span) -> str:
     end = min(span.end, span.start + _MAX_TEXT_WORDS)
     if isinstance(example.words, Words):
-        return example.words._between(span.start, end).decode()
+        return example.words.utf8(span.start, end).decode()
     return " ".join(example.words[span.start : end])
 
 

@@ -70,7 +70,7 @@ class Outcomes:
         return Outcomes(*(getattr(self, field.name)[rows] for field in dataclasses.fields(self)))
 
     @property
-    def _is_right(self) -> np.ndarray:
+    def is_right(self) -> np.ndarray:
         """Correct, or rightly blank."""
         return self.correct | ~(self.answered | self.has_gold)
 
@@ -85,7 +85,7 @@ class Outcomes:
         if metric == "nq_eval":
             return np.stack([2 * self.correct, answered + has_gold], axis=-1)
         if metric == "exact_match":  # No F1, but the share that is right, or rightly blank.
-            return np.stack([self._is_right, np.ones_like(answered)], axis=-1)
+            return np.stack([self.is_right, np.ones_like(answered)], axis=-1)
         # Kaggle counts a wrong answer as a false positive, but not as a miss too.
         correct = self.kaggle_correct
         return np.stack([2 * correct, answered + correct + has_gold * (1 - answered)], axis=-1)

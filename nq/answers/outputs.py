@@ -76,7 +76,7 @@ def _write(
     def written() -> Iterator[bytes]:
         for one in evidence:
             assert one.answer
-            answers[key := one._id] = one.answer
+            answers[key := one.page_id] = one.answer
             trained_on.update([key] if one.is_trained_on else [])
             evidence_file.write(line := encode(one))
             yield line
@@ -93,12 +93,12 @@ def _write(
 
 
 def file_names(source: Source | None) -> tuple[str, ...]:
-    return FILE_NAMES + (AS_TEXT if source and source._own_paths else ())
+    return FILE_NAMES + (AS_TEXT if source and source.own_paths else ())
 
 
 def with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evidence]:
     """What nq 0.1.0 left in an interrupted run, or in a model's dev folder, lacks them."""
-    if not source._own_paths or all(one.id for one in evidence):
+    if not source.own_paths or all(one.id for one in evidence):
         return evidence
     texts = {str(one.id): one.id.text for one in own_questions_of(source)}
     return [msgspec.structs.replace(one, id=texts.get(one.example_id, one.id)) for one in evidence]
@@ -106,7 +106,7 @@ def with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evide
 
 def _answered(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
     """As `with_answers`, in one pass if it can. A file's damage may then show only at its end."""
-    if not decider._decides_singly:
+    if not decider.decides_singly:
         yield from with_answers(evidence, decider)
         return
     stream = iter(evidence)
@@ -180,7 +180,7 @@ class TextAnswer(NamedTuple):
 
 def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
     """For those of the source's own questions that have an answer, in the source's order."""
-    pages, left = Pages(source._as_first_release), len(answers)
+    pages, left = Pages(source.as_first_release), len(answers)
     checksums = {key: answered_page(key) for key in answers}
     for question in own_questions_of(source):
         if answer := answers.get(question.id):
@@ -214,7 +214,7 @@ def short_text(document: Document, answer: Answer) -> str:
 
 def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
     """By file name. Nothing for NQ's pages."""
-    if not source._own_paths:
+    if not source.own_paths:
         return {}
     if not (rows := list(text_answers(source, answers))):
         raise NqError(f"{source}: holds none of the questions that were answered")

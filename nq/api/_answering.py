@@ -97,7 +97,7 @@ def ask_all(
     answerer = Answerer(path(model_dir), gin_file, gin_param, allow_imports, connected)
     replies, is_quiet = [], bool(on_reply) or len(texts) == 1
     with console.progress_bar("Asking", total=len(texts), disable=is_quiet) as bar:
-        for reply in answerer._replies(texts, pages, top_k):
+        for reply in answerer.replies(texts, pages, top_k):
             replies.append(reply)
             bar.update()
             if on_reply:

@@ -68,7 +68,7 @@ class PredictResult:
         self.predictions = os.path.join(output_dir, output_files.PREDICTIONS)
         self.evidence = os.path.join(output_dir, output_files.EVIDENCE)
         if answers is None:  # An earlier call wrote them, or another worker.
-            answers = {one._id: one.answer for one in EvidenceFile(self.evidence) if one.answer}
+            answers = {one.page_id: one.answer for one in EvidenceFile(self.evidence) if one.answer}
             source = evaluation.as_answered(source, [self.evidence])
         self._source, self._answers = source, answers
 
@@ -77,7 +77,7 @@ class PredictResult:
         """In the input's order. The first use reads the pages again, for their text."""
         source, answers = self._source, self._answers
         own = list(outputs.text_answers(source, answers))
-        if source._own_paths == source.paths:
+        if source.own_paths == source.paths:
             return own
         by_id, order = {one.id: one for one in own}, list(map(shown_id, answers))
         left = {key: one for key, one in answers.items() if shown_id(key) not in by_id}

@@ -171,12 +171,12 @@ def _run_result(done: "Execution") -> RunResult:
     model, test = context.model(context.run.result.name), context.inputs.test
     dev_scores = dict(model.info.dev_scores)
     for stage in context.run.stages:
-        dev_scores |= stage._dev_scores(context)
+        dev_scores |= stage.dev_figures(context)
     return RunResult(
         context.output_dir,
         dev_scores,
         model.path,
         PredictResult(context.output_dir, test, done.answers) if test else None,
         Scores(done.scores) if done.scores else None,
-        context._held_out,
+        context.held_out_file,
     )

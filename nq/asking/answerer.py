@@ -73,7 +73,7 @@ class Answerer:
         read and indexed, until one of their files changes.
         """
         pages = self._shelf.pages([page] if isinstance(page, DocumentOrPath) else page)
-        return list(self._replies(question_texts(questions), pages, top_k))
+        return list(self.replies(question_texts(questions), pages, top_k))
 
     def answers(self, examples: Sequence[Example]) -> list[Answer]:
         return self._folder.decider.decide(self.evidence(examples))
@@ -82,7 +82,7 @@ class Answerer:
         """The examples need distinct ids."""
         return _MemoryCollector(examples, self._device, self._predictors).evidence(self._folder)
 
-    def _replies(self, questions: Sequence[str], pages: list[_Page], top_k: int) -> Iterator[Reply]:
+    def replies(self, questions: Sequence[str], pages: list[_Page], top_k: int) -> Iterator[Reply]:
         if top_k < 1:
             raise NqError(f"top_k is {top_k}, but must be 1 or more")
         asked = list(map(pages[0].document.example, questions, itertools.count()))
@@ -130,7 +130,7 @@ def _reply(question: str, excerpt: Excerpt, best: Answer, others: list[Answer]) 
 
 def _limits(folder: ModelFolder) -> Iterator[int]:
     """How many candidates each of its models reads, if not all."""
-    if isinstance(folder.config, Recipe) and (count := folder.config.segmenter._nearest):
+    if isinstance(folder.config, Recipe) and (count := folder.config.segmenter.nearest_count):
         yield count
     for member in folder.members.values():
         yield from _limits(member)

@@ -161,8 +161,8 @@ def _without(answer: Answer, evidence: Evidence) -> Evidence:
         one
         for one in shorts
         if one.text.lower() not in said
-        and not any(span._overlaps(given) for span in one.spans for given in taken)
+        and not any(span.overlaps(given) for span in one.spans for given in taken)
     )
     if not has_span(answer):
-        longs = tuple(one for one in longs if not one.candidate.span._overlaps(taken[0]))
+        longs = tuple(one for one in longs if not one.candidate.span.overlaps(taken[0]))
     return msgspec.structs.replace(evidence, longs=longs, shorts=shorts)

@@ -60,7 +60,7 @@ class Words(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | Sequence[str]:
         chosen = range(len(self))[index]
         if isinstance(chosen, int):
-            return self._between(chosen, chosen + 1).decode()
+            return self.utf8(chosen, chosen + 1).decode()
         if chosen.step != 1:
             return self.at(np.array(chosen, np.int64))
         return Words(self._text, self._bounds[chosen.start : chosen.start + len(chosen) + 1])
@@ -75,9 +75,9 @@ class Words(Sequence[str]):
         return repr(list(self))
 
     def joined(self) -> bytes:
-        return self._between(0, len(self))
+        return self.utf8(0, len(self))
 
-    def _between(self, start: int, end: int) -> bytes:
+    def utf8(self, start: int, end: int) -> bytes:
         return self._text[self._bounds.item(start) : self._bounds.item(end) - 1]
 
     def at(self, indices: np.ndarray) -> list[str]:

@@ -36,7 +36,7 @@ class Collector(abc.ABC):
             member = folder.members[name]
             if name == ensemble.reviewer:
                 evidence = self._verdicts(member, folder.members[ensemble.members[0]], shortlist)
-            elif name == ensemble.proposer and ensemble.blend.combiner._TAKES_ALL_PROPOSALS:
+            elif name == ensemble.proposer and ensemble.blend.combiner.TAKES_ALL_PROPOSALS:
                 evidence = self.evidence(_listing(member, ensemble.candidates_kept), outer)
             else:
                 evidence = self.evidence(member, shortlist)

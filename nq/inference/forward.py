@@ -49,7 +49,7 @@ class Forward:
         self._is_static = device.kind != "CPU" or bool(hardware.xla)
         self._packs = self._is_static and bool(hardware.packing)
         narrowness = min(max(1, (_WIDE // model.spec.hidden_size) ** 2), _MOST_TIMES_MORE)
-        self._times_more = 1 if self._is_static else narrowness
+        self._small_encoder_batch_factor = 1 if self._is_static else narrowness
         self._slots = self._rows * (WINDOWS_PER_PACKED_ROW if self._packs else 1)
 
         def call(features: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -57,7 +57,7 @@ class Forward:
             return {name: outputs[name] for name in names or outputs}
 
         self._call = tf.function(call, jit_compile=True) if hardware.xla else call
-        rows = _BATCHES_PER_CHUNK * self._times_more * self._rows * device.replicas
+        rows = _BATCHES_PER_CHUNK * self._small_encoder_batch_factor * self._rows * device.replicas
         self._positions_per_chunk = rows * max_length
         self._lengths = hardware.lengths(max_length)
 
@@ -144,7 +144,7 @@ class Forward:
             length = min(self._max_length, _round_up(int(lengths[order[0]]), 8))
             most = replicas * (self._rows * self._max_length // length)
             padding = np.cumsum(lengths[order[0]] - lengths[order[:most]])
-            count = int(np.sum(padding <= _POSITIONS_PER_CALL * self._times_more))
+            count = int(np.sum(padding <= _POSITIONS_PER_CALL * self._small_encoder_batch_factor))
             yield _Batch(order[:count], np.arange(count), _round_up(count, replicas), length)
             order = order[count:]
 

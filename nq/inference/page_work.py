@@ -78,7 +78,7 @@ class Windower:
 
     def at_once(self, examples: Sequence[Example]) -> list[PageInputs]:
         only = None if self.shortlist is None else [self.shortlist[e.example_id] for e in examples]
-        return list(map(self._inputs, self.windowing._pages(examples, False, only)))
+        return list(map(self._inputs, self.windowing.pages(examples, False, only)))
 
     def _inputs(self, page: TokenizedPage) -> PageInputs:
         example, windows = page.example, self.windowing.windows(page, training=False)

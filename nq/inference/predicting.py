@@ -45,7 +45,7 @@ def predict(
             f"{len(answers):,} questions, {longs:,} long and {shorts:,} short answers."
             f" Wrote {', '.join(outputs.file_names(source))} in {output_dir}"
         )
-        if source._own_paths == source.paths:  # They are not for Kaggle.
+        if source.own_paths == source.paths:  # They are not for Kaggle.
             return
         path = os.path.join(output_dir, outputs.SUBMISSION)
         problems = check_submission(path, source)
@@ -76,11 +76,11 @@ class FileCollector(Collector):
     unchanged: Collection[str] = ()
 
     def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> EvidenceFile:
-        is_its_dev = folder.info.dev_fingerprint == self.source._answers_fingerprint
+        is_its_dev = folder.info.dev_fingerprint == self.source.answers_fingerprint
         is_stored = folder.fingerprint in self.unchanged and is_its_dev and shortlist is None
         cut = None if shortlist is None else sorted(shortlist.items())
         code = folder.own_code.values()
-        key = describe.fingerprint(folder.fingerprint, self.source._answers_fingerprint, cut, *code)
+        key = describe.fingerprint(folder.fingerprint, self.source.answers_fingerprint, cut, *code)
 
         def produce(skip: int) -> Iterable[Evidence | bytes]:
             if is_stored and not folder.dev_damage():
@@ -120,5 +120,5 @@ class FileCollector(Collector):
             *(reviewer.own_code | first.own_code).values(),
         )
         return self.journals.fill(
-            describe.fingerprint(models, self.source._answers_fingerprint, cut), produce
+            describe.fingerprint(models, self.source.answers_fingerprint, cut), produce
         )

@@ -124,4 +124,4 @@ def _context(page: Example, long: Span | None, spans: Sequence[Span], count: int
 
 
 def _overlap(long: LongEvidence, span: Span) -> bool:
-    return long.candidate.span._overlaps(span)
+    return long.candidate.span.overlaps(span)

@@ -94,7 +94,7 @@ class PageScores:
         shares = np.exp(logits - self.table.by_place(peaks))
         return peaks + np.log(np.add.reduceat(shares, self.table.openings, dtype=np.float64))
 
-    def less(self, logits: np.ndarray, by_window: np.ndarray) -> np.ndarray:
+    def subtract_per_window(self, logits: np.ndarray, by_window: np.ndarray) -> np.ndarray:
         return logits - self.table.by_place(by_window.astype(logits.dtype))
 
 
@@ -113,7 +113,7 @@ def _start_end(page: PageScores, width: int) -> Spans:
     start, end = page.outputs["start"], page.outputs["end"]
     total = page.log_sum_exp(start)
     normalizers = total + page.log_sum_exp(end)
-    return Spans(start, following(end, width), page.less(start, total), normalizers)
+    return Spans(start, following(end, width), page.subtract_per_window(start, total), normalizers)
 
 
 def _tagged_spans(page: PageScores, width: int) -> Spans:
@@ -137,16 +137,18 @@ def _cross_spans(page: PageScores, width: int) -> Spans:
     peaks = ends.max(axis=0)
     by_start = start + peaks + np.log(np.exp(ends - peaks).sum(axis=0))
     total = page.log_sum_exp(by_start)
-    return Spans(start, ends, page.less(by_start, total), total)
+    return Spans(start, ends, page.subtract_per_window(by_start, total), total)
 
 
 def _conditional_end(page: PageScores, width: int) -> Spans:
     table, start = page.table, page.outputs["start"]
-    start = page.less(start, page.log_sum_exp(start))
+    start = page.subtract_per_window(start, page.log_sum_exp(start))
     ends = np.full((width, len(start)), 2 * IMPOSSIBLE, np.float32)
     for firsts, end in zip(page.outputs["starts"].T, page.outputs["ends"].T, strict=True):
         places = (table.openings + firsts)[(firsts >= 0) & (firsts < table.lengths)]
-        ends[:, places] = following(page.less(end, page.log_sum_exp(end)), width)[:, places]
+        ends[:, places] = following(page.subtract_per_window(end, page.log_sum_exp(end)), width)[
+            :, places
+        ]
     return Spans(start, ends, start, np.zeros(len(table.lengths)))
 
 

@@ -44,7 +44,7 @@ class RunContext:
     readable: Sequence[str] = SOURCES  # those that the working stage's fingerprint covers
 
     @property
-    def _held_out(self) -> str | None:
+    def held_out_file(self) -> str | None:
         """The file of the held-out pages, if they serve as dev."""
         return self.dev.source.paths[0] if self.dev and not self.inputs.dev else None
 

@@ -59,7 +59,7 @@ class Dev:
             )
         info = msgspec.structs.replace(
             folder.info,
-            dev_fingerprint=self.source._answers_fingerprint,
+            dev_fingerprint=self.source.answers_fingerprint,
             tuned_on=None,
             dev_scores=judged.f1_scores() | intervals.trained_on_figure(known),
         )

@@ -38,7 +38,7 @@ def records_fingerprint(
     """Leaves out the number of epochs: records with more serve a run with fewer."""
     # Elsewhere, nq 0.2.0 gave the model the same questions, so its records still serve.
     has_mark = recipe.markup.question_words("why")[-1:] == ["?"]
-    is_written = (source._own_paths or has_mark) and not source.for_earlier_training
+    is_written = (source.own_paths or has_mark) and not source.for_earlier_training
     pages = f"{source.fingerprint}, as written" if is_written else source.fingerprint
     return _fingerprint_of(recipe, pages, holdout, mined_dir)
 
@@ -117,8 +117,8 @@ def create_records(
                 return found
             else:
                 epochs = epochs_to_make(recipe, found)
-        elif source._survey.has_wrong_offsets:
-            unchecked = _fingerprint_of(recipe, source._unchecked_fingerprint, holdout, mined_dir)
+        elif source.question_hash.has_wrong_offsets:
+            unchecked = _fingerprint_of(recipe, source.bytes_fingerprint, holdout, mined_dir)
             _report_wrong_records(source, unchecked, [folder, *other_folders])
         if mined := MinedScores(mined_dir) if mined_dir else None:
             mined.check()

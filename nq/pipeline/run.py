@@ -79,7 +79,7 @@ class Run(Part):
                     )
             earlier[stage.name] = stage
         for stage in self.stages:
-            stage._check_in(self)
+            stage.check_in_run(self)
         if not any(stage.LEAVES_MODEL for stage in self.stages):
             raise NqError("Run.stages needs a stage that leaves a model")
 

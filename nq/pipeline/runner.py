@@ -123,9 +123,9 @@ class Execution:
         if test := context.inputs.test:
             self.answers = _predict(model, test, context.output_dir, context.device)
             self.scores = _score(test, context.output_dir)
-        elif context._held_out and model.info.dev_scores:
-            _offer_report(context._held_out, model, context.output_dir)
-        for conclusion in filter(None, (stage._conclusion(context) for stage in run.stages)):
+        elif context.held_out_file and model.info.dev_scores:
+            _offer_report(context.held_out_file, model, context.output_dir)
+        for conclusion in filter(None, (stage.conclusion(context) for stage in run.stages)):
             console.say(f"\n{conclusion}")
 
 
@@ -159,7 +159,7 @@ def _predict(
 
     def fingerprint() -> str:
         written = checksums.content_fingerprint(paths)
-        return describe.fingerprint(model.fingerprint, test._answers_fingerprint, written)
+        return describe.fingerprint(model.fingerprint, test.answers_fingerprint, written)
 
     before, stamp = None, Stamp(output_dir, "predictions", model.own_code)
     with contextlib.suppress(Damaged):

@@ -190,7 +190,7 @@ def _make_loop(
         epoch_windows=[epoch.windows for epoch in job.epochs],
         checkpoint_folder=job.state("checkpoints"),
         tensorboard_folder=job.state("tensorboard"),
-        judge=evaluator,
+        evaluator=evaluator,
         has_best=lambda step: bool(evaluator and evaluator.has(step)),
         metric=lambda: evaluator.metric if evaluator else "",
     )
@@ -222,7 +222,7 @@ def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> 
     if not files.is_remote(model_dir):  # Remote weights are checked when they are loaded.
         folder.check_files()
     stored = model_folder.stored_config(model_dir, folder.info)
-    has_new_dev = dev and dev.source._answers_fingerprint != folder.info.dev_fingerprint
+    has_new_dev = dev and dev.source.answers_fingerprint != folder.info.dev_fingerprint
     stamp = prediction_stamp(dataclasses.replace(folder, config=recipe))
     if not (has_new_dev or stamp.changes() or describe.changes(stored, recipe, Phase.PREDICTION)):
         device.on_chief(stamp.confirm)

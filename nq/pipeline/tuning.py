@@ -62,9 +62,9 @@ def tune(
         f"cross-validated, {folds} folds": fitting.cross_validate(evidence, labels, folds),
     }
     console.say(score_rows(rows, intervals.count_trained_on(evidence)))
-    if source and source._own_paths:
+    if source and source.own_paths:
         answers = [one.decide(evidence) for one in (decider, fitted)]
-        answers.append(fitting._answers_by_folds(evidence, labels, folds))
+        answers.append(fitting.answers_by_folds(evidence, labels, folds))
         _show_text_scores(source, evidence, dict(zip(rows, answers, strict=True)))
     _show_fit(fitting, fitted)
     return fitted
@@ -73,7 +73,7 @@ def tune(
 def _show_text_scores(
     source: Source, evidence: Sequence[Evidence], named: dict[str, list[Answer]]
 ) -> None:
-    ids, texts = [one._id for one in evidence], read_gold_texts(source)
+    ids, texts = [one.page_id for one in evidence], read_gold_texts(source)
     if not (gold := {key: texts[key] for key in ids if key in texts}):
         return
     rows = [
@@ -116,14 +116,14 @@ def fit_blend(
     blend: Blend, paths: Sequence[str], found: dict[int, list[Packed]], gold: Gold, folds: int
 ) -> Blend:
     packed, labels = _labelled(paths[0], found, gold)
-    questions = blend._prepare(blend._unpack(packed))
+    questions = blend.prepare(blend.unpack(packed))
     fitted = blend.fit(questions, labels)
     rows = {}
     for number, path in enumerate(paths):
         answers = [answer for members in packed if (answer := members[number].answer)]
         if len(answers) == len(labels):
             rows[f"{path}, with its own thresholds"] = judge_answers(labels, answers).at(0)
-    rows["ensemble, fitted on dev"] = fitted._judge(questions, labels)
+    rows["ensemble, fitted on dev"] = fitted.judge(questions, labels)
     rows[f"ensemble, cross-validated, {folds} folds"] = blend.cross_validate(
         questions, labels, folds
     )
@@ -175,7 +175,7 @@ def evidence_with_text(
     evidence: Iterable[Evidence], path: str, source: Source | None, reader: Part
 ) -> list[Evidence]:
     """`reader` is the part that will be given the evidence."""
-    by_id = {one._id: one for one in evidence}
+    by_id = {one.page_id: one for one in evidence}
     if not all(one.question for one in by_id.values()):
         _restore(by_id, path, source, reader, restore_text)
     return list(by_id.values())
@@ -204,7 +204,7 @@ def _restore(
     readers = [
         one for one in parts_within(reader) if is_user_defined(one) or isinstance(one, READ_TEXT)
     ]
-    if not (readers or (source and source._own_paths)):
+    if not (readers or (source and source.own_paths)):
         return
     left = set(by_id)
     for page in read_examples(source) if source and has_pages(source) else ():

@@ -159,7 +159,7 @@ def excerpt(
     bits_and_spans = [
         (1 << bit, moved(mark))
         for bit, spans in enumerate(marks)
-        for mark in dict.fromkeys(filter(span._overlaps, spans))
+        for mark in dict.fromkeys(filter(span.overlaps, spans))
     ]
     drawing = _Drawing(own, spelled and spelled[start:end], bits_and_spans, focus)
     return list(drawing.content(root, is_nested=False))

@@ -161,7 +161,7 @@ def _outcome(
         "spans": short.spans,
         "scores": (rounded_score(answer.long_score, 2), rounded_score(answer.short_score, 2)),
         "given": [bool(one.answered) for one in given],
-        "right": [bool(one._is_right) for one in given],
+        "right": [bool(one.is_right) for one in given],
         "is_vetoed": answer.short_score <= VETOED / 2,
         "is_absent": not evidence,
     }

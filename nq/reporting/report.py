@@ -79,7 +79,7 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
     described = {}
     if with_pages := has_pages(source):
         asked = dict[int, OwnQuestion]((one.id, one) for one in own_questions_of(source))
-        pages = Pages(source._as_first_release)
+        pages = Pages(source.as_first_release)
         for example in read_examples(source.labelled(), "Reading pages"):
             if (key := example.example_id) in gold:
                 own = None

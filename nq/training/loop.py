@@ -121,7 +121,7 @@ class TrainingLoop:
     epoch_windows: Sequence[int]
     checkpoint_folder: str
     tensorboard_folder: str
-    judge: DevEvaluator | None = None  # None without dev
+    evaluator: DevEvaluator | None = None  # None without dev
     has_best: Callable[[int], bool] = bool  # whether the evaluator still holds a step's weights
     metric: Callable[[], str] = str  # what the evaluator's last score is, in words
 
@@ -147,9 +147,11 @@ class TrainingLoop:
                 must_end = self.device.total(int(sigterm.is_set())) > 0
                 # Scoring is slow, so after SIGTERM it is left to the resumed run.
                 is_due = progress.step in evaluations and progress.step > progress.last_evaluated
-                is_scored = bool(self.judge) and is_due and not must_end
-                if self.judge and is_scored:
-                    reporter.write(progress.step, {"dev_f1": self._evaluate(self.judge, progress)})
+                is_scored = bool(self.evaluator) and is_due and not must_end
+                if self.evaluator and is_scored:
+                    reporter.write(
+                        progress.step, {"dev_f1": self._evaluate(self.evaluator, progress)}
+                    )
                 is_over = self._is_over(progress)
                 is_best = progress.best_step == progress.step
                 is_stop = must_end or is_over or is_best or progress.step % every == 0
@@ -217,15 +219,15 @@ class TrainingLoop:
         return figures
 
     def _evaluation_steps(self) -> set[int]:
-        if not self.judge:
+        if not self.evaluator:
             return set()
         if every := self.training.eval_every:
             return {*range(every, self.total_steps, every), self.total_steps}
         ends = map(self.training.steps_for, itertools.accumulate(self.epoch_windows))
         return {min(end, self.total_steps) for end in ends}
 
-    def _evaluate(self, judge: DevEvaluator, progress: Progress) -> float:
-        score = judge.score()
+    def _evaluate(self, evaluator: DevEvaluator, progress: Progress) -> float:
+        score = evaluator.score()
         progress.last_evaluated = progress.step
         progress.evaluations_since_best += 1
         if (highest := _highest_score(progress)) is None or score > highest:
@@ -251,12 +253,12 @@ class TrainingLoop:
 
     def _keep_if_best(self, progress: Progress) -> None:
         """The checkpoints lead to the new best weights again, so the old ones can go first."""
-        judge = self.judge
-        if not judge or progress.best_step != progress.step:
+        evaluator = self.evaluator
+        if not evaluator or progress.best_step != progress.step:
             return
 
-        self.device.on_chief(lambda: judge.forget_all_but({progress.step}))
-        judge.keep(progress.step)
+        self.device.on_chief(lambda: evaluator.forget_all_but({progress.step}))
+        evaluator.keep(progress.step)
 
 
 def _highest_score(progress: Progress) -> float | None:

@@ -213,15 +213,15 @@ def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
 
 def _as_numbered(source: Source, have_own_ids: Iterable[bool]) -> Source:
     """Answers to SQuAD that lack its ids are from nq 0.1.0, which made one paragraph of each."""
-    kinds = set(have_own_ids) if source._own_paths else set()
-    if False not in kinds or not source._survey.has_other_positions:
+    kinds = set(have_own_ids) if source.own_paths else set()
+    if False not in kinds or not source.question_hash.has_other_positions:
         return source
     if True in kinds:
         raise NqError(
             f"{source}: one set of answers is from nq 0.1.0, which numbered these words in another"
             " way; score it alone, or predict it again"
         )
-    return dataclasses.replace(source, _as_first_release=True)
+    return dataclasses.replace(source, as_first_release=True)
 
 
 def _has_own_ids(ids: Iterable[int]) -> bool:

@@ -53,11 +53,11 @@ def read_any_gold(source: Source) -> GoldLabels:
         try:
             record = formats.parse_labels(raw.text)
             if record.own_id and record.annotations == []:
-                gold.absent.add(record._id)
+                gold.absent.add(record.page_id)
                 continue
             if not record.annotations:
                 raise NqError("the record has no annotations, so it cannot serve as gold")
-            example_id = record._id
+            example_id = record.page_id
             labels = tuple(map(to_label, record.annotations))
             earlier = gold.setdefault(example_id, labels)
             if earlier is not labels and _in_words(earlier) != _in_words(labels):

@@ -97,7 +97,7 @@ class PassageFormatter:
 
         rows = [self._rows[span] for span in spans if span in self._rows]
         header = self._top_headers[rows[0].span] if rows else []
-        if any(row.span._overlaps(mark) for row in header for mark in marked):
+        if any(row.span.overlaps(mark) for row in header for mark in marked):
             header = []  # It must stand as a row, to show its mark.
         lines = _table_lines(rows, text, header)
         drawn = dict(zip((row.span for row in rows), lines, strict=True))

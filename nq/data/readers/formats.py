@@ -56,7 +56,7 @@ class LabelsRecord(msgspec.Struct):
     own_id: str | None = None  # the text that `example_id` is a hash of
 
     @property
-    def _id(self) -> int:
+    def page_id(self) -> int:
         return parse_with_own_id(self.example_id, self.own_id)
 
 
@@ -96,7 +96,7 @@ def parse_example(text: bytes) -> Example:
         for span in filter(None, (annotation.long, *annotation.shorts)):
             _check_inside(span, "answer", len(words))
     return Example(
-        record._id,
+        record.page_id,
         record.question_text,
         words,
         candidates,

@@ -40,7 +40,7 @@ class Source:
     # Is told each distinct example's index, and a hash of it.
     on_page: Callable[[int, bytes], object] | None = dataclasses.field(default=None, compare=False)
     # Numbers the words of a SQuAD file as nq 0.1.0 did, for the work that it stored.
-    _as_first_release: bool = False
+    as_first_release: bool = False
     # Reads as nq 0.2.0 did, for the records of a training that it began: no capitals, no twins.
     for_earlier_training: bool = False
     finds_twins: bool = False  # Gives each example its `first_twin`.
@@ -56,32 +56,32 @@ class Source:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        if self._survey.is_all_flat:
-            return f"{self._survey.questions}, first {self.max_examples or 'all'}"
-        return self._unchecked_fingerprint + self._survey.suffix
+        if self.question_hash.is_all_flat:
+            return f"{self.question_hash.questions}, first {self.max_examples or 'all'}"
+        return self.bytes_fingerprint + self.question_hash.suffix
 
     @property
-    def _unchecked_fingerprint(self) -> str:
+    def bytes_fingerprint(self) -> str:
         """Of the files' bytes alone."""
         limit = f", first {self.max_examples}" if self.max_examples else ""
         known = self.known_fingerprint or checksums.listed_fingerprint(self.paths)
         return (known or checksums.content_fingerprint(self.paths)) + limit
 
     @property
-    def _answers_fingerprint(self) -> str:
+    def answers_fingerprint(self) -> str:
         """For answers, which are word positions. Training is valid however words are numbered."""
-        return self.fingerprint + ", in paragraphs" * self._survey.has_other_positions
+        return self.fingerprint + ", in paragraphs" * self.question_hash.has_other_positions
 
     @functools.cached_property
-    def _own_paths(self) -> tuple[str, ...]:
+    def own_paths(self) -> tuple[str, ...]:
         """The files of people's own questions, by their first records."""
         return tuple(filter(own_questions.are_in, self.paths))
 
     @functools.cached_property
-    def _survey(self) -> QuestionFileHash:
-        are_all, bad = self._own_paths == self.paths, []
+    def question_hash(self) -> QuestionFileHash:
+        are_all, bad = self.own_paths == self.paths, []
         questions = own_questions.questions_in(
-            self._own_paths, lambda where, problem: bad.append(where)
+            self.own_paths, lambda where, problem: bad.append(where)
         )
         found = survey(questions, are_all)
         return found._replace(is_all_flat=False) if bad else found
@@ -113,7 +113,7 @@ class _Outcome(NamedTuple):
 
 def raw_records(source: Source, description: str) -> Generator[RawRecord, None, None]:
     """Each question's record. One of another format is given as Kaggle's."""
-    labeller, own = Labeller(source.notice, source._as_first_release), set()
+    labeller, own = Labeller(source.notice, source.as_first_release), set()
     with contextlib.closing(_entries(source, description)) as entries:
         for entry in entries:
             if isinstance(entry, RawRecord):
@@ -149,7 +149,7 @@ def _summarise(source: Source, labeller: Labeller) -> None:
 def own_questions_of(source: Source) -> Iterator[OwnQuestion]:
     """Without their pages. Of a repeated id, the first."""
     seen: set[int] = set()
-    for question in own_questions.questions_in(source._own_paths, source.reject):
+    for question in own_questions.questions_in(source.own_paths, source.reject):
         if question.id not in seen:
             seen.add(question.id)
             yield question

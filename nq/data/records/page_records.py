@@ -78,9 +78,9 @@ class RecordMaker:
     kept_back: float = 0.0
 
     def __call__(self, example: Example) -> PageRecords:
-        return self._at_once([example])[0]
+        return self.records_of_pages([example])[0]
 
-    def _at_once(self, examples: Sequence[Example]) -> list[PageRecords]:
+    def records_of_pages(self, examples: Sequence[Example]) -> list[PageRecords]:
         """Each step is done for all the pages, so that its code stays in the CPU's cache."""
         drafts = [_Draft(one, is_held_out(one.split_id, self.holdout)) for one in examples]
         trained = []
@@ -115,7 +115,7 @@ class RecordMaker:
         """A page that no augmenter changes is tokenized once for all epochs."""
         same = {d: d.page for d, one in examples.items() if d.page and d.page.example is one}
         changed = [draft for draft in examples if draft not in same]
-        pages = self.windowing._pages([examples[draft] for draft in changed], training=True)
+        pages = self.windowing.pages([examples[draft] for draft in changed], training=True)
         return same | dict(zip(changed, pages, strict=True))
 
     def sample(self, example: Example) -> list[tuple[Window, AnswerType]]:

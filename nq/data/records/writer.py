@@ -373,7 +373,7 @@ def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
         console.say(f"Resuming after {shuffle.counts['examples']:,} pages")
     while True:
         boosted = dataclasses.replace(maker, boost=shuffle.boost)
-        at_once = boosted._at_once if type(maker).__call__ is RecordMaker.__call__ else None
+        at_once = boosted.records_of_pages if type(maker).__call__ is RecordMaker.__call__ else None
         results = map_examples(source, boosted, "Records", shuffle.counts["examples"], at_once)
         with error_at_end(results) as pages:
             for page in pages:

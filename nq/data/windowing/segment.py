@@ -37,7 +37,7 @@ class Segmenter(Part, abc.ABC):
         return np.ones(len(candidates), bool)
 
     @property
-    def _nearest(self) -> int | None:
+    def nearest_count(self) -> int | None:
         """How many of the offered candidates are read in prediction, if not all."""
         return None
 
@@ -96,7 +96,7 @@ class CandidateWindows(Segmenter):
         return offered
 
     @property
-    def _nearest(self) -> int | None:
+    def nearest_count(self) -> int | None:
         return self.predict_nearest
 
     def windows(self, page: TokenizedPage, training: bool) -> Iterator[Window]:

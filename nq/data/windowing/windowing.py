@@ -114,7 +114,7 @@ class Windowing:
         """Tokenizes a page. `only` limits the candidates to those that a cascade chose."""
         return self._tokenized([example], training, [only])[0]
 
-    def _pages(
+    def pages(
         self, examples: Sequence[Example], training: bool, only: Sequence | None = None
     ) -> list[TokenizedPage]:
         """`page` for several, which is faster."""
@@ -186,7 +186,7 @@ class Windowing:
         closes = np.searchsorted(words, candidates.ends) - 1
         is_offered = marked.shown & self.segmenter.offers(candidates, training) & (opens <= closes)
         offered = np.flatnonzero(is_offered)
-        count = None if training else self.segmenter._nearest
+        count = None if training else self.segmenter.nearest_count
         if only is not None:
             # A model that is not offered a nested candidate reads the one around it.
             around = ([c for c in candidates.around(span) if is_offered[c]] for span in only)

@@ -150,15 +150,15 @@ class Stage(Part):
         """Its model, if public weights are enough. nq.ask and nq.predict then need no folder."""
         raise NqError(f"the stage {self.name} must be trained; use nq.run, then --model_dir")
 
-    def _conclusion(self, context: RunContext) -> str | None:
+    def conclusion(self, context: RunContext) -> str | None:
         """What the run says last of all."""
         return None
 
-    def _dev_scores(self, context: RunContext) -> dict[str, float]:
+    def dev_figures(self, context: RunContext) -> dict[str, float]:
         """Its own figures, for the run's result in Python."""
         return {}
 
-    def _check_in(self, run: "Run") -> None:
+    def check_in_run(self, run: "Run") -> None:
         """Raises NqError if it cannot work with the run's other stages."""
 
     def _input_models(self, context: RunContext) -> list[str]:

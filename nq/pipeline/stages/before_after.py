@@ -74,7 +74,7 @@ class BeforeAndAfter(Stage):
             for model in models:
                 evidence = list(collector.evidence(model))
                 known = max(known, intervals.count_trained_on(evidence))
-                found = model.decider._answers_by_folds(
+                found = model.decider.answers_by_folds(
                     evidence, context.dev.labels(evidence), _FOLDS
                 )
                 answers.append(
@@ -96,12 +96,12 @@ class BeforeAndAfter(Stage):
         is_judged = context.dev and len(context.dev.gold) > 1 and files.exists(path)
         return stored.read(path, _Result, _FORMAT_VERSION) if is_judged else None
 
-    def _dev_scores(self, context: RunContext) -> dict[str, float]:
+    def dev_figures(self, context: RunContext) -> dict[str, float]:
         if not (result := self._result(context)):
             return {}
         return {"exact-match": result.after, "exact-match-untrained": result.before}
 
-    def _conclusion(self, context: RunContext) -> str | None:
+    def conclusion(self, context: RunContext) -> str | None:
         if not (result := self._result(context)):
             return None
         is_known = context.model(self.after).trained_questions()  # Earlier models have no list.

@@ -103,10 +103,10 @@ def combine(
                         f" {survival['cascade-survival']:.1%} of dev's answerable questions"
                     )
                 packed = [list(map(Packed.of, one)) for one in collector.members(folder)]
-            questions = ensemble.blend._unpack(packed)
+            questions = ensemble.blend.unpack(packed)
             blend = ensemble.blend.fit(questions, dev.labels([members[0] for members in questions]))
             folder = dataclasses.replace(folder, config=dataclasses.replace(ensemble, blend=blend))
-            evidence = blend._combine_lazily(questions)
+            evidence = blend.combine_lazily(questions)
 
         def write() -> None:
             # An earlier ensemble stays whole until the slow part, copying, is done.
@@ -178,7 +178,7 @@ def _is_up_to_date(earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None) -> 
     return (
         found.info.weights_fingerprint == wanted.info.weights_fingerprint
         and _weights_of(found) == _weights_of(wanted)
-        and found.info.dev_fingerprint == (dev.source._answers_fingerprint if dev else None)
+        and found.info.dev_fingerprint == (dev.source.answers_fingerprint if dev else None)
         and model_folder.stored_config(found.path, found.info) == wanted.config
     )
 

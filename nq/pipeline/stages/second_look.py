@@ -69,7 +69,7 @@ class SecondLook(Train):
                 " data = 'train', and a Recipe.kept_back of 0 for itself"
             )
 
-    def _check_in(self, run: "Run") -> None:
+    def check_in_run(self, run: "Run") -> None:
         ensembles = (stage.ensemble for stage in run.stages if isinstance(stage, Combine))
         if run.result is self or any(
             self.name in one.models and (one.members[0], one.reviewer) != (self.model, self.name)

@@ -230,9 +230,9 @@ class Train(ModelStage):
         assert source
         source = self._as_begun(source, context)
         # If the records of nq 0.1.0 are gone, they must come out the same, or it trains again.
-        is_sound = source._own_paths and not source._survey.suffix
+        is_sound = source.own_paths and not source.question_hash.suffix
         if is_sound and was_begun_by_first_release(context.folder(self.name)):
-            source = dataclasses.replace(source, _as_first_release=True)
+            source = dataclasses.replace(source, as_first_release=True)
         holdout = context.inputs.holdout if self.data == "train" else 0.0
         mined_dir = context.folder(self.mined) if self.mined else None
         is_mined = mined_dir and mined.sound_manifest(mined_dir)

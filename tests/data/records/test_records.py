@@ -149,7 +149,7 @@ def test_an_interrupted_run_goes_on_to_the_same_records(make, monkeypatch, capsy
     whole, calls, original = (
         contents(make("whole", "EmptyShare.share=0.2")),
         [],
-        RecordMaker._at_once,
+        RecordMaker.records_of_pages,
     )
 
     def interrupted_once(self, examples):
@@ -158,7 +158,7 @@ def test_an_interrupted_run_goes_on_to_the_same_records(make, monkeypatch, capsy
             raise KeyboardInterrupt
         return original(self, examples)
 
-    monkeypatch.setattr(RecordMaker, "_at_once", interrupted_once)
+    monkeypatch.setattr(RecordMaker, "records_of_pages", interrupted_once)
     monkeypatch.setattr(writer, "COMMIT_SECONDS", 0)
     monkeypatch.setattr(reading, "_TASK_BYTES", 1)
     with pytest.raises(KeyboardInterrupt):
