@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
         windows = manifest.epochs[0].windows * NQ_TRAIN_PAGES // sum(manifest.pages.values())
     obstacle = _why_no_compiler()
     console.say(f"Estimating by arithmetic: {obstacle}" if obstacle else "Asking the TPU compiler")
-    Preflight(tpu, windows, bool(obstacle), options.host_cores).check(run, options.stage)
+    run.estimate(Preflight(tpu, windows, bool(obstacle), options.host_cores), options.stage)
 
 
 def _why_no_compiler() -> str | None:

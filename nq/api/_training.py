@@ -48,9 +48,9 @@ def run(
     def begin(connected: Device) -> "Execution":
         from nq.config import resolve
         from nq.inference.model_folder import open_model_folder
-        from nq.pipeline.context import RunInputs
         from nq.pipeline.run import load_run, with_casing_as_begun
         from nq.pipeline.runner import Runner
+        from nq.pipeline.stages.base import RunInputs
         from nq.pipeline.training import recover_lost_model
         from nq.recipes.loading import read_settings, sets_casing
 

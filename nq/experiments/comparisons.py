@@ -68,7 +68,7 @@ class Entry:
         trained_on = {name: len(one.trained_on) for name, one in found.items()}
         predicted = costs.read_predicted(folder) if "test" in gold else None
         seconds = predicted.seconds if predicted else None
-        return Result(judged, costs.of_run(self.run, folder), seconds, trained_on)
+        return Result(judged, self.run.costs(folder), seconds, trained_on)
 
 
 def entries_for(

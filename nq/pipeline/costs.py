@@ -3,14 +3,11 @@
 import codecs
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from nq.system import console, files, overwriting, stored
-
-if TYPE_CHECKING:
-    from nq.pipeline.run import Run
 
 FORMAT_VERSION = 1
 _PREDICTED = "predicted.json"
@@ -29,11 +26,6 @@ class StageCost(NamedTuple):
     steps: int | None  # None for a stage that does not train
     positions: int | None
     seconds: float | None
-
-
-def of_run(run: "Run", output_dir: str) -> list[StageCost]:
-    costs = (stage.cost(os.path.join(output_dir, stage.name)) for stage in run.stages)
-    return [cost for cost in costs if cost]
 
 
 def check_place(output_dir: str) -> None:

@@ -27,9 +27,9 @@ from nq.inference.model_folder import ModelFolder
 from nq.inference.predictor import Predictor, load_model
 from nq.modeling.encoders import Encoder
 from nq.modeling.model import QAModel
-from nq.pipeline.context import RunInputs
 from nq.pipeline.run import Run
 from nq.pipeline.runner import Runner
+from nq.pipeline.stages.base import RunInputs
 from nq.pipeline.stages.train import Train
 from nq.recipes.recipe import Recipe
 from nq.system import console, files

@@ -19,8 +19,9 @@ from nq.data.windowing.tokenizers import WordPiece
 from nq.inference import model_folder
 from nq.inference.model_folder import ModelFolder
 from nq.modeling.encoders import Encoder
+from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
-from nq.pipeline.stages.base import Stage
+from nq.pipeline.stages.base import Stage, StageList
 from nq.pipeline.stages.second_look import SecondLook
 from nq.pipeline.stages.train import Train
 from nq.pipeline.training_job import begun_form
@@ -38,7 +39,7 @@ DEFAULT = "recipes/zero_shot_v2.gin"
 
 
 @configurable
-class Run(Part):
+class Run(StageList):
     stages: tuple[Stage, ...]
     train_positions: Count | None = None  # shared by the stages that train on NQ
     then: tuple[Stage, ...] = new_setting(())  # They follow `stages`, whichever recipe set those.
@@ -83,13 +84,14 @@ class Run(Part):
         if not any(stage.LEAVES_MODEL for stage in self.stages):
             raise NqError("Run.stages needs a stage that leaves a model")
 
-    def stage(self, name: str) -> Stage:
-        return {stage.name: stage for stage in self.stages}[name]
-
-    @property
-    def result(self) -> Stage:
-        """The last stage that leaves a model. That model answers the test pages."""
-        return [stage for stage in self.stages if stage.LEAVES_MODEL][-1]
+    def estimate(self, preflight: Preflight, only_stage: str | None = None) -> float:
+        """The seconds for all of NQ. Raises DoesNotFit, with a way to fit."""
+        stages = list(self.stages)
+        if only_stage:  # with the stages that only read its model, such as mining
+            readers = [one for one in stages if only_stage in one.inputs and not one.LEAVES_MODEL]
+            named = [stage for stage in self.training_stages if stage.name == only_stage]
+            stages = [*(named or [self.training_stage(only_stage)]), *readers]
+        return preflight.total({stage.name: stage.estimate(self, preflight) for stage in stages})
 
     @property
     def training_stages(self) -> list[Train]:

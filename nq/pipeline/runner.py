@@ -18,9 +18,9 @@ from nq.inference import model_writing
 from nq.inference.model_folder import DEV, ModelFolder
 from nq.inference.predicting import predict
 from nq.pipeline import costs
-from nq.pipeline.context import SOURCES, RunContext, RunInputs
 from nq.pipeline.dev import Dev, check_pages
 from nq.pipeline.run import Run
+from nq.pipeline.stages.base import SOURCES, RunContext, RunInputs
 from nq.system import checksums, console, disk, files
 from nq.system.errors import Damaged, NqError
 from nq.system.stored import Stamp
@@ -118,7 +118,7 @@ class Execution:
     def _finish(self) -> None:
         context, run = self.context, self.context.run
         model = context.model(run.result.name)
-        if stage_costs := costs.of_run(run, context.output_dir):
+        if stage_costs := run.costs(context.output_dir):
             console.say(f"\n== Cost ==\n{costs.table(stage_costs, run.train_positions)}")
         if test := context.inputs.test:
             self.answers = _predict(model, test, context.output_dir, context.device)

@@ -1,8 +1,7 @@
 """Checks that each stage of a run fits on a TPU, and estimates its time and its disk."""
 
 import dataclasses
-from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -16,9 +15,6 @@ from nq.system import console, disk, workers
 from nq.system.disk import DiskNeed
 from nq.system.errors import DoesNotFit
 from nq.training.batch_plan import PACKED_FILL, WINDOWS_PER_PACKED_ROW, BatchPlan, plan_batches
-
-if TYPE_CHECKING:
-    from nq.pipeline.run import Run
 
 NQ_TRAIN_PAGES, NQ_DEV_PAGES = 307_373, 7_830
 WINDOWS_PER_EPOCH = 495_000  # the 2nd place's count, on all of NQ
@@ -65,15 +61,9 @@ class Preflight:
         self._by_arithmetic, self._cores = by_arithmetic, host_cores or host_costs.CORES
         self._records_counted: set[Hashable] = set()
 
-    def check(self, run: "Run", only_stage: str | None = None) -> float:
-        """Returns the estimated seconds for all of NQ. Raises DoesNotFit, with a way to fit."""
+    def total(self, estimates: Mapping[str, Estimate]) -> float:
+        """Prints the sum of a run's stages, and returns its seconds."""
         self._records_counted.clear()
-        stages = list(run.stages)
-        if only_stage:  # with the stages that only read its model, such as mining
-            readers = [one for one in stages if only_stage in one.inputs and not one.LEAVES_MODEL]
-            named = [one for one in run.training_stages if one.name == only_stage]
-            stages = [*(named or [run.training_stage(only_stage)]), *readers]
-        estimates = {stage.name: stage.estimate(run, self) for stage in stages}
         total = sum(estimates.values(), Estimate())
         seconds, kept = total.seconds or 0.0, sum(need.kept for need in total.disk)
         console.say(

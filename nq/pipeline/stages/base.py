@@ -1,33 +1,103 @@
-"""The stage seam. A kind of stage owns its checks, its fingerprint, its work and its costs."""
+"""The stage seam, and what a stage is given to work with.
+
+A kind of stage owns its checks, its fingerprint, its work and its costs.
+"""
 
 import dataclasses
 import os
 import time
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import msgspec
 import numpy as np
 
 from nq.config import code, describe
 from nq.config.parts import Part, Phase, configurable
+from nq.data.readers.reading import Source
+from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
-from nq.inference.model_folder import ModelFolder, ModelInfo
-from nq.pipeline.context import SOURCES, RunContext
+from nq.inference.model_folder import ModelFolder, ModelInfo, open_model_folder
 from nq.pipeline.costs import StageCost
+from nq.pipeline.dev import Dev
 from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import Estimate, Preflight
 from nq.recipes.recipe import Recipe
-from nq.system import checksums, console, files, stored
+from nq.system import checksums, console, files, overwriting, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
 from nq.system.stored import Stamp
 
-if TYPE_CHECKING:
-    from nq.pipeline.run import Run
+SOURCES = ("train", "dev", "test", "squad")
 
 _FORMAT_VERSION = 1
 _STATUS = "stage.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunInputs:
+    train: Source | None = None
+    dev: Source | None = None
+    test: Source | None = None
+    squad: Source | None = None
+    holdout: float = 0.0  # the share of train pages kept back; they are dev if there is no other
+    init_from: str | None = None  # a model folder, for stages that would start from pretrained
+    allow_imports: bool = False  # for that folder
+    # The settings that reach a part through its base class, and where each is bound
+    inherited: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+
+
+class StageList(Part):
+    """What a stage may know of its run. `Run` is the part that gin builds."""
+
+    stages: Sequence["Stage"]
+    train_positions: int | None
+
+    def stage(self, name: str) -> "Stage":
+        return {stage.name: stage for stage in self.stages}[name]
+
+    @property
+    def result(self) -> "Stage":
+        """The last stage that leaves a model. That model answers the test pages."""
+        return [stage for stage in self.stages if stage.LEAVES_MODEL][-1]
+
+    def costs(self, output_dir: str) -> list[StageCost]:
+        costs = (stage.cost(os.path.join(output_dir, stage.name)) for stage in self.stages)
+        return [cost for cost in costs if cost]
+
+
+@dataclasses.dataclass
+class RunContext:
+    run: StageList
+    stages: Sequence["Stage"]  # those that this command runs: all, or the one named by --stage
+    inputs: RunInputs
+    output_dir: str
+    records_dir: str
+    device: Device
+    dev: Dev | None  # With --holdout, it is set once the first records are made.
+    readable: Sequence[str] = SOURCES  # those that the working stage's fingerprint covers
+
+    @property
+    def held_out_file(self) -> str | None:
+        """The file of the held-out pages, if they serve as dev."""
+        return self.dev.source.paths[0] if self.dev and not self.inputs.dev else None
+
+    def folder(self, stage: str) -> str:
+        return os.path.join(self.output_dir, stage)
+
+    def model(self, stage: str) -> ModelFolder:
+        """The model that an earlier stage left."""
+        return open_model_folder(self.folder(stage))
+
+    def source(self, name: str) -> Source | None:
+        """The pages of one of SOURCES. Held-out pages count as dev."""
+        if name not in self.readable:
+            raise NqError(f"a stage reads {name!r}, but does not list that in its `reads`")
+        return self.dev.source if name == "dev" and self.dev else getattr(self.inputs, name)
+
+    def set_aside(self, stage: str, why: str) -> None:
+        """Moves a stage's outdated folder to superseded/, since it may hold hours of work."""
+        self.device.on_chief(lambda: overwriting.set_aside(self.folder(stage), why))
 
 
 class _Status(msgspec.Struct, kw_only=True):
@@ -126,7 +196,7 @@ class Stage(Part):
         """Whether this run goes without it, so that it leaves nothing."""
         return False
 
-    def recipes(self, run: "Run") -> list[Recipe]:
+    def recipes(self, run: StageList) -> list[Recipe]:
         """The recipes of the models in its folder."""
         return []
 
@@ -136,7 +206,7 @@ class Stage(Part):
         if not model_folder.is_model_folder(folder):
             yield DiskNeed(folder, self._weights_bytes(context.run))
 
-    def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
+    def estimate(self, run: StageList, preflight: Preflight) -> Estimate:
         """What it would cost on all of NQ. Preflight names the stages that give no time."""
         return Estimate(disk=(DiskNeed("", self._weights_bytes(run)),))
 
@@ -158,7 +228,7 @@ class Stage(Part):
         """Its own figures, for the run's result in Python."""
         return {}
 
-    def check_in_run(self, run: "Run") -> None:
+    def check_in_run(self, run: StageList) -> None:
         """Raises NqError if it cannot work with the run's other stages."""
 
     def _input_models(self, context: RunContext) -> list[str]:
@@ -168,7 +238,7 @@ class Stage(Part):
     def _missing(self, context: RunContext) -> list[str]:
         return [name for name in self.reads if not context.source(name)]
 
-    def _weights_bytes(self, run: "Run") -> int:
+    def _weights_bytes(self, run: StageList) -> int:
         return sum(map(disk_needs.weights_bytes, self.recipes(run)))
 
 
@@ -177,7 +247,7 @@ class ModelStage(Stage):
 
     LEAVES_MODEL = True
 
-    def recipes(self, run: "Run") -> list[Recipe]:
+    def recipes(self, run: StageList) -> list[Recipe]:
         """Unless a kind says otherwise, its model is like that of its first input."""
         return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)][:1]
 

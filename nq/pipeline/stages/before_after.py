@@ -13,8 +13,7 @@ from nq.data.example import Annotation, Example
 from nq.data.readers.reading import read_examples
 from nq.inference.journal import journals_for
 from nq.inference.predicting import FileCollector
-from nq.pipeline.context import RunContext
-from nq.pipeline.stages.base import ModelStage, Stage
+from nq.pipeline.stages.base import ModelStage, RunContext, Stage
 from nq.pipeline.stages.combine import Combine
 from nq.system import console, files, stored
 

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -17,16 +16,12 @@ from nq.inference.cascade import Shortlist
 from nq.inference.journal import journals_for
 from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
 from nq.inference.predicting import FileCollector
-from nq.pipeline.context import RunContext
 from nq.pipeline.dev import Dev
-from nq.pipeline.stages.base import ModelStage, Stage
+from nq.pipeline.stages.base import ModelStage, RunContext, Stage, StageList
 from nq.recipes.recipe import Ensemble, Recipe
 from nq.system import console, disk, files
 from nq.system.errors import Damaged, MachineError, NqError
 from nq.system.stored import Stamp
-
-if TYPE_CHECKING:
-    from nq.pipeline.run import Run
 
 
 @configurable
@@ -41,7 +36,7 @@ class Combine(Stage):
     def inputs(self) -> dict:
         return dict.fromkeys(self.ensemble.models, (ModelStage, Combine))
 
-    def recipes(self, run: "Run") -> list[Recipe]:
+    def recipes(self, run: StageList) -> list[Recipe]:
         return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)]
 
     def run(self, context: RunContext) -> None:

@@ -18,10 +18,9 @@ from nq.data.readers.reading import Source
 from nq.data.records import mined
 from nq.devices.connection import Device
 from nq.inference.model_folder import ModelFolder, stored_config
-from nq.pipeline.context import RunContext
 from nq.pipeline.costs import StageCost
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Estimate, Preflight
-from nq.pipeline.stages.base import ModelStage, Stage
+from nq.pipeline.stages.base import ModelStage, RunContext, Stage, StageList
 from nq.recipes.recipe import Recipe
 from nq.system import console, disk, files, overwriting, stored
 from nq.system.errors import Damaged
@@ -29,7 +28,6 @@ from nq.system.stored import Stamp
 
 if TYPE_CHECKING:
     from nq.inference.predictor import Predictor
-    from nq.pipeline.run import Run
 
 PAGES_PER_SHARD = 1000  # the most that an interruption can lose
 _SCORES = "scores"
@@ -59,7 +57,7 @@ class Mine(Stage):
     def fingerprint(self, context: RunContext) -> str:
         return mined.MinedScores(context.folder(self.name)).manifest.fingerprint
 
-    def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
+    def estimate(self, run: StageList, preflight: Preflight) -> Estimate:
         for recipe in run.stage(self.model).recipes(run):
             console.say(f"\nStage {self.name}: with the model of {self.model}")
             return preflight.prediction(

@@ -1,7 +1,6 @@
 """The Pretrained stage: a public checkpoint that has a head already, used as it is."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from nq.config import describe
 from nq.config.parts import Phase, configurable
@@ -10,16 +9,13 @@ from nq.data.windowing.windowing import QuestionForm
 from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo, PublicWeights
-from nq.pipeline.context import RunContext
 from nq.pipeline.dev import Dev
 from nq.pipeline.records import made_from
-from nq.pipeline.stages.base import ModelStage
+from nq.pipeline.stages.base import ModelStage, RunContext, StageList
+from nq.pipeline.stages.train import Train
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, hub
 from nq.system.stored import Stamp
-
-if TYPE_CHECKING:
-    from nq.pipeline.run import Run
 
 
 @configurable
@@ -28,7 +24,7 @@ class Pretrained(ModelStage):
 
     recipe: Recipe
 
-    def recipes(self, run: "Run") -> list[Recipe]:
+    def recipes(self, run: StageList) -> list[Recipe]:
         return [self.recipe]
 
     def check_ready(self, context: RunContext) -> None:
@@ -54,7 +50,10 @@ class Pretrained(ModelStage):
         if not is_stored(self, stored):
             return ["it has other weights"]
         # Beside a model that was trained on the earlier text, it is that model's fair baseline.
-        is_baseline = any(one.was_begun_earlier(context) for one in context.run.training_stages)
+        is_baseline = any(
+            isinstance(stage, Train) and stage.was_begun_earlier(context)
+            for stage in context.run.stages
+        )
         is_earlier = stored.info.question_form == "unrecorded" and _depends_on_form(self.recipe)
         if is_earlier and not is_baseline:
             return ["it was not given questions as they are written"]

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -18,20 +17,16 @@ from nq.inference import model_folder
 from nq.inference.journal import journals_for
 from nq.inference.predicting import FileCollector
 from nq.inference.second_look import labelled_proposal_page
-from nq.pipeline.context import RunContext
 from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Estimate, Preflight
 from nq.pipeline.records import records_fingerprint
-from nq.pipeline.stages.base import ModelStage
+from nq.pipeline.stages.base import ModelStage, RunContext, StageList
 from nq.pipeline.stages.combine import Combine
 from nq.pipeline.stages.train import Records, Train
 from nq.system import checksums, console, disk, files, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import Damaged, NqError
 from nq.system.stored import Stamp
-
-if TYPE_CHECKING:
-    from nq.pipeline.run import Run
 
 _KEPT_BACK, _PROPOSALS = "kept-back.jsonl", "proposals.jsonl"
 _NOTE, _FORMAT_VERSION = "proposals.json", 1
@@ -69,7 +64,7 @@ class SecondLook(Train):
                 " data = 'train', and a Recipe.kept_back of 0 for itself"
             )
 
-    def check_in_run(self, run: "Run") -> None:
+    def check_in_run(self, run: StageList) -> None:
         ensembles = (stage.ensemble for stage in run.stages if isinstance(stage, Combine))
         if run.result is self or any(
             self.name in one.models and (one.members[0], one.reviewer) != (self.model, self.name)
@@ -99,7 +94,7 @@ class SecondLook(Train):
             yield DiskNeed(context.records_dir, 0, self.share * size)
             yield disk_needs.for_training(self.recipe, folder, has_dev=False)
 
-    def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
+    def estimate(self, run: StageList, preflight: Preflight) -> Estimate:
         console.say(f"\nStage {self.name}: {self.recipe.encoder.weights}")
         pages, total = round(self.share * NQ_TRAIN_PAGES), Estimate()
         for recipe in run.stage(self.model).recipes(run):

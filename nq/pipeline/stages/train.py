@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from nq.config.parts import Positive, configurable
 from nq.data.readers.reading import Source
@@ -12,13 +12,12 @@ from nq.data.records import mined
 from nq.data.records.manifest import has_manifest, read_manifest
 from nq.inference import model_folder
 from nq.inference.model_folder import ModelFolder
-from nq.pipeline.context import RunContext
 from nq.pipeline.costs import StageCost
 from nq.pipeline.dev import Dev
 from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import NQ_DEV_PAGES, Estimate, Preflight
 from nq.pipeline.records import create_records, record_maker, records_fingerprint
-from nq.pipeline.stages.base import ModelStage
+from nq.pipeline.stages.base import ModelStage, RunContext, StageList
 from nq.pipeline.stages.mine import Mine
 from nq.pipeline.training_job import (
     STATE,
@@ -31,9 +30,6 @@ from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, disk, files
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
-
-if TYPE_CHECKING:
-    from nq.pipeline.run import Run
 
 _SQUAD_WINDOWS = 132_000  # SQuAD 2.0 has 130,319 training questions, and few need two windows.
 
@@ -82,7 +78,7 @@ class Train(ModelStage):
     def reads(self) -> tuple[str, ...]:
         return (self.data,)
 
-    def recipes(self, run: "Run") -> list[Recipe]:
+    def recipes(self, run: StageList) -> list[Recipe]:
         return [self.recipe]
 
     def uses(self, context: RunContext) -> set[str]:
@@ -141,7 +137,7 @@ class Train(ModelStage):
             saved = disk.used_bytes(os.path.join(folder, STATE))
             yield disk_needs.for_training(self.recipe, folder, has_dev, saved)
 
-    def estimate(self, run: "Run", preflight: Preflight) -> Estimate:
+    def estimate(self, run: StageList, preflight: Preflight) -> Estimate:
         recipe, is_nq = self.recipe, self.data == "train"
         console.say(f"\nStage {self.name}: {recipe.encoder.weights}")
         teachers = run.stage(self.teacher).recipes(run) if self.teacher else []

@@ -82,7 +82,7 @@ def test_the_time_for_all_of_nq_counts_the_hosts_part(compiler, monkeypatch, cap
     monkeypatch.setattr(host_costs, "records", lambda *_: (600, DiskNeed("", 1e9, 2e9)))
     monkeypatch.setattr(host_costs, "prediction", lambda *_: 0.5)
     run = load_run([], ["BATCH_SIZE=32", "EPOCHS=3"])
-    seconds = preflight.Preflight(V5E, windows_an_epoch=3200).check(run)
+    seconds = run.estimate(preflight.Preflight(V5E, windows_an_epoch=3200))
     assert seconds == pytest.approx(300 * 0.04 + 600 + 3 * 7830 * 0.5)
     # The records, and seven times BERT-large's 1.34 GB
     assert "10.3 GB at most, and 2.3 GB at the end" in capsys.readouterr().out
@@ -91,7 +91,7 @@ def test_the_time_for_all_of_nq_counts_the_hosts_part(compiler, monkeypatch, cap
 def test_it_says_whether_the_chips_or_the_host_set_the_pace(capsys):
     def paces(files=(), params=(), **options):
         run = load_run(["recipes/first_place.gin", *files], params)
-        preflight.Preflight(V5E, by_arithmetic=True, **options).check(run, "uniform")
+        run.estimate(preflight.Preflight(V5E, by_arithmetic=True, **options), "uniform")
         out = capsys.readouterr().out
         patterns = ("mining all .*; the (chips|host) set", "in the host, the (chips|host) set")
         return [re.search(pattern, out)[1] for pattern in patterns]
@@ -105,7 +105,7 @@ def test_it_says_whether_the_chips_or_the_host_set_the_pace(capsys):
 def test_a_job_that_does_not_fit_gets_a_cure_that_was_compiled(compiler):
     run = load_run([], ["BATCH_SIZE=2048", "ACCUMULATION_STEPS=1"])
     with pytest.raises(DoesNotFit, match="fits with ACCUMULATION_STEPS=64") as raised:
-        preflight.Preflight(V5E).check(run)
+        run.estimate(preflight.Preflight(V5E))
     assert raised.value.exit_code == 3
 
 
@@ -133,7 +133,7 @@ def test_without_the_compiler_it_estimates_by_arithmetic(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", sorted({*RECIPES, *ENSEMBLES} - {*NO_TRAINING}))
 def test_each_recipe_fits_a_v5e_and_gets_a_time_and_a_disk(name, capsys):
-    assert preflight.Preflight(V5E, None, by_arithmetic=True).check(load_run([name])) > 0
+    assert load_run([name]).estimate(preflight.Preflight(V5E, None, by_arithmetic=True)) > 0
     assert re.search(r"about [\d.]+ \w+,.*: [\d.]+ GB at most", capsys.readouterr().out, re.S)
 
 
@@ -154,18 +154,18 @@ def test_the_real_compiler_takes_each_generation(tiny, tpu_type):
     [([], False), (["encoders/deberta_v3_base.gin"], True), (["recipes/whole_page.gin"], True)],
 )
 def test_a_figure_far_from_any_compiled_one_is_marked(files, is_marked, capsys):
-    preflight.Preflight(V5E, None, by_arithmetic=True).check(load_run(files))
+    load_run(files).estimate(preflight.Preflight(V5E, None, by_arithmetic=True))
     assert ("are an extrapolation" in capsys.readouterr().out) == is_marked
 
 
 def test_buckets_save_time_and_checkpointing_saves_memory():
     def seconds(*params):
         run = load_run(["recipes/whole_page.gin"], params)
-        return preflight.Preflight(V5E, None, by_arithmetic=True).check(run)
+        return run.estimate(preflight.Preflight(V5E, None, by_arithmetic=True))
 
     assert seconds() < 0.9 * seconds("Hardware.length_buckets=1")
     large = ["recipes/whole_page.gin", "encoders/modernbert_large.gin"]
     with pytest.raises(DoesNotFit, match=r"try Hardware\.gradient_checkpointing=True"):
         run = load_run(large, ["Hardware.gradient_checkpointing=False"])
-        preflight.Preflight(V5E, None, by_arithmetic=True).check(run)
-    preflight.Preflight(V5E, None, by_arithmetic=True).check(load_run(large))
+        run.estimate(preflight.Preflight(V5E, None, by_arithmetic=True))
+    load_run(large).estimate(preflight.Preflight(V5E, None, by_arithmetic=True))

@@ -164,7 +164,7 @@ def test_preflight_adds_its_estimate_or_says_that_it_has_none(capsys):
     def seconds(*stages):
         params = [f"Run.stages=[{', '.join(['@Train()', *stages])}]", "Idle.name='idle'"]
         run = load_run(["recipes/second_place.gin"], params)
-        return Preflight(TpuType.parse("v5e-8"), by_arithmetic=True).check(run)
+        return run.estimate(Preflight(TpuType.parse("v5e-8"), by_arithmetic=True))
 
     assert seconds("@CountPages()", "@Idle()") == pytest.approx(seconds() + 600)
     assert capsys.readouterr().out.count("give no time, and are left out too: idle\n") == 1
