@@ -189,7 +189,7 @@ def fuzz_records(rng, path):
     path.write_bytes(packed(rng, content) if kind > 0.7 else content)
     is_intact = records is PAGES and content == clean and 0.05 <= kind <= 0.7
     # Small blocks put their edges everywhere. The first must show the layout.
-    with mock.patch.object(containers, "_BLOCK", rng.choice([1100, 1337, 1 << 16])):
+    with mock.patch.object(containers, "BLOCK", rng.choice([1100, 1337, 1 << 16])):
         try:
             examples = check_pages(path, rng)
             with contextlib.suppress(NqError):

@@ -87,7 +87,7 @@ def test_records_are_made_again_and_are_not_trained_on_or_shown_until_then(
     def train(folder):
         with pytest.MonkeyPatch.context() as patch:
             checking = mock.MagicMock(side_effect=lambda job, _: job.check() or mock.DEFAULT)
-            patch.setattr("nq.pipeline.training.train", checking)
+            patch.setattr("nq.pipeline.training.train_model", checking)
             command("train", records_dir=folder, model_dir=tmp_path / "model", gin_file=tiny)
 
     flags, folder = {"gin_file": tiny, "holdout": 0.3}, tmp_path / "records"

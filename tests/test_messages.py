@@ -52,7 +52,7 @@ def test_the_same_value_twice_is_no_mistake(tmp_path):
 def test_flags_that_need_another_are_pointed_out(
     records, tiny, finished_run, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("nq.pipeline.training.train", mock.MagicMock())
+    monkeypatch.setattr("nq.pipeline.training.train_model", mock.MagicMock())
     gin = ["squad_first.gin", tiny]
     command("train", records_dir=records, model_dir=tmp_path, gin_file=gin, max_examples=3)
     command("ensemble", evidence=finished_run / "evidence.jsonl", output_dir=tmp_path, folds=3)

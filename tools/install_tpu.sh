@@ -50,6 +50,6 @@ import tensorflow_text
 
 assert tensorflow_text.WhitespaceTokenizer().tokenize("it works").shape == [2]
 print(f"TensorFlow {tf.__version__} for TPUs is installed, for {sys.executable}.")
-chip = cloud.local_tpu_generation()
+chip = runtime.local_tpu_generation()
 print(f"This machine has a TPU {chip}." if chip else "This machine has no TPU chip.")
 PYTHON

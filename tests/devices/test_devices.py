@@ -68,6 +68,7 @@ def host(monkeypatch, tmp_path):
             )
             monkeypatch.setattr(tpu, "_is_installed", lambda name: True)
             monkeypatch.setattr(tpu, "sys", types.SimpleNamespace(modules={}))
+            monkeypatch.setattr(connection, "try_starting", lambda *_: None)
 
     return types.SimpleNamespace(calls=calls, plug_in=plug_in)
 

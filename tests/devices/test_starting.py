@@ -67,7 +67,7 @@ def broken_host(tmp_path_factory):
         "tensorflow_tpu-2.19.1.dist-info/METADATA": "Name: tensorflow-tpu\nVersion: 2.19.1\n",
         "sitecustomize.py": (
             "import pathlib\nfrom nq.system import runtime\n"
-            "cloud.PCI_DEVICES = pathlib.Path(__file__).with_name('pci')\n"
+            "runtime.PCI_DEVICES = pathlib.Path(__file__).with_name('pci')\n"
         ),
     }
     for name, text in contents.items():

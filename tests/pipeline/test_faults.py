@@ -21,11 +21,11 @@ from tests.builders import ROOT, arguments, command, finish, start, write_pages
 HURRIED = """
 import runpy, signal, sys, time
 from nq.data.readers import reading
-from nq.data.records import shuffle
+from nq.data.records import writer
 from nq.inference import journal, predictor
 from nq.system import workers
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell passes on "ignore".
-workers.SECONDS_BEFORE_WORKERS, shuffle.COMMIT_SECONDS, reading._TASK_BYTES = 0, 0.05, 2000
+workers.SECONDS_BEFORE_WORKERS, writer.COMMIT_SECONDS, reading._TASK_BYTES = 0, 0.05, 2000
 predictor._POSITIONS_PER_TASK = 1
 slowed = lambda function: lambda *given: time.sleep(0.03) or function(*given)
 shuffle.DiskShuffle.add = slowed(shuffle.DiskShuffle.add)

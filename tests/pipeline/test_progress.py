@@ -94,7 +94,7 @@ def test_a_run_takes_its_records_along_to_the_mended_file_s_folder(
     with pytest.raises(NqError, match="pages:21"):
         command("run", output_dir=tmp_path / "run", **flags)
     (tmp_path / "pages").write_text("".join(lines))
-    with interrupted_at(training, "train", 1):
+    with interrupted_at(training, "train_model", 1):
         command("run", output_dir=tmp_path / "run", **flags)
     assert "Resuming after 20 pages" in capsys.readouterr().out
     assert place == "ram" or len(os.listdir(records)) == 1

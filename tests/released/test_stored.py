@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 
 from nq.answers.evidence import EvidenceFile
-from nq.data import mined
-from nq.data.reading import Source, read_examples
-from nq.errors import NqError
-from nq.pipeline.model_folder import open_model_folder
+from nq.data.readers.reading import Source, read_examples
+from nq.data.records import mined
+from nq.inference.model_folder import open_model_folder
 from nq.system import files
+from nq.system.errors import NqError
 from tests.builders import ROOT, command, weights_of
 from tests.released import runs
 

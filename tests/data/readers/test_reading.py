@@ -113,7 +113,7 @@ def test_every_form_reads_like_the_clean_file_whatever_its_name(form, name, tmp_
 
 
 def test_objects_are_found_across_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(containers, "_BLOCK", 7)
+    monkeypatch.setattr(containers, "BLOCK", 7)
     records = [record | {"note": 'a\\"}{'} for record in RECORDS]
     (tmp_path / "pages").write_text(json.dumps(records, indent=1))
     assert read(tmp_path / "pages") == LINES
