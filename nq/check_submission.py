@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> None:
     for line in summarise(problems):
         console.say(line)
     if problems:
-        raise NqError(f"{options.submission}: has {len(problems):,} problem(s)")
+        raise NqError.at(options.submission, f"has {len(problems):,} problem(s)")
     console.say(f"{options.submission} passes the submission check")
 
 

@@ -16,7 +16,7 @@ def find_input(name: str, inputs: str = _INPUTS) -> str:
     """The one attached file or folder whose path ends in `name`, wherever Kaggle mounted it."""
     if found := _only(name, _matches(glob.escape(name), inputs)):
         return found
-    raise NqError(f"{inputs}: nothing attached holds {name}; attach it with Add Input")
+    raise NqError.at(inputs, f"nothing attached holds {name}", "attach it with Add Input")
 
 
 def restore_run(output_dir: str, inputs: str = _INPUTS) -> None:
@@ -53,12 +53,16 @@ def build_wheels(repository: str, folder: str, python_version: str) -> None:
 def install_wheels(wheels: str, folder: str) -> None:
     """Makes a Python environment with no network, in which commands then run."""
     if not Path(wheels, _VERSION).exists():
-        raise NqError(f"{wheels}: is not a complete set of wheels; run the training notebook again")
+        raise NqError.at(
+            wheels, "is not a complete set of wheels", "run the training notebook again"
+        )
     built, own = Path(wheels, _VERSION).read_text(), "{}.{}".format(*sys.version_info)
     if built != own:
-        raise NqError(
-            f"{wheels}: the wheels are for Python {built}, but this is {own}; run the training"
-            f' notebook again with SUBMISSION_PYTHON = "{own}" and its own output attached'
+        raise NqError.at(
+            wheels,
+            f"the wheels are for Python {built}, but this is {own}",
+            f'run the training notebook again with SUBMISSION_PYTHON = "{own}" and its own'
+            " output attached",
         )
     environment = notebook.without_kernel_settings()
     install = ["install", "--quiet", "--no-index", "--no-deps", *Path(wheels).glob("*.whl")]

@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> None:
     )
     shown = [viewer.show(window, pieces) for window in itertools.islice(wanted, options.count)]
     if not shown:
-        raise NqError(f"{options.records_dir}: epoch {options.epoch} has no such window")
+        raise NqError.at(options.records_dir, f"epoch {options.epoch} has no such window")
     console.say("\n\n".join(shown))
 
 

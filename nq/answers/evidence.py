@@ -21,7 +21,7 @@ from nq.data.readers.containers import read_records
 from nq.data.readers.formats import parse_id, parse_with_own_id
 from nq.data.words import Words
 from nq.system import checksums, stored
-from nq.system.errors import Damaged, NqError, located
+from nq.system.errors import NqError, located
 
 FORMAT_VERSION = 1
 _Kept = TypeVar("_Kept")
@@ -145,7 +145,7 @@ class EvidenceFile:
                 _check(evidence)
             yield evidence
         if problem := output_files.change(self.path, ids):
-            raise Damaged(f"{problem}; predict again or, {checksums.IF_DELIBERATE}")
+            raise problem.with_cure(f"predict again or, {checksums.IF_DELIBERATE}")
 
     def by_id(self) -> dict[int, Evidence]:
         return self._by_id(lambda one: one)
@@ -154,9 +154,9 @@ class EvidenceFile:
         found: dict[int, _Kept] = {}
         for one in self:
             if found.setdefault(one.page_id, kept := keep(one)) != kept:
-                raise NqError(f"{self.path}: the id {one.id or one.example_id} occurs twice")
+                raise NqError.at(self.path, f"the id {one.id or one.example_id} occurs twice")
         if not found:
-            raise NqError(f"{self.path}: holds no evidence")
+            raise NqError.at(self.path, "holds no evidence")
         return found
 
 

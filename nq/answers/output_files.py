@@ -71,7 +71,7 @@ def is_ours(path: str) -> bool:
     return bool(listing_beside(path)) and not change(path)
 
 
-def change(path: str, ids: Sequence[int] = ()) -> str | None:
+def change(path: str, ids: Sequence[int] = ()) -> Damaged | None:
     """How a file departs from the predictions.json beside it, if nq wrote one there.
 
     That of nq 0.1.0 has no checksums, but shows a file that holds only the first of its `ids`.
@@ -89,12 +89,15 @@ def change(path: str, ids: Sequence[int] = ()) -> str | None:
         ):
             console.notice(f"{beside} is damaged, so {path} cannot be checked against it")
         return (
-            f"{path}: does not match its own checksum" if is_ours and name == PREDICTIONS else None
+            Damaged.at(path, "does not match its own checksum")
+            if is_ours and name == PREDICTIONS
+            else None
         )
     if name in listing.checksums:
         return checksums.mismatch(path, listing.checksums[name], PREDICTIONS)
     listed = [one.example_id for one in listing.predictions]
     is_cut = 0 < len(ids) < len(listed) and listed[: len(ids)] == list(ids)
     if is_cut and not checksums.are_skipped():
-        return f"{path}: ends after {len(ids):,} of the {len(listed):,} questions in {PREDICTIONS}"
+        problem = f"ends after {len(ids):,} of the {len(listed):,} questions in {PREDICTIONS}"
+        return Damaged.at(path, problem)
     return None

@@ -41,7 +41,7 @@ def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evi
 def results_in(folder: str, source: Source | None) -> Results:
     parent, name = os.path.split(folder.rstrip("/"))
     if name == "dev" and files.exists(os.path.join(parent, "model.json")):
-        raise NqError(f"{folder}: is part of a model folder; choose another place for the output")
+        raise NqError.at(folder, "is part of a model folder", "choose another place for the output")
     return Results(folder, "predictions", file_names(source), output_files.is_ours, AS_TEXT)
 
 
@@ -217,7 +217,7 @@ def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
     if not source.own_paths:
         return {}
     if not (rows := list(text_answers(source, answers))):
-        raise NqError(f"{source}: holds none of the questions that were answered")
+        raise NqError.at(source, "holds none of the questions that were answered")
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(TextAnswer._fields)

@@ -83,7 +83,7 @@ class PredictResult:
         left = {key: one for key, one in answers.items() if shown_id(key) not in by_id}
         by_id |= {one.id: one for one in _answers_on_nq_pages(source, left)}
         if missing := [key for key in order if key not in by_id]:
-            raise NqError(f"{source}: no longer holds the question {missing[0]}; predict again")
+            raise NqError.at(source, f"no longer holds the question {missing[0]}", "predict again")
         return [by_id[key] for key in order]
 
     def __repr__(self) -> str:
@@ -128,7 +128,7 @@ class RunResult:
 
     def _made(self, value: T | None, what: str, cure: str) -> T:
         if value is None:
-            raise NqError(f"{self.output_dir}: this run gave no {what}; {cure}")
+            raise NqError.at(self.output_dir, f"this run gave no {what}", cure)
         return value
 
 

@@ -44,7 +44,7 @@ def report(
     source = Reading(max_examples, None, skip_bad_records).source("gold", gold)
     paths, target = _files(EVIDENCE, evidence, compare_to), path(output)
     if os.path.realpath(target) in map(os.path.realpath, (*source.paths, *paths)):
-        raise NqError(f"{target}: is one of the inputs; choose another --output")
+        raise NqError.at(target, "is one of the inputs", "choose another --output")
     folder, name = os.path.split(target)
     result = Results(folder, "report", [name], is_report)
     result.check()

@@ -48,8 +48,8 @@ class Answerer:
         path = os.fspath(model_dir) if model_dir else None
         self._folder = open_model(path, *gin_arguments(gin_files, gin_params), allow_imports)
         if self._folder.decider.thresholds.quantiles:
-            raise NqError(
-                f"{path}: its thresholds are quantiles of a file of questions, which one page lacks"
+            raise NqError.at(
+                path, "its thresholds are quantiles of a file of questions, which one page lacks"
             )
         self._predictors: dict = {}
         self._shelf = DocumentCache()

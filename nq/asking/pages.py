@@ -75,7 +75,7 @@ class DocumentCache:
         pages = list(filter(_PAGE.search, found))
         if not pages:
             verb = "holds" if files.is_folder(pattern) else "matches"
-            raise NqError(f"{pattern}: {verb} no {'HTML, Markdown or text ' * bool(found)}file")
+            raise NqError.at(pattern, f"{verb} no {'HTML, Markdown or text ' * bool(found)}file")
         if others := [path for path in found if not _PAGE.search(path)]:
             self._notice(
                 f"{len(others):,} file(s) are not named as HTML, Markdown or text, and are left"

@@ -160,14 +160,14 @@ def check_names(base: Sequence[Binding], bindings: Sequence[Binding]) -> None:
     for binding in bindings:
         if binding.is_macro and binding.key not in used_macros:
             hint = did_you_mean(binding.name, used_macros)
-            raise NqError(f"{binding.where}: unknown macro {binding.key}{hint}")
+            raise NqError.at(binding.where, f"unknown macro {binding.key}{hint}")
         if binding.scope and not binding.is_macro and binding.scope not in scopes:
             hint = did_you_mean(binding.scope, scopes)
-            raise NqError(f"{binding.where}: nothing uses the scope {binding.scope}/{hint}")
+            raise NqError.at(binding.where, f"nothing uses the scope {binding.scope}/{hint}")
         for one in references(binding):
             if one.is_macro and one.name not in defined_macros:
                 hint = did_you_mean(one.name, defined_macros)
-                raise NqError(f"{binding.where}: unknown macro {one.name}{hint}")
+                raise NqError.at(binding.where, f"unknown macro {one.name}{hint}")
 
 
 def check_finite(root: str, bindings: Sequence[Binding]) -> None:
@@ -197,9 +197,9 @@ def check_finite(root: str, bindings: Sequence[Binding]) -> None:
                 for leaf in leaves(one.value)
             )
         if (total := sizes[key]) is None:
-            raise NqError(f"{where}: {reference} refers to itself")
+            raise NqError.at(where, f"{reference} refers to itself")
         if total > _MOST_VALUES:
-            raise NqError(f"{where}: {reference} grows to over {_MOST_VALUES:,} values")
+            raise NqError.at(where, f"{reference} grows to over {_MOST_VALUES:,} values")
         return total
 
     size(Reference(f"@{root}()"), "", "the settings")

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from typing_extensions import dataclass_transform
 
-from nq.system.errors import NqError
+from nq.system.errors import BadSetting
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ class Part:
             except msgspec.ValidationError as error:
                 value = getattr(self, name)
                 shown = f"@{type(value).__name__}()" if isinstance(value, Part) else repr(value)
-                raise NqError(f"{type(self).__name__}.{name} = {shown}: {error}") from None
+                raise BadSetting.of(f"{type(self).__name__}.{name}", shown, str(error)) from None
         self.check()
 
     def check(self) -> None:

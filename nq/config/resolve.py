@@ -40,7 +40,7 @@ from nq.config.bindings import (
 )
 from nq.config.parts import Part, parts_within
 from nq.system import console, files
-from nq.system.errors import NqError, Untrusted, located
+from nq.system.errors import BadSetting, NqError, Untrusted, located
 
 P = TypeVar("P", bound=Part)
 
@@ -68,7 +68,7 @@ def find_file(name: str, beside: str = "") -> str:
         if files.exists(path) and not files.is_folder(path):
             return path
     shipped = [str(path.relative_to(SHIPPED)) for path in SHIPPED.rglob("*.gin")]
-    raise NqError(f"{name}: no such gin file{did_you_mean(name, shipped)}")
+    raise NqError.at(name, f"no such gin file{did_you_mean(name, shipped)}")
 
 
 def read_file(name: str, allow_imports: bool = True, within: Sequence[str] = ()) -> list[Binding]:
@@ -86,12 +86,14 @@ def read_stored(path: str, check_own: Callable[[str], None] | None) -> list[Bind
         selectors = [one.selector for one in references(binding) if not one.is_macro]
         for selector in selectors + [binding.owner] * (not binding.is_macro):
             if reader.imports_main and not _configurable(selector):
-                raise NqError(
-                    f"{binding.where}: {selector} was defined in a notebook or a script; define it"
-                    " again first, or put it in a module and give --gin_param='import MODULE'"
+                raise NqError.at(
+                    binding.where,
+                    f"{selector} was defined in a notebook or a script",
+                    "define it again first, or put it in a module and give --gin_param='import"
+                    " MODULE'",
                 )
             if check_own and not _is_part(selector):
-                raise Untrusted(f"{binding.where}: {selector} is not one of nq's parts")
+                raise Untrusted.at(binding.where, f"{selector} is not one of nq's parts")
     return [dataclasses.replace(binding, is_stored=True) for binding in bindings]
 
 
@@ -112,8 +114,12 @@ def build(root: type[P], bindings: Sequence[Binding]) -> P:
         check_finite(root.__name__, holding)
         try:
             built = gin.get_configurable(root)()
-        except (NqError, TypeError) as error:
-            raise NqError(_with_place(_first_line(error), holding)) from None
+        except BadSetting as error:  # Gin raises a proxy, whose message lists the callers too.
+            raise _with_place(error, holding) from None
+        except NqError as error:
+            raise NqError(error.problem, error.cure, error.path) from None
+        except TypeError as error:
+            raise NqError(_first_line(error)) from None
         code.checksums(built, parts.Phase.NONE)  # while a part's caches are still empty
         return built
     except RecursionError:
@@ -154,15 +160,11 @@ class _Reader:
 
     def read(self, path: str, within: Sequence[str]) -> Iterator[Binding]:
         if identity(path) in map(identity, within):
-            raise NqError(f"{path}: includes itself")
+            raise NqError.at(path, "includes itself")
         self.files_read += 1
         if self.files_read > _MOST_FILES or len(within) > _MOST_FILES // 10:
-            raise NqError(f"{within[0]}: its includes are too many, or nested too deeply")
-        try:
-            text = files.read_bytes(path).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise NqError(f"{path}: is not UTF-8 text") from None
-        return self.parse(text, path, [*within, path])
+            raise NqError.at(within[0], "its includes are too many, or nested too deeply")
+        return self.parse(files.read_text(path), path, [*within, path])
 
     def parse(self, text: str, source: str, within: Sequence[str]) -> Iterator[Binding]:
         def place(line: int | None) -> str:
@@ -176,13 +178,13 @@ class _Reader:
             cause = error.msg.splitlines()[0]
             if "malformed node" in cause or "parse value" in cause:
                 cause = "the value cannot be read; text needs quotes, and a part is written @Name()"
-            raise NqError(f"{place(error.lineno)}: {cause}") from None
+            raise NqError.at(place(error.lineno), cause) from None
         except tokenize.TokenError as error:
-            raise NqError(f"{place(error.args[1][0])}: {error.args[0]}") from None
+            raise NqError.at(place(error.args[1][0]), error.args[0]) from None
         except UnicodeEncodeError:
-            raise NqError(f"{place(None)}: is not UTF-8 text") from None
+            raise NqError.at(place(None), "is not UTF-8 text") from None
         except (RecursionError, TypeError, ValueError) as error:
-            raise NqError(f"{place(None)}: cannot be read as gin: {error}") from None
+            raise NqError.at(place(None), f"cannot be read as gin: {error}") from None
         for statement in statements:
             where = place(statement.location.line_num)
             if isinstance(statement, config_parser.IncludeStatement):
@@ -208,11 +210,11 @@ class _Reader:
     def _import(self, module: str, where: str) -> None:
         self.imports_main |= module == "__main__"
         if not self.allow_imports and module not in sys.modules:
-            raise Untrusted(f"{where}: would run the module {module}")
+            raise Untrusted.at(where, f"would run the module {module}")
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise NqError(f"{where}: {error}; is its folder on PYTHONPATH?") from None
+            raise NqError.at(where, error, "is its folder on PYTHONPATH?") from None
 
 
 def _configurable(selector: str) -> Callable | None:
@@ -240,17 +242,20 @@ def _bind(binding: Binding) -> None:
         for key in keys:
             gin.parse_config(f"{key} = {binding.value!r}")
     except SyntaxError:  # It was parsed once already, so its repr is at fault: 1e400 is `inf`.
-        raise NqError(f"{binding.where}: the value is not a finite real number") from None
+        raise NqError.at(binding.where, "the value is not a finite real number") from None
     except (ValueError, KeyError) as error:
-        raise NqError(f"{binding.where}: {_with_hint(_first_line(error))}") from None
+        raise NqError.at(binding.where, _with_hint(_first_line(error))) from None
 
 
-def _with_place(message: str, holding: Sequence[Binding]) -> str:
+def _with_place(error: BadSetting, holding: Sequence[Binding]) -> BadSetting:
     """Says where a refused value was set, which may be in a macro of another name."""
-    macros = {one.key: one for one in holding if one.is_macro}
-    origins = [origin(one, macros) for one in holding if message.startswith(f"{one.name} = ")]
-    same = [one for one in origins if f" = {one.value!r}: " in message] or origins
-    return f"{same[0].where}: {message}" if len(set(map(id, same))) == 1 else message
+    macros = {binding.key: binding for binding in holding if binding.is_macro}
+    origins = [origin(binding, macros) for binding in holding if binding.name == error.setting]
+    same = [binding for binding in origins if repr(binding.value) == error.value] or origins
+    where = same[0].where if len(set(map(id, same))) == 1 else None
+    placed = BadSetting(error.problem, error.cure, where)
+    placed.setting, placed.value = error.setting, error.value
+    return placed
 
 
 def _with_hint(message: str) -> str:

@@ -108,9 +108,10 @@ class Device:
             with tf.device(self.host):
                 tf.io.read_file(files.absolute(path)).numpy()
         except tf.errors.OpError:
-            raise NqError(
-                f"{os.path.dirname(path)}: the TPU's workers cannot read this folder; keep the"
-                " records in a gs:// bucket that the TPU may read"
+            raise NqError.at(
+                os.path.dirname(path),
+                "the TPU's workers cannot read this folder",
+                "keep the records in a gs:// bucket that the TPU may read",
             ) from None
 
     def check_reads_folder(self, folder: str) -> None:

@@ -52,12 +52,13 @@ def all_names(path: str) -> list[str]:
 
 def check(path: str, listed: Mapping[str, str], name: str) -> None:
     if problem := checksums.mismatch(current(path, listed, name), listed.get(name), INFO):
-        raise damaged(problem)
+        raise damaged(current(path, listed, name), problem.problem)
 
 
-def damaged(problem: str) -> Damaged:
-    refit = ", fit them with nq.tune --save," * (f"{THRESHOLDS}: " in problem)
-    return Damaged(f"{problem}; copy the model folder again{refit} or, {checksums.IF_DELIBERATE}")
+def damaged(path: str, problem: str) -> Damaged:
+    refit = ", fit them with nq.tune --save," if os.path.basename(path) == THRESHOLDS else ""
+    cure = f"copy the model folder again{refit} or, {checksums.IF_DELIBERATE}"
+    return Damaged.at(path, problem, cure)
 
 
 def is_own(path: str, folder: str) -> bool:
@@ -98,7 +99,7 @@ def read_settings(
 
 def check_own(file: str, folder: str) -> None:
     if not is_own(file, folder):
-        raise Untrusted(f"{file}: lies outside the model folder")
+        raise Untrusted.at(file, "lies outside the model folder")
 
 
 @contextlib.contextmanager
@@ -107,5 +108,5 @@ def naming(path: str) -> Iterator[None]:
     try:
         yield
     except NqError as error:
-        is_placed = str(error).startswith(os.path.dirname(path))
-        raise error if is_placed else NqError(f"{path}: {error}") from None
+        is_placed = error.path and error.path.startswith(os.path.dirname(path))
+        raise error if is_placed else NqError.at(path, error) from None

@@ -69,7 +69,9 @@ class ModelFolder:
     @property
     def recipe(self) -> Recipe:
         if not isinstance(self.config, Recipe):
-            raise NqError(f"{self.path}: is an ensemble; give one of the models in its {MEMBERS}/")
+            raise NqError.at(
+                self.path, "is an ensemble", f"give one of the models in its {MEMBERS}/"
+            )
         return self.config
 
     @property
@@ -125,7 +127,7 @@ class ModelFolder:
     def dev_evidence(self) -> EvidenceFile:
         name = f"{DEV}/{outputs.EVIDENCE}"
         if not self.info.dev_fingerprint and not files.exists(self.file(name)):
-            raise NqError(f"{self.path}: was made without --dev, so it has no {name}")
+            raise NqError.at(self.path, f"was made without --dev, so it has no {name}")
         folder_files.check(self.path, self.info.checksums, name)
         return EvidenceFile(folder_files.current(self.path, self.info.checksums, name))
 
@@ -139,7 +141,7 @@ class ModelFolder:
         except MachineError:
             raise
         except NqError as error:
-            return str(error).partition(";")[0]
+            return error.summary
         return None
 
     def _is_unlisted(self, name: str) -> bool:
@@ -194,7 +196,7 @@ def open_to_refit(
     try:
         return open_model_folder(path, gin_files, gin_params, allow_imports)
     except Damaged as error:
-        if not str(error).startswith(os.path.join(path, THRESHOLDS)):
+        if error.path != os.path.join(path, THRESHOLDS):
             raise
     overrides = resolve.read_arguments(gin_files, gin_params)
     return _open(path, overrides, allow_imports, names=(CONFIG,))
@@ -229,7 +231,7 @@ def _open(
 ) -> ModelFolder:
     opened = opened or itertools.count()
     if next(opened) > _MOST_MODELS:
-        raise NqError(f"{path}: is in an ensemble of over {_MOST_MODELS} models")
+        raise NqError.at(path, f"is in an ensemble of over {_MOST_MODELS} models")
     if not is_model_folder(path):
         cause = (
             f"has no {INFO}, so no finished model; has nq.train ended?"
@@ -238,7 +240,7 @@ def _open(
         )
         if is_model_folder(os.path.join(path, "model")):
             cause = f"is a run's folder; its model is {os.path.join(path, 'model')}"
-        raise NqError(f"{path}: {cause}")
+        raise NqError.at(path, cause)
     info = read_info(path)
     settings = {
         name: folder_files.read_settings(path, info.checksums, name, allow_imports)
@@ -268,7 +270,7 @@ def _open(
     for name, member in members.items():
         found = member.info.weights_fingerprint
         if info.checksums.get(f"{MEMBERS}/{name}", found) != found and not checksums.are_skipped():
-            raise folder_files.damaged(f"{member.path}: is not the model that {INFO} lists")
+            raise folder_files.damaged(member.path, f"is not the model that {INFO} lists")
     return ModelFolder(path, info, config, members, allow_imports)
 
 
@@ -297,7 +299,9 @@ def _check_same_model(path: str, trained: Recipe, asked: Recipe) -> None:
     fixed = [change for change in fixed if change not in idle]
     if fixed or trained.added_tokens != asked.added_tokens:
         change = fixed[0] if fixed else "Recipe.segmenter"
-        raise NqError(f"{path}: a trained model cannot change {change}; it needs no gin settings")
+        raise NqError.at(
+            path, f"a trained model cannot change {change}", "it needs no gin settings"
+        )
     if idle := describe.changes(trained, asked, Phase.TRAINING, _OF_TRAINING) + idle:
         console.notice(f"{idle[0]} has no effect on a trained model")
 

@@ -30,13 +30,13 @@ def check_config(path: str, config: Part, bindings: Sequence[Binding]) -> None:
     ours = {type(one).__name__ for one in parts_within(config) if not is_user_defined(one)}
     is_ours = last.rpartition("/")[2].partition(".")[0] in ours
     if is_ours and not any(one.key == last for one in bindings):
-        raise damaged(f"{path}: is cut off, since it does not set {last}")
+        raise damaged(path, f"is cut off, since it does not set {last}")
 
 
 def check_thresholds(path: str, bindings: Sequence[Binding]) -> None:
-    text = files.read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
+    text = files.read_text(path)
     if not bindings and FITTED.startswith(text.strip()):
-        raise damaged(f"{path}: is empty or cut off")
+        raise damaged(path, "is empty or cut off")
 
 
 def compare_with_dev(path: str, decider: Decider) -> None:
@@ -60,7 +60,7 @@ def compare_with_dev(path: str, decider: Decider) -> None:
 def check_vocabulary(path: str, vocabulary: Vocabulary, rows: int) -> None:
     pieces = len(vocabulary.tokenizer.pieces(vocabulary.files))
     if pieces < _LEAST_VOCABULARY * rows:
-        raise damaged(f"{path}: is cut off, with {pieces:,} of the model's {rows:,} pieces")
+        raise damaged(path, f"is cut off, with {pieces:,} of the model's {rows:,} pieces")
     if pieces < rows:
         console.notice(
             f"{path} has {pieces:,} pieces, but the weights have {rows:,}; is it cut off?"
@@ -76,10 +76,10 @@ def check_weights(path: str, fingerprint: str, steps: int) -> None:
     if is_of_weights(fingerprint, steps):
         hashes = (checksums.sampled_fingerprint, checksums.content_fingerprint)
         if all(hashed([path]) != fingerprint for hashed in hashes):
-            raise damaged(f"{path}: does not match its fingerprint in {INFO}")
+            raise damaged(path, f"does not match its fingerprint in {INFO}")
         return
     from nq.modeling import weights
 
     for name, array in weights.read(path).items():
         if name.endswith(("word_embeddings.weight", "LayerNorm.weight")) and not array.any():
-            raise damaged(f"{path}: its weight {name} is all zeros")
+            raise damaged(path, f"its weight {name} is all zeros")

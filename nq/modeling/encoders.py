@@ -19,10 +19,11 @@ from nq.config.parts import (
 )
 from nq.data.windowing.checkpoint_files import read_own_files, read_vocabulary, with_its_casing
 from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
+from nq.modeling.families import deberta, modernbert  # noqa: F401  (for gin and find_family)
 from nq.modeling.families.base import Family, find_family
 from nq.modeling.families.bert import AlbertFamily, BertFamily, RobertaFamily
 from nq.system import console, files, hub
-from nq.system.errors import NqError, located
+from nq.system.errors import BadSetting, NqError, located
 
 _LONGEST_HEADER = 100_000_000  # the limit of the safetensors format
 _SPARE_ROWS = 127  # Some embedding tables are padded to a round size.
@@ -68,8 +69,8 @@ class Encoder(Part):
         if self.hidden_size % self.num_heads:
             raise NqError("Encoder.num_heads must divide Encoder.hidden_size")
         if self.depth > self.num_layers:
-            raise NqError(
-                f"Encoder.first_layers = {self.depth}, but {self.weights} has {self.num_layers}"
+            raise BadSetting.of(
+                "Encoder.first_layers", str(self.depth), f"{self.weights} has {self.num_layers}"
             )
 
     @property
@@ -144,9 +145,10 @@ class Encoder(Part):
                 pairs += [(f"{owner}.{k}", v, getattr(part, k)) for k, v in values.items()]
         for setting, theirs, ours in pairs:
             if json.dumps(theirs) != json.dumps(ours) and theirs != ours:  # A list is a tuple here.
-                raise NqError(
-                    f"{self.weights}: has {setting.partition('.')[2]} {theirs}, but {setting} is"
-                    f" {ours}; encoders/from_checkpoint.gin reads any known family and size"
+                raise NqError.at(
+                    self.weights,
+                    f"has {setting.partition('.')[2]} {theirs}, but {setting} is {ours}",
+                    "encoders/from_checkpoint.gin reads any known family and size",
                 )
 
     def check_files(self) -> None:
@@ -193,9 +195,10 @@ def checkpoint_encoder(
     if lower_case is None:
         tokenizer = with_its_casing(tokenizer, weights, revision)
     if missing := [name for name in _REQUIRED if name not in {*settings, *bound}]:
-        raise NqError(
-            f"{path}: gives no Encoder.{missing[0]}; is its key in"
-            f" {type(family).__name__}.CONFIG_NAMES?"
+        raise NqError.at(
+            path,
+            f"gives no Encoder.{missing[0]}",
+            f"is its key in {type(family).__name__}.CONFIG_NAMES?",
         )
     return gin.get_configurable(Encoder)(
         weights=weights,
@@ -218,10 +221,11 @@ class Partner(Part):
     def check_beside(self, first: Encoder) -> None:
         if self.encoder.tokenizer != first.tokenizer:
             raise NqError("Partner.encoder needs the same tokenizer as the recipe's encoder")
+        join = ("Partner.join", repr(self.join))
         if self.join == "weights" and self.encoder.architecture() != first.architecture():
-            raise NqError("Partner.join = 'weights' needs two encoders of the same dimensions")
+            raise BadSetting.of(*join, "needs two encoders of the same dimensions")
         if self.join != "concatenation" and self.encoder.hidden_size != first.hidden_size:
-            raise NqError(f"Partner.join = '{self.join}' needs two encoders of the same width")
+            raise BadSetting.of(*join, "needs two encoders of the same width")
 
 
 def _read_shapes(path: str) -> dict[str, list[int]]:
@@ -236,14 +240,14 @@ def _read_shapes(path: str) -> dict[str, list[int]]:
                 return {name: one["shape"] for name, one in header.items()}
         except (ValueError, AttributeError, LookupError, TypeError):
             pass
-    raise NqError(f"{path}: is not a complete safetensors file; copy or download it again")
+    raise NqError.at(path, "is not a complete safetensors file", "copy or download it again")
 
 
 def _read_config(path: str) -> dict[str, Any]:
     try:
         config = json.loads(files.read_bytes(path))
     except (ValueError, RecursionError) as error:
-        raise NqError(f"{path}: broken JSON: {error}") from None
+        raise NqError.at(path, f"broken JSON: {error}") from None
     if not isinstance(config, dict):
-        raise NqError(f"{path}: is not a JSON object of settings")
+        raise NqError.at(path, "is not a JSON object of settings")
     return config

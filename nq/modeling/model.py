@@ -133,8 +133,9 @@ class QAModel(tf_keras.Model):
         if len(found := noisy_or_updating(True)) > len(noisy_or_updating(False)):
             raise NqError(
                 f"{type(self.head).__name__}: its layer {found[0].split('/')[1]} needs Keras's"
-                " training mode, which is never on; for dropout call"
-                " nq.modeling.heads.logits.dropout, and to normalise use LayerNormalization"
+                " training mode, which is never on",
+                "for dropout call nq.modeling.heads.logits.dropout, and to normalise use"
+                " LayerNormalization",
             )
 
     def encoder_weights(self) -> Iterator[Weight]:

@@ -114,7 +114,7 @@ def read(path: str) -> Arrays:
             return safetensors.numpy.load(files.read_bytes(path))
         return safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
-        raise NqError(f"{path}: is not a complete safetensors file: {error}") from None
+        raise NqError.at(path, f"is not a complete safetensors file: {error}") from None
 
 
 def _layer(weight_name: str) -> str:
@@ -131,12 +131,13 @@ def _with_added_rows(table: np.ndarray, weight: Weight, spec: Encoder, seed: int
 def _assign(weights: Iterable[Weight], arrays: Mapping[str, np.ndarray], source: str) -> None:
     for weight in weights:
         if weight.name not in arrays:
-            raise NqError(f"{source}: lacks the weight {weight.name}")
+            raise NqError.at(source, f"lacks the weight {weight.name}")
         array = arrays[weight.name]
         if array.shape != weight.shape:
-            raise NqError(
-                f"{source}: the weight {weight.name} has shape {array.shape},"
-                f" but the model needs {weight.shape}"
+            raise NqError.at(
+                source,
+                f"the weight {weight.name} has shape {array.shape}, but the model needs"
+                f" {weight.shape}",
             )
         array = array.astype(weight.variable.dtype.as_numpy_dtype, copy=False)
         array = array.T if weight.is_transposed else array

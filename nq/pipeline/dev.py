@@ -18,7 +18,6 @@ from nq.data.readers.input_log import fingerprinted_for
 from nq.data.readers.reading import Source, map_examples
 from nq.inference.model_folder import DEV, ModelFolder
 from nq.system import checksums, console, files, stored
-from nq.system.errors import Damaged
 
 _FORMAT_VERSION = 1
 _FEW = 20  # questions
@@ -137,7 +136,7 @@ class BestWeights:
         if kept and kept.step == step:
             problem = checksums.mismatch(self.path(step), kept.weights_checksum, KEPT_NOTE)
             if problem:
-                raise Damaged(f"{problem}; copy it again, or delete both to go on without them")
+                raise problem.with_cure("copy it again, or delete both to go on without them")
         return files.exists(self.path(step))
 
     def path(self, step: int) -> str:

@@ -180,25 +180,28 @@ def check_records(recipe: Recipe, folder: str) -> Manifest:
     manifest = manifests.read_manifest(folder)
     cure = "give nq.train the gin settings that made them, or make them again"
     if manifest.tokenizer_fingerprint != recipe.vocabulary().fingerprint:
-        raise NqError(
-            f"{folder}: the records were made for another tokenizer than that of"
-            f" {recipe.encoder.weights}; {cure}"
+        raise NqError.at(
+            folder,
+            f"the records were made for another tokenizer than that of {recipe.encoder.weights}",
+            cure,
         )
     if changes := Stamp(folder, FINISHED, made_from(recipe, Phase.RECORDS)).changes():
-        raise NqError(f"{folder}: {changes[0]} since the records were made; make them again")
+        raise NqError.at(folder, f"{changes[0]} since the records were made", "make them again")
     meaning = describe.bindings(recipe, Phase.RECORDS, _MEANING)
     for key, value in meaning.items():
         if manifest.settings.get(key, value) != value and not key.endswith(".stride"):
-            raise NqError(
-                f"{folder}: the records have {_with_macro(key)} = {manifest.settings[key]},"
-                f" but the model has {value}; {cure}"
+            raise NqError.at(
+                folder,
+                f"the records have {_with_macro(key)} = {manifest.settings[key]}, but the model"
+                f" has {value}",
+                cure,
             )
     if path := manifests.damaged_shard(folder, manifest):
-        raise NqError(f"{path}: the shard is missing or damaged; run nq.create_tfrecords again")
+        raise NqError.at(path, "the shard is missing or damaged", "run nq.create_tfrecords again")
     if name := manifest.questions_file:
         path = os.path.join(folder, name)
         if problem := checksums.mismatch(path, manifest.checksums.get(name), manifests.FILE_NAME):
-            raise NqError(f"{problem}; run nq.create_tfrecords again")
+            raise problem.with_cure("run nq.create_tfrecords again")
     asked = describe.bindings(recipe, Phase.RECORDS)
     for key in manifest.settings.keys() & asked.keys() - {"Recipe.seed"}:
         if manifest.settings[key] != asked[key]:

@@ -28,7 +28,7 @@ from nq.pipeline.training_job import begun_form
 from nq.recipes.loading import load, names_stages
 from nq.recipes.recipe import PLAIN_NAME
 from nq.system import console, overwriting
-from nq.system.errors import NqError
+from nq.system.errors import BadSetting, NqError
 from nq.training.settings import Training
 
 R = TypeVar("R", bound=Part)
@@ -64,11 +64,13 @@ class Run(StageList):
     def check(self) -> None:
         earlier: dict[str, Stage] = {}
         for stage in self.stages:
-            setting = f"{type(stage).__name__}.name = {stage.name!r}"
+            setting = (f"{type(stage).__name__}.name", repr(stage.name))
             if not PLAIN_NAME.fullmatch(stage.name):
-                raise NqError(f"{setting} is not a plain word, as the name of a folder must be")
+                raise BadSetting.of(
+                    *setting, "is not a plain word, as the name of a folder must be"
+                )
             if stage.name in (*earlier, *_RESERVED_NAMES):
-                raise NqError(f"{setting} is taken; give each stage a name of its own")
+                raise BadSetting.of(*setting, "is taken", "give each stage a name of its own")
             for name, kind in stage.inputs.items():
                 needs = f"the stage {stage.name} needs an earlier stage {name!r}"
                 if name not in earlier:

@@ -231,8 +231,8 @@ def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> 
             _answer_dev_again(folder, stored, dev, device)
         return
     if folder.info.dev_fingerprint and not dev:
-        raise NqError(
-            f"{model_dir}: new prediction settings need --dev, to fit the thresholds again"
+        raise NqError.at(
+            model_dir, "new prediction settings need --dev, to fit the thresholds again"
         )
     console.say("Updating the prediction settings and thresholds; the weights are kept")
     device.on_chief(functools.partial(model_writing.keep_tuned_thresholds, folder))

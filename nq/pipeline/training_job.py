@@ -68,9 +68,10 @@ def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]
     for key, value in () if before.checksum else describe.bindings(recipe, Phase.TRAINING).items():
         was, where = before.settings.get(key, value), inherited.get(key.rpartition("/")[2])
         if where and was != value:
-            raise NqError(
-                f"{model_dir}: was trained with {key} = {was}, when nq did not apply {where}"
-                f' to subclasses; to keep it, add --gin_param="{key}={was}", or else move it away'
+            raise NqError.at(
+                model_dir,
+                f"was trained with {key} = {was}, when nq did not apply {where} to subclasses",
+                f'to keep it, add --gin_param="{key}={was}", or else move it away',
             )
 
 
@@ -93,9 +94,10 @@ class TrainingJob:
             return schedule
         training = self.recipe.training
         need = "TRAIN_POSITIONS needs more" if training.positions else f"EPOCHS = {training.epochs}"
-        raise NqError(
-            f"{self.records_dir}: the records hold {len(self.manifest.epochs)} epochs, but {need};"
-            " lower it, or make them again"
+        raise NqError.at(
+            self.records_dir,
+            f"the records hold {len(self.manifest.epochs)} epochs, but {need}",
+            "lower it, or make them again",
         )
 
     @property
@@ -120,16 +122,16 @@ class TrainingJob:
                 [e.architecture() for e in r.encoders] for r in (self.recipe, self.init_from.recipe)
             )
             if ours != theirs:
-                raise NqError(
-                    f"{self.init_from.path}: has another size of encoder; give its encoder file"
+                raise NqError.at(
+                    self.init_from.path, "has another size of encoder", "give its encoder file"
                 )
         if self.teacher:
             self._check_same_tokens(self.teacher)
             if changes := describe.changes(
                 self.teacher.recipe, self.recipe, Phase.RECORDS, ["head"]
             ):
-                raise NqError(
-                    f"{self.teacher.path}: a teacher needs its student's head; {changes[0]}"
+                raise NqError.at(
+                    self.teacher.path, "a teacher needs its student's head", changes[0]
                 )
 
     def changes(self) -> list[str]:
@@ -203,6 +205,8 @@ class TrainingJob:
 
     def _check_same_tokens(self, other: ModelFolder) -> None:
         if other.vocabulary().fingerprint != self.manifest.tokenizer_fingerprint:
-            raise NqError(f"{other.path}: has another tokenizer than {self.recipe.encoder.weights}")
+            raise NqError.at(
+                other.path, f"has another tokenizer than {self.recipe.encoder.weights}"
+            )
         if other is self.teacher and other.recipe.added_tokens != self.recipe.added_tokens:
-            raise NqError(f"{other.path}: a teacher needs its student's markup")
+            raise NqError.at(other.path, "a teacher needs its student's markup")

@@ -213,7 +213,8 @@ def _restore(
                 by_id[page.example_id] = restored(by_id[page.example_id], page)
             left.remove(page.example_id)
     if readers and len(left) == len(by_id):
-        raise NqError(
-            f"{path}: is a model folder's, so it holds no text, which {type(readers[0]).__name__}"
-            " may read; give its questions with their pages"
+        raise NqError.at(
+            path,
+            f"is a model folder's, so it holds no text, which {type(readers[0]).__name__} may read",
+            "give its questions with their pages",
         )

@@ -13,7 +13,7 @@ from nq.data.windowing.checkpoint_files import with_its_casing
 from nq.data.windowing.tokenizers import WordPiece
 from nq.modeling.encoders import Encoder
 from nq.recipes import search_space  # noqa: F401  (so that a sweep's gin file can be read)
-from nq.system.errors import NqError
+from nq.system.errors import BadSetting, NqError
 
 P = TypeVar("P", bound=Part)
 
@@ -41,9 +41,9 @@ def load(
     bindings, is_run = read_settings(gin_files, gin_params), root.__name__ == "Run"
     try:
         part = resolve.build(root, bindings)
-    except NqError as error:
+    except BadSetting as error:
         is_unset = all(one.name not in ("ENCODER", "Recipe.encoder") for one in bindings)
-        if not (is_unset and "Recipe.encoder = None" in str(error)):
+        if not (is_unset and error.setting == "Recipe.encoder"):
             raise
         where = [one.where for one in bindings if one.name == "Run.stages"][-1]
         raise NqError(

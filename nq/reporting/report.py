@@ -53,7 +53,7 @@ class _Run:
         answers = dict.fromkeys(gold, _BLANK)
         for example_id in evidence.keys() & gold.keys():
             if not (answer := evidence[example_id].answer):
-                raise NqError(f"{path}: the evidence for {shown_id(example_id)} holds no answer")
+                raise NqError.at(path, f"the evidence for {shown_id(example_id)} holds no answer")
             answers[example_id] = answer
         judged = metrics.judge_answers(gold.values(), answers.values())
         known = gold.keys() | getattr(gold, "absent", set())

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nq.system import console, files
+from nq.system.errors import Damaged
 from nq.system.retries import retried
 
 _OVERRIDE = "NQ_SKIP_CHECKSUMS"
@@ -97,13 +98,13 @@ def are_skipped() -> bool:
     return os.environ.get(_OVERRIDE, "") not in ("", "0")
 
 
-def mismatch(path: str, expected: str | None, listed_in: str) -> str | None:
-    """What is wrong with a stored file, as the start of a message. Older ones have no checksum."""
+def mismatch(path: str, expected: str | None, listed_in: str) -> Damaged | None:
+    """What is wrong with a stored file. With no checksum to expect, it only has to be there."""
     if not files.exists(path):
-        return f"{path}: is missing"
+        return Damaged.at(path, "is missing")
     if expected is None or are_skipped() or of_file(path) == expected:
         return None
-    return f"{path}: does not match its checksum in {listed_in}"
+    return Damaged.at(path, f"does not match its checksum in {listed_in}")
 
 
 def write_sha256sums(local_folder: str) -> None:

@@ -43,10 +43,11 @@ def check_space(needs: Iterable[DiskNeed]) -> None:
         # On Drive, new checkpoints begin only once a finished model's have gone.
         soon_free = sum(map(used_bytes, drive.tidy())) if files.is_on_drive(folder) else 0
         if size > (free := free_bytes(folder) + soon_free):
-            raise NqError(
-                f"{folder}: the work needs about {readable(size)} on this disk, and"
-                f" {readable(free)} is free on {_mount(folder)}; make room or choose another folder"
-                f" ({_OVERRIDE}=1 skips this check)"
+            raise NqError.at(
+                folder,
+                f"the work needs about {readable(size)} on this disk, and {readable(free)} is free"
+                f" on {_mount(folder)}",
+                f"make room or choose another folder ({_OVERRIDE}=1 skips this check)",
             )
 
 
@@ -61,10 +62,11 @@ def explaining_full(folder: str, need: Callable[[], str] = str) -> Iterator[None
         path = _failed_path(error, folder)
         usage, needed = shutil.disk_usage(_nearest(path)), need()
         cause = "whose quota is used up" if "quota" in str(error) else "which filled up"
-        full = DiskFull(
-            f"{path}: cannot be written to the disk at {_mount(path)}, {cause}"
-            f" ({readable(usage.free)} of {readable(usage.total)} is free now);"
-            f" {needed and f'the work needs {needed}; '}make room, and run the same command again"
+        full = DiskFull.at(
+            path,
+            f"cannot be written to the disk at {_mount(path)}, {cause} ({readable(usage.free)} of"
+            f" {readable(usage.total)} is free now)",
+            f"{needed and f'the work needs {needed}; '}make room, and run the same command again",
         )
         full.errno = errno.ENOSPC
         raise full from None

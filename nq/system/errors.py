@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+E = TypeVar("E", bound="NqError")
 
 # What a terminal obeys: controls but for tab and newline, and overrides of the text's direction.
 # Surrogates stand for bytes that were not UTF-8.
@@ -18,16 +19,48 @@ def printable(text: str) -> str:
 
 
 class NqError(Exception):
-    """Something the user can fix. The message names the cause and, if it can, the fix."""
+    """Something the user can fix. It reads "path: problem; cure", with whichever are known."""
 
     exit_code = 1
 
+    def __init__(self, problem: str = "", cure: str | None = None, path: str | None = None) -> None:
+        super().__init__(problem)
+        self.path, self.problem, self.cure = path, problem, cure
+
+    @classmethod
+    def at(cls: type[E], path: object, problem: object, cure: str | None = None) -> E:
+        """`path` is a file, perhaps with its line. `problem` may be another error."""
+        if isinstance(problem, NqError):
+            return cls(problem.summary, cure or problem.cure, str(path))
+        return cls(str(problem), cure, str(path))
+
+    def with_cure(self: E, cure: str) -> E:
+        return type(self)(self.problem, cure, self.path)
+
+    @property
+    def summary(self) -> str:
+        """The message without its cure."""
+        return f"{self.path}: {self.problem}" if self.path else str(self.problem)
+
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable(f"{self.summary}; {self.cure}" if self.cure else self.summary)
 
     def _render_traceback_(self) -> list[str]:
         """A notebook shows this, in place of nq's own frames."""
         return [f"{type(self).__name__}: {self}"]
+
+
+class BadSetting(NqError):
+    """A gin setting has a value that its part refuses."""
+
+    setting: str  # as `Class.name`
+    value: str  # as gin writes it
+
+    @classmethod
+    def of(cls, setting: str, value: str, problem: str, cure: str | None = None) -> "BadSetting":
+        error = cls(f"{setting} = {value}: {problem}", cure)
+        error.setting, error.value = setting, value
+        return error
 
 
 class Damaged(NqError):
@@ -90,5 +123,5 @@ def located(where: str) -> Iterator[None]:
     try:
         yield
     except NqError as error:
-        kind = next(one for one in (MachineError, Untrusted, NqError) if isinstance(error, one))
-        raise kind(f"{where}: {NqError.__str__(error)}") from None
+        kind = next(kind for kind in (MachineError, Untrusted, NqError) if isinstance(error, kind))
+        raise kind.at(where, error) from None

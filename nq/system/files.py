@@ -159,7 +159,7 @@ def expand(patterns: Iterable[str]) -> list[str]:
         found = [path for path in found if not is_folder(path)]
         if not found:
             cause = "matches no file" if glob.has_magic(pattern) else "no such file"
-            raise NqError(f"{pattern}: {'holds no file' if is_folder(pattern) else cause}")
+            raise NqError.at(pattern, "holds no file" if is_folder(pattern) else cause)
         paths += found
     return list(dict.fromkeys(paths))
 
@@ -204,9 +204,9 @@ def reading(path: str) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(_Unnamed(io.BytesIO(path.content), path), _BLOCK)
         return
     if not exists(path):
-        raise NqError(f"{path}: no such file")
+        raise NqError.at(path, "no such file")
     if not (is_remote(path) or stat.S_ISREG(os.stat(path).st_mode)):
-        raise NqError(f"{path}: is a folder or a pipe, but a file is needed")
+        raise NqError.at(path, "is a folder or a pipe, but a file is needed")
     with gfile().GFile(path, "rb") if is_remote(path) else open(path, "rb", buffering=0) as file:
         yield io.BufferedReader(_Unnamed(file, path), _BLOCK)
 
@@ -215,6 +215,20 @@ def reading(path: str) -> Iterator[IO[bytes]]:
 def read_bytes(path: str) -> bytes:
     with reading(path) as file:
         return file.read(size(path))
+
+
+def read_text(path: str) -> str:
+    """A UTF-8 file, without the byte-order mark and the line ends that Windows gives it."""
+    return as_text(read_bytes(path), path)
+
+
+def as_text(content: bytes, path: str) -> str:
+    """As `read_text`, for a file's bytes."""
+    try:
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise NqError.at(f"{path}:{line}", "is not UTF-8 text", "save it as UTF-8") from None
 
 
 @contextlib.contextmanager
@@ -238,7 +252,7 @@ def new_folder(path: str) -> Iterator[str]:
     """Gives a local folder to fill, which becomes `path` only if the block succeeds."""
     path = path.rstrip("/")
     if names_in(path):
-        raise NqError(f"{path}: is not empty; delete it, or choose another folder")
+        raise NqError.at(path, "is not empty", "delete it, or choose another folder")
     if is_remote(path):
         with tempfile.TemporaryDirectory() as local:
             yield local
@@ -329,14 +343,14 @@ def exclusive(folder: str) -> Iterator[None]:
         yield
         return
     if not (is_new := not exists(folder)) and not is_folder(folder):
-        raise NqError(f"{folder}: is a file, but a folder is needed for the output")
+        raise NqError.at(folder, "is a file, but a folder is needed for the output")
     make_folder(folder)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        raise NqError(f"{folder}: another command is writing here; wait for it to end") from None
+        raise NqError.at(folder, "another command is writing here", "wait for it to end") from None
     _locked.add(key)
     try:
         yield

@@ -40,7 +40,7 @@ def pretrained_file(source: str, name: str, revision: str | None = None) -> str:
     if _is_folder(source):
         path = os.path.join(source, name)
         if not files.exists(path):
-            raise MissingFile(f"{path}: no such file")
+            raise MissingFile.at(path, "no such file")
         return path
     import huggingface_hub
 
@@ -48,7 +48,7 @@ def pretrained_file(source: str, name: str, revision: str | None = None) -> str:
     # The cache remembers which files a commit lacks, so that needs no network either.
     cached = huggingface_hub.try_to_load_from_cache(source, name, revision=commit)
     if cached is huggingface_hub._CACHED_NO_EXIST:
-        raise MissingFile(f"{source}: has no {name}")
+        raise MissingFile.at(source, f"has no {name}")
     return _download(source, name, commit)
 
 
@@ -66,18 +66,20 @@ def weight_files(source: str, revision: str | None = None) -> list[str]:
         missing = error
     if not (index := optional_file(source, _INDEX, revision)):
         if _has_pickles(os.path.expanduser(source), revision):
-            raise NqError(
-                f"{source}: has its weights only as pytorch_model.bin, a pickle, which can run code"
-                " and needs PyTorch; load it once with transformers, call save_pretrained(FOLDER)"
-                " on the model and its tokenizer, and pass --gin_param=\"Encoder.weights='FOLDER'\""
+            raise NqError.at(
+                source,
+                "has its weights only as pytorch_model.bin, a pickle, which can run code and needs"
+                " PyTorch",
+                "load it once with transformers, call save_pretrained(FOLDER) on the model and its"
+                " tokenizer, and pass --gin_param=\"Encoder.weights='FOLDER'\"",
             )
         raise missing
     try:
         shards = msgspec.json.decode(files.read_bytes(index), type=_Index).weight_map.values()
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise NqError(f"{index}: is not an index of weights: {error}") from None
+        raise NqError.at(index, f"is not an index of weights: {error}") from None
     if not shards or any(os.path.basename(name) != name for name in shards):
-        raise NqError(f"{index}: must list files of its own folder")
+        raise NqError.at(index, "must list files of its own folder")
     return [pretrained_file(source, name, revision) for name in sorted(set(shards))]
 
 
@@ -113,7 +115,7 @@ def _commit(source: str, revision: str | None) -> str:
     except MachineError:
         raise
     except NqError as error:  # Then no file can be had, and the first that is needed says why.
-        raise MissingFile(str(error)) from None
+        raise MissingFile(error.problem, error.cure, error.path) from None
 
 
 def _download(source: str, name: str, revision: str | None) -> str:
@@ -137,7 +139,7 @@ def _explain(error: BaseException, source: str, name: str, revision: str | None)
     if isinstance(error, errors.RevisionNotFoundError):
         return NqError(f"{failed}: it has no revision {revision}")
     if isinstance(error, errors.HFValidationError):
-        return NqError(f"{source}: is neither a folder nor a model's name on Hugging Face")
+        return NqError.at(source, "is neither a folder nor a model's name on Hugging Face")
     if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403):
         return NqError(
             f"{failed}: there is no such model or folder, or access is refused; check the name,"

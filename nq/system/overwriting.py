@@ -98,9 +98,10 @@ class Results:
 
 def refusal(path: str, was_ours: bool = False) -> NqError:
     fault = "has changed since nq wrote it" if was_ours else "is not as nq writes it"
-    return NqError(
-        f"{path}: {fault}, and would be lost; move or delete it, or choose another place for the"
-        " output"
+    return NqError.at(
+        path,
+        f"{fault}, and would be lost",
+        "move or delete it, or choose another place for the output",
     )
 
 
@@ -111,9 +112,10 @@ def check_unclaimed(folder: str, names: Iterable[str] | None = None) -> None:
     """
     for name in files.names_in(folder):
         if names is None and not name.startswith("."):
-            raise NqError(
-                f"{folder}: holds {name}, which nq did not write; move the folder, or choose"
-                " another place for the output"
+            raise NqError.at(
+                folder,
+                f"holds {name}, which nq did not write",
+                "move the folder, or choose another place for the output",
             )
         if name in (names or ()):
             raise refusal(os.path.join(folder, name))

@@ -30,20 +30,23 @@ def decode(content: bytes, kind: type[T], newest_version: int, where: str) -> T:
     try:
         found = msgspec.json.decode(content, type=_Versioned)
         if found.format_version > newest_version:
-            raise NqError(
-                f"{where}: has format version {found.format_version}, and this release reads up to"
-                f" {newest_version}; upgrade nq"
+            raise NqError.at(
+                where,
+                f"has format version {found.format_version}, and this release reads up to"
+                f" {newest_version}",
+                "upgrade nq",
             )
         is_checked = found.checksum is not None and not checksums.are_skipped()
         if is_checked and found.checksum != _checksum(msgspec.json.decode(content)):
-            raise Damaged(
-                f"{where}: does not match its own checksum; copy it again or,"
-                f" {checksums.IF_DELIBERATE}"
+            raise Damaged.at(
+                where,
+                "does not match its own checksum",
+                f"copy it again or, {checksums.IF_DELIBERATE}",
             )
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Damaged(
-            f"{where}: is damaged, or is another kind of file: {error}; copy or make it again"
+        raise Damaged.at(
+            where, f"is damaged, or is another kind of file: {error}", "copy or make it again"
         ) from None
 
 

@@ -58,9 +58,10 @@ class Checkpoints:
         """The older checkpoints go first, so that the disk never holds more than KEPT."""
         complete = self._complete_steps()
         if complete and complete[0] > progress.step:
-            raise MachineError(
-                f"{self._path(complete[0])}: was not visible when training resumed;"
-                " run the same command again"
+            raise MachineError.at(
+                self._path(complete[0]),
+                "was not visible when training resumed",
+                "run the same command again",
             )
         folder = self._path(progress.step)
         if progress.step in complete:  # Only the score on dev is new.
@@ -71,8 +72,8 @@ class Checkpoints:
             retries.retry(lambda: self._write(folder), folder, "written")
         except tf.errors.OpError as error:
             files.remove(folder)
-            raise MachineError(
-                f"{folder}: cannot be written: {error.message.splitlines()[0]}"
+            raise MachineError.at(
+                folder, f"cannot be written: {error.message.splitlines()[0]}"
             ) from None
         stored.write(os.path.join(folder, _MARKER), progress)
         self._damaged.discard(progress.step)
@@ -218,7 +219,9 @@ def _without_wildcards(folder: str) -> Iterator[str]:
     if not set(folder) & set("*?[\\"):
         yield folder
     elif files.is_remote(folder):
-        raise NqError(f"{folder}: TensorFlow cannot resume from a path with * ? [ or \\; rename it")
+        raise NqError.at(
+            folder, "TensorFlow cannot resume from a path with * ? [ or \\", "rename it"
+        )
     else:
         with tempfile.TemporaryDirectory() as scratch:
             link = os.path.join(scratch, "checkpoint")

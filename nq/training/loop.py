@@ -195,8 +195,8 @@ class TrainingLoop:
             figures = trainer.train(tf.constant(count))
         except tf.errors.DataLossError:
             path = next(filter(is_corrupt, self.shards), os.path.dirname(self.shards[0]))
-            raise NqError(
-                f"{path}: a shard is corrupt; delete it, and repeat the command that made it"
+            raise NqError.at(
+                path, "a shard is corrupt", "delete it, and repeat the command that made it"
             ) from None
         except tf.errors.ResourceExhaustedError:
             cure = f"ACCUMULATION_STEPS={2 * self.step.plan.accumulation_steps}"

@@ -1,11 +1,12 @@
 import os
+import pickle
 import subprocess
 import sys
 
 import pytest
 
 from nq.system import checksums, files, workers
-from nq.system.errors import NqError
+from nq.system.errors import Damaged, NqError, located
 from tests.builders import ROOT
 
 
@@ -67,3 +68,21 @@ def test_every_byte_of_a_large_file_counts(tmp_path):
         file.seek((1 << 20) + 5)  # between the first two of 256 samples
         file.write(b"x")
     assert checksums.content_fingerprint([file.name]) != before
+
+
+def test_an_error_keeps_its_fields_in_a_worker_and_under_another_path():
+    error = pickle.loads(pickle.dumps(Damaged.at("a; b.json", "is cut off; really", "copy it")))
+    assert (error.path, error.problem, error.cure) == ("a; b.json", "is cut off; really", "copy it")
+    assert str(error) == "a; b.json: is cut off; really; copy it"
+    with pytest.raises(NqError) as raised, located("rows.csv:3"):
+        raise error
+    assert (raised.value.path, raised.value.cure) == ("rows.csv:3", "copy it")
+    assert raised.value.summary == "rows.csv:3: a; b.json: is cut off; really"
+
+
+def test_text_is_read_as_windows_saves_it_or_refused_by_its_line(tmp_path):
+    (tmp_path / "a").write_bytes("é\r\nb\r\n".encode("utf-8-sig"))
+    assert files.read_text(str(tmp_path / "a")) == "é\nb\n"
+    (tmp_path / "a").write_bytes("a\né\n".encode("latin-1"))
+    with pytest.raises(NqError, match="a:2: is not UTF-8 text"):
+        files.read_text(str(tmp_path / "a"))

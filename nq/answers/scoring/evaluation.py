@@ -171,9 +171,10 @@ def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
     if not gold_texts:
         gold = read_gold(source)
         if texts:
-            raise NqError(
-                f"{next(iter(texts))}: holds answers as text, but {source} has only positions;"
-                " score predictions.json or submission.csv"
+            raise NqError.at(
+                next(iter(texts)),
+                f"holds answers as text, but {source} has only positions",
+                "score predictions.json or submission.csv",
             )
         return evaluate(gold, *(placed[path] for path in paths)) | trained_on(gold)
     figures: Figures = {}
@@ -217,9 +218,10 @@ def _as_numbered(source: Source, have_own_ids: Iterable[bool]) -> Source:
     if False not in kinds or not source.question_hash.has_other_positions:
         return source
     if True in kinds:
-        raise NqError(
-            f"{source}: one set of answers is from nq 0.1.0, which numbered these words in another"
-            " way; score it alone, or predict it again"
+        raise NqError.at(
+            source,
+            "one set of answers is from nq 0.1.0, which numbered these words in another way",
+            "score it alone, or predict it again",
         )
     return dataclasses.replace(source, as_first_release=True)
 

@@ -35,6 +35,10 @@ _COLUMNS = ("id", "answer")
 _BY_ID = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
 
 
+class SpanAsTime(NqError):
+    """A spreadsheet took a span such as 12:34 for a time of day."""
+
+
 class GoldLabels(dict[int, tuple[Label, ...]]):
     def __init__(self) -> None:
         self.absent: set[int] = set()  # questions whose answers are not in their pages
@@ -43,7 +47,7 @@ class GoldLabels(dict[int, tuple[Label, ...]]):
 def read_gold(source: Source) -> dict[int, tuple[Label, ...]]:
     if not (gold := read_any_gold(source)):
         lack = "none of its answers is in its page" if gold.absent else "holds no good record"
-        raise NqError(f"{source}: {lack}")
+        raise NqError.at(source, lack)
     return gold
 
 
@@ -130,9 +134,9 @@ def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missin
         float(f"{example_id:.14e}") for example_id in rounded
     }  # A spreadsheet keeps 15 digits.
     if any(float(example_id) in rounded for example_id in unknown):
-        raise NqError(f"{path}: its ids were rounded through floats; keep ids as text or int64")
+        raise NqError.at(path, "its ids were rounded through floats", "keep ids as text or int64")
     if len(missing) == len(gold):
-        raise NqError(f"{path}: none of its ids is in the gold file")
+        raise NqError.at(path, "none of its ids is in the gold file")
     if missing:
         console.notice(
             f"{path} lacks {len(missing):,} gold ids, which {fate_of_missing}: {_some(missing)}"
@@ -156,9 +160,9 @@ def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
         parse = _from_json if text.lstrip()[:1] in ("{", "[") else _from_csv
         predictions = parse(path, text, own_ids)
     except (csv.Error, RecursionError) as error:
-        raise NqError(f"{path}: cannot be read: {error}") from None
+        raise NqError.at(path, f"cannot be read: {error}") from None
     if not predictions.by_id:
-        raise NqError(f"{path}: holds no predictions")
+        raise NqError.at(path, "holds no predictions")
     if change := output_files.change(path):  # People edit these files, so it is no error.
         console.notice(f"{change}, so it was edited or damaged after nq wrote it")
     if parse is _from_csv and (beside := written_with(path, own_ids)):
@@ -201,9 +205,11 @@ def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
     if isinstance(document, list):
         document = _PredictionsFile(document)
     if document.format_version > FORMAT_VERSION:
-        raise NqError(f"{path}: has the newer format version {document.format_version}; upgrade nq")
+        raise NqError.at(
+            path, f"has the newer format version {document.format_version}", "upgrade nq"
+        )
     if math.isnan(document.score_threshold):
-        raise NqError(f"{path}: has a score_threshold of NaN")
+        raise NqError.at(path, "has a score_threshold of NaN")
     by_id: dict[int, Prediction] = {}
     unscored, trained_on = [], set()
     for number, record in enumerate(document.predictions, 1):
@@ -243,15 +249,16 @@ def _from_csv(path: str, text: str, own_ids: Collection[int]) -> Predictions:
         (n for n, line in enumerate(lines) if all(w in line.lower() for w in wanted)), None
     )
     if header is None:
-        raise NqError(
-            f"{path}:1: is neither JSON nor a CSV with the header {','.join(CSV_HEADER)},"
-            " or with the columns id and answer"
+        raise NqError.at(
+            f"{path}:1",
+            f"is neither JSON nor a CSV with the header {','.join(CSV_HEADER)}, or with the"
+            " columns id and answer",
         )
     # The header's own names hold no separator, so the one between them is the file's.
     reader = csv.reader(lines[header:], delimiter=max(",;\t|", key=lines[header].count))
     names = [name.strip().lower() for name in next(reader)]
     if not set(wanted) <= set(names):
-        raise NqError(f"{path}:{header + 1}: needs the columns {' and '.join(CSV_HEADER)}")
+        raise NqError.at(f"{path}:{header + 1}", f"needs the columns {' and '.join(CSV_HEADER)}")
     cells: dict[tuple[int, str], Label] = {}
     for row in reader:
         if not any(map(str.strip, row)):
@@ -284,7 +291,9 @@ def parse_cell(value: str, kind: str) -> Label:
         return Label(yes_no=formats.parse_yes_no(value))
     matches = [re.fullmatch(r"(-?\d{1,18}):(-?\d{1,18})", part) for part in value.split()]
     if re.fullmatch(r"\d+:\d\d:\d\d( [AP]M)?", value):
-        raise NqError(f"a spreadsheet turned a span into the time {value}; keep the column as text")
+        raise SpanAsTime(
+            f"a spreadsheet turned a span into the time {value}", "keep the column as text"
+        )
     if not all(matches) or (kind == "long" and len(matches) > 1):
         raise NqError(f"{value!r} is not a {kind} answer such as 12:34")
     spans = (formats.SpanRecord(int(match[1]), int(match[2])).words for match in matches if match)
@@ -309,11 +318,13 @@ def read_text_predictions(path: str) -> dict[int, str] | None:
     elif header := spreadsheets.find_header(text, lambda names: set(_COLUMNS) <= set(names)):
         for line, key, answer in _rows(path, text, header):
             if answers.setdefault(OwnId(key), answer) != answer:
-                raise NqError(f"{path}:{line}: the id {key} occurs earlier with a different answer")
+                raise NqError.at(
+                    f"{path}:{line}", f"the id {key} occurs earlier with a different answer"
+                )
     else:
         return None
     if not answers:
-        raise NqError(f"{path}: holds no predictions")
+        raise NqError.at(path, "holds no predictions")
     if change := output_files.change(path):
         console.notice(f"{change}, so it was edited or damaged after nq wrote it")
     return answers
@@ -322,5 +333,5 @@ def read_text_predictions(path: str) -> dict[int, str] | None:
 def _rows(path: str, text: str, header: spreadsheets.Header) -> Iterator[tuple[int, str, str]]:
     for line, row in spreadsheets.table_rows(path, text, header, _COLUMNS, containers.refuse):
         if not (key := spreadsheets.from_text(row["id"].strip())):
-            raise NqError(f"{path}:{line}: has no id")
+            raise NqError.at(f"{path}:{line}", "has no id")
         yield line, key, spreadsheets.from_text(row["answer"])

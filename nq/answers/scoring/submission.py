@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nq.answers.outputs import CSV_HEADER, row_name
-from nq.answers.scoring.predictions import parse_cell, read_text
+from nq.answers.scoring.predictions import SpanAsTime, parse_cell, read_text
 from nq.data.example import Example
 from nq.data.readers import formats
 from nq.data.readers.reading import Source, map_examples
@@ -90,7 +90,7 @@ def _read_rows(path: str) -> tuple[dict[str, _Row], list[Problem]]:
                 reject("a row occurs twice", cells)
             rows.setdefault(cells[0], _Row(reader.line_num, "".join(cells[1:2])))
     except csv.Error as error:
-        raise NqError(f"{path}:{reader.line_num}: cannot be read: {error}") from None
+        raise NqError.at(f"{path}:{reader.line_num}", f"cannot be read: {error}") from None
     return rows, problems
 
 
@@ -99,9 +99,10 @@ def _fault(value: str, kind: str, example: Example) -> str | None:
         return None
     try:
         label = parse_cell(value, kind)
-    except NqError as error:
-        is_time = "spreadsheet" in str(error)
-        return "a spreadsheet made a time of the span" if is_time else f"not a {kind} answer's form"
+    except SpanAsTime:
+        return "a spreadsheet made a time of the span"
+    except NqError:
+        return f"not a {kind} answer's form"
     spans = [place.words for place in (label.long, *label.shorts) if place and place.words]
     if label.yes_no != "NONE":
         return "YES and NO must be capitals"
@@ -121,7 +122,8 @@ def _why_unknown(name: str) -> str:
         return "an id is neither <id>_long nor <id>_short"
     try:
         formats.parse_id(example_id)
-    except NqError as error:
-        if "rounded" in str(error):
-            return "an id was rounded through a float"
+    except formats.RoundedId:
+        return "an id was rounded through a float"
+    except NqError:
+        pass
     return "an id is not in the test file"

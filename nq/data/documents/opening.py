@@ -66,17 +66,17 @@ def read_whole(path: str, limit: int | None = None, convert_to: str = "csv") -> 
         except DAMAGE_ERRORS as error:
             raise read_error(error, path, path) from None
     if len(contents) != 1:
-        raise NqError(f"{path}: is an archive that does not hold exactly one file; unpack it")
+        raise NqError.at(path, "is an archive that does not hold exactly one file", "unpack it")
     if len(contents[0]) > limit:
-        raise NqError(f"{path}: is over the limit of {limit >> 20} MiB")
+        raise NqError.at(path, f"is over the limit of {limit >> 20} MiB")
     return contents[0]
 
 
 def read_error(error: Exception, path: str, where: str) -> NqError:
     # Decompressors raise OSError too, but with no number. A bad offset in an archive gives EINVAL.
     if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-        return MachineError(f"{path}: cannot be read ({error.strerror}); saved work is kept")
-    return NqError(f"{where}: the file is cut off or damaged: {error}")
+        return MachineError.at(path, f"cannot be read ({error.strerror})", "saved work is kept")
+    return NqError.at(where, f"the file is cut off or damaged: {error}")
 
 
 def archive_members(
@@ -96,7 +96,7 @@ def archive_members(
                 try:
                     member = archive.open(name)
                 except RuntimeError as error:  # a password, or a method that Python lacks
-                    raise NqError(f"{path}: {error}; unpack it first") from None
+                    raise NqError.at(path, error, "unpack it first") from None
                 with member, _decompressed(member) as stream:
                     yield f"{path}/{name}", stream
 
@@ -132,7 +132,7 @@ def _refuse(path: str, kind: str, convert_to: str) -> None:
         target = "'csv:Text - txt - csv (StarCalc):44,34,76'" if convert_to == "csv" else convert_to
         command = f"libreoffice --headless --convert-to {target} {quoted}"
     what = "neither HTML nor plain text" if convert_to == "html" else "neither CSV nor JSON"
-    raise NqError(f"{path}: is {kind}, which is {what}; convert it with: {command}")
+    raise NqError.at(path, f"is {kind}, which is {what}", f"convert it with: {command}")
 
 
 def decode_html(content: bytes, path: str, content_type: str | None = None) -> str:
@@ -152,9 +152,11 @@ def decode_html(content: bytes, path: str, content_type: str | None = None) -> s
         if name == "cp1252" and content.decode(errors="ignore").isascii():
             return text
         line = len((content[: error.start] + b".").splitlines())
-        raise NqError(
-            f"{path}:{line}: the byte 0x{content[error.start]:02X} is not UTF-8, and the file names"
-            " no other encoding; save it as UTF-8"
+        raise NqError.at(
+            f"{path}:{line}",
+            f"the byte 0x{content[error.start]:02X} is not UTF-8, and the file names no other"
+            " encoding",
+            "save it as UTF-8",
         ) from None
 
 

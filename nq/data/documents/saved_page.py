@@ -46,7 +46,7 @@ _MAY_LACK_END = {"dd", "dt", "li", "p", "td", "th", "tr"}
 def read_page(path: str) -> Document:
     """Tells the formats apart by the content and, where that leaves a doubt, by the name."""
     if not len((document := read_document(path)).candidates):
-        raise NqError(f"{path}: holds no paragraph, table or list; is its text made by scripts?")
+        raise NqError.at(path, "holds no paragraph, table or list", "is its text made by scripts?")
     return document
 
 
@@ -79,7 +79,7 @@ def _decoded(content: bytes, path: str) -> tuple[Callable[[str], Document], str]
         return _from_mhtml(content, path)
     text = rough_text(content)
     if "\0" in text[:100]:  # as in the header of a picture or a program
-        raise NqError(f"{path}: is neither HTML nor plain text; save the page as one of them")
+        raise NqError.at(path, "is neither HTML nor plain text", "save the page as one of them")
     kind = _format(text, match[1] if (match := _SUFFIX.search(path.lower())) else "")
     if kind == "html":
         return from_html, decode_html(content, path)
@@ -105,14 +105,14 @@ def _from_mhtml(content: bytes, path: str) -> tuple[Callable[[str], Document], s
     try:
         parts = list(email.message_from_bytes(content).walk())
     except RecursionError:
-        raise NqError(f"{path}: is MHTML whose parts are nested too deeply") from None
+        raise NqError.at(path, "is MHTML whose parts are nested too deeply") from None
     for kind, read in (("text/html", from_html), ("text/plain", from_text)):
         for part in parts:
             if part.get_content_type() == kind:
                 payload = part.get_payload(decode=True)
                 assert isinstance(payload, bytes)
                 return read, decode_html(payload, path, str(part["Content-Type"]))
-    raise NqError(f"{path}: is MHTML with no page in it; save the page again")
+    raise NqError.at(path, "is MHTML with no page in it", "save the page again")
 
 
 def _read_plain_text(text: str) -> Document:

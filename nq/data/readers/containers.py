@@ -49,7 +49,7 @@ class RawRecord(NamedTuple):
 
 
 def refuse(where: str, problem: NqError | str) -> None:
-    raise NqError(f"{where}: {problem}") from None
+    raise NqError.at(where, problem) from None
 
 
 def read_records(
@@ -74,7 +74,7 @@ def read_records(
 def check_is_data(name: str, opening: bytes) -> None:
     for prefix, cause in _NOT_DATA.items():
         if opening.startswith(prefix):
-            raise NqError(f"{name}:1: {cause}")
+            raise NqError.at(f"{name}:1", cause)
 
 
 def _split(
@@ -116,7 +116,7 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
     while block := stream.read(max(BLOCK, len(buffer) - scanned)):
         buffer += block
         if len(buffer) - scanned > limits.RECORD_BYTES:
-            raise NqError(f"{name}:{line}: {limits.TOO_LARGE}")
+            raise NqError.at(f"{name}:{line}", limits.TOO_LARGE)
         if is_in_string and b'"' not in block:
             continue
         while match := _JSON_LANDMARK.search(buffer, scanned):
@@ -127,24 +127,24 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
             if depth == 0:
                 line += buffer.count(b"\n", 0, match.start())
                 if landmark != ord("{") or buffer[: match.start()].strip(b"[], \t\r\n"):
-                    raise NqError(f"{name}:{line}: broken JSON: expected an object")
+                    raise NqError.at(f"{name}:{line}", "broken JSON: expected an object")
                 open_arrays += _opened(buffer[: match.start()])
                 del buffer[: match.start()]
                 scanned = 1
             depth += (landmark == ord("{")) - (landmark == ord("}"))
             if depth > 1000:
-                raise NqError(f"{name}:{line}: {limits.TOO_DEEP}")
+                raise NqError.at(f"{name}:{line}", limits.TOO_DEEP)
             if depth == 0:
                 yield line, bytes(buffer[:scanned])
                 line += buffer.count(b"\n", 0, scanned)
                 del buffer[:scanned]
                 scanned = 0
         if len(buffer) > limits.RECORD_BYTES:
-            raise NqError(f"{name}:{line}: {limits.TOO_LARGE}")
+            raise NqError.at(f"{name}:{line}", limits.TOO_LARGE)
     if buffer.strip(b"[], \t\r\n"):
-        raise NqError(f"{name}:{line}: broken JSON: the file ends inside a record")
+        raise NqError.at(f"{name}:{line}", "broken JSON: the file ends inside a record")
     if open_arrays + _opened(buffer) > 0:
-        raise NqError(f"{name}:{line}: broken JSON: the file ends inside its array")
+        raise NqError.at(f"{name}:{line}", "broken JSON: the file ends inside its array")
 
 
 def _opened(between_records: bytearray) -> int:
@@ -162,4 +162,6 @@ def _parquet_rows(name: str, stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
                 number += 1
                 yield number, msgspec.json.encode(row, enc_hook=str)
     except (pyarrow.ArrowException, UnicodeDecodeError, OverflowError) as error:
-        raise NqError(f"{name}:{number + 1}: the Parquet is cut off or damaged: {error}") from None
+        raise NqError.at(
+            f"{name}:{number + 1}", f"the Parquet is cut off or damaged: {error}"
+        ) from None

@@ -44,6 +44,10 @@ class _Candidate(msgspec.Struct, gc=False):
     top_level: bool
 
 
+class RoundedId(NqError):
+    """A long id has been stored as a float, and has lost its last digits."""
+
+
 class _Token(msgspec.Struct, gc=False):
     token: str
 
@@ -137,8 +141,8 @@ def parse_id(value: int | str | float) -> int:
             float(value)
         except ValueError:
             raise NqError(f"the id {value!r} is not a whole number") from None
-        raise NqError(
-            f"the id {value} was rounded through a float, as spreadsheets do; keep ids as text"
+        raise RoundedId(
+            f"the id {value} was rounded through a float, as spreadsheets do", "keep ids as text"
         ) from None
     if not -(2**63) <= example_id < 2**63:
         raise NqError(f"the id {value} does not fit in 64 signed bits")

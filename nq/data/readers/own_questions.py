@@ -78,9 +78,10 @@ def kind_of(record: RawRecord) -> Kind | None:
     types = {name.strip().lower(): bytes(memoryview(raw)[:1]) for name, raw in fields.items()}
     has_page = any(types.get(name, b"{") != b"{" for name in ("document", "context"))
     if _TYDI & types.keys() and not has_page:
-        raise NqError(
-            f"{record.where}: is TyDi QA, whose answers are byte ranges of plain text; nq reads"
-            " only its gold-passage files in SQuAD's format"
+        raise NqError.at(
+            record.where,
+            "is TyDi QA, whose answers are byte ranges of plain text",
+            "nq reads only its gold-passage files in SQuAD's format",
         )
     if "question" in types and has_page and "long_answer_candidates" not in types:
         return "own"
@@ -89,14 +90,15 @@ def kind_of(record: RawRecord) -> Kind | None:
     if any(types.get(level) == b"[" for level in LEVELS) or _is_mrqa_header(types):
         return "own"
     if types.get("question") == b"{" and {"document", "context"} & types.keys():
-        raise NqError(f'{record.where}: holds columns, not rows; give pandas orient="records"')
+        raise NqError.at(record.where, "holds columns, not rows", 'give pandas orient="records"')
     if types.get("question") == b'"':
         if types.get("answer", types.get("answers")) == b"[":
-            raise NqError(
-                f"{record.where}: is NQ-open, or like it: it has no pages to find the answers in;"
-                " give each question a `document` or a `context`, or use NQ's own files"
+            raise NqError.at(
+                record.where,
+                "is NQ-open, or like it: it has no pages to find the answers in",
+                "give each question a `document` or a `context`, or use NQ's own files",
             )
-        raise NqError(f"{record.where}: has a question, but neither a `document` nor a `context`")
+        raise NqError.at(record.where, "has a question, but neither a `document` nor a `context`")
     return None
 
 
@@ -109,7 +111,7 @@ def _questions(record: RawRecord, rows: Rows, reject: Reject) -> Iterator[OwnQue
         fields = _decode(record.text)
     except NqError as error:
         if _is_squad(record.text):  # It is the whole file.
-            raise NqError(f"{record.where}: not a complete SQuAD file: {error}") from None
+            raise NqError.at(record.where, f"not a complete SQuAD file: {error}") from None
         reject(record.where, error)
         return
     if _is_mrqa_header(fields):

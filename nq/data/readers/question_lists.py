@@ -67,9 +67,10 @@ def _lines(name: str, rows: list[Any]) -> Iterator[bytes]:
             continue
         record = RawRecord(f"<{name}>", number, msgspec.json.encode(cells) + b"\n")
         if is_first and not kind_of(record):
-            raise NqError(
-                f"{record.where}: needs the columns question and either document or context, but"
-                f" has {', '.join(cells)}"
+            raise NqError.at(
+                record.where,
+                "needs the columns question and either document or context, but has"
+                f" {', '.join(cells)}",
             )
         is_first = False
         yield record.text
@@ -125,11 +126,13 @@ def read_questions(path: str) -> list[str]:
         containers.check_is_data(path, content)
     if "\0" in (text := rough_text(content)):
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise NqError(f"{path}:{line}: is not text; save it as UTF-8, with one question to a line")
+        raise NqError.at(
+            f"{path}:{line}", "is not text", "save it as UTF-8, with one question to a line"
+        )
     text = decode_text(content, path)
     questions = [" ".join(one.split()) for one in _questions(path, text) if one.strip()]
     if not questions:
-        raise NqError(f"{path}: holds no question")
+        raise NqError.at(path, "holds no question")
     return questions
 
 
@@ -139,13 +142,13 @@ def _questions(path: str, text: str) -> Iterator[str]:
             try:
                 yield msgspec.json.decode(record.text, type=_Record).question
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise NqError(f"{record.where}: needs a `question` as text: {error}") from None
+                raise NqError.at(record.where, f"needs a `question` as text: {error}") from None
     elif header := spreadsheets.find_header(text, lambda names: "question" in names):
         if "document" in header.names or "context" in header.names:
             console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
         rows = spreadsheets.table_rows(path, text, header, ["question"], containers.refuse)
         yield from (row["question"] for _, row in rows)
     elif re.search(r"\.[ct]sv(\.\w+)?$", path.lower()):
-        raise NqError(f"{path}:1: needs a header with the column question")
+        raise NqError.at(f"{path}:1", "needs a header with the column question")
     else:
         yield from (line.lstrip("\ufeff") for line in _LINE_END.split(text))

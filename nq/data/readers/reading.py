@@ -174,7 +174,7 @@ def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuest
 
             records = read_records(path, advance, source.reject)
             if (first := next(records, None)) is None:
-                raise NqError(f"{path}: holds no records")
+                raise NqError.at(path, "holds no records")
             yield from own_questions.entries(
                 path, itertools.chain([first], records), source.reject, advance_by_share
             )
@@ -223,7 +223,7 @@ def map_examples(
             is_exhausted = limit is None or seen.records - before < limit
             limit = 0 if is_exhausted else (source.max_examples or 0) - len(seen)
     if not len(seen):
-        raise NqError(f"{source}: holds no good record")
+        raise NqError.at(source, "holds no good record")
     if seen.repeats:
         source.notice(f"{source}: {seen.repeats:,} repeated records were counted once")
 

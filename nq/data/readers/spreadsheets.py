@@ -47,7 +47,9 @@ def table_rows(
     """Each row's first line, and its cells in those of `columns` that the table has."""
     for column in columns:
         if header.names.count(column) > 1:
-            raise NqError(f"{name}:{header.line + 1}: has two columns named {column}; rename one")
+            raise NqError.at(
+                f"{name}:{header.line + 1}", f"has two columns named {column}", "rename one"
+            )
     places = {column: header.names.index(column) for column in columns if column in header.names}
     for line, cells in _cells(name, text, header):
         if not any(map(str.strip, cells)) or _names(cells) == header.names:
@@ -96,9 +98,9 @@ def _cells(name: str, text: str, header: Header) -> list[tuple[int, list[str]]]:
         if all(len(cells) == len(header.names) or not any(cells) for cells in plain):
             return list(enumerate(plain, first))
     if problem:
-        raise NqError(
-            f"{name}:{line}: a quote is not closed, or stands inside a quoted cell and is not"
-            f" doubled ({problem})"
+        raise NqError.at(
+            f"{name}:{line}",
+            f"a quote is not closed, or stands inside a quoted cell and is not doubled ({problem})",
         )
     return found
 
@@ -110,22 +112,23 @@ def is_table(name: str, first_bytes: bytes) -> bool:
         return True
     needs = "needs a header with the columns question and either document or context"
     if header := find_header(opening, lambda names: bool({*COLUMNS[1:]} & {*names})):
-        raise NqError(f"{name}:{header.line + 1}: {needs}, but has {', '.join(header.names)}")
+        raise NqError.at(f"{name}:{header.line + 1}", f"{needs}, but has {', '.join(header.names)}")
     if re.search(r"\.[ct]sv(\.\w+)?$", name.lower()) and opening.lstrip()[:1] not in "<{[":
-        raise NqError(f"{name}:1: {needs}")
+        raise NqError.at(f"{name}:1", needs)
     return False
 
 
 def question_records(name: str, stream: IO[bytes], reject: Refuse) -> Iterator[tuple[int, bytes]]:
     if len(content := stream.read(limits.RECORD_BYTES + 1)) > limits.RECORD_BYTES:
-        raise NqError(
-            f"{name}: is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table;"
-            " split it, or use JSON Lines"
+        raise NqError.at(
+            name,
+            f"is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table",
+            "split it, or use JSON Lines",
         )
     text = decode_text(content, name)
     header = find_header(text, _names_questions)
     if not header:
-        raise NqError(f"{name}:1: mixes encodings; save it as UTF-8")
+        raise NqError.at(f"{name}:1", "mixes encodings", "save it as UTF-8")
     plural = () if "answer" in header.names else ("answers",)
     for line, row in table_rows(name, text, header, (*COLUMNS, *plural), reject):
         cells = {column.removesuffix("s"): cell for column, cell in row.items()}

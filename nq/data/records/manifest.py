@@ -80,12 +80,12 @@ def read_manifest(folder: str) -> Manifest:
         names = files.names_in(folder) if files.is_folder(folder) else ()
         below = (os.path.join(folder, name) for name in names)
         if found := [one for one in below if files.is_folder(one) and has_manifest(one)]:
-            raise NqError(f"{folder}: holds a run's records; give one of {', '.join(found)}")
-        raise NqError(f"{folder}: has no {FILE_NAME}; make the records with nq.create_tfrecords")
+            raise NqError.at(folder, "holds a run's records", f"give one of {', '.join(found)}")
+        raise NqError.at(folder, f"has no {FILE_NAME}", "make the records with nq.create_tfrecords")
     path = os.path.join(folder, FILE_NAME)
     manifest = stored.read(path, Manifest, FORMAT_VERSION)
     if any(os.path.basename(name) != name for name in manifest.file_names()):
-        raise Damaged(f"{path}: must list files of its own folder")
+        raise Damaged.at(path, "must list files of its own folder")
     return manifest
 
 

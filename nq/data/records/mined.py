@@ -49,7 +49,7 @@ def write_shard(path: str, pages: Sequence[tuple[int, np.ndarray]]) -> None:
 
 def read_shard(path: str) -> dict[int, np.ndarray]:
     if not files.exists(path):
-        raise Damaged(f"{path}: is missing; {_CURE}")
+        raise Damaged.at(path, "is missing", _CURE)
     content = files.read_bytes(path)
     try:
         with np.load(io.BytesIO(content)) as shard:
@@ -60,7 +60,7 @@ def read_shard(path: str) -> dict[int, np.ndarray]:
     except MemoryError:
         raise
     except Exception as error:  # zipfile and NumPy have a dozen kinds for one wrong byte.
-        raise Damaged(f"{path}: is damaged ({error}); {_CURE}") from None
+        raise Damaged.at(path, f"is damaged ({error})", _CURE) from None
 
 
 def sound_manifest(folder: str) -> MinedManifest | None:
@@ -79,8 +79,8 @@ class MinedScores:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         if not files.exists(os.path.join(folder, MANIFEST)):
-            raise NqError(
-                f"{folder}: has no {MANIFEST}, so no finished scores; make them with nq.mine"
+            raise NqError.at(
+                folder, f"has no {MANIFEST}, so no finished scores", "make them with nq.mine"
             )
         self.manifest = stored.read(os.path.join(folder, MANIFEST), MinedManifest, FORMAT_VERSION)
 
@@ -90,7 +90,7 @@ class MinedScores:
     def check(self) -> None:
         """Reads every shard, so that a damaged one is not blamed on a page."""
         if len(self._pages) != self.manifest.examples:
-            raise Damaged(f"{self.folder}/{MANIFEST}: does not match its shards; {_CURE}")
+            raise Damaged.at(f"{self.folder}/{MANIFEST}", "does not match its shards", _CURE)
 
     def of(self, example: Example) -> np.ndarray:
         scores = self._pages.get(example.example_id)

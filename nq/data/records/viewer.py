@@ -24,11 +24,11 @@ def read_windows(folder: str, manifest: Manifest, epoch: int) -> Iterator[Featur
     import tensorflow as tf
 
     if epoch > len(manifest.epochs):
-        raise NqError(f"{folder}: holds only {len(manifest.epochs)} epoch(s)")
+        raise NqError.at(folder, f"holds only {len(manifest.epochs)} epoch(s)")
     for shard in manifest.epochs[epoch - 1].shards:
         path = os.path.join(folder, shard.name)
         if not files.exists(path) or files.size(path) != shard.bytes:
-            raise NqError(f"{path}: the shard is missing or cut off; {_CURE}")
+            raise NqError.at(path, "the shard is missing or cut off", _CURE)
         try:
             with on_this_host():
                 records = tf.data.TFRecordDataset(path).as_numpy_iterator()
@@ -36,17 +36,17 @@ def read_windows(folder: str, manifest: Manifest, epoch: int) -> Iterator[Featur
                 features = tf.train.Example.FromString(record).features.feature
                 yield {name: list(features[name].int64_list.value) for name in sorted(features)}
         except tf.errors.DataLossError:
-            raise NqError(f"{path}: the shard is corrupt; delete it, and {_CURE}") from None
+            raise NqError.at(path, "the shard is corrupt", f"delete it, and {_CURE}") from None
 
 
 def read_pieces(folder: str, manifest: Manifest) -> list[str]:
     path = os.path.join(folder, manifest.pieces_file)
     if problem := checksums.mismatch(path, manifest.checksums.get(manifest.pieces_file), FILE_NAME):
-        raise NqError(f"{problem}; {_CURE}")
+        raise problem.with_cure(_CURE)
     try:
         return msgspec.json.decode(files.read_bytes(path), type=list[str])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise NqError(f"{path}: is damaged: {error}") from None
+        raise NqError.at(path, f"is damaged: {error}") from None
 
 
 def label_of(window: Features) -> str:

@@ -174,7 +174,7 @@ def open_shuffle(
         ):
             yield shuffle
     except sqlite3.DatabaseError as error:
-        raise MachineError(f"{path}: {error}; run the same command again") from None
+        raise MachineError.at(path, error, "run the same command again") from None
     finally:
         if not saved_state(folder).get("counts", True):  # It holds no page.
             discard(folder)
@@ -289,7 +289,7 @@ def write_records(
         if cut := shuffle.counts["cut questions"]:
             console.notice(maker.windowing.cut_notice(f"{cut:,} question(s) in {source}"))
         if not any(sum(_kept(shuffle, maker, n).values()) for n in range(maker.epochs)):
-            raise NqError(f"{source}: gave no window to train on; has any page an answer?")
+            raise NqError.at(source, "gave no window to train on", "has any page an answer?")
         if earlier:
             is_same_job = earlier.is_of(fingerprint, source.checksum) and not finished.changes()
             _make_way(folder, earlier, is_same_job)

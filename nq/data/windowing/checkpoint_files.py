@@ -77,11 +77,12 @@ def with_its_casing(tokenizer: Tokenizer, source: str, revision: str | None) -> 
         needed = _WORDPIECE_NEEDS | ({} if lower_case else {"strip_accents": False})
     for name, value in needed.items():
         if getattr(said, name) not in (None, value):
-            raise NqError(
-                f"{source}: its tokenizer has {name} {getattr(said, name)!r}, but"
-                f" {type(tokenizer).__name__} needs {value!r}; to use it all the same, set"
-                " checkpoint_encoder.lower_case, or with Encoder.weights"
-                f" {type(tokenizer).__name__}.lower_case"
+            raise NqError.at(
+                source,
+                f"its tokenizer has {name} {getattr(said, name)!r}, but {type(tokenizer).__name__}"
+                f" needs {value!r}",
+                "to use it all the same, set checkpoint_encoder.lower_case, or with"
+                f" Encoder.weights {type(tokenizer).__name__}.lower_case",
             )
     return dataclasses.replace(tokenizer, **changes)  # type: ignore[type-var]
 
@@ -107,7 +108,7 @@ def _read_settings(source: str, name: str, revision: str | None) -> _Settings:
     try:
         return msgspec.json.decode(files.read_bytes(path).decode("utf-8-sig"), type=_Settings)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise NqError(f"{path}: broken JSON: {error}") from None
+        raise NqError.at(path, f"broken JSON: {error}") from None
 
 
 @functools.lru_cache(maxsize=2)

@@ -333,7 +333,7 @@ class Vocabulary:
     def special_ids(self, tokens: Sequence[str]) -> list[int]:
         pieces = self._original_pieces
         if missing := [token for token in tokens if token not in pieces]:
-            raise NqError(f"{self._paths}: lacks the special token {missing[0]}")
+            raise NqError.at(self._paths, f"lacks the special token {missing[0]}")
         return list(map(pieces.index, tokens))
 
     @functools.cached_property
@@ -357,7 +357,7 @@ def refusing_bad_files(path: str, tokenizer: Tokenizer) -> Iterator[None]:
         raise
     except Exception as error:  # The tokenizers' libraries raise plain Exception too.
         kind, cause = type(tokenizer).__name__, str(error).partition("\n")[0]
-        raise NqError(f"{path}: is not a {kind} vocabulary: {cause}") from None
+        raise NqError.at(path, f"is not a {kind} vocabulary: {cause}") from None
 
 
 @functools.lru_cache(maxsize=4)

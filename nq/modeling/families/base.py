@@ -98,13 +98,13 @@ class Family(Part, abc.ABC):
         """A quick check of a checkpoint, by our names, before any layer is made."""
         wanted = (encoder.vocab_size, encoder.embedding_size or encoder.hidden_size)
         if tuple(shapes.get(WORD_EMBEDDINGS, ())) != wanted:
-            raise NqError(f"{encoder.weights}: has no word embeddings of shape {wanted}")
+            raise NqError.at(encoder.weights, f"has no word embeddings of shape {wanted}")
         last = f"encoder.layer.{encoder.distinct_layers - 1}."
         if not any(name.startswith(last) for name in shapes):
             numbered = (name for name in shapes if re.search(r"\.\d+\.", name))
             others = [name for name in numbered if not name.startswith("encoder.layer.")][:1]
             hint = "".join(f"; does {type(self).__name__}.WEIGHT_NAMES cover {n}?" for n in others)
-            raise NqError(f"{encoder.weights}: lacks the weights of its last layer, {last}*{hint}")
+            raise NqError.at(encoder.weights, f"lacks the weights of its last layer, {last}*{hint}")
 
     def num_parameters(self, encoder: "Encoder") -> int:
         """Counts the matrices alone, which is close enough to plan batches, memory and disk."""
@@ -125,9 +125,11 @@ class Family(Part, abc.ABC):
 
 def find_family(model_type: object, where: str) -> type[Family]:
     if not isinstance(model_type, str) or model_type not in _BY_MODEL_TYPE:
-        raise NqError(
-            f"{where}: has the model_type {model_type!r}, but the known families are"
-            f" {', '.join(sorted(_BY_MODEL_TYPE))}; docs/extending.md shows how to add one"
+        raise NqError.at(
+            where,
+            f"has the model_type {model_type!r}, but the known families are"
+            f" {', '.join(sorted(_BY_MODEL_TYPE))}",
+            "docs/extending.md shows how to add one",
         )
     return _BY_MODEL_TYPE[model_type]
 

@@ -152,11 +152,11 @@ def _earlier_info(model_dir: str) -> ModelInfo | None:
 
 def _is_up_to_date(earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None) -> bool:
     if earlier.kind != "ensemble":
-        raise NqError(f"{wanted.path}: holds a trained model; put the ensemble in another folder")
+        raise NqError.at(wanted.path, "holds a trained model", "put the ensemble in another folder")
     inside = os.path.realpath(wanted.path) + os.sep
     if any(os.path.realpath(one.path).startswith(inside) for one in wanted.members.values()):
-        raise NqError(
-            f"{wanted.path}: holds one of the members; put the ensemble in another folder"
+        raise NqError.at(
+            wanted.path, "holds one of the members", "put the ensemble in another folder"
         )
     try:
         found = model_folder.open_model_folder(wanted.path)
@@ -166,7 +166,7 @@ def _is_up_to_date(earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None) -> 
     except MachineError:
         raise
     except NqError as error:
-        damage = str(error).partition(";")[0]
+        damage = error.summary
     if damage:
         console.notice(f"{damage}, so the ensemble is made again")
         return False

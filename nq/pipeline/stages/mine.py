@@ -176,7 +176,7 @@ def _is_whole(output_dir: str, fingerprint: str) -> bool:
     try:
         mined.MinedScores(output_dir).check()
     except Damaged as error:
-        console.notice(f"{str(error).rpartition(';')[0]}, so it is made again")
+        console.notice(f"{error.summary}, so it is made again")
         return False
     return True
 

@@ -156,7 +156,7 @@ class SecondLook(Train):
         lines = map_examples(pages, line, "Keeping back")
         if not _write_lines(path, filter(None, lines)):
             files.remove(path)
-            raise NqError(f"{train}: has too few pages to keep {share:.0%} back for a second look")
+            raise NqError.at(train, f"has too few pages to keep {share:.0%} back for a second look")
 
     def _proposals_folder(self, context: RunContext) -> str:
         """Not by the first model's thresholds, so that a new dev trains nothing again."""

@@ -104,7 +104,7 @@ def test_the_first_layers_alone_are_loaded_run_and_exported(checkpoints, tmp_pat
     assert {name.split(".")[2] for name in weights_of(folder) if ".layer." in name} == {"0"}
     command("export", model_dir=folder, output_dir=tmp_path / "out", format="safetensors")
     assert json.loads((tmp_path / "out/config.json").read_text())["num_hidden_layers"] == 1
-    with pytest.raises(NqError, match=r"Encoder\.first_layers = 3, but .* has 2"):
+    with pytest.raises(NqError, match=r"Encoder\.first_layers = 3: .* has 2"):
         recipe_of(*gin, params=["Encoder.first_layers=3"])
 
 

@@ -121,7 +121,7 @@ def test_work_is_done_again_only_when_something_has_changed(run, pages, tmp_path
     [
         ("@CountPages()", ["CountPages.pages='squad'"], "the stage count needs --squad"),
         ("@CountPages()", ["CountPages.pages='valid'"], "CountPages.reads holds 'valid'"),
-        ("@Idle()", [], "Idle.name = 'model' is taken"),
+        ("@Idle()", [], "Idle.name = 'model': is taken"),
         ("@Unknown()", [], "needs @configurable, and `import MODULE`"),
         (
             "@e/Stage()",
