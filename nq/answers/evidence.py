@@ -24,7 +24,6 @@ from nq.system import checksums, stored
 from nq.system.errors import NqError, located
 
 FORMAT_VERSION = 1
-_Kept = TypeVar("_Kept")
 _Score = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]  # Its sums and squares stay finite.
 TypeLogits = tuple[_Score, _Score, _Score, _Score, _Score]  # none, yes, no, short, long
 
@@ -147,11 +146,9 @@ class EvidenceFile:
         if problem := output_files.change(self.path, ids):
             raise problem.with_cure(f"predict again or, {checksums.IF_DELIBERATE}")
 
-    def by_id(self) -> dict[int, Evidence]:
-        return self._by_id(lambda one: one)
-
-    def _by_id(self, keep: Callable[[Evidence], _Kept]) -> dict[int, _Kept]:
-        found: dict[int, _Kept] = {}
+    def by_id(self, keep: Callable[[Evidence], Any] = lambda evidence: evidence) -> dict[int, Any]:
+        """Each question's evidence, or what `keep` makes of it."""
+        found: dict[int, Any] = {}
         for one in self:
             if found.setdefault(one.page_id, kept := keep(one)) != kept:
                 raise NqError.at(self.path, f"the id {one.id or one.example_id} occurs twice")

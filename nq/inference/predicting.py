@@ -91,8 +91,8 @@ class FileCollector(Collector):
             from nq.inference.predictor import Predictor
 
             console.say(f"Predicting with {folder.path}")
-            return Predictor.load(folder, self.device)._evidence(
-                watched, skip, shortlist, encodes=True
+            return Predictor.load(folder, self.device).evidence(
+                watched, skip, shortlist, as_json=True
             )
 
         settings = describe.fingerprint(folder.fingerprint, cut, *code)

@@ -11,7 +11,6 @@ from typing import Any
 import loky
 import numpy as np
 
-from nq.answers.evidence import Evidence
 from nq.answers.window_scores import Outputs
 from nq.data.example import Example, shown_id
 from nq.data.readers.reading import Source, map_examples
@@ -91,22 +90,18 @@ class Predictor:
         )
 
     def evidence(
-        self, source: Source | Sequence[Example], skip: int = 0, shortlist: Shortlist | None = None
-    ) -> Iterator[Evidence]:
-        return self._evidence(source, skip, shortlist, encodes=False)
-
-    def _evidence(
         self,
         source: Source | Sequence[Example],
-        skip: int,
-        shortlist: Shortlist | None,
-        encodes: bool,
+        skip: int = 0,
+        shortlist: Shortlist | None = None,
+        as_json: bool = False,
     ) -> Iterator[Any]:
+        """Each page's Evidence. `as_json` gives its line of a file, which the workers encode."""
         decoder = self._recipe.decoder
         if shortlist is not None:
             decoder = dataclasses.replace(decoder, spans_inside_candidates=True)
         decoding = Decoding.of(self._recipe, decoder, False)
-        decoding = dataclasses.replace(decoding, encodes=encodes, trained=self._trained)
+        decoding = dataclasses.replace(decoding, encodes=as_json, trained=self._trained)
         return self._read(source, skip, shortlist, decoding)
 
     def candidate_scores(self, source: Source, skip: int = 0) -> Iterator[tuple[int, np.ndarray]]:

@@ -146,7 +146,7 @@ def write_answers(
 
 def read_packed(paths: Sequence[str]) -> dict[int, list[Packed]]:
     """For each question, each file's evidence. The files must hold the same questions."""
-    members = [EvidenceFile(path)._by_id(Packed.of) for path in paths]
+    members = [EvidenceFile(path).by_id(Packed.of) for path in paths]
     for path, member in zip(paths, members, strict=True):
         if odd := member.keys() ^ members[0].keys():
             raise NqError(

@@ -20,8 +20,10 @@ each_release = pytest.mark.parametrize("release", RELEASES)
 
 def broken_calls(old, function):
     """Why a call that fitted the old parameters would now fail, or mean something else."""
-    old = {name: kind for name, kind in old.items() if not name.startswith("_")}
-    new = interface.parameters(function)
+    old, new = (
+        {name: kind for name, kind in parameters.items() if not name.startswith("_")}
+        for parameters in (old, interface.parameters(function))
+    )
     old_order, new_order = (
         [name for name, (kind, *_) in one.items() if "POSITIONAL" in kind] for one in (old, new)
     )
