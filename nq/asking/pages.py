@@ -14,7 +14,6 @@ from nq.answers.evidence import Answer
 from nq.data.documents import document, saved_page
 from nq.data.documents.bm25 import LexicalIndex
 from nq.data.documents.document import Document
-from nq.data.documents.passages import PassageFormatter
 from nq.data.example import Candidates, Example, Span
 from nq.data.windowing.markup import HeadedText
 from nq.data.windowing.windowing import passages
@@ -200,7 +199,7 @@ class Library:
 def _with_context(page: Page, candidate: int) -> Iterator[int]:
     """The words of a candidate, the tags around it, and the headings that it stands under."""
     words, candidates = page.document.words, page.document.candidates
-    outline, span = PassageFormatter.of(page.document).outline, candidates.span(candidate)
+    outline, span = page.document.outline, candidates.span(candidate)
     around = list(map(candidates.span, candidates.around(span)))
     yield from range(*span)
     for heading in filter(None, (outline.title(around[0].start), outline.section(around[0].start))):

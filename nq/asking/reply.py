@@ -9,7 +9,7 @@ import msgspec
 from nq.answers.decide import VETOED, Decider
 from nq.answers.evidence import Answer, Evidence
 from nq.data.documents.document import Document
-from nq.data.documents.passages import PassageFormatter
+from nq.data.documents.passages import passage
 from nq.data.example import hull
 from nq.inference.model_folder import ModelFolder
 from nq.recipes.recipe import Ensemble
@@ -57,11 +57,11 @@ class Reply:
     def _of(
         cls, question: str, document: Document, answer: Answer, has_short: bool, has_long: bool
     ) -> "Reply":
-        long, showing = answer.long if has_long else None, PassageFormatter.of(document)
+        long = answer.long if has_long else None
         shorts, yes_no = (answer.shorts, answer.yes_no) if has_short else ((), "NONE")
         short = yes_no if yes_no != "NONE" else "; ".join(map(document.text, sorted(shorts)))
         span = hull(shorts) if shorts else long
-        start, end = (span and showing.place(span)) or (None, None)
+        start, end = (span and document.offsets(span)) or (None, None)
         return cls(
             question=question,
             short_answer=short or None,
@@ -70,8 +70,8 @@ class Reply:
             short_score=answer.short_score,
             long_score=answer.long_score,
             # A span that is not given still shows which row was read.
-            passage=showing.passage(long, answer.shorts, shorts) if long else None,
-            heading=showing.heading(span.start) if span else None,
+            passage=passage(document, long, answer.shorts, shorts) if long else None,
+            heading=document.heading(span.start) if span else None,
             probability=answer.short_probability if short else answer.long_probability,
             start=start,
             end=end,

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 
+import numpy as np
 import pytest
 
 from nq.answers.confidence import FEATURES, Calibration
@@ -11,8 +12,9 @@ from nq.answers.evidence import Answer
 from nq.asking.answerer import Reply
 from nq.asking.pages import DocumentCache, Library, Page
 from nq.asking.reply import answers_after
+from nq.data.documents.document import Document
 from nq.data.documents.saved_page import from_html, from_text, read_page
-from nq.data.example import Span
+from nq.data.example import Candidates, Span
 from nq.data.readers.question_lists import read_questions
 from nq.data.words import TAG
 from nq.system.errors import NqError
@@ -61,6 +63,20 @@ def test_a_big_table_is_shown_by_the_rows_that_matter():
     )
     items = from_html("<ul>" + "".join(f"<li>n{number}" for number in range(9)))
     assert Reply.of("", items, answer_at(items, "n8")).passage == "[... 7 items]\nn7\n[[n8]]"
+
+
+def test_a_cut_list_keeps_the_term_of_a_definition():
+    terms = from_html("<dl><dt>Cap" + "".join(f"<dd>n{number}" for number in range(9)))
+    passage = Reply.of("", terms, answer_at(terms, "n8")).passage
+    assert passage == "Cap\n[... 7 items]\nn7\n[[n8]]"
+
+
+def test_a_row_that_is_no_candidate_is_still_shown():
+    """NQ does not list every row."""
+    whole = from_html("<table><tr><td>a<td>b<tr><td>c<td>d<tr><td>e<td>f</table>")
+    starts, ends = (np.delete(one, 2) for one in (whole.candidates.starts, whole.candidates.ends))
+    document = Document(whole.words, whole.shown, Candidates.of(starts, ends))
+    assert Reply.of("", document, answer_at(document, "f")).passage == "a | b\nc | d\ne | [[f]]"
 
 
 OUTPUT = """<table><caption>Output</caption>

@@ -61,6 +61,14 @@ def test_deep_nesting_keeps_its_text():
     assert texts(nodes) == ["deep", "after"] and nodes[-1] == ["p", {}, "after"]
 
 
+def test_words_on_each_side_of_a_stray_tag_stay_apart():
+    assert whole("<P> one </Td> two <Tr> three </P>") == [["p", {}, "one two three"]]
+
+
+def test_a_row_with_no_table_is_given_one():
+    assert whole(row("a")) == [["table", {}, ["tr", {}, ["td", {}, "a"]]]]
+
+
 def test_a_cut_keeps_the_heading_of_a_section_and_the_term_of_a_definition():
     rows = [row(f"<Th> name{n}", f"value{n}") for n in range(40)]
     rows.insert(20, row('<Td_colspan="2"> The film'))

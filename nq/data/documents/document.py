@@ -1,17 +1,19 @@
 """A page from outside NQ: its words and candidates in NQ's style, and its own spelling."""
 
+import bisect
 import dataclasses
+import functools
 import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 
 from nq.data.documents import limits
-from nq.data.documents.outline import column_span
+from nq.data.documents.outline import CELLS, Outline, column_span
 from nq.data.example import Candidates, Example, Span
 from nq.data.words import CANDIDATE_TAGS, TAG, WORD
 from nq.system.errors import NqError
@@ -36,23 +38,13 @@ _NQ_SPELLINGS = {"\u201c": "``", "\u201d": "''", "\u2013": "--", "\u2014": "--"}
 _CONTROLS = re.compile(
     "\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\u200e\u200f\u2060\ufeff]"
 )
-_CELLS = ("Td", "Th")
+_BEFORE, _AFTER = "\x01", "\x02"  # No document holds them.
 _MOST_COLUMNS = 100  # that the text of a row gives one cell
 
 
-def find_words(text: str) -> Iterator[Any]:
-    """A match for each word. On ASCII the two patterns agree, and WORD is faster."""
-    return WORD.finditer(text) if text.isascii() else _ANY_WORD.finditer(text)
-
-
-def unwrapped(text: str) -> str:
-    """Chinese and Japanese lines are wrapped anywhere, so a line's end is no space."""
-    return text if text.isascii() else _WRAP_IN_WORD.sub("", text)
-
-
-def space_words(question: str) -> str:
-    """With the word boundaries that a page would get, where the script shows none."""
-    return question if question.isascii() else _UNSPACED_WORD.sub(r" \g<0> ", question)
+class _Block(NamedTuple):
+    span: Span
+    is_heading: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,18 +57,16 @@ class Document:
         """NQ's questions have no capitals and no question mark. A cased model gets the capitals."""
         if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
             raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
-        spaced = space_words(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
+        spaced = _space_words(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
         written = " ".join(spaced.split()).rstrip("?\uff1f ")
         cased = written if written != (plain := written.lower()) else None
         return Example(example_id, plain, self.words, self.candidates, written_question=cased)
 
-    def text(self, span: Span, marked: Sequence[Span] = ()) -> str:
-        """A line for each row or item, with [[ and ]] around the marked spans."""
-        return self._text(span, marked)
-
-    def _text(
-        self, span: Span, marked: Sequence[Span] = (), before: str = "[[", after: str = "]]"
+    def text(
+        self, span: Span, marked: Sequence[Span] = (), brackets: tuple[str, str] = ("[[", "]]")
     ) -> str:
+        """A line for each row or item, with the brackets around the marked spans."""
+        before, after = brackets
         shown = self._in_rows(span)
         for mark in filter(span.contains, marked):
             first, last = mark.start - span.start, mark.end - span.start - 1
@@ -91,45 +81,69 @@ class Document:
 
     def __str__(self) -> str:
         """All that was read: headings after a #, and the top-level candidates."""
-        return "\n\n".join(filter(None, itertools.starmap(self._block_text, self._blocks())))
+        return "\n\n".join(filter(None, map(self._block_text, self._blocks)))
 
-    def _blocks(self) -> Iterator[tuple[Span, bool]]:
-        """Each top-level candidate, and the headings between them, for which the flag is set."""
-        end = 0
+    def offsets(self, span: Span) -> tuple[int, int] | None:
+        """Its first character in `str(self)`, and the one after its last. None for bare tags."""
+        own = [word for word in range(*span) if not TAG.fullmatch(self.words[word])]
+        if not own:
+            return None
+        return self._word_offsets(own[0])[0], self._word_offsets(own[-1])[1]
+
+    def heading(self, word: int) -> str | None:
+        """That of a word's section, or else the page's title."""
+        heading = self.outline.section(word) or self.outline.title(word)
+        return self.text(heading).replace("\n", " ") if heading else None
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return Outline(self.words)
+
+    @functools.cached_property
+    def _blocks(self) -> list[_Block]:
+        """Each top-level candidate, and the headings between them."""
+        blocks, end = [], 0
         for span in map(self.candidates.span, np.flatnonzero(self.candidates.top_level).tolist()):
-            yield from ((Span(end, span.start), True), (span, False))
+            blocks += [_Block(Span(end, span.start), True), _Block(span, False)]
             end = span.end
-        yield Span(end, len(self.words)), True
+        return [*blocks, _Block(Span(end, len(self.words)), True)]
 
-    def _block_text(self, span: Span, is_heading: bool, *marking: Any) -> str:
-        text = self._text(span, *marking)
-        return "\n\n".join(f"# {line}" for line in text.splitlines()) if is_heading else text
+    @functools.cached_property
+    def _block_offsets(self) -> list[int]:
+        sizes = (
+            len(text) + len("\n\n") if text else 0 for text in map(self._block_text, self._blocks)
+        )
+        return [0, *itertools.accumulate(sizes)]
+
+    def _block_text(self, block: _Block, marked: Sequence[Span] = ()) -> str:
+        text = self.text(block.span, marked, (_BEFORE, _AFTER))
+        return "\n\n".join(f"# {line}" for line in text.splitlines()) if block.is_heading else text
+
+    def _word_offsets(self, word: int) -> tuple[int, int]:
+        number = bisect.bisect(self._blocks, word, key=lambda block: block.span.end)
+        text = self._block_text(self._blocks[number], [Span(word, word + 1)])
+        offset = self._block_offsets[number]
+        return offset + text.index(_BEFORE), offset + text.index(_AFTER) - len(_BEFORE)
 
     def _in_rows(self, span: Span) -> list[str]:
         """The shown words, but a paragraph, list or table in a cell does not break its row."""
         shown, depth, columns = self.shown[span.start : span.end], 0, 1
         for index, word in enumerate(self.words[span.start : span.end]):
             if word[0] == "<" and (tag := TAG.fullmatch(word)):
-                if depth:
+                if depth and tag[1]:
+                    shown[index] = ""
+                elif depth:
                     follows_item = self.words[span.start + index - 1] in ("</Li>", "</Tr>")
-                    shown[index] = "; " if follows_item and not tag[1] else ""
-                    shown[index] += " " * (not tag[1])
+                    shown[index] = "; " if follows_item else " "
                 elif tag[2] == "Tr":
                     columns = 1
-                if tag[2] not in _CELLS:
+                if tag[2] not in CELLS:
                     continue
                 if not (depth or tag[1]):  # Empty cells fill the columns that the last one spans.
                     shown[index] = "\t" * (columns - 1) + shown[index]
                     columns = min(_MOST_COLUMNS, column_span(tag[3] or ""))
                 depth = max(0, depth + (-1 if tag[1] else 1))
         return shown
-
-
-def shown_tag(word: str) -> str | None:
-    """A tab before a cell, and a new line for any other tag that opens. None if it is no tag."""
-    if not (tag := TAG.fullmatch(word)):
-        return None
-    return " " if tag[1] else "\t" if tag[2] in _CELLS else "\n"
 
 
 class DocumentBuilder:
@@ -160,7 +174,7 @@ class DocumentBuilder:
     def close(self) -> None:
         self.end_block()
         name, start, text_words_before = self._open.pop()
-        if self._text_words == text_words_before and name not in _CELLS:
+        if self._text_words == text_words_before and name not in CELLS:
             del self._words[start:], self._shown[start:]
             return
         self._add_tag(f"</{name}>")
@@ -180,6 +194,14 @@ class DocumentBuilder:
         else:
             self._add_words(text)
 
+    def end_paragraph(self) -> None:
+        """Within any other tag, the text goes on."""
+        if not self._open:
+            self.end_block()
+        elif [name for name, _, _ in self._open[:2]] == ["P"]:
+            self.close()
+            self.open("P")
+
     def finish(self) -> Document:
         self.end_block()
         starts, ends = np.array(sorted(self._candidates), np.int64).reshape(-1, 2).T
@@ -188,14 +210,6 @@ class DocumentBuilder:
         limits.check_candidates(candidates)
         return Document(self._words, self._shown, candidates)
 
-    def _end_paragraph(self) -> None:
-        """Within any other tag, the text goes on."""
-        if not self._open:
-            self.end_block()
-        elif [name for name, _, _ in self._open[:2]] == ["P"]:
-            self.close()
-            self.open("P")
-
     def _add_tag(self, tag: str) -> None:
         self._tags += 1  # Also those that turn out to be empty.
         limits.check(self._tags, 2 * limits.WORDS, "tags or more")
@@ -203,7 +217,7 @@ class DocumentBuilder:
         self._shown.append(shown_tag(tag) or "")
 
     def _add_words(self, text: str) -> None:
-        text = unwrapped(text)
+        text = _unwrapped(text)
         for match in find_words(text.replace("\u2019", "'")):
             start, end = match.span()
             before = text[start - 1] if start else " "
@@ -211,6 +225,28 @@ class DocumentBuilder:
             if word == '"':
                 word = "``" if before.isspace() or before in "([" else "''"
             self._words.append(word)
-            self._shown.append(" " * before.isspace() + text[start:end])
+            self._shown.append(" " + text[start:end] if before.isspace() else text[start:end])
             self._text_words += 1
             limits.check(len(self._words), limits.WORDS, "words or more")
+
+
+def find_words(text: str) -> Iterator[Any]:
+    """A match for each word. On ASCII the two patterns agree, and WORD is faster."""
+    return WORD.finditer(text) if text.isascii() else _ANY_WORD.finditer(text)
+
+
+def _unwrapped(text: str) -> str:
+    """Chinese and Japanese lines are wrapped anywhere, so a line's end is no space."""
+    return text if text.isascii() else _WRAP_IN_WORD.sub("", text)
+
+
+def _space_words(question: str) -> str:
+    """With the word boundaries that a page would get, where the script shows none."""
+    return question if question.isascii() else _UNSPACED_WORD.sub(r" \g<0> ", question)
+
+
+def shown_tag(word: str) -> str | None:
+    """A tab before a cell, and a new line for any other tag that opens. None if it is no tag."""
+    if not (tag := TAG.fullmatch(word)):
+        return None
+    return " " if tag[1] else "\t" if tag[2] in CELLS else "\n"

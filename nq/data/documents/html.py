@@ -192,7 +192,7 @@ class _Reader:
     def _line_break(self) -> Steps:
         """Two in a row are how many pages separate their paragraphs."""
         if self._follows_break:
-            self._builder._end_paragraph()
+            self._builder.end_paragraph()
         yield " "
         self._follows_break = True
 

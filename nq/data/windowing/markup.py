@@ -133,7 +133,8 @@ class PlainText(Markup):
         return self.SPELLINGS.get(word, "" if TAG.fullmatch(word) else word)
 
     def question_words(self, question: str) -> list[str]:
-        return question.rstrip("? ").split() + ["?"] * self.question_mark
+        words = question.rstrip("? ").split()
+        return [*words, "?"] if self.question_mark else words
 
 
 @configurable
@@ -228,11 +229,11 @@ def _leads(words: list[str], candidates: Candidates, outline: Outline) -> Iterat
 
 
 def _cell_headings(words: list[str], outline: Outline) -> Iterator[_Insertion]:
-    for row in outline.rows:
+    for row in outline.rows.values():
         if row.group:
             yield row.span.start, row.group.cells[0].text, ":"
-        for cell in (one for one in row.cells if one.is_filled):
-            if headings := row.column_headings(cell):
+        for cell in row.cells:
+            if cell.is_filled and (headings := row.column_headings(cell)):
                 upper, lowest = headings[0], headings[-1]
                 # A heading that spans both header rows stands in each.
                 if words[slice(*upper)] != words[slice(*lowest)]:
@@ -242,8 +243,8 @@ def _cell_headings(words: list[str], outline: Outline) -> Iterator[_Insertion]:
 
 def _shown(words: Sequence[str], candidates: Candidates, outline: Outline) -> np.ndarray:
     """Not a row of headings, nor what is in the cells of a short row, which is read whole."""
-    rows = sorted(outline.rows, key=lambda row: row.span)
-    is_heading = np.isin(candidates.starts, [r.span.start for r in rows if r.is_heading])
+    rows = list(outline.rows.values())  # in page order
+    is_heading = np.isin(candidates.starts, [row.span.start for row in rows if row.is_heading])
     starts, ends = np.array([row.span for row in rows], np.int64).reshape(-1, 2).T
     is_innermost = np.append(starts[1:] >= ends[:-1], True)[: len(starts)]
     kept = is_innermost & (ends - starts <= SHORT_ROW) & np.isin(starts, candidates.starts)

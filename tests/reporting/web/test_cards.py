@@ -95,7 +95,7 @@ def test_a_long_table_is_cut_between_rows_and_shows_its_marks(report, visit):
     address = report([case("who", LONG, ["Miller50"], ["Miller30"])])
     tab = visit(f"{address}#question={FIRST_ID}")
     assert [cells[0] for cells in rows_of(tab)] == [
-        *("Year", "1800", "28 rows left out", "1829", "1830", "1831", "17 rows left out"),
+        *("Year", "1800", "1801", "27 rows left out", "1829", "1830", "1831", "17 rows left out"),
         *("1849", "1850", "1851", "8 rows left out"),
     ]
     expect(tab.locator("caption")).to_have_text("Millers")
