@@ -14,6 +14,7 @@ import numpy as np
 from nq.answers.evidence import Candidate, Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import IMPOSSIBLE, log_odds_of, sigmoids
 from nq.config.parts import NonNegative, Part, configurable
+from nq.data.example import Span
 from nq.system.errors import NqError
 
 Kind = type[LongEvidence] | type[ShortEvidence]
@@ -28,6 +29,266 @@ _PROBABILITIES: dict[Kind, tuple[str, ...]] = {
 _TYPES = 5
 
 Listed = TypeVar("Listed", LongEvidence, ShortEvidence)
+
+
+def refuse_removed(cls: type, **replacements: str) -> None:
+    """Refuses a subclass that defines a method which nq once called, and names its replacement."""
+    for name, replacement in replacements.items():
+        if hasattr(cls, name):
+            raise NqError(
+                f"{cls.__name__}.{name} is not called by nq", f"override {replacement} instead"
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Opinion(Generic[Listed]):
+    """One member's view of one answer."""
+
+    weight: float  # The weights of the members that count sum to 1.
+    member: Evidence
+    listed: Listed | None
+    score: float
+
+    @property
+    def probability(self) -> float:
+        return self.listed.probability if self.listed else 0.0
+
+
+@configurable
+class Combiner(Part, abc.ABC):
+    """Makes one Evidence of several members'. To write a combiner, define `score`."""
+
+    weights: tuple[NonNegative, ...] | None = None  # one for each member; None: all equal
+
+    # True also gives it what a cascade's proposer, if a member, says of the candidates it cut.
+    TAKES_ALL_PROPOSALS: ClassVar[bool] = False
+    # Whether weighted sums can stand for `score`, and for all of `combine`. `Summing` sets both.
+    # Declared here, they stay out of the checksum of a user's class.
+    SCORES_BY_SUMS: ClassVar[bool] = False
+    COMBINES_BY_SUMS: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        refuse_removed(cls, _longs="longs_of", _shorts="shorts_of", _scores="score_all")
+        refuse_removed(cls, _weights="weights_for", _align="align_members")
+
+    @abc.abstractmethod
+    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
+        """The combined score, where 0 is even odds."""
+
+    def score_all(self, aligned: "Aligned", shares: np.ndarray) -> np.ndarray:
+        """[answers]: the `score` of each. `shares` is [members, answers]."""
+        members, table = aligned.opinions.members, aligned.table
+        arrays = (shares, table.entries, aligned.opinions.scores, table.counts)
+        by_answer = (array.T.tolist() for array in arrays)
+        scores = []
+        for answer, *column in zip(aligned.opinions.answers, *by_answer, strict=True):
+            opinions = [
+                Opinion(share, member, aligned.listed[entry], score)
+                for member, share, entry, score, counts in zip(members, *column, strict=True)
+                if counts
+            ]
+            scores.append(self.score(answer, opinions))
+        return np.array(scores, np.float64)
+
+    def combine(self, members: Sequence[Evidence]) -> Evidence:
+        if len({member.page_checksum for member in members} - {msgspec.UNSET}) > 1:
+            raise NqError(f"the members read different pages for {members[0].id}; predict again")
+        longs, shorts = map(self._merge, self.align_members(members))
+        return Evidence(
+            example_id=members[0].example_id,
+            id=members[0].id,
+            page_checksum=members[0].page_checksum,
+            is_trained_on=any(member.is_trained_on for member in members) or msgspec.UNSET,
+            question=members[0].question,
+            read=read_by_any(members),
+            longs=longs,
+            shorts=shorts,
+        )
+
+    def check_members(self, count: int) -> None:
+        if self.weights is not None and (len(self.weights) != count or not any(self.weights)):
+            raise NqError(f"{type(self).__name__}.weights needs {count} numbers, not all 0")
+
+    def longs_of(self, member: Evidence) -> Sequence[LongEvidence]:
+        """Those of a member's answers that take part."""
+        return member.longs
+
+    def shorts_of(self, member: Evidence) -> Sequence[ShortEvidence]:
+        return member.shorts
+
+    def weights_for(self, count: int) -> tuple[float, ...]:
+        return self.weights or (1.0,) * count
+
+    def align_members(self, members: Sequence[Evidence]) -> tuple["Aligned", "Aligned"]:
+        self.check_members(len(members))
+        weights = self.weights_for(len(members))
+        return (
+            _align(LongEvidence, members, list(map(self.longs_of, members)), weights),
+            _align(ShortEvidence, members, list(map(self.shorts_of, members)), weights),
+        )
+
+    def _merge(self, aligned: "Aligned") -> tuple:
+        shares = aligned.table.shares(self.weights_for(len(aligned.opinions.members)))
+        scores = self.score_all(aligned, shares)
+        order = np.argsort(-scores, kind="stable")
+        answers = [aligned.opinions.answers[column] for column in order.tolist()]
+        return tuple(aligned.table.merged(answers, order, shares, scores))
+
+
+class Summing(Combiner):
+    """Scores by weighted sums of terms that do not depend on the weights, so many at once."""
+
+    def __init_subclass__(cls) -> None:
+        """A subclass's own method takes effect, in place of the sums that stood for it."""
+        super().__init_subclass__()
+        refuse_removed(
+            cls, _values="summands", _from_sums="score_of_sums", _total="weighted_scores"
+        )
+        hooks = ("score", "score_all", "combine")
+        own = [name for name in hooks if getattr(cls, name) is not getattr(Summing, name)]
+        cls.SCORES_BY_SUMS, cls.COMBINES_BY_SUMS = "score" not in own, not own
+
+    @abc.abstractmethod
+    def summands(self, opinions: "MemberScores") -> np.ndarray:
+        """[sums, members, answers]"""
+
+    def score_of_sums(self, sums: np.ndarray) -> np.ndarray:
+        """[sums, answers] to [answers]."""
+        return sums[0]
+
+    def weighted_scores(self, summands: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return self.score_of_sums((shares * summands).sum(axis=1))
+
+    def score_all(self, aligned: "Aligned", shares: np.ndarray) -> np.ndarray:
+        if not self.SCORES_BY_SUMS:
+            return super().score_all(aligned, shares)
+        return self.weighted_scores(self.summands(aligned.opinions), shares)
+
+    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
+        """The same sums for a single answer, so that a subclass can build on them."""
+        rows = [
+            (opinion.weight, bool(opinion.listed), opinion.score, opinion.probability)
+            for opinion in opinions
+        ]
+        shares, is_listed, scores, probabilities = np.array(rows, float).reshape(-1, 4).T[..., None]
+        kind = LongEvidence if isinstance(answer, LongEvidence) else ShortEvidence
+        members = [opinion.member for opinion in opinions]
+        column = MemberScores(kind, [answer], members, is_listed > 0, scores, probabilities)
+        return self.weighted_scores(self.summands(column), shares).item()
+
+
+@configurable
+class WeightedMean(Summing):
+    """The mean of the members' probabilities, after softmax."""
+
+    by_word: bool = False  # Blends each word's start and end probabilities, then multiplies.
+
+    def summands(self, opinions: "MemberScores") -> np.ndarray:
+        if not (self.by_word and opinions.kind is ShortEvidence):
+            return opinions.probabilities[None]
+        columns = [column for column, short in enumerate(opinions.answers) if len(short.spans) == 1]
+        values = np.zeros((3, *opinions.probabilities.shape))  # of whole answers, starts, ends
+        values[0] = opinions.probabilities
+        values[0, :, columns] = 0
+        spans = [opinions.answers[column].spans[0] for column in columns]
+        firsts, lasts = [span.start for span in spans], [span.end for span in spans]
+        for number, member in enumerate(opinions.members):
+            shorts = [short for short in member.shorts if len(short.spans) == 1]
+            # Sorted, so that each word keeps its highest probability.
+            starts = dict(sorted([(s.spans[0].start, s.start_probability) for s in shorts]))
+            ends = dict(sorted([(s.spans[-1].end, s.end_probability) for s in shorts]))
+            values[1, number, columns] = [starts.get(word, 0.0) for word in firsts]
+            values[2, number, columns] = [ends.get(word, 0.0) for word in lasts]
+        return values
+
+    def score_of_sums(self, sums: np.ndarray) -> np.ndarray:
+        return log_odds_of(sums[0] if len(sums) == 1 else sums[0] + sums[1] * sums[2])
+
+
+@configurable
+class LogitSum(Summing):
+    """The weighted sum of the members' scores, before any softmax, over the sum of the weights."""
+
+    def summands(self, opinions: "MemberScores") -> np.ndarray:
+        return opinions.scores[None]
+
+
+@configurable
+class RankedSpans(LogitSum):
+    """As LogitSum, but a member that lists no spans gives each the score of its candidate."""
+
+    def summands(self, opinions: "MemberScores") -> np.ndarray:
+        scores = opinions.scores.copy()
+        for own, member in zip(scores, opinions.members, strict=True):
+            if opinions.kind is ShortEvidence and not member.shorts:
+                for column, short in enumerate(opinions.answers):
+                    around = [long.score for long in member.longs if short.lies_in(long.candidate)]
+                    own[column] = max(around, default=own[column])
+        return scores[None]
+
+
+@configurable
+class SigmoidSum(Summing):
+    """The weighted sum of the sigmoid of an answer's score in each member that lists it."""
+
+    def summands(self, opinions: "MemberScores") -> np.ndarray:
+        return (opinions.is_listed * sigmoids(opinions.scores))[None]
+
+    def score_of_sums(self, sums: np.ndarray) -> np.ndarray:
+        return log_odds_of(sums[0])
+
+
+@configurable
+class MajorityVote(Summing):
+    """Each member votes for its own answer, under its own thresholds, or for a blank.
+
+    An answer's score is its share of the votes minus the blanks'. Members' margins break ties.
+    """
+
+    def summands(self, opinions: "MemberScores") -> np.ndarray:
+        votes = np.zeros_like(opinions.scores)
+        for number, member in enumerate(opinions.members):
+            own = member.answer
+            assert own
+            margin = own.long_score if opinions.kind is LongEvidence else own.short_score
+            vote = (1 if margin >= 0 else -1) + 1e-3 * math.tanh(margin / 10)
+            votes[number, opinions.is_listed[number] | (margin < 0)] = vote
+        return votes[None]
+
+    def longs_of(self, member: Evidence) -> list[LongEvidence]:
+        if not member.answer:
+            raise NqError(
+                f"the evidence for {member.id or member.example_id} holds no answer to vote for"
+            )
+        around = [candidate for short in member.shorts for candidate in short.within]
+        for long in member.longs:
+            around += filter(None, (long.parent, long.top_level))
+        known: list[Candidate] = [*(long.candidate for long in member.longs), *around]
+        chosen = next((place for place in known if place.span == member.answer.long), None)
+        if not chosen:
+            return []
+        score = member.answer.long_score
+        vote = LongEvidence(
+            candidate=chosen, score=score, logit=score, probability=float(score >= 0)
+        )
+        return [member.placed(vote)]
+
+    def shorts_of(self, member: Evidence) -> list[ShortEvidence]:
+        answer = member.answer
+        if not (answer and (answer.shorts or answer.yes_no != "NONE")):
+            return []
+        same = [short for short in member.shorts if short.spans == answer.shorts]
+        return [
+            ShortEvidence(
+                spans=answer.shorts,
+                yes_no=answer.yes_no,
+                text=same[0].text if same else "",
+                within=same[0].within if same else (),
+                score=answer.short_score,
+                probability=float(answer.short_score >= 0),
+            )
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +347,10 @@ class Table:
         types[:, 0] += np.maximum(0, 1 - listing)
         type_logits = zip(*np.log(np.maximum(types, 1e-30)).T.tolist(), strict=True)
         typed = [
-            one if has else None for one, has in zip(type_logits, has_types.tolist(), strict=True)
+            logits if is_typed else None
+            for logits, is_typed in zip(type_logits, has_types.tolist(), strict=True)
         ]
-        make = _long if self.kind is LongEvidence else _short
+        make = _merged_long if self.kind is LongEvidence else _merged_short
         return list(map(make, answers, scores[columns].tolist(), means.tolist(), typed))
 
 
@@ -102,16 +364,16 @@ class Aligned:
     origins: np.ndarray  # [2, answers]: the first member to list each, and where in its list
 
 
-def align(
+def _align(
     kind: Kind, members: Sequence[Evidence], lists: Sequence[Sequence], weights: Sequence[float]
 ) -> Aligned:
     """Only the zeros among the weights matter: such a member's list is left out."""
-    floors = [min([one.score for one in listed], default=IMPOSSIBLE) for listed in lists]
+    floors = [min([answer.score for answer in listed], default=IMPOSSIBLE) for listed in lists]
     lists = [listed if weight else () for listed, weight in zip(lists, weights, strict=True)]
     flat, sizes = list(itertools.chain(*lists)), np.array([len(listed) for listed in lists])
     key: Callable = operator.attrgetter("candidate.span") if kind is LongEvidence else _identity
     found: dict[Hashable, int] = {}
-    columns = [found.setdefault(one, len(found)) for one in map(key, flat)]
+    columns = [found.setdefault(identity, len(found)) for identity in map(key, flat)]
     entries = np.zeros((len(members), len(found)), np.intp)
     entries[np.arange(len(members)).repeat(sizes), columns] = np.arange(1, len(flat) + 1)
 
@@ -119,7 +381,7 @@ def align(
     first = is_listed.argmax(axis=0)
     places = entries[first, np.arange(len(found))] - 1
     answers = [flat[place] for place in places.tolist()]
-    scores = np.array([0.0, *[one.score for one in flat]])[entries]
+    scores = np.array([0.0, *[answer.score for answer in flat]])[entries]
     scores = np.where(is_listed, scores, np.array(floors)[:, None])
     figures = _figures(kind, flat)
     return Aligned(
@@ -135,14 +397,18 @@ def _identity(short: ShortEvidence) -> Hashable:
     return frozenset(short.spans) if len(short.spans) > 1 else short.spans, short.yes_no
 
 
-def _long(long: LongEvidence, score: float, means: list, types: tuple | None) -> LongEvidence:
+def _merged_long(
+    long: LongEvidence, score: float, means: list, types: tuple | None
+) -> LongEvidence:
     probability, logit = means
     return msgspec.structs.replace(
         long, score=score, probability=probability, logit=logit, type_logits=types
     )
 
 
-def _short(short: ShortEvidence, score: float, means: list, types: tuple | None) -> ShortEvidence:
+def _merged_short(
+    short: ShortEvidence, score: float, means: list, types: tuple | None
+) -> ShortEvidence:
     return msgspec.structs.replace(
         short,
         score=score,
@@ -161,8 +427,8 @@ def _figures(kind: Kind, listed: Sequence[Any]) -> np.ndarray:
     names = _PROBABILITIES[kind] + _LOGITS[kind]
     figures = np.zeros((1 + len(listed), len(names) + _TYPES))
     figures[1:, :-_TYPES] = _matrix(list(map(operator.attrgetter(*names), listed)), len(names))
-    typed = [entry for entry, one in enumerate(listed, 1) if one.type_logits]
-    logits = _matrix([one.type_logits for one in listed if one.type_logits], _TYPES)
+    typed = [entry for entry, answer in enumerate(listed, 1) if answer.type_logits]
+    logits = _matrix([answer.type_logits for answer in listed if answer.type_logits], _TYPES)
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     figures[typed, -_TYPES:] = odds / odds.sum(axis=1, keepdims=True)
     return figures
@@ -175,237 +441,22 @@ def _matrix(rows: Sequence[tuple], width: int) -> np.ndarray:
 
 def _have_read(kind: Kind, members: Sequence[Evidence], answers: Sequence[Any]) -> np.ndarray:
     """[members, answers]. An answer that lies in no candidate counts as read."""
-    places = [(one.candidate,) if kind is LongEvidence else one.within for one in answers]
-    candidates = {one.index: one for around in places for one in around}
+    places = [(answer.candidate,) if kind is LongEvidence else answer.within for answer in answers]
+    candidates = {candidate.index: candidate for around in places for candidate in around}
     by_read = {}
-    for read, member in {member.read: member for member in members}.items():  # often just one
-        unread = {index for index, one in candidates.items() if not member.has_read(one)}
+    distinct = {member.read: member for member in members}  # Often all have read the same.
+    for read, member in distinct.items():
+        unread = {
+            index for index, candidate in candidates.items() if not member.has_read(candidate)
+        }
         by_read[read] = [
-            not (unread and around and all(one.index in unread for one in around))
+            not (unread and around and all(candidate.index in unread for candidate in around))
             for around in places
         ]
     return np.array([by_read[member.read] for member in members], bool)
 
 
-@dataclasses.dataclass(frozen=True)
-class Opinion(Generic[Listed]):
-    """One member's view of one answer."""
-
-    weight: float  # The weights of the members that count sum to 1.
-    member: Evidence
-    listed: Listed | None
-    score: float
-
-    @property
-    def probability(self) -> float:
-        return self.listed.probability if self.listed else 0.0
-
-
-@configurable
-class Combiner(Part, abc.ABC):
-    weights: tuple[NonNegative, ...] | None = None  # one for each member; None: all equal
-
-    # True also gives it what a cascade's proposer, if a member, says of the candidates it cut.
-    TAKES_ALL_PROPOSALS: ClassVar[bool] = False
-
-    @abc.abstractmethod
-    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
-        """The combined score, where 0 is even odds."""
-
-    def combine(self, members: Sequence[Evidence]) -> Evidence:
-        members = list(members)  # They may be unpacked whenever they are read.
-        if len({member.page_checksum for member in members} - {msgspec.UNSET}) > 1:
-            raise NqError(f"the members read different pages for {members[0].id}; predict again")
-        longs, shorts = map(self._merge, self._align(members))
-        ranges = {indices for member in members for indices in member.read}
-        read = [i for indices in ranges for i in range(*indices)]
-        return Evidence(
-            example_id=members[0].example_id,
-            id=members[0].id,
-            page_checksum=members[0].page_checksum,
-            is_trained_on=any(member.is_trained_on for member in members) or msgspec.UNSET,
-            question=members[0].question,
-            read=index_ranges(read),
-            longs=longs,
-            shorts=shorts,
-        )
-
-    def check_members(self, count: int) -> None:
-        if self.weights is not None and (len(self.weights) != count or not any(self.weights)):
-            raise NqError(f"{type(self).__name__}.weights needs {count} numbers, not all 0")
-
-    def _longs(self, member: Evidence) -> Sequence[LongEvidence]:
-        return member.longs
-
-    def _shorts(self, member: Evidence) -> Sequence[ShortEvidence]:
-        return member.shorts
-
-    def _weights(self, count: int) -> tuple[float, ...]:
-        return self.weights or (1.0,) * count
-
-    def _align(self, members: Sequence[Evidence]) -> tuple[Aligned, Aligned]:
-        self.check_members(len(members))
-        weights = self._weights(len(members))
-        return (
-            align(LongEvidence, members, [self._longs(one) for one in members], weights),
-            align(ShortEvidence, members, [self._shorts(one) for one in members], weights),
-        )
-
-    def _merge(self, aligned: Aligned) -> tuple:
-        shares = aligned.table.shares(self._weights(len(aligned.opinions.members)))
-        scores = self._scores(aligned, shares)
-        order = np.argsort(-scores, kind="stable")
-        answers = [aligned.opinions.answers[column] for column in order.tolist()]
-        return tuple(aligned.table.merged(answers, order, shares, scores))
-
-    def _scores(self, aligned: Aligned, shares: np.ndarray) -> np.ndarray:
-        """[answers]: `score` of each."""
-        views, table, scores = aligned.opinions, aligned.table, []
-        arrays = (one.T.tolist() for one in (shares, table.entries, views.scores, table.counts))
-        for answer, *column in zip(views.answers, *arrays, strict=True):
-            opinions = [
-                Opinion(share, member, aligned.listed[entry], score)
-                for member, share, entry, score, counts in zip(views.members, *column, strict=True)
-                if counts
-            ]
-            scores.append(self.score(answer, opinions))
-        return np.array(scores, np.float64)
-
-
-class Summing(Combiner):
-    """Scores by weighted sums of values that do not depend on the weights, so many at once."""
-
-    @abc.abstractmethod
-    def _values(self, opinions: MemberScores) -> np.ndarray:
-        """[sums, members, answers]"""
-
-    def _from_sums(self, sums: np.ndarray) -> np.ndarray:
-        """[sums, answers] to [answers]."""
-        return sums[0]
-
-    def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
-        rows = [(one.weight, bool(one.listed), one.score, one.probability) for one in opinions]
-        shares, is_listed, scores, probabilities = np.array(rows, float).reshape(-1, 4).T[..., None]
-        kind = LongEvidence if isinstance(answer, LongEvidence) else ShortEvidence
-        members = [one.member for one in opinions]
-        column = MemberScores(kind, [answer], members, is_listed > 0, scores, probabilities)
-        return self._total(self._values(column), shares).item()
-
-    def _total(self, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        return self._from_sums((shares * values).sum(axis=1))
-
-    def _scores(self, aligned: Aligned, shares: np.ndarray) -> np.ndarray:
-        if type(self).score is not Summing.score:
-            return super()._scores(aligned, shares)
-        return self._total(self._values(aligned.opinions), shares)
-
-
-@configurable
-class WeightedMean(Summing):
-    """The mean of the members' probabilities, after softmax."""
-
-    by_word: bool = False  # Blends each word's start and end probabilities, then multiplies.
-
-    def _values(self, opinions: MemberScores) -> np.ndarray:
-        if not (self.by_word and opinions.kind is ShortEvidence):
-            return opinions.probabilities[None]
-        columns = [column for column, one in enumerate(opinions.answers) if len(one.spans) == 1]
-        values = np.zeros((3, *opinions.probabilities.shape))  # of whole answers, starts, ends
-        values[0] = opinions.probabilities
-        values[0, :, columns] = 0
-        spans = [opinions.answers[column].spans[0] for column in columns]
-        firsts, lasts = [one.start for one in spans], [one.end for one in spans]
-        for number, member in enumerate(opinions.members):
-            shorts = [short for short in member.shorts if len(short.spans) == 1]
-            # Sorted, so that each word keeps its highest probability.
-            starts = dict(sorted([(s.spans[0].start, s.start_probability) for s in shorts]))
-            ends = dict(sorted([(s.spans[-1].end, s.end_probability) for s in shorts]))
-            values[1, number, columns] = [starts.get(word, 0.0) for word in firsts]
-            values[2, number, columns] = [ends.get(word, 0.0) for word in lasts]
-        return values
-
-    def _from_sums(self, sums: np.ndarray) -> np.ndarray:
-        return log_odds_of(sums[0] if len(sums) == 1 else sums[0] + sums[1] * sums[2])
-
-
-@configurable
-class LogitSum(Summing):
-    """The weighted sum of the members' scores, before any softmax, over the sum of the weights."""
-
-    def _values(self, opinions: MemberScores) -> np.ndarray:
-        return opinions.scores[None]
-
-
-@configurable
-class RankedSpans(LogitSum):
-    """As LogitSum, but a member that lists no spans gives each the score of its candidate."""
-
-    def _values(self, opinions: MemberScores) -> np.ndarray:
-        scores = opinions.scores.copy()
-        for own, member in zip(scores, opinions.members, strict=True):
-            if opinions.kind is ShortEvidence and not member.shorts:
-                for column, short in enumerate(opinions.answers):
-                    around = [long.score for long in member.longs if short.lies_in(long.candidate)]
-                    own[column] = max(around, default=own[column])
-        return scores[None]
-
-
-@configurable
-class SigmoidSum(Summing):
-    """The weighted sum of the sigmoid of an answer's score in each member that lists it."""
-
-    def _values(self, opinions: MemberScores) -> np.ndarray:
-        return (opinions.is_listed * sigmoids(opinions.scores))[None]
-
-    def _from_sums(self, sums: np.ndarray) -> np.ndarray:
-        return log_odds_of(sums[0])
-
-
-@configurable
-class MajorityVote(Summing):
-    """Each member votes for its own answer, under its own thresholds, or for a blank.
-
-    An answer's score is its share of the votes minus the blanks'. Members' margins break ties.
-    """
-
-    def _values(self, opinions: MemberScores) -> np.ndarray:
-        votes = np.zeros_like(opinions.scores)
-        for number, member in enumerate(opinions.members):
-            own = member.answer
-            assert own
-            margin = own.long_score if opinions.kind is LongEvidence else own.short_score
-            vote = (1 if margin >= 0 else -1) + 1e-3 * math.tanh(margin / 10)
-            votes[number, opinions.is_listed[number] | (margin < 0)] = vote
-        return votes[None]
-
-    def _longs(self, member: Evidence) -> list[LongEvidence]:
-        if not member.answer:
-            raise NqError(
-                f"the evidence for {member.id or member.example_id} holds no answer to vote for"
-            )
-        around = [candidate for short in member.shorts for candidate in short.within]
-        around += [one for long in member.longs for one in (long.parent, long.top_level) if one]
-        known: list[Candidate] = [*(long.candidate for long in member.longs), *around]
-        chosen = [candidate for candidate in known if candidate.span == member.answer.long][:1]
-        score = member.answer.long_score
-        longs = (
-            LongEvidence(candidate=one, score=score, logit=score, probability=float(score >= 0))
-            for one in chosen
-        )
-        return list(map(member.placed, longs))
-
-    def _shorts(self, member: Evidence) -> list[ShortEvidence]:
-        answer = member.answer
-        if not (answer and (answer.shorts or answer.yes_no != "NONE")):
-            return []
-        same = [short for short in member.shorts if short.spans == answer.shorts]
-        return [
-            ShortEvidence(
-                spans=answer.shorts,
-                yes_no=answer.yes_no,
-                text=same[0].text if same else "",
-                within=same[0].within if same else (),
-                score=answer.short_score,
-                probability=float(answer.short_score >= 0),
-            )
-        ]
+def read_by_any(members: Sequence[Evidence]) -> tuple[Span, ...]:
+    """Ranges of the indices of the candidates that some member read."""
+    ranges = {indices for member in members for indices in member.read}
+    return index_ranges([index for indices in ranges for index in range(*indices)])

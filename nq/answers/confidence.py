@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from nq.answers.combine import MemberScores, RankedSpans
+from nq.answers.combine import MemberScores, RankedSpans, read_by_any
 from nq.answers.decide import KINDS, Decider
-from nq.answers.evidence import Evidence, ShortEvidence, index_ranges
+from nq.answers.evidence import Evidence, ShortEvidence
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
 from nq.answers.window_scores import sigmoid
 from nq.config.parts import NonNegative, configurable
@@ -59,7 +59,7 @@ class Calibration(Rule):
     long_weights: tuple[float, ...] | None = None  # one a feature, then the intercept
     short_weights: tuple[float, ...] | None = None
 
-    _READS_ALL_EVIDENCE = True
+    READS_ALL_EVIDENCE = True
 
     def check(self) -> None:
         sizes = {weights and len(weights) for weights in (self.long_weights, self.short_weights)}
@@ -73,17 +73,14 @@ class Calibration(Rule):
         long, short = (float(features @ w) for w in (self.long_weights, self.short_weights))
         if not (choice.shorts or choice.yes_no != "NONE"):
             short = choice.short_score
-        long = (
-            max(long, short) if _has_short(choice) else long
-        )  # A right span is in a right passage.
-        probabilities: tuple[float | None, float | None] = (
-            float(sigmoid(long)),
-            float(sigmoid(short)) if _has_short(choice) else None,
-        )
-        if self._is_constant:
-            probabilities = (None, None)
+        if _has_short(choice):
+            long = max(long, short)  # A right span is in a right passage.
+        probabilities: tuple[float | None, float | None] = (None, None)
+        if not self._is_constant:
+            of_short = float(sigmoid(short)) if _has_short(choice) else None
+            probabilities = (float(sigmoid(long)), of_short)
         return dataclasses.replace(
-            choice, long_score=long, short_score=short, _probabilities=probabilities
+            choice, long_score=long, short_score=short, probabilities=probabilities
         )
 
     def fit(self, choices: Sequence[Choice], gold: Labels) -> "Calibration":
@@ -91,7 +88,8 @@ class Calibration(Rule):
         features, judged = np.array(list(map(_features, choices))), judge_choices(choices, gold)
         given = (judged.long.answered, np.array(list(map(_has_short, choices))))
         kinds = [
-            (features[rows], one.correct[rows]) for rows, one in zip(given, judged, strict=True)
+            (features[rows], outcomes.correct[rows])
+            for rows, outcomes in zip(given, judged, strict=True)
         ]
         counts = [min(is_right.sum(), np.sum(~is_right)) for _, is_right in kinds if len(is_right)]
         if min(counts, default=0) < _FEWEST:
@@ -106,7 +104,11 @@ class Calibration(Rule):
     @functools.cached_property
     def _is_constant(self) -> bool:
         """As in a stored model that was fitted on answers that were all right, or all wrong."""
-        kinds = (one for one in (self.long_weights, self.short_weights) if one and any(one))
+        kinds = (
+            weights
+            for weights in (self.long_weights, self.short_weights)
+            if weights and any(weights)
+        )
         return any(max(map(abs, weights[:-1])) < 1e-6 for weights in kinds)
 
 
@@ -130,10 +132,14 @@ def _features(choice: Choice) -> np.ndarray:
     long, short = choice.long_evidence, choice.short_evidence
     if not (long and choice.long):
         return np.zeros(FEATURES)
-    rivals = (one.score for one in choice._listed if not one.candidate.span.overlaps(choice.long))
+    rivals = (
+        other.score
+        for other in choice.listed_longs
+        if not other.candidate.span.overlaps(choice.long)
+    )
     of_span = [long.score, 0.0, 0.0, 0.0]
     if short and short.spans:
-        others = (one.score for one in choice._listed_shorts if one.spans != short.spans)
+        others = (other.score for other in choice.listed_shorts if other.spans != short.spans)
         start, end = hull(short.spans)
         lead = min(SPAN_LEAD, short.score - max(others, default=-np.inf))
         of_span = [short.score, short.start_logit + short.end_logit, lead, np.log(end - start)]
@@ -184,25 +190,27 @@ class CheckedSpans(RankedSpans):
 
     def combine(self, members: Sequence[Evidence]) -> Evidence:
         """Only what a reader saw counts as read."""
-        combined, readers = super().combine(members), [one for one in members if one.shorts]
-        read = [index for one in readers for indices in one.read for index in range(*indices)]
-        return msgspec.structs.replace(combined, read=index_ranges(read)) if read else combined
+        combined = super().combine(members)
+        read = read_by_any([member for member in members if member.shorts])
+        return msgspec.structs.replace(combined, read=read) if read else combined
 
-    def _shorts(self, member: Evidence) -> Sequence[ShortEvidence]:
+    def shorts_of(self, member: Evidence) -> Sequence[ShortEvidence]:
         return [short for short in member.shorts if not _CELL_EDGE.search(short.text)]
 
-    def _values(self, opinions: MemberScores) -> np.ndarray:
-        values = super()._values(opinions)
+    def summands(self, opinions: MemberScores) -> np.ndarray:
+        values = super().summands(opinions)
         if opinions.kind is not ShortEvidence:
             rankers = [not member.shorts for member in opinions.members]
-            return values[:, [rankers.index(True)] * len(rankers)] if any(rankers) else values
+            if not any(rankers):
+                return values
+            return values[:, [rankers.index(True)] * len(rankers)]  # as if all were the ranker
         question = opinions.members[0].question
         asked, options = set(_terms(question)), _options(question)
 
         def change(terms: list[str]) -> float:
             if options.intersection(terms):
                 return self.option_bonus
-            return -self.echo_penalty * sum(one in asked for one in terms) / max(1, len(terms))
+            return -self.echo_penalty * sum(term in asked for term in terms) / max(1, len(terms))
 
         return values + np.array([change(_terms(short.text)) for short in opinions.answers])
 
@@ -211,13 +219,13 @@ class CheckedSpans(RankedSpans):
 class YesNoQuestions(Rule):
     """A question that asks for a yes or a no gets its passage, and no span."""
 
-    _READS_ALL_EVIDENCE = True
+    READS_ALL_EVIDENCE = True
 
     def apply(self, choice: Choice) -> Choice:
-        if choice.yes_no != "NONE" or not _asks_yes_or_no(choice._question):
+        if choice.yes_no != "NONE" or not _asks_yes_or_no(choice.question):
             return choice
         span = _terms(choice.short_evidence.text) if choice.short_evidence else ()
-        is_option = bool(_options(choice._question).intersection(span))
+        is_option = bool(_options(choice.question).intersection(span))
         return choice if is_option else dataclasses.replace(choice, is_short_vetoed=True)
 
 

@@ -7,11 +7,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from nq.answers.combine import refuse_removed
 from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence
 from nq.answers.metrics import AnswerOutcomes, Metric, Outcomes, judge_answers
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
 from nq.answers.window_scores import IMPOSSIBLE, long_log_odds, short_log_odds
-from nq.config.parts import Part, configurable
+from nq.config.parts import Part, configurable, is_user_defined
 from nq.system.errors import NqError
 
 KINDS = ("long", "short")
@@ -22,7 +23,7 @@ Link = Literal["short_in_long", "long_around_short", "short_if_likely", "indepen
 
 
 @dataclasses.dataclass(frozen=True)
-class _Problem:
+class _F1Curve:
     """The F1 of one kind of answer, as its thresholds move."""
 
     blank: np.ndarray  # [2]: F1's numerator and denominator if no answer passes
@@ -32,7 +33,7 @@ class _Problem:
     @classmethod
     def of(
         cls, outcomes: Outcomes, given: np.ndarray, metric: Metric, rest: np.ndarray
-    ) -> "_Problem":
+    ) -> "_F1Curve":
         """`given` answers pass at any threshold. `rest` is added to F1's two terms."""
         blank = outcomes.only(given).f1_terms(metric)
         gains = outcomes.f1_terms(metric) - blank
@@ -90,12 +91,17 @@ class Thresholds(Part):
                 zip(KINDS, (margin >= 0 for margin in fitted.margins(choices)), strict=True)
             )
             allowed = outcomes[kind].answered
+            brought, rest = np.zeros(len(choices), bool), np.zeros(2, int)
             if kind == "short":
-                allowed = allowed & not_vetoed & (given["long"] | (not self.short_needs_long))
-            rest = outcomes[other].only(given[other]).f1_terms(metric).sum(axis=0)
-            brought = given["short"] & (kind == "long" and self.short_brings_long)
-            problem = _Problem.of(outcomes[kind], brought, metric, rest * (metric == "kaggle"))
-            values = self._search(problem, scores[kind], allowed)
+                allowed = allowed & not_vetoed
+                if self.short_needs_long:
+                    allowed &= given["long"]
+            elif self.short_brings_long:
+                brought = given["short"]
+            if metric == "kaggle":  # It pools the two kinds.
+                rest = outcomes[other].only(given[other]).f1_terms(metric).sum(axis=0)
+            curve = _F1Curve.of(outcomes[kind], brought, metric, rest)
+            values = self._search(curve, scores[kind], allowed)
             if self.quantiles:
                 values = {
                     name: float(np.mean(scores[kind][name] < v)) for name, v in values.items()
@@ -103,9 +109,9 @@ class Thresholds(Part):
             fitted = dataclasses.replace(fitted, **values)  # type: ignore[arg-type]
         return fitted
 
-    def _values(self) -> dict[str, float]:
-        """By name, for a prediction's files. Quantiles are named as such."""
-        suffix = "_quantile" * self.quantiles
+    def by_name(self) -> dict[str, float]:
+        """The thresholds, for a prediction's files. Quantiles are named as such."""
+        suffix = "_quantile" if self.quantiles else ""
         return {
             name + suffix: float(value)
             for name, value in self.settings()
@@ -117,10 +123,10 @@ class Thresholds(Part):
         return {kind: np.fromiter(map(operator.attrgetter(f"{kind}_score"), choices), float)}
 
     def _search(
-        self, problem: _Problem, scores: dict[str, np.ndarray], allowed: np.ndarray
+        self, curve: _F1Curve, scores: dict[str, np.ndarray], allowed: np.ndarray
     ) -> dict[str, float]:
         ((name, values),) = scores.items()
-        threshold = problem.best_threshold(values, allowed)
+        threshold = curve.best_threshold(values, allowed)
         return {} if threshold is None else {name: threshold}
 
     def _margins(self, scores: dict[str, np.ndarray]) -> np.ndarray:
@@ -154,7 +160,7 @@ class FourThresholds(Thresholds):
         return super()._scores(choices, kind) | {f"{kind}_type": np.array(types)}
 
     def _search(
-        self, problem: _Problem, scores: dict[str, np.ndarray], allowed: np.ndarray
+        self, curve: _F1Curve, scores: dict[str, np.ndarray], allowed: np.ndarray
     ) -> dict[str, float]:
         from scipy import optimize
 
@@ -163,12 +169,12 @@ class FourThresholds(Thresholds):
             return {}
 
         def loss(pair: np.ndarray) -> float:
-            return -problem.f1(allowed & (own >= pair[0]) & (types >= pair[1]))
+            return -curve.f1(allowed & (own >= pair[0]) & (types >= pair[1]))
 
         # A grid over the type threshold, with the exact best of the other at each point.
         gates = np.quantile(types[allowed], np.linspace(0, 1, _GRID, endpoint=False))
         gates[0] -= 1
-        grid = [(problem.best_threshold(own, allowed & (types >= gate)), gate) for gate in gates]
+        grid = [(curve.best_threshold(own, allowed & (types >= gate)), gate) for gate in gates]
         pairs = [np.array(pair) for pair in grid if pair[0] is not None]
         if not pairs:
             return {}
@@ -183,6 +189,8 @@ class FourThresholds(Thresholds):
 
 @configurable
 class Decider(Part):
+    """Makes answers of evidence, in three steps: `choose`, `apply_rules`, `apply_thresholds`."""
+
     # "short_in_long" takes the best span inside the best candidate; "long_around_short" the best
     # candidate around the best span. "short_if_likely" does the latter only when the span beats
     # "no answer", so that a question with just a long answer is not decided by a stray span.
@@ -191,6 +199,11 @@ class Decider(Part):
     thresholds: Thresholds = Thresholds()
     fit_on_dev: bool = True
     metric: Metric = "nq_eval"  # what is fitted, and what chooses the best weights
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        refuse_removed(cls, _choose="choose", _choice="choice_of", _answer="apply_rules")
+        refuse_removed(cls, _apply_thresholds="apply_thresholds", _fit="fit_choices")
 
     @property
     def needs_types(self) -> list[str]:
@@ -201,20 +214,76 @@ class Decider(Part):
     @property
     def decides_singly(self) -> bool:
         """Whether a question's answer is known not to depend on the other questions."""
-        is_shipped = type(self) is Decider and type(self.thresholds) in (Thresholds, FourThresholds)
-        return is_shipped and not self.thresholds.quantiles
+        is_own = is_user_defined(self) or is_user_defined(self.thresholds)
+        return not (is_own or self.thresholds.quantiles)
 
     @property
-    def _reads_all_evidence(self) -> bool:
-        return any(rule._READS_ALL_EVIDENCE for rule in self.rules)
+    def reads_all_evidence(self) -> bool:
+        return any(rule.READS_ALL_EVIDENCE for rule in self.rules)
 
     def decide(self, evidence: Iterable[Evidence]) -> list[Answer]:
-        return self._answer([self._choose(one) for one in evidence])
+        return self.apply_thresholds(self.apply_rules(list(map(self.choose, evidence))))
+
+    def choose(self, evidence: Evidence) -> Choice:
+        """The best long and short answer, by `link`. blend.py repeats this on arrays."""
+        long, short = next(iter(evidence.longs), None), next(iter(evidence.shorts), None)
+        is_likely = self.link == "short_if_likely" and short and short.score >= 0
+        if long and short and (is_likely or self.link == "long_around_short"):
+            long = _around(short, evidence.longs)
+        if self.link != "independent" and long:
+            short = next((span for span in evidence.shorts if span.lies_in(long.candidate)), None)
+        if long and long.parent and not long.top_level:
+            long = evidence.placed(long)
+        choice = self.choice_of(long, short)
+        if not self.reads_all_evidence:
+            return choice
+        return dataclasses.replace(
+            choice,
+            listed_longs=evidence.longs,
+            listed_shorts=evidence.shorts,
+            question=evidence.question,
+        )
+
+    def choice_of(self, long: LongEvidence | None, short: ShortEvidence | None) -> Choice:
+        long_types = long.type_logits if long else None
+        choice = Choice(
+            long=long.candidate.span if long else None,
+            long_score=long.score if long else IMPOSSIBLE,
+            shorts=short.spans if short else (),
+            yes_no=short.yes_no if short else "NONE",
+            short_score=short.score if short else IMPOSSIBLE,
+            type_logits=(short.type_logits if short else None) or long_types,
+            long_evidence=long,
+            short_evidence=short,
+        )
+        if (long or short) and not choice.type_logits and self.needs_types:
+            raise NqError(f"{self.needs_types[0]} needs answer types; this evidence has none")
+        return choice
+
+    def apply_rules(self, choices: list[Choice]) -> list[Choice]:
+        for rule in self.rules:
+            choices = list(map(rule.apply, choices))
+        return choices
+
+    def apply_thresholds(self, choices: list[Choice]) -> list[Answer]:
+        long, short = self.thresholds.margins(choices)
+        return list(map(Choice.answer, choices, long.tolist(), short.tolist()))
 
     def fit(self, evidence: Sequence[Evidence], gold: Labels) -> "Decider":
         if not self.fit_on_dev:
             return self
-        return self._fit([self._choose(one) for one in evidence], gold)[0]
+        return self.fit_choices(list(map(self.choose, evidence)), gold)[0]
+
+    def fit_choices(self, choices: list[Choice], gold: Labels) -> tuple["Decider", list[Choice]]:
+        """The fitted decider, and the choices as its rules leave them."""
+        if not self.fit_on_dev:
+            return self, self.apply_rules(choices)
+        rules = []
+        for rule in self.rules:
+            rules.append(rule.fit(choices, gold))
+            choices = list(map(rules[-1].apply, choices))
+        thresholds = self.thresholds.fit(choices, gold, self.metric)
+        return dataclasses.replace(self, rules=tuple(rules), thresholds=thresholds), choices
 
     def judge(self, evidence: Sequence[Evidence], gold: Labels) -> AnswerOutcomes:
         """The outcomes of the answers as given."""
@@ -235,77 +304,16 @@ class Decider(Part):
             answers.update(zip(held, fitted.decide(evidence[i] for i in held), strict=True))
         return [answers[i] for i in range(len(evidence))]
 
-    def _answer(self, choices: list[Choice]) -> list[Answer]:
-        for rule in self.rules:
-            choices = [rule.apply(choice) for choice in choices]
-        return self._apply_thresholds(choices)
-
-    def _apply_thresholds(self, choices: list[Choice]) -> list[Answer]:
-        long, short = self.thresholds.margins(choices)
-        return list(map(Choice.answer, choices, long.tolist(), short.tolist()))
-
-    def _fit(self, choices: list[Choice], gold: Labels) -> tuple["Decider", list[Choice]]:
-        """Also gives the choices as the fitted rules leave them."""
-        rules = []
-        for rule in self.rules:
-            rules.append(rule.fit(choices, gold))
-            choices = [rules[-1].apply(choice) for choice in choices]
-        thresholds = self.thresholds.fit(choices, gold, self.metric)
-        return dataclasses.replace(self, rules=tuple(rules), thresholds=thresholds), choices
-
-    def _fit_and_answer(
-        self, choices: list[Choice], gold: Labels
-    ) -> tuple["Decider", list[Answer]]:
-        if not self.fit_on_dev:
-            return self, self._answer(choices)
-        fitted, choices = self._fit(choices, gold)
-        return fitted, fitted._apply_thresholds(choices)
-
-    def _choose(self, evidence: Evidence) -> Choice:
-        long, short = next(iter(evidence.longs), None), next(iter(evidence.shorts), None)
-        is_likely = self.link == "short_if_likely" and short and short.score >= 0
-        if long and short and (is_likely or self.link == "long_around_short"):
-            long = _around(short, evidence.longs)
-        if self.link != "independent" and long:
-            short = next((one for one in evidence.shorts if one.lies_in(long.candidate)), None)
-        if long and long.parent and not long.top_level:
-            long = evidence.placed(long)
-        choice = self._choice(long, short)
-        if not self._reads_all_evidence:
-            return choice
-        return dataclasses.replace(
-            choice,
-            _listed=evidence.longs,
-            _listed_shorts=evidence.shorts,
-            _question=evidence.question,
-        )
-
-    def _choice(self, long: LongEvidence | None, short: ShortEvidence | None) -> Choice:
-        long_types = long.type_logits if long else None
-        choice = Choice(
-            long=long.candidate.span if long else None,
-            long_score=long.score if long else IMPOSSIBLE,
-            shorts=short.spans if short else (),
-            yes_no=short.yes_no if short else "NONE",
-            short_score=short.score if short else IMPOSSIBLE,
-            type_logits=(short.type_logits if short else None) or long_types,
-            long_evidence=long,
-            short_evidence=short,
-        )
-        if (long or short) and not choice.type_logits and self.needs_types:
-            raise NqError(f"{self.needs_types[0]} needs answer types; this evidence has none")
-        return choice
-
 
 def _around(short: ShortEvidence, longs: Sequence[LongEvidence]) -> LongEvidence:
     """The best candidate around a span. One that is not listed scores as the worst that is."""
-    listed = next((one for one in longs if short.lies_in(one.candidate)), None)
+    listed = next((long for long in longs if short.lies_in(long.candidate)), None)
     if listed or not short.within:
         return listed or longs[0]
     return LongEvidence(
         candidate=short.within[0],
-        score=min(one.score for one in longs),
-        logit=min(one.logit for one in longs),
+        score=min(long.score for long in longs),
+        logit=min(long.logit for long in longs),
         probability=0.0,
         type_logits=short.type_logits,
     )

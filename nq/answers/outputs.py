@@ -87,7 +87,7 @@ def _write(
     for name, content in (contents(source, answers) if source else {}).items():
         open_file(name).write(content)
         listed[name] = checksums.of_text(content.splitlines(keepends=True))
-    thresholds = decider.thresholds._values()
+    thresholds = decider.thresholds.by_name()
     predictions.write(_predictions_json(answers, trained_on, listed, thresholds))
     return answers
 

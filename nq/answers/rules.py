@@ -32,11 +32,11 @@ class Choice:
     type_logits: TypeLogits | None = None
     long_evidence: LongEvidence | None = None
     short_evidence: ShortEvidence | None = None
-    # The page's best answers, and the question. They are kept only for a rule that reads them.
-    _listed: tuple[LongEvidence, ...] = ()
-    _listed_shorts: tuple[ShortEvidence, ...] = ()
-    _question: str = ""
-    _probabilities: tuple[float | None, float | None] = (None, None)  # long and short
+    # The page's best answers, and the question. Filled only if a rule READS_ALL_EVIDENCE.
+    listed_longs: tuple[LongEvidence, ...] = ()
+    listed_shorts: tuple[ShortEvidence, ...] = ()
+    question: str = ""
+    probabilities: tuple[float | None, float | None] = (None, None)  # long and short
 
     def answer(self, long_score: float, short_score: float) -> Answer:
         return Answer(
@@ -45,8 +45,8 @@ class Choice:
             shorts=self.shorts if self.yes_no == "NONE" else (),
             yes_no=self.yes_no,
             short_score=short_score,
-            long_probability=self._probabilities[0],
-            short_probability=self._probabilities[1],
+            long_probability=self.probabilities[0],
+            short_probability=self.probabilities[1],
         )
 
     def saying(self, answer_type: AnswerType) -> "Choice":
@@ -61,8 +61,10 @@ def judge_choices(choices: Sequence[Choice], gold: Labels) -> AnswerOutcomes:
 
 
 class Rule(Part, abc.ABC):
+    """Changes a Choice. To write a rule, define `apply`, and `fit` if it learns from dev."""
+
     NEEDS_TYPES: ClassVar[bool] = False
-    _READS_ALL_EVIDENCE: ClassVar[bool] = False
+    READS_ALL_EVIDENCE: ClassVar[bool] = False  # It needs a Choice's listed answers or question.
 
     @abc.abstractmethod
     def apply(self, choice: Choice) -> Choice: ...
@@ -83,7 +85,8 @@ class TypeRule(Rule):
         if not choice.type_logits:
             return choice
         kinds = [AnswerType.SHORT, AnswerType.YES, AnswerType.NO]
-        kinds += [AnswerType.LONG] * self.long_vetoes_short
+        if self.long_vetoes_short:
+            kinds.append(AnswerType.LONG)
         kind = max(kinds, key=choice.type_logits.__getitem__)
         if kind == AnswerType.LONG:
             return dataclasses.replace(choice, is_short_vetoed=True)
@@ -186,16 +189,6 @@ class YesOrNo(Rule):
         return float(np.logaddexp(yes, no) - np.logaddexp(short, long)), no - yes
 
 
-def _best_cut(values: np.ndarray, gains: np.ndarray) -> float:
-    """The threshold at or above which the gains add up to the most."""
-    order = np.argsort(-values, kind="stable")
-    totals = np.cumsum(gains[order])
-    if totals.max() <= 0:
-        return _NEVER
-    best = int(np.argmax(totals))
-    return float(values[order][best : best + 2].mean())
-
-
 @configurable
 class ListItemRule(Rule):
     """A short answer inside a nested <Li> makes that item the long answer."""
@@ -219,7 +212,9 @@ class TopLevelRule(Rule):
         if not (long and long.parent):
             return choice
         known = (long.top_level or long.parent, *(short.within if short else ()))
-        around = [one.span for one in known if one.span.contains(long.candidate.span)]
+        around = [
+            candidate.span for candidate in known if candidate.span.contains(long.candidate.span)
+        ]
         widest = max(around, key=lambda span: span.end - span.start, default=choice.long)
         return dataclasses.replace(choice, long=widest)
 
@@ -242,7 +237,9 @@ class LevelRule(TopLevelRule):
         tags = np.array(list(map(self._nested_tag, choices)))
         gains = {tag: (wide - own)[tags == tag].sum() for tag in {*tags.tolist(), *self.widened}}
         # Where dev says nothing, a tag stays as it was set.
-        widened = (tag for tag, gain in gains.items() if gain + (tag in self.widened) > 0)
+        widened = (
+            tag for tag, gain in gains.items() if gain > 0 or (gain == 0 and tag in self.widened)
+        )
         return dataclasses.replace(self, widened=tuple(sorted(widened)))
 
     @staticmethod
@@ -260,15 +257,15 @@ class Rivals(Rule):
     that moves that answer. The short answer keeps its probability given the long one.
     """
 
-    _READS_ALL_EVIDENCE = True
+    READS_ALL_EVIDENCE = True
 
     def apply(self, choice: Choice) -> Choice:
         if not (long := choice.long):
             return choice
         rivals = [
-            one.score
-            for one in choice._listed
-            if one.candidate.span.end <= long.start or long.end <= one.candidate.span.start
+            other.score
+            for other in choice.listed_longs
+            if other.candidate.span.end <= long.start or long.end <= other.candidate.span.start
         ]
         scores = np.array([choice.long_score, choice.short_score])
         totals = np.logaddexp(0, scores)  # the log of 1 + each one's odds
@@ -326,3 +323,13 @@ class Verifier(Rule):
             logit if logit > IMPOSSIBLE / 2 else 0.0 for logit in choice.type_logits or [0.0] * 5
         ]
         return np.array([*types, *logits, 1.0])
+
+
+def _best_cut(values: np.ndarray, gains: np.ndarray) -> float:
+    """The threshold at or above which the gains add up to the most."""
+    order = np.argsort(-values, kind="stable")
+    totals = np.cumsum(gains[order])
+    if totals.max() <= 0:
+        return _NEVER
+    best = int(np.argmax(totals))
+    return float(values[order][best : best + 2].mean())

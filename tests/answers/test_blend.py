@@ -1,4 +1,4 @@
-"""The quick search for weights against the plain one, which any subclass gets."""
+"""The quick search for weights on arrays against the plain one, which combines anew."""
 
 import dataclasses
 import random
@@ -7,7 +7,7 @@ import typing
 import msgspec
 import pytest
 
-from nq.answers.blend import Blend, chooser
+from nq.answers.blend import Blend
 from nq.answers.combine import (
     Combiner,
     LogitSum,
@@ -19,6 +19,8 @@ from nq.answers.combine import (
 from nq.answers.decide import Decider, Link, Thresholds
 from nq.answers.evidence import Candidate, Packed, encode
 from nq.answers.rules import Rivals, Rule, TopLevelRule
+from nq.config import code
+from nq.config.parts import Phase
 from nq.data.example import Span
 from nq.pipeline import tuning
 from nq.system.errors import NqError
@@ -70,8 +72,8 @@ GOLD = [
 ]
 
 
-class PlainBlend(Blend):
-    pass
+class OwnDecider(Decider):
+    """It may choose in its own way, so a search combines the evidence for it."""
 
 
 @pytest.mark.parametrize("combiner", COMBINERS)
@@ -81,18 +83,20 @@ def test_trials_choose_as_a_decider_does(combiner, link, monkeypatch):
     bare, ruled = Decider(link=link), Decider(link=link, rules=(TopLevelRule(),))
     for start, weights in [((1, 1, 1), (4.0, 0.5, 1.0)), ((0, 1, 1), (0.0, 1.0, 2.0))]:
         first, tried = (dataclasses.replace(combiner, weights=one) for one in (start, weights))
-        choices = [ruled._choose(tried.combine(members)) for members in QUESTIONS]
-        assert chooser(first, ruled, QUESTIONS)(weights) == choices
-        quick = chooser(first, bare, QUESTIONS)(weights)
-        assert bare._answer(quick) == bare._answer(choices)
+        choices = [ruled.choose(tried.combine(members)) for members in QUESTIONS]
+        assert first.COMBINES_BY_SUMS
+        assert Blend(combiner=first, decider=ruled).prepare(QUESTIONS).choices(weights) == choices
+        quick = Blend(combiner=first, decider=bare).prepare(QUESTIONS).choices(weights)
+        assert bare.apply_thresholds(quick) == bare.apply_thresholds(choices)
 
 
 @pytest.mark.parametrize(("fit_weights", "rules"), [(False, ()), (True, ()), (True, (Rivals(),))])
 def test_both_searches_fit_and_cross_validate_alike(fit_weights, rules):
-    settings = {"fit_weights": fit_weights, "decider": Decider(rules=rules)}
-    quick, plain = Blend(**settings), PlainBlend(**settings)
+    quick, plain = (
+        Blend(fit_weights=fit_weights, decider=kind(rules=rules)) for kind in (Decider, OwnDecider)
+    )
     ours, theirs = (blend.fit(QUESTIONS, GOLD) for blend in (quick, plain))
-    assert (ours.combiner, ours.decider) == (theirs.combiner, theirs.decider)
+    assert (ours.combiner, vars(ours.decider)) == (theirs.combiner, vars(theirs.decider))
     assert (ours.combiner.weights is not None) == fit_weights
     ours, theirs = (blend.cross_validate(QUESTIONS, GOLD, 2) for blend in (quick, plain))
     assert ours.f1_scores() == theirs.f1_scores()
@@ -112,6 +116,44 @@ def test_a_subclass_can_build_on_a_shipped_score(combiner):
         )
 
 
+def test_a_score_from_a_mixin_takes_effect_and_adds_nothing_to_the_checksum_of_the_code():
+    class Constant:
+        def score(self, answer, opinions):
+            return 7
+
+    class Mixed(Constant, LogitSum):
+        pass
+
+    assert {long.score for long in Mixed().combine(QUESTIONS[0]).longs} == {7}
+    before = code.checksums(Mixed(), Phase.PREDICTION)
+    del Mixed.SCORES_BY_SUMS, Mixed.COMBINES_BY_SUMS
+    assert code.checksums(Mixed(), Phase.PREDICTION) == before
+
+
+@pytest.mark.parametrize(
+    ("base", "method"),
+    [(LogitSum, "_values"), (Combiner, "_shorts"), (Decider, "_choose"), (Blend, "combine")],
+)
+def test_an_override_of_a_method_that_is_gone_is_refused(base, method):
+    with pytest.raises(NqError, match=rf"Own\.{method} is not called by nq; override \S+ instead"):
+        type("Own", (base,), {method: lambda self: None})
+
+
+@pytest.mark.parametrize("method", ["decide", "fit", "judge", "cross_validate"])
+def test_a_decider_that_a_search_would_bypass_is_refused(method):
+    blend = Blend(decider=type("Own", (Decider,), {method: lambda self: None})())
+    with pytest.raises(NqError, match=rf"Own\.{method} is not called by nq when it fits"):
+        blend.fit(QUESTIONS, GOLD)
+
+
+def test_prepared_questions_serve_only_blends_that_choose_alike():
+    prepared = Blend().prepare(QUESTIONS)
+    assert Blend(fit_weights=True).fit(prepared, GOLD).prepare(prepared) is prepared
+    others = [Blend(combiner=LogitSum()), Blend(decider=Decider(link="independent"))]
+    for other in [*others, Blend().with_weights((0, 1, 1))]:
+        assert other.fit(prepared, GOLD) == other.fit(QUESTIONS, GOLD)
+
+
 def test_a_combiner_hears_the_members_that_read_the_candidate():
     heard = {}
 
@@ -129,11 +171,15 @@ def test_a_combiner_hears_the_members_that_read_the_candidate():
     ("base", "method", "make"),
     [
         (LogitSum, "score", lambda own: Blend(combiner=own())),
+        (LogitSum, "score_all", lambda own: Blend(combiner=own())),
         (LogitSum, "combine", lambda own: Blend(combiner=own())),
         (TopLevelRule, "fit", lambda own: Blend(decider=Decider(rules=(own(),)))),
         (Thresholds, "margins", lambda own: Blend(decider=Decider(thresholds=own()))),
-        *((Decider, name, lambda own: Blend(decider=own())) for name in ("fit", "decide", "judge")),
-        *((Blend, name, lambda own: own()) for name in ("fit", "combine", "cross_validate")),
+        *(
+            (Decider, name, lambda own: Blend(decider=own()))
+            for name in ("choose", "fit_choices", "apply_rules", "apply_thresholds")
+        ),
+        *((Blend, name, lambda own: own()) for name in ("fit", "judge", "cross_validate")),
     ],
 )
 def test_an_overridden_method_is_called_with_real_lists(base, method, make, tmp_path, capsys):
@@ -150,7 +196,9 @@ def test_an_overridden_method_is_called_with_real_lists(base, method, make, tmp_
         tuning.fit_blend(blend, paths, tuning.read_packed(paths), gold, 2)
         tables.append(capsys.readouterr().out.partition("#")[0])
     assert "cross-validated" in tables[0] and tables[0] == tables[1]
-    assert calls and (method == "score" or all(type(one) is list for one in calls))
+    assert calls
+    if base is not Blend and method not in ("score", "score_all", "choose"):
+        assert all(type(one) is list for one in calls)
 
 
 def test_a_rule_sees_the_whole_of_the_combined_answers():
@@ -163,7 +211,7 @@ def test_a_rule_sees_the_whole_of_the_combined_answers():
 
     blend = Blend(decider=Decider(rules=(Watching(),), fit_on_dev=False))
     blend.fit(QUESTIONS, GOLD)
-    assert seen == [Decider()._choose(one) for one in blend.combine(QUESTIONS)]
+    assert seen == [Decider().choose(one) for one in blend.combine_lazily(QUESTIONS)]
 
 
 def write_members(folder, questions):
