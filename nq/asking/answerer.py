@@ -4,23 +4,20 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
-from nq.answers import outputs
 from nq.answers.evidence import Answer, Evidence
-from nq.asking.pages import DocumentCache, Excerpt, Library
-from nq.asking.pages import Page as _Page  # `Page` is a released name here.
+from nq.asking.pages import DocumentCache, Excerpt, Library, Page
 from nq.asking.reply import Reply, answers_after, widened
 from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.data.documents.document import Document
 from nq.data.example import Example
 from nq.data.readers.question_lists import QuestionList, question_texts
 from nq.devices.connection import Device, DeviceRequest, connect
-from nq.inference import second_look
-from nq.inference.cascade import Collector, Shortlist
+from nq.inference.cascade import Collector
 from nq.inference.model_folder import ModelFolder
+from nq.inference.predicting import InMemory
 from nq.pipeline.run import open_model
-from nq.recipes.recipe import Ensemble, Recipe
+from nq.recipes.recipe import Recipe
 from nq.system import runtime
 from nq.system.errors import NqError
 
@@ -52,7 +49,7 @@ class Answerer:
                 path, "its thresholds are quantiles of a file of questions, which one page lacks"
             )
         self._predictors: dict = {}
-        self._shelf = DocumentCache()
+        self._documents = DocumentCache()
         self._library: Library | None = None
         self.evidence([])  # Loads every model now, so that no question waits for one.
 
@@ -72,7 +69,7 @@ class Answerer:
         `questions` is a list, a file, or rows with a `question`. The last call's pages stay
         read and indexed, until one of their files changes.
         """
-        pages = self._shelf.pages([page] if isinstance(page, DocumentOrPath) else page)
+        pages = self._documents.pages([page] if isinstance(page, DocumentOrPath) else page)
         return list(self.replies(question_texts(questions), pages, top_k))
 
     def answers(self, examples: Sequence[Example]) -> list[Answer]:
@@ -80,22 +77,28 @@ class Answerer:
 
     def evidence(self, examples: Sequence[Example]) -> list[Evidence]:
         """The examples need distinct ids."""
-        return _MemoryCollector(examples, self._device, self._predictors).evidence(self._folder)
+        return self._collect(self._folder, examples)
 
-    def replies(self, questions: Sequence[str], pages: list[_Page], top_k: int) -> Iterator[Reply]:
+    def replies(self, questions: Sequence[str], pages: list[Page], top_k: int) -> Iterator[Reply]:
         if top_k < 1:
             raise NqError(f"top_k is {top_k}, but must be 1 or more")
         asked = list(map(pages[0].document.example, questions, itertools.count()))
         if not all(example.question for example in asked):
             raise NqError("a question is empty")
         for start in range(0, len(asked), _AT_ONCE):
-            excerpts = [self._excerpt(one, pages) for one in asked[start : start + _AT_ONCE]]
+            excerpts = [
+                self._excerpt(example, pages) for example in asked[start : start + _AT_ONCE]
+            ]
             examples = [excerpt.example for excerpt in excerpts]
             answers = self.answers(examples)
             others = self._others(examples, answers, top_k)
             yield from map(_reply, questions[start:], excerpts, answers, others)
 
-    def _excerpt(self, asked: Example, pages: list[_Page]) -> Excerpt:
+    def _collect(self, folder: ModelFolder, examples: Sequence[Example]) -> list[Evidence]:
+        store = InMemory(examples, self._device, self._predictors)
+        return list(Collector(store).evidence(folder))
+
+    def _excerpt(self, asked: Example, pages: list[Page]) -> Excerpt:
         if len(pages) == 1:
             return Excerpt(asked, pages)
         if not self._library or self._library.pages != pages:
@@ -108,12 +111,13 @@ class Answerer:
         """From a second, wider reading, so that `top_k` never changes the best answer."""
         if top_k == 1:
             return [[] for _ in answers]
-        collector = _MemoryCollector(examples, self._device, self._predictors)
-        wider, found = collector.evidence(widened(self._folder, top_k)), []
+        wider, found = self._collect(widened(self._folder, top_k), examples), []
         for best, evidence in zip(answers, wider, strict=True):
-            is_withheld = best.long and max(best.long_score, best.short_score) < 0
             rest = answers_after(best, evidence, self._folder.decider)
-            found.append([best] * bool(is_withheld) + list(itertools.islice(rest, top_k - 1)))
+            others = list(itertools.islice(rest, top_k - 1))
+            if best.long and max(best.long_score, best.short_score) < 0:  # It is withheld.
+                others.insert(0, best)
+            found.append(others)
         return found
 
 
@@ -134,40 +138,3 @@ def _limits(folder: ModelFolder) -> Iterator[int]:
         yield count
     for member in folder.members.values():
         yield from _limits(member)
-
-
-@dataclasses.dataclass(frozen=True)
-class _MemoryCollector(Collector):
-    examples: Sequence[Example]
-    device: Device
-    predictors: dict
-    # A second look asks for the first model's evidence again.
-    known: dict = dataclasses.field(default_factory=dict)
-
-    def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> list[Evidence]:
-        key = (folder.path, folder.config, repr(shortlist))
-        if key not in self.known:
-            if isinstance(folder.config, Ensemble):
-                found = self.combined(folder, shortlist)
-            else:
-                found = self._predictor(folder).evidence(self.examples, shortlist=shortlist)
-            self.known[key] = list(found)
-        return self.known[key]
-
-    def _verdicts(
-        self, reviewer: ModelFolder, first: ModelFolder, shortlist: Shortlist | None
-    ) -> list[Evidence]:
-        answered = outputs.with_answers(self.evidence(first, shortlist), first.decider)
-        proposed, read = (
-            zip(self.examples, answered, strict=True),
-            self._predictor(reviewer).evidence,
-        )
-        return list(second_look.verdicts(proposed, read, reviewer.recipe.max_length))
-
-    def _predictor(self, folder: ModelFolder) -> Any:
-        from nq.inference.predictor import Predictor
-
-        key = (folder.path, folder.config)
-        if key not in self.predictors:
-            self.predictors[key] = Predictor.load(folder, self.device)
-        return self.predictors[key]

@@ -19,7 +19,20 @@ _EVIDENCE = "evidence"
 _WITH_CRC = re.compile(rb'(.*),"crc":(\d+)}\n')
 
 
+@contextlib.contextmanager
+def journals_for(folder: str, can_resume: bool = True) -> Iterator["Journals"]:
+    """They are removed only if the block succeeds."""
+    with contextlib.nullcontext(folder) if can_resume else tempfile.TemporaryDirectory() as place:
+        journals = Journals(place)
+        with resumable(discard=journals.clear):
+            yield journals
+        if place.endswith(files.PARTIAL) and not files.names_in(files.scratch_folder(place)):
+            files.remove(files.scratch_folder(place))
+
+
 class Journals:
+    """A folder's files of unfinished evidence, one for each fingerprint."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._own: set[str] = set()
@@ -75,10 +88,9 @@ class Journals:
 
     def _paths(self, fingerprint: str) -> tuple[str, str]:
         """While it grows, and once it is whole."""
-        name = f"{_EVIDENCE}-{fingerprint}"
-        return files.scratch_path(self._folder, name), files.scratch_path(
-            self._folder, f"{name}-whole"
-        )
+        growing = files.scratch_path(self._folder, f"{_EVIDENCE}-{fingerprint}")
+        whole = files.scratch_path(self._folder, f"{_EVIDENCE}-{fingerprint}-whole")
+        return growing, whole
 
 
 def _append(path: str, produce: _Produce) -> None:
@@ -114,13 +126,3 @@ def _sound_lines(path: str) -> list[int]:
 
     with open(path, "rb") as journal:
         return list(map(len, itertools.takewhile(is_sound, journal)))
-
-
-@contextlib.contextmanager
-def journals_for(folder: str, can_resume: bool = True) -> Iterator[Journals]:
-    with contextlib.nullcontext(folder) if can_resume else tempfile.TemporaryDirectory() as place:
-        journals = Journals(place)
-        with resumable(discard=journals.clear):
-            yield journals
-        if place.endswith(files.PARTIAL) and not files.names_in(files.scratch_folder(place)):
-            files.remove(files.scratch_folder(place))

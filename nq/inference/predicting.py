@@ -1,23 +1,26 @@
-"""A model folder, single or ensemble, run over files of pages."""
+"""A model folder, single or ensemble, run over pages from files or in memory."""
 
 import dataclasses
 import itertools
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from nq.answers import outputs
 from nq.answers.evidence import Answer, Evidence, EvidenceFile, restore_text
 from nq.answers.scoring.submission import check_submission, summarise
 from nq.config import describe
+from nq.data.example import Example
 from nq.data.readers.input_log import fingerprinted_for
 from nq.data.readers.reading import Source, read_examples
 from nq.devices.connection import Device
-from nq.inference import second_look
-from nq.inference.cascade import Collector, Shortlist
+from nq.inference.cascade import Collector, Job, Produce, Store
 from nq.inference.journal import Journals, journals_for
 from nq.inference.model_folder import ModelFolder
-from nq.recipes.recipe import Ensemble
 from nq.system import console, disk
+
+if TYPE_CHECKING:
+    from nq.inference.predictor import Predictor
 
 _DISK_NEED = "about 20 kB a question for each model"  # its evidence, in the journal and at the end
 
@@ -38,21 +41,7 @@ def predict(
     def write() -> None:
         named = outputs.with_own_ids(evidence, source)
         written.update(outputs.write_outputs(output_dir, named, folder.decider, source))
-        answers = written.values()
-        longs = sum(bool(a.long) and a.long_score >= 0 for a in answers)
-        shorts = sum(bool(a.shorts or a.yes_no != "NONE") and a.short_score >= 0 for a in answers)
-        console.say(
-            f"{len(answers):,} questions, {longs:,} long and {shorts:,} short answers."
-            f" Wrote {', '.join(outputs.file_names(source))} in {output_dir}"
-        )
-        if source.own_paths == source.paths:  # They are not for Kaggle.
-            return
-        path = os.path.join(output_dir, outputs.SUBMISSION)
-        problems = check_submission(path, source)
-        for line in summarise(problems):
-            console.notice(line)
-        if not problems:
-            console.say(f"{path} passes the submission check")
+        _report(written.values(), source, output_dir)
 
     with (
         device.exclusive(output_dir),
@@ -60,14 +49,35 @@ def predict(
         journals_for(output_dir, device.num_workers == 1) as journals,
     ):
         known = fingerprinted_for(source, output_dir, may_write=device.is_chief)
-        evidence = FileCollector(known, device, journals).evidence(folder)
+        evidence = Collector(OnDisk(known, device, journals)).evidence(folder)
         device.on_chief(write)
     return written if device.is_chief else None
 
 
+def _report(answers: Collection[Answer], source: Source, output_dir: str) -> None:
+    """Says what was written, and whether Kaggle would take it."""
+    longs = sum(bool(answer.long) and answer.long_score >= 0 for answer in answers)
+    shorts = sum(
+        bool(answer.shorts or answer.yes_no != "NONE") and answer.short_score >= 0
+        for answer in answers
+    )
+    console.say(
+        f"{len(answers):,} questions, {longs:,} long and {shorts:,} short answers."
+        f" Wrote {', '.join(outputs.file_names(source))} in {output_dir}"
+    )
+    if source.own_paths == source.paths:  # They are not for Kaggle.
+        return
+    path = os.path.join(output_dir, outputs.SUBMISSION)
+    problems = check_submission(path, source)
+    for line in summarise(problems):
+        console.notice(line)
+    if not problems:
+        console.say(f"{path} passes the submission check")
+
+
 @dataclasses.dataclass(frozen=True)
-class FileCollector(Collector):
-    """Models are loaded one at a time, and their evidence waits on disk."""
+class OnDisk(Store):
+    """Pages come from files. Models are loaded one at a time, and evidence waits in journals."""
 
     source: Source
     device: Device
@@ -75,50 +85,76 @@ class FileCollector(Collector):
     # The fingerprints of models as they are stored, whose evidence on dev may serve again.
     unchanged: Collection[str] = ()
 
-    def evidence(self, folder: ModelFolder, shortlist: Shortlist | None = None) -> EvidenceFile:
-        is_its_dev = folder.info.dev_fingerprint == self.source.answers_fingerprint
-        is_stored = folder.fingerprint in self.unchanged and is_its_dev and shortlist is None
-        cut = None if shortlist is None else sorted(shortlist.items())
-        code = folder.own_code.values()
-        key = describe.fingerprint(folder.fingerprint, self.source.answers_fingerprint, cut, *code)
+    def evidence(self, job: Job, produce: Produce) -> EvidenceFile:
+        model, pages = job.model, self.source.answers_fingerprint
+        cut = None if job.shortlist is None else sorted(job.shortlist.items())
+        if first := job.reviewed:
+            code = (model.own_code | first.own_code).values()
+            key = describe.fingerprint((model.fingerprint, first.fingerprint, *code), pages, cut)
+            return self.journals.fill(key, lambda skip: produce(self.source, skip))
 
-        def produce(skip: int) -> Iterable[Evidence | bytes]:
-            if is_stored and not folder.dev_damage():
-                found = map(restore_text, folder.dev_evidence(), read_examples(self.source))
-                return itertools.islice(found, skip, None)
-            if isinstance(folder.config, Ensemble):
-                return itertools.islice(self.combined(folder, shortlist), skip, None)
-            from nq.inference.predictor import Predictor
+        def stored_or_new(skip: int) -> Iterable[Evidence | bytes]:
+            if not self._is_stored(job):
+                return produce(watched, skip)
+            stored = map(restore_text, model.dev_evidence(), read_examples(self.source))
+            return itertools.islice(stored, skip, None)
 
-            console.say(f"Predicting with {folder.path}")
-            return Predictor.load(folder, self.device).evidence(
-                watched, skip, shortlist, as_json=True
-            )
-
-        settings = describe.fingerprint(folder.fingerprint, cut, *code)
+        code = model.own_code.values()
+        settings = describe.fingerprint(model.fingerprint, cut, *code)
+        key = describe.fingerprint(model.fingerprint, pages, cut, *code)
         with self.journals.following(self.source, settings, key) as watched:
-            return self.journals.fill(key, produce)
+            return self.journals.fill(key, stored_or_new)
 
-    def _verdicts(
-        self, reviewer: ModelFolder, first: ModelFolder, shortlist: Shortlist | None
-    ) -> EvidenceFile:
-        answered = outputs.with_answers(self.evidence(first, shortlist), first.decider)
+    def predictor(self, job: Job) -> "Predictor":
+        activity = "Taking a second look" if job.reviewed else "Predicting"
+        console.say(f"{activity} with {job.model.path}")
+        return _load(job.model, self.device)
 
-        def produce(skip: int) -> Iterable[Evidence]:
-            from nq.inference.predictor import Predictor
-
-            console.say(f"Taking a second look with {reviewer.path}")
-            read = Predictor.load(reviewer, self.device).evidence
-            proposed = zip(read_examples(self.source, "Looking again"), answered, strict=True)
-            rest = itertools.islice(proposed, skip, None)
-            return second_look.verdicts(rest, read, reviewer.recipe.max_length)
-
-        cut = None if shortlist is None else sorted(shortlist.items())
-        models = (
-            reviewer.fingerprint,
-            first.fingerprint,
-            *(reviewer.own_code | first.own_code).values(),
+    def _is_stored(self, job: Job) -> bool:
+        """Whether the model's folder holds this very evidence, as that on dev."""
+        return (
+            job.shortlist is None
+            and job.model.fingerprint in self.unchanged
+            and job.model.info.dev_fingerprint == self.source.answers_fingerprint
+            and not job.model.dev_damage()
         )
-        return self.journals.fill(
-            describe.fingerprint(models, self.source.answers_fingerprint, cut), produce
-        )
+
+
+@dataclasses.dataclass(frozen=True)
+class InMemory(Store):
+    """Pages and evidence are lists. Models stay loaded in `predictors`, which stores may share."""
+
+    examples: Sequence[Example]
+    device: Device
+    predictors: dict[tuple, "Predictor"]
+    # A cascade and a second look ask for the same evidence twice.
+    known: dict[tuple, list] = dataclasses.field(default_factory=dict)
+
+    def evidence(self, job: Job, produce: Produce) -> list[Evidence]:
+        first = job.reviewed and _identity(job.reviewed)
+        key = (_identity(job.model), repr(job.shortlist), first)
+        if key not in self.known:
+            self.known[key] = list(produce(self.examples, 0))
+        return self.known[key]
+
+    def predictor(self, job: Job) -> "Predictor":
+        key = _identity(job.model)
+        if key not in self.predictors:
+            self.predictors[key] = _load(job.model, self.device)
+        return self.predictors[key]
+
+
+def FileCollector(
+    source: Source, device: Device, journals: Journals, unchanged: Collection[str] = ()
+) -> Collector:
+    return Collector(OnDisk(source, device, journals, unchanged))
+
+
+def _identity(model: ModelFolder) -> tuple:
+    return model.path, model.config
+
+
+def _load(model: ModelFolder, device: Device) -> "Predictor":
+    from nq.inference.predictor import Predictor  # It imports TensorFlow.
+
+    return Predictor.load(model, device)

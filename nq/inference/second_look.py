@@ -32,8 +32,8 @@ class _Proposal(NamedTuple):
         answer = evidence.answer
         assert answer
         # A rule may have moved the long answer to a row of the best table, or the other way.
-        longs = (one for one in evidence.longs if answer.long and _overlap(one, answer.long))
-        shorts = (one for one in evidence.shorts if one.spans == answer.shorts)
+        longs = (long for long in evidence.longs if answer.long and _overlap(long, answer.long))
+        shorts = (short for short in evidence.shorts if short.spans == answer.shorts)
         return cls(answer, next(longs, None), next(shorts, None))
 
 
@@ -43,16 +43,18 @@ def proposal_page(page: Example, evidence: Evidence, max_length: int) -> Example
     spans = sorted(answer.shorts)
     said = [word for span in spans for word in (*page.words[span.start : span.end], ";")][:-1]
     said = said[:_MOST_ANSWER_WORDS] if answer.yes_no == "NONE" else [answer.yes_no.lower()]
-    rivals = [one.score for one in evidence.longs if answer.long and not _overlap(one, answer.long)]
+    rivals = [
+        other.score for other in evidence.longs if answer.long and not _overlap(other, answer.long)
+    ]
     scores = {
         "passage": long.score if long else -np.inf,
         "next": max(rivals, default=-np.inf),
         "span": short.score if short else -np.inf,
     }
-    # A word for each whole number, since most vocabularies have a piece for those below 100.
-    told = [
-        word for name, one in scores.items() for word in (name, f"{np.clip(one + 20, 0, 40):.0f}")
-    ]
+    told = []
+    for name, score in scores.items():
+        # A whole number, since most vocabularies have a piece for each of those below 100.
+        told += [name, f"{np.clip(score + 20, 0, 40):.0f}"]
     context = _context(page, answer.long, spans, max_length // 2)
     words = ["<P>", "answer", ":", *said, ".", *told, ".", *context, "</P>"]
     candidates = Candidates.of(*np.array([[0], [len(words)]]))
@@ -64,14 +66,17 @@ def proposal_page(page: Example, evidence: Evidence, max_length: int) -> Example
 def labelled_proposal_page(page: Example, evidence: Evidence, max_length: int) -> Example:
     assert page.annotations and evidence.answer
     labels = [
-        Label(one.long and AnswerSpan(one.long), tuple(map(AnswerSpan, one.shorts)), one.yes_no)
-        for one in page.annotations
+        Label(gold.long and AnswerSpan(gold.long), tuple(map(AnswerSpan, gold.shorts)), gold.yes_no)
+        for gold in page.annotations
     ]
-    long, short = (one.correct[0] for one in judge_answers([labels], [evidence.answer]))
+    long, short = (outcomes.correct[0] for outcomes in judge_answers([labels], [evidence.answer]))
     proposal = proposal_page(page, evidence, max_length)
-    # Only the type is learned, so any span will do.
-    verdict = Annotation(proposal.candidates.span(0), (Span(1, 2),) * bool(short))
-    return dataclasses.replace(proposal, annotations=(verdict if long or short else Annotation(),))
+    verdict = Annotation()
+    if short:  # Only the type is learned, so any span will do.
+        verdict = Annotation(proposal.candidates.span(0), (Span(1, 2),))
+    elif long:
+        verdict = Annotation(proposal.candidates.span(0))
+    return dataclasses.replace(proposal, annotations=(verdict,))
 
 
 def verdicts(
@@ -89,12 +94,12 @@ def verdicts(
 
 
 def _rescored(first: Evidence, verdict: TypeLogits) -> Evidence:
-    def listed(one: LongEvidence | ShortEvidence | None, score: float) -> tuple:
-        if not one:
+    def listed(answer: LongEvidence | ShortEvidence | None, score: float) -> tuple:
+        if not answer:
             return ()
-        types = one.type_logits and _with_kinds(verdict, one.type_logits)
+        types = answer.type_logits and _with_kinds(verdict, answer.type_logits)
         figures = {"score": score, "probability": sigmoid(score), "type_logits": types}
-        return (msgspec.structs.replace(one, **figures),)
+        return (msgspec.structs.replace(answer, **figures),)
 
     _, long, short = _Proposal.of(first)
     # A combiner gives what a member does not list that member's lowest score. So the verdict
@@ -119,7 +124,11 @@ def _context(page: Example, long: Span | None, spans: Sequence[Span], count: int
     firsts, lasts = {span.start for span in spans}, {span.end - 1 for span in spans}
     words = []
     for index in range(start, min(long.end, start + count)):
-        words += ["{"] * (index in firsts) + [page.words[index]] + ["}"] * (index in lasts)
+        if index in firsts:
+            words.append("{")
+        words.append(page.words[index])
+        if index in lasts:
+            words.append("}")
     return words
 
 
