@@ -1,4 +1,4 @@
-"""What an encoder is: its family, dimensions, weights and tokenizer. It imports no TensorFlow."""
+"""An encoder's family, checkpoint files and vocabulary. It imports no TensorFlow."""
 
 import dataclasses
 import json
@@ -7,21 +7,13 @@ from typing import Any, Literal
 
 import gin
 
-from nq.config.parts import (
-    BelowOne,
-    Count,
-    Part,
-    Phase,
-    Positive,
-    Probability,
-    configurable,
-    new_setting,
-)
+from nq.config.parts import Part, Probability, configurable
 from nq.data.windowing.checkpoint_files import read_own_files, read_vocabulary, with_its_casing
-from nq.data.windowing.tokenizers import Tokenizer, Vocabulary, WordPiece
+from nq.data.windowing.tokenizers import Vocabulary
 from nq.modeling.families import deberta, modernbert  # noqa: F401  (for gin and find_family)
 from nq.modeling.families.base import Family, find_family
 from nq.modeling.families.bert import AlbertFamily, BertFamily, RobertaFamily
+from nq.modeling.spec import EncoderSpec
 from nq.system import console, files, hub
 from nq.system.errors import BadSetting, NqError, located
 
@@ -38,57 +30,19 @@ _NAMED_FAMILIES = {one.MODEL_TYPE: one for one in (BertFamily(), RobertaFamily()
 
 
 @configurable
-class Encoder(Part):
-    weights: str  # a name on Hugging Face, or a folder laid out like one
-    revision: str | None = None
-    tokenizer: Tokenizer = WordPiece()
+class Encoder(EncoderSpec):
+    """A pretrained encoder. `EncoderSpec` lists its other settings."""
+
     family: Literal["bert", "roberta", "albert"] | Family = "bert"
-    hidden_size: Count
-    num_layers: Count
-    num_heads: Count
-    intermediate_size: Count
-    embedding_size: Count | None = None  # ALBERT's embeddings are narrower than its layers.
-    vocab_size: Count = 30522
-    max_positions: Count = 512
-    type_vocab_size: Count = 2
-    activation: Literal["gelu", "gelu_new", "relu"] = "gelu"  # gelu_new is the tanh form.
-    norm_epsilon: Positive = 1e-12
-    initializer_range: Positive = 0.02
-    dropout: BelowOne = 0.1
-    attention_dropout: BelowOne = 0.1
-    # False draws each row's own masks. That is slower, and they then depend on the batch's plan.
-    shares_dropout: bool = new_setting(True, Phase.TRAINING)
-    first_layers: Count | None = new_setting(None, Phase.TRAINING)  # leaves out all the others
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.model_family in _NAMED_FAMILIES.values():
             object.__setattr__(self, "family", self.model_family.MODEL_TYPE)
 
-    def check(self) -> None:
-        if self.hidden_size % self.num_heads:
-            raise NqError("Encoder.num_heads must divide Encoder.hidden_size")
-        if self.depth > self.num_layers:
-            raise BadSetting.of(
-                "Encoder.first_layers", str(self.depth), f"{self.weights} has {self.num_layers}"
-            )
-
     @property
     def model_family(self) -> Family:
         return _NAMED_FAMILIES[self.family] if isinstance(self.family, str) else self.family
-
-    @property
-    def first_position(self) -> int:
-        return self.model_family.FIRST_POSITION
-
-    @property
-    def depth(self) -> int:
-        """The number of layers that are run."""
-        return self.first_layers or self.num_layers
-
-    @property
-    def distinct_layers(self) -> int:
-        return 1 if self.model_family.SHARES_LAYERS else self.depth
 
     @property
     def num_parameters(self) -> int:

@@ -8,8 +8,8 @@ import tf_keras
 from official.nlp.modeling import layers
 
 from nq.modeling import uncompiled
-from nq.modeling.encoders import Encoder
 from nq.modeling.operations import add_and_normalize, dropout_factors, without_leak
+from nq.modeling.spec import EncoderSpec
 
 MASKED = -1e4  # added to a logit to rule it out; finite in float16
 
@@ -46,7 +46,7 @@ class Block(tf_keras.layers.Layer):
 
     DROPOUT_SITES = 3
 
-    def __init__(self, spec: Encoder, name: str) -> None:
+    def __init__(self, spec: EncoderSpec, name: str) -> None:
         super().__init__(name=name, autocast=False)
         self._spec = spec
         width, inner = [spec.hidden_size], [spec.intermediate_size]
@@ -107,7 +107,7 @@ class Transformer(tf_keras.layers.Layer):
 
     NORMS_HAVE_BIAS = True
 
-    def __init__(self, spec: Encoder, vocabulary_size: int, name: str) -> None:
+    def __init__(self, spec: EncoderSpec, vocabulary_size: int, name: str) -> None:
         super().__init__(name=name)
         self.spec, family = spec, spec.model_family
         width = spec.embedding_size or spec.hidden_size
@@ -187,7 +187,7 @@ class Transformer(tf_keras.layers.Layer):
             yield from block.named_weights(f"encoder.layer.{index}")
 
 
-def dropout_rows(spec: Encoder, hidden: tf.Tensor) -> int | tf.Tensor:
+def dropout_rows(spec: EncoderSpec, hidden: tf.Tensor) -> int | tf.Tensor:
     return 1 if spec.shares_dropout else tf.shape(hidden)[0]
 
 
@@ -214,7 +214,7 @@ def _dense(
 
 
 def layer_norm(
-    name: str, spec: Encoder, width: int, has_bias: bool = True
+    name: str, spec: EncoderSpec, width: int, has_bias: bool = True
 ) -> tf_keras.layers.Layer:
     """The name must hold "layer_norm", by which weight decay knows to spare it."""
     layer = tf_keras.layers.LayerNormalization(

@@ -4,15 +4,13 @@ import abc
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from nq.config.parts import Part
 from nq.data.windowing.tokenizers import Tokenizer
 from nq.modeling.lazy import Layer
+from nq.modeling.spec import EncoderSpec
 from nq.system.errors import NqError
-
-if TYPE_CHECKING:
-    from nq.modeling.encoders import Encoder
 
 # Whatever the family, nq's files use the weight names of Hugging Face's BERT.
 WORD_EMBEDDINGS = "embeddings.word_embeddings.weight"
@@ -53,7 +51,7 @@ class Family(Part, abc.ABC):
         """That of its checkpoints. A Tokenizer also lays out the question and the text."""
 
     @abc.abstractmethod
-    def make_layers(self, encoder: "Encoder", vocabulary_size: int, name: str) -> Layer:
+    def make_layers(self, encoder: EncoderSpec, vocabulary_size: int, name: str) -> Layer:
         """A Keras layer with the `call` and the `named_weights` of Transformer."""
 
     @classmethod
@@ -73,13 +71,13 @@ class Family(Part, abc.ABC):
         names = self.CONFIG_NAMES.items()
         return {ours: config[theirs] for ours, theirs in names if theirs in config}
 
-    def write_config(self, encoder: "Encoder") -> dict[str, Any]:
+    def write_config(self, encoder: EncoderSpec) -> dict[str, Any]:
         values = {theirs: getattr(encoder, ours) for ours, theirs in self.CONFIG_NAMES.items()}
         values = {name: value for name, value in values.items() if value is not None}
         fixed = {"model_type": self.MODEL_TYPE, **self.FIXED_CONFIG}
         return fixed | values | dict(self.settings())
 
-    def projects_embeddings(self, encoder: "Encoder") -> bool:
+    def projects_embeddings(self, encoder: EncoderSpec) -> bool:
         return self.PROJECTS_EMBEDDINGS
 
     def our_name(self, name: str) -> str:
@@ -94,7 +92,7 @@ class Family(Part, abc.ABC):
         backwards = {ours: theirs for theirs, ours in self.WEIGHT_NAMES.items()}
         return f"{self.WEIGHT_PREFIX or self.MODEL_TYPE}.{_renamed(name, backwards)}"
 
-    def check_shapes(self, encoder: "Encoder", shapes: Mapping[str, Sequence[int]]) -> None:
+    def check_shapes(self, encoder: EncoderSpec, shapes: Mapping[str, Sequence[int]]) -> None:
         """A quick check of a checkpoint, by our names, before any layer is made."""
         wanted = (encoder.vocab_size, encoder.embedding_size or encoder.hidden_size)
         if tuple(shapes.get(WORD_EMBEDDINGS, ())) != wanted:
@@ -106,19 +104,19 @@ class Family(Part, abc.ABC):
             hint = "".join(f"; does {type(self).__name__}.WEIGHT_NAMES cover {n}?" for n in others)
             raise NqError.at(encoder.weights, f"lacks the weights of its last layer, {last}*{hint}")
 
-    def num_parameters(self, encoder: "Encoder") -> int:
+    def num_parameters(self, encoder: EncoderSpec) -> int:
         """Counts the matrices alone, which is close enough to plan batches, memory and disk."""
         embeddings = encoder.vocab_size * (encoder.embedding_size or encoder.hidden_size)
         return encoder.distinct_layers * self.weights_per_layer(encoder) + embeddings
 
-    def weights_per_layer(self, encoder: "Encoder") -> int:
+    def weights_per_layer(self, encoder: EncoderSpec) -> int:
         return encoder.hidden_size * (4 * encoder.hidden_size + 2 * encoder.intermediate_size)
 
-    def scores_per_position(self, encoder: "Encoder", length: int) -> float:
+    def scores_per_position(self, encoder: EncoderSpec, length: int) -> float:
         """How many attention scores a head computes for it, on average over the layers."""
         return length
 
-    def activations_per_layer(self, encoder: "Encoder", length: int) -> float:
+    def activations_per_layer(self, encoder: EncoderSpec, length: int) -> float:
         """About how many values a layer keeps for one window's gradient."""
         return length * (12 * encoder.hidden_size + 1.5 * encoder.num_heads * length)
 

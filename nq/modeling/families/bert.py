@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from nq.config.parts import configurable
 from nq.data.windowing import tokenizers
 from nq.data.windowing.tokenizers import BytePairs, SentencePiece, Tokenizer, UnigramJson, WordPiece
 from nq.modeling.families.base import Family
 from nq.modeling.lazy import Layer
+from nq.modeling.spec import EncoderSpec
 from nq.system.errors import NqError
-
-if TYPE_CHECKING:
-    from nq.modeling.encoders import Encoder
 
 
 @configurable
@@ -40,7 +38,7 @@ class BertFamily(Family):
     def tokenizer(self, lower_case: bool) -> Tokenizer:
         return WordPiece(lower_case=lower_case)
 
-    def make_layers(self, encoder: "Encoder", vocabulary_size: int, name: str) -> Layer:
+    def make_layers(self, encoder: EncoderSpec, vocabulary_size: int, name: str) -> Layer:
         from nq.modeling.transformer import Transformer
 
         return Transformer(encoder, vocabulary_size, name)
@@ -156,9 +154,9 @@ class ElectraFamily(BertFamily):
     }
     EXPORTED_HEADS = ("qa_outputs.",)
 
-    def projects_embeddings(self, encoder: "Encoder") -> bool:
+    def projects_embeddings(self, encoder: EncoderSpec) -> bool:
         return encoder.embedding_size not in (None, encoder.hidden_size)  # as the small one does
 
-    def write_config(self, encoder: "Encoder") -> dict[str, Any]:
+    def write_config(self, encoder: EncoderSpec) -> dict[str, Any]:
         # Where it is missing, transformers takes 128.
         return {"embedding_size": encoder.hidden_size} | super().write_config(encoder)

@@ -6,7 +6,7 @@ transformers calls it DeBERTa-v2, whose layers it shares.
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from nq.data.windowing.tokenizers import Tokenizer, UnigramJson
 from nq.modeling.families.base import Family
 from nq.modeling.families.bert import BertFamily
 from nq.modeling.lazy import Layer, Tensor, tf
+from nq.modeling.spec import EncoderSpec
 from nq.system.errors import NqError
-
-if TYPE_CHECKING:
-    from nq.modeling.encoders import Encoder
 
 # Version 3's choices. Where config.json is silent on one, transformers takes another.
 _VERSION_3 = {
@@ -77,13 +75,13 @@ class DebertaV3Family(Family):
     def tokenizer(self, lower_case: bool) -> Tokenizer:
         return DebertaPieces()
 
-    def make_layers(self, encoder: "Encoder", vocabulary_size: int, name: str) -> Layer:
+    def make_layers(self, encoder: EncoderSpec, vocabulary_size: int, name: str) -> Layer:
         return _layers_class()(encoder, vocabulary_size, name)
 
-    def scores_per_position(self, encoder: "Encoder", length: int) -> float:
+    def scores_per_position(self, encoder: EncoderSpec, length: int) -> float:
         return 5 * length  # Its query and its key also each meet 2 x length distances.
 
-    def activations_per_layer(self, encoder: "Encoder", length: int) -> float:
+    def activations_per_layer(self, encoder: EncoderSpec, length: int) -> float:
         by_distance = 4 * length * encoder.hidden_size
         return super().activations_per_layer(encoder, length) + by_distance
 
@@ -133,9 +131,9 @@ def _layers_class() -> type:
             return self.update(hidden, query, key, value, bias, seed)
 
     class Deberta(transformer.Transformer):
-        def __init__(self, spec: "Encoder", vocabulary_size: int, name: str) -> None:
+        def __init__(self, spec: EncoderSpec, vocabulary_size: int, name: str) -> None:
             super().__init__(spec, vocabulary_size, name)
-            buckets = spec.model_family.position_buckets  # type: ignore[attr-defined]
+            buckets = spec.model_family.position_buckets
             shape = [2 * buckets, spec.hidden_size]
             self.table = self.add_weight(
                 f"{name}/rel_embeddings", shape, "float32", "zeros", experimental_autocast=False

@@ -5,7 +5,7 @@ Its blocks have norms before and not after, rotary positions, a gated feed-forwa
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from nq.config.parts import Count, Natural, Positive, configurable
 from nq.data.windowing.tokenizers import Tokenizer, TokenizerJson
 from nq.modeling.families.base import Family
 from nq.modeling.lazy import Layer, Tensor, tf
+from nq.modeling.spec import EncoderSpec
 from nq.system.errors import NqError
-
-if TYPE_CHECKING:
-    from nq.modeling.encoders import Encoder
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"  # as transformers 5 names the layers
 
@@ -93,18 +91,18 @@ class ModernBertFamily(Family):
     def tokenizer(self, lower_case: bool) -> Tokenizer:
         return TokenizerJson()
 
-    def make_layers(self, encoder: "Encoder", vocabulary_size: int, name: str) -> Layer:
+    def make_layers(self, encoder: EncoderSpec, vocabulary_size: int, name: str) -> Layer:
         return _layers_class()(encoder, vocabulary_size, name)
 
-    def weights_per_layer(self, encoder: "Encoder") -> int:
+    def weights_per_layer(self, encoder: EncoderSpec) -> int:
         return encoder.hidden_size * (4 * encoder.hidden_size + 3 * encoder.intermediate_size)
 
-    def scores_per_position(self, encoder: "Encoder", length: int) -> float:
+    def scores_per_position(self, encoder: EncoderSpec, length: int) -> float:
         share = len(range(0, encoder.depth, self.global_attn_every_n_layers)) / encoder.depth
         # The gradient computes a global layer's scores again: seven products where there were six.
         return share * length * 7 / 6 + (1 - share) * 1.5 * self.local_attention
 
-    def activations_per_layer(self, encoder: "Encoder", length: int) -> float:
+    def activations_per_layer(self, encoder: EncoderSpec, length: int) -> float:
         scores = 1.5 * encoder.num_heads * 1.5 * self.local_attention
         return length * (15 * encoder.hidden_size + 3 * encoder.intermediate_size + scores)
 
@@ -147,10 +145,10 @@ def _layers_class() -> type:
 
         DROPOUT_SITES = 3
 
-        def __init__(self, spec: "Encoder", name: str, index: int) -> None:
+        def __init__(self, spec: EncoderSpec, name: str, index: int) -> None:
             super().__init__(name=name, autocast=False)
             self._spec = spec
-            family: Any = spec.model_family
+            family = spec.model_family
             self._reach = family.local_attention // 2
             self._is_global = index % family.global_attn_every_n_layers == 0
             width, inner = spec.hidden_size, spec.intermediate_size
@@ -224,7 +222,7 @@ def _layers_class() -> type:
     class ModernBert(transformer.Transformer):
         NORMS_HAVE_BIAS = False
 
-        def __init__(self, spec: "Encoder", vocabulary_size: int, name: str) -> None:
+        def __init__(self, spec: EncoderSpec, vocabulary_size: int, name: str) -> None:
             super().__init__(spec, vocabulary_size, name)
             self.final_norm = transformer.layer_norm(
                 "final_layer_norm", spec, spec.hidden_size, False
@@ -237,7 +235,7 @@ def _layers_class() -> type:
             return self.final_norm(hidden)
 
         def block_inputs(self, positions: Tensor, may_attend: Tensor) -> list[Tensor]:
-            family: Any = self.spec.model_family
+            family = self.spec.model_family
             depth = self.spec.hidden_size // self.spec.num_heads
             thetas = (family.global_rope_theta, family.local_rope_theta)
             rotations = [_rotation(positions, depth, theta) for theta in thetas]
