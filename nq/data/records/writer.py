@@ -373,8 +373,8 @@ def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
         console.say(f"Resuming after {shuffle.counts['examples']:,} pages")
     while True:
         boosted = dataclasses.replace(maker, boost=shuffle.boost)
-        at_once = boosted.records_of_pages if type(maker).__call__ is RecordMaker.__call__ else None
-        results = map_examples(source, boosted, "Records", shuffle.counts["examples"], at_once)
+        done = shuffle.counts["examples"]
+        results = map_examples(source, boosted, "Records", done, boosted.records_of_pages)
         with error_at_end(results) as pages:
             for page in pages:
                 shuffle.add(page)

@@ -28,16 +28,17 @@ class PieceCache:
         self._markup = markup
         self._clear()
 
-    def encode(self, *texts: Sequence[str | Marker]) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, tokens: Sequence[str | Marker]) -> tuple[np.ndarray, np.ndarray]:
         """All piece ids in order, and how many each token gave."""
-        return next(self._encode_each([texts]))[:2]
+        ids, counts, _ = next(self.encode_pages([[tokens]]))
+        return ids, counts
 
-    def _encode_each(
+    def encode_pages(
         self, pages: Sequence[Sequence[Sequence[str | Marker]]]
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Also says which tokens are tags.
+        """For each page's texts, end to end: the ids, each token's count, and whether it is a tag.
 
-        The tokenizer is called once for them all, since a call costs as much as many words.
+        The tokenizer is called once for all pages, since a call costs as much as many words.
         """
         if len(self._rows) > _MAX_CACHED_WORDS:
             self._clear()

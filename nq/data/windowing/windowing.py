@@ -111,44 +111,54 @@ class Windowing:
     def page(
         self, example: Example, training: bool, only: Sequence[Span] | None = None
     ) -> TokenizedPage:
-        """Tokenizes a page. `only` limits the candidates to those that a cascade chose."""
-        return self._tokenized([example], training, [only])[0]
+        return self.pages([example], training, [only])[0]
 
     def pages(
-        self, examples: Sequence[Example], training: bool, only: Sequence | None = None
+        self,
+        examples: Sequence[Example],
+        training: bool,
+        only: Sequence[Sequence[Span] | None] | None = None,
     ) -> list[TokenizedPage]:
-        """`page` for several, which is faster."""
-        only = only or [None] * len(examples)
-        if type(self).page is Windowing.page:
-            return self._tokenized(examples, training, only)
-        return list(map(self.page, examples, [training] * len(examples), only))
-
-    def _tokenized(
-        self, examples: Sequence[Example], training: bool, only: Sequence
-    ) -> list[TokenizedPage]:
-        keys = [None if training else self._key(example) for example in examples]
-        known = [self._texts.get(key) for key in keys]
+        """Tokenizes pages. `only` limits each one's candidates to those that a cascade chose."""
+        keys = [None if training else self._cache_key(example) for example in examples]
+        cached = [self._texts.get(key) for key in keys]
+        questions = list(map(self._question_words, examples))
         marked = [
             text.marked if text else self.markup.mark(example, training)
-            for example, text in zip(examples, known, strict=True)
+            for example, text in zip(examples, cached, strict=True)
         ]
-        questions = list(map(self._question_words, examples))
-        encoded = self._cache._encode_each(
+        # A page is encoded right after its question. Of a cached page, only the question is.
+        encoded = self._pieces.encode_pages(
             [
-                (words,) if text else (words, one.tokens)
-                for words, one, text in zip(questions, marked, known, strict=True)
+                (question,) if text else (question, page.tokens)
+                for question, page, text in zip(questions, marked, cached, strict=True)
             ]
         )
         pages = []
-        for number, (ids, counts, is_tag) in enumerate(encoded):
-            example, words = examples[number], len(questions[number])
-            pieces = int(counts[:words].sum())
-            own = (ids[pieces:], counts[words:], is_tag[words:])
-            text = known[number] or PageText(marked[number], example.candidates, *own)
-            if keys[number] and len(text.ids) < _KEPT_PIECES:
-                self._texts[keys[number]] = text
-            pages.append(self._assembled(example, text, ids[:pieces], only[number], training))
+        for index, (ids, counts, is_tag) in enumerate(encoded):
+            example, question_words = examples[index], len(questions[index])
+            question_pieces = int(counts[:question_words].sum())
+            text = cached[index] or PageText(
+                marked[index],
+                example.candidates,
+                ids[question_pieces:],
+                counts[question_words:],
+                is_tag[question_words:],
+            )
+            if keys[index] and len(text.ids) < _KEPT_PIECES:
+                self._texts[keys[index]] = text
+            chosen = only[index] if only else None
+            pages.append(self._assembled(example, text, ids[:question_pieces], chosen, training))
         return pages
+
+    def windows(self, page: TokenizedPage, training: bool) -> list[Window]:
+        return list(self.segmenter.windows(page, training))
+
+    def cut_notice(self, questions: str) -> str:
+        return (
+            f"only the first {self.max_question_length} pieces are read of {questions}; the limit"
+            " is Recipe.max_question_length, or a quarter of MAX_LENGTH if that is less"
+        )
 
     def _question_words(self, example: Example) -> list[str]:
         if self.question_form == "unrecorded":
@@ -161,7 +171,7 @@ class Windowing:
             return [*words[:-2], f"{words[-2]}?"]
         return words
 
-    def _key(self, example: Example) -> tuple | None:
+    def _cache_key(self, example: Example) -> tuple | None:
         """For a page that may be asked about again, if its markup is known to ignore questions."""
         words, candidates = example.words, example.candidates
         may_return = isinstance(words, list) or own_text(example.example_id)
@@ -212,23 +222,14 @@ class Windowing:
             leads=text.leads,
         )
 
-    def windows(self, page: TokenizedPage, training: bool) -> list[Window]:
-        return list(self.segmenter.windows(page, training))
-
-    def cut_notice(self, questions: str) -> str:
-        return (
-            f"only the first {self.max_question_length} pieces are read of {questions}; the limit"
-            " is Recipe.max_question_length, or a quarter of MAX_LENGTH if that is less"
-        )
-
     def _title(self, example: Example) -> np.ndarray:
         if not (self.max_title_length and (words := example.title)):
             return np.zeros(0, np.int32)
-        title, colon = (self._cache.encode(part)[0] for part in (words, [":"]))
+        title, colon = (self._pieces.encode(part)[0] for part in (words, [":"]))
         return np.concatenate([title[: max(0, self.max_title_length - len(colon))], colon])
 
     @functools.cached_property
-    def _cache(self) -> PieceCache:
+    def _pieces(self) -> PieceCache:
         return PieceCache(self.vocabulary, self.markup)
 
     @functools.cached_property
