@@ -75,8 +75,8 @@ def weight_files(source: str, revision: str | None = None) -> list[str]:
             )
         raise missing
     try:
-        shards = msgspec.json.decode(files.read_bytes(index), type=_Index).weight_map.values()
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        shards = msgspec.json.decode(files.read_text(index), type=_Index).weight_map.values()
+    except msgspec.DecodeError as error:
         raise NqError.at(index, f"is not an index of weights: {error}") from None
     if not shards or any(os.path.basename(name) != name for name in shards):
         raise NqError.at(index, "must list files of its own folder")

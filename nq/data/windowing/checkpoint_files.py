@@ -48,10 +48,10 @@ def read_vocabulary(
     except MissingFile:
         for name, convert in tokenizer.MADE_FROM.items():
             if path := hub.optional_file(source, name, revision):
-                content = files.read_bytes(path)
-                with refusing_bad_files(path, tokenizer):
+                folder, content = os.path.dirname(path), files.read_bytes(path)
+                with refusing_bad_files(folder, [name], tokenizer):
                     contents = _converted(convert, content)
-                return Vocabulary(tokenizer, contents, added_tokens, os.path.dirname(path))
+                return Vocabulary(tokenizer, contents, added_tokens, folder)
         raise
 
 
@@ -106,8 +106,8 @@ def _read_settings(source: str, name: str, revision: str | None) -> _Settings:
     if not (path := hub.optional_file(source, name, revision)):
         return _Settings()
     try:
-        return msgspec.json.decode(files.read_bytes(path).decode("utf-8-sig"), type=_Settings)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return msgspec.json.decode(files.read_text(path), type=_Settings)
+    except msgspec.DecodeError as error:
         raise NqError.at(path, f"broken JSON: {error}") from None
 
 

@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 from nq.config.parts import Part, configurable, new_setting
 from nq.system import checksums
 from nq.system.errors import NqError
+from nq.system.files import as_text
 from nq.system.runtime import on_this_host
 
 Split = Callable[[list[str]], list[list[int]]]
@@ -89,7 +90,7 @@ def _parsed(content: bytes, kind: str) -> dict[str, Any]:
     """In today's spelling, which early files do not have."""
     import tokenizers
 
-    saved = json.loads(tokenizers.Tokenizer.from_str(content.decode("utf-8-sig")).to_str())
+    saved = json.loads(tokenizers.Tokenizer.from_str(as_text(content, "tokenizer.json")).to_str())
     if saved["model"]["type"] != kind:
         raise ValueError(f"its model is {saved['model']['type']}")
     return saved
@@ -144,7 +145,7 @@ class WordPiece(Tokenizer):
     MADE_FROM: ClassVar = {"tokenizer.json": wordpiece_files}
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
-        pieces = re.split(r"\r?\n", files["vocab.txt"].decode("utf-8-sig").rstrip("\r\n"))
+        pieces = as_text(files["vocab.txt"], "vocab.txt").rstrip("\r\n").split("\n")
         if "[UNK]" not in pieces:
             raise ValueError("it has no line [UNK]")
         return pieces
@@ -333,7 +334,8 @@ class Vocabulary:
     def special_ids(self, tokens: Sequence[str]) -> list[int]:
         pieces = self._original_pieces
         if missing := [token for token in tokens if token not in pieces]:
-            raise NqError.at(self._paths, f"lacks the special token {missing[0]}")
+            paths = _any_of(self.folder, self.tokenizer.FILES)
+            raise NqError.at(paths, f"lacks the special token {missing[0]}")
         return list(map(pieces.index, tokens))
 
     @functools.cached_property
@@ -341,23 +343,28 @@ class Vocabulary:
         with self._reading():
             return self.tokenizer.pieces(self.files)
 
-    @property
-    def _paths(self) -> str:
-        return " or ".join(os.path.join(self.folder, name) for name in self.tokenizer.FILES)
-
     def _reading(self) -> contextlib.AbstractContextManager[None]:
-        return refusing_bad_files(self._paths, self.tokenizer)
+        return refusing_bad_files(self.folder, self.tokenizer.FILES, self.tokenizer)
 
 
 @contextlib.contextmanager
-def refusing_bad_files(path: str, tokenizer: Tokenizer) -> Iterator[None]:
+def refusing_bad_files(folder: str, names: Sequence[str], tokenizer: Tokenizer) -> Iterator[None]:
+    """Blames the named files for an error. A tokenizer gets their bytes, and not their folder."""
     try:
         yield
-    except (NqError, ImportError, MemoryError):
+    except NqError as error:
+        if error.path and error.path.partition(":")[0] in names:
+            error.path = os.path.join(folder, error.path)
+        raise
+    except (ImportError, MemoryError):
         raise
     except Exception as error:  # The tokenizers' libraries raise plain Exception too.
         kind, cause = type(tokenizer).__name__, str(error).partition("\n")[0]
-        raise NqError.at(path, f"is not a {kind} vocabulary: {cause}") from None
+        raise NqError.at(_any_of(folder, names), f"is not a {kind} vocabulary: {cause}") from None
+
+
+def _any_of(folder: str, names: Sequence[str]) -> str:
+    return " or ".join(os.path.join(folder, name) for name in names)
 
 
 @functools.lru_cache(maxsize=4)

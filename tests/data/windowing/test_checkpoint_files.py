@@ -7,6 +7,7 @@ import pytest
 import sentencepiece
 import tokenizers
 
+from nq.data.windowing.tokenizers import Vocabulary, WordPiece
 from nq.system.errors import NqError
 from tests.builders import command, recipe_of, untrained_folder
 
@@ -118,3 +119,11 @@ def test_a_model_folders_copy_is_never_made_from_another_file(checkpoints, tmp_p
     gin, _ = with_only_json(checkpoints["bert"], tmp_path / "copy")
     with pytest.raises(NqError, match=r"copy/vocab\.txt: no such file"):
         recipe_of(*gin).vocabulary(str(tmp_path / "copy"))
+
+
+def test_a_vocabulary_keeps_its_pieces_whatever_its_line_ends():
+    content = "\ufeff[UNK]\r\na\r\r\nb\rc\n\u2028\n\nd\r\n\r\n".encode()
+    pieces = Vocabulary(WordPiece(), {"vocab.txt": content}).pieces
+    assert pieces == ["[UNK]", "a\r", "b\rc", "\u2028", "", "d"]
+    with pytest.raises(NqError, match=r"^own/vocab\.txt:2: is not UTF-8 text; save it as UTF-8$"):
+        Vocabulary(WordPiece(), {"vocab.txt": b"[UNK]\ncaf\xe9\n"}, folder="own").check()
