@@ -22,11 +22,18 @@ _SPARE_ROWS = 127  # Some embedding tables are padded to a round size.
 _MOST_SPARE_SHARE = 0.1  # as from 30,522 to 32,768
 _REQUIRED = ("hidden_size", "num_layers", "num_heads", "intermediate_size")
 _DIMENSIONS = (
-    *(*_REQUIRED, "embedding_size"),
-    *("vocab_size", "max_positions", "type_vocab_size", "activation", "norm_epsilon"),
+    *_REQUIRED,
+    "embedding_size",
+    "vocab_size",
+    "max_positions",
+    "type_vocab_size",
+    "activation",
+    "norm_epsilon",
 )
 # Released configs and fingerprints name these three by a string. Any other is written @Name().
-_NAMED_FAMILIES = {one.MODEL_TYPE: one for one in (BertFamily(), RobertaFamily(), AlbertFamily())}
+_NAMED_FAMILIES = {
+    family.MODEL_TYPE: family for family in (BertFamily(), RobertaFamily(), AlbertFamily())
+}
 
 
 @configurable
@@ -88,22 +95,15 @@ class Encoder(EncoderSpec):
         path, family = self.file("config.json"), self.model_family
         config = _read_config(path)
         model_type = config.get("model_type", family.MODEL_TYPE)
-        pairs = [("Encoder.family", model_type, family.MODEL_TYPE)]
         if model_type != family.MODEL_TYPE:
-            find_family(model_type, path)
-        else:
-            with located(path):
-                given = {self: family.read_config(config), family: family.own_settings(config)}
-            for part, values in given.items():
-                owner = "Encoder" if part is self else type(part).__name__
-                pairs += [(f"{owner}.{k}", v, getattr(part, k)) for k, v in values.items()]
-        for setting, theirs, ours in pairs:
-            if json.dumps(theirs) != json.dumps(ours) and theirs != ours:  # A list is a tuple here.
-                raise NqError.at(
-                    self.weights,
-                    f"has {setting.partition('.')[2]} {theirs}, but {setting} is {ours}",
-                    "encoders/from_checkpoint.gin reads any known family and size",
-                )
+            find_family(model_type, path)  # An unknown one has its own message.
+            self._check_agrees("Encoder.family", family.MODEL_TYPE, model_type)
+        with located(path):
+            settings, family_settings = family.read_config(config), family.own_settings(config)
+        for name, value in settings.items():
+            self._check_agrees(f"Encoder.{name}", getattr(self, name), value)
+        for name, value in family_settings.items():
+            self._check_agrees(f"{type(family).__name__}.{name}", getattr(family, name), value)
 
     def check_files(self) -> None:
         """Downloads the checkpoint, and refuses one that is cut off or has other dimensions."""
@@ -121,6 +121,14 @@ class Encoder(EncoderSpec):
         family = self.model_family
         shapes = (shape for path in self.weight_files() for shape in _read_shapes(path).items())
         family.check_shapes(self, {family.our_name(name): shape for name, shape in shapes})
+
+    def _check_agrees(self, setting: str, ours: Any, theirs: Any) -> None:
+        if json.dumps(theirs) != json.dumps(ours) and theirs != ours:  # A list is a tuple here.
+            raise NqError.at(
+                self.weights,
+                f"has {setting.partition('.')[2]} {theirs}, but {setting} is {ours}",
+                "encoders/from_checkpoint.gin reads any known family and size",
+            )
 
 
 @gin.register
@@ -189,9 +197,9 @@ def _read_shapes(path: str) -> dict[str, list[int]]:
         try:
             header = json.loads(file.read(min(length, _LONGEST_HEADER)))
             header.pop("__metadata__", None)
-            end = max(one["data_offsets"][1] for one in header.values())
+            end = max(tensor["data_offsets"][1] for tensor in header.values())
             if 8 + length + end == files.size(path):
-                return {name: one["shape"] for name, one in header.items()}
+                return {name: tensor["shape"] for name, tensor in header.items()}
         except (ValueError, AttributeError, LookupError, TypeError):
             pass
     raise NqError.at(path, "is not a complete safetensors file", "copy or download it again")

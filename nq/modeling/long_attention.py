@@ -29,7 +29,7 @@ class Dropout(NamedTuple):
 
 
 def sizes(values: tf.Tensor) -> list[Any]:
-    """Its shape, in Python's integers wherever it is static."""
+    """The tensor's shape, in Python's integers wherever it is static."""
     return [size or tf.shape(values)[axis] for axis, size in enumerate(values.shape)]
 
 
@@ -51,7 +51,7 @@ def attend_nearby(
         edges = [margin * reach, (blocks + margin) * reach - length]
         padded = tf.pad(values, [[0, 0], edges, *[[0, 0]] * len(rest)], constant_values=fill)
         split = tf.reshape(padded, [batch, blocks + 2 * margin, reach, *rest])
-        around = tf.concat([split[:, one : one + blocks] for one in range(1 + 2 * margin)], 2)
+        around = tf.concat([split[:, shift : shift + blocks] for shift in range(1 + 2 * margin)], 2)
         return tf.reshape(around, [batch * blocks, (1 + 2 * margin) * reach, *rest])
 
     is_near = tf.abs(tf.range(-reach, 2 * reach) - tf.range(reach)[:, None]) <= reach
@@ -90,12 +90,12 @@ def attend_in_tiles(
         is_own = tf.equal(tile_owners[tile], owners[:, None])
         bias = tf.cast(tf.where(is_own, 0.0, MASKED)[:, None], query.dtype)
 
-        def one(head: tf.Tensor) -> Any:
+        def attend_head(head: tf.Tensor) -> Any:
             kept = dropout.factors([batch, 1, size, length], query.dtype, tile * heads + head)
             attend = functools.partial(uncompiled.fastest().attend, bias=bias, factors=kept)
             return function(attend, *(values[head] for values in inputs))
 
-        return _stacked(one, heads, outputs)
+        return _stacked(attend_head, heads, outputs)
 
     @custom_gradient
     def attention(*inputs: tf.Tensor) -> tuple:
@@ -107,20 +107,20 @@ def attend_in_tiles(
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
             def backward(tile: tf.Tensor, by_query: tf.TensorArray, *sums: tf.Tensor) -> tuple:
                 own = (upstream[tile], queries[tile], keys, values)
-                first, *others = over_heads(tile, _gradients, own, (query.dtype,) * 3)
-                added = (tf.cast(one, tf.float32) for one in others)
-                return tile + 1, by_query.write(tile, first), *map(tf.add, sums, added)
+                by_tile, *by_key_and_value = over_heads(tile, _gradients, own, (query.dtype,) * 3)
+                added = (tf.cast(gradient, tf.float32) for gradient in by_key_and_value)
+                return tile + 1, by_query.write(tile, by_tile), *map(tf.add, sums, added)
 
             zeros = tf.zeros_like(keys, tf.float32)
             start = (0, tf.TensorArray(query.dtype, tiles), zeros, zeros)
             _, by_query, *sums = tf.while_loop(
                 lambda tile, *_: tile < tiles, backward, start, parallel_iterations=1
             )
-            return by_query.stack(), *(tf.cast(one, query.dtype) for one in sums)
+            return by_query.stack(), *(tf.cast(total, query.dtype) for total in sums)
 
         return _stacked(forward, tiles, query.dtype), gradients
 
-    by_head = (tf.transpose(one, [2, 0, 1, 3])[..., None, :] for one in (key, value))
+    by_head = (tf.transpose(values, [2, 0, 1, 3])[..., None, :] for values in (key, value))
     attended = tf.transpose(attention(in_tiles(query), *by_head)[..., 0, :], [2, 0, 3, 1, 4])
     return tf.reshape(attended, [batch, tiles * size, heads, depth])[:, :length]
 

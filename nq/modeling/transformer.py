@@ -23,87 +23,8 @@ class Weight(NamedTuple):
     is_transposed: bool = False
 
 
-def dense_weights(name: str, dense: tf_keras.layers.Layer) -> Iterator[Weight]:
-    units = dense.units if dense.bias is None else dense.bias.shape.num_elements()
-    shape = (units, dense.kernel.shape.num_elements() // units)
-    yield Weight(f"{name}.weight", dense.kernel, shape, is_transposed=True)
-    if dense.bias is not None:
-        yield Weight(f"{name}.bias", dense.bias, (units,))
-
-
-def norm_weights(name: str, norm: tf_keras.layers.LayerNormalization) -> Iterator[Weight]:
-    yield Weight(f"{name}.LayerNorm.weight", norm.gamma, tuple(norm.gamma.shape))
-    if norm.center:
-        yield Weight(f"{name}.LayerNorm.bias", norm.beta, tuple(norm.beta.shape))
-
-
-class Block(tf_keras.layers.Layer):
-    """Attention, add and norm, feed-forward, add and norm.
-
-    Its dropout depends on a seed alone. That of Keras, and so of Model Garden's block, keeps a
-    hidden state that a resumed run could not repeat.
-    """
-
-    DROPOUT_SITES = 3
-
-    def __init__(self, spec: EncoderSpec, name: str) -> None:
-        super().__init__(name=name, autocast=False)
-        self._spec = spec
-        width, inner = [spec.hidden_size], [spec.intermediate_size]
-        heads = [spec.num_heads, spec.hidden_size // spec.num_heads]
-        self.query = _dense(f"{name}/query", "abc,cde->abde", width, heads)
-        self.key = _dense(f"{name}/key", "abc,cde->abde", width, heads)
-        self.value = _dense(f"{name}/value", "abc,cde->abde", width, heads)
-        self.attention_output = _dense(f"{name}/attention_output", "abcd,cde->abe", heads, width)
-        self.attention_norm = layer_norm(f"{name}/attention_layer_norm", spec, spec.hidden_size)
-        self.intermediate = _dense(f"{name}/intermediate", "abc,cd->abd", width, inner)
-        self.output_dense = _dense(f"{name}/output", "abc,cd->abd", inner, width)
-        self.output_norm = layer_norm(f"{name}/output_layer_norm", spec, spec.hidden_size)
-
-    def call(self, hidden: tf.Tensor, bias: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
-        """`hidden` is [batch, length, width]. `bias` is added to the attention scores."""
-        ops = uncompiled.fastest()
-        query, key, value = (ops.project(hidden, one) for one in (self.query, self.key, self.value))
-        return self.update(hidden, query, key, value, bias, seed)
-
-    def update(
-        self,
-        hidden: tf.Tensor,
-        query: tf.Tensor,  # [batch, length, heads, depth]
-        key: tf.Tensor,
-        value: tf.Tensor,
-        bias: tf.Tensor,
-        seed: tf.Tensor | None,
-    ) -> tf.Tensor:
-        spec, length, ops = self._spec, tf.shape(hidden)[1], uncompiled.fastest()
-        rows = dropout_rows(spec, hidden)
-
-        def dropout(site: int, rate: float, *shape: object) -> tf.Tensor | None:
-            return dropout_factors(list(shape), rate, seed, site, self.compute_dtype, rows)
-
-        kept = dropout(0, spec.attention_dropout, spec.num_heads, length, length)
-        update = ops.project(ops.attend(query, key, value, bias, kept), self.attention_output)
-        kept = dropout(1, spec.dropout, length, spec.hidden_size)
-        hidden = add_and_normalize(hidden, update, kept, self.attention_norm)
-
-        inner = ops.expand(hidden, self.intermediate, spec.activation, training=seed is not None)
-        update = ops.project(inner, self.output_dense)
-        kept = dropout(2, spec.dropout, length, spec.hidden_size)
-        return add_and_normalize(hidden, update, kept, self.output_norm)
-
-    def named_weights(self, name: str) -> Iterator[Weight]:
-        yield from dense_weights(f"{name}.attention.self.query", self.query)
-        yield from dense_weights(f"{name}.attention.self.key", self.key)
-        yield from dense_weights(f"{name}.attention.self.value", self.value)
-        yield from dense_weights(f"{name}.attention.output.dense", self.attention_output)
-        yield from norm_weights(f"{name}.attention.output", self.attention_norm)
-        yield from dense_weights(f"{name}.intermediate.dense", self.intermediate)
-        yield from dense_weights(f"{name}.output.dense", self.output_dense)
-        yield from norm_weights(f"{name}.output", self.output_norm)
-
-
 class Transformer(tf_keras.layers.Layer):
-    """A family's variant overrides `make_block`, or one of the methods that `call` uses."""
+    """Embeddings and blocks. A family overrides `make_block`, or a method that `call` uses."""
 
     NORMS_HAVE_BIAS = True
 
@@ -187,8 +108,107 @@ class Transformer(tf_keras.layers.Layer):
             yield from block.named_weights(f"encoder.layer.{index}")
 
 
+class Block(tf_keras.layers.Layer):
+    """Attention, add and norm, feed-forward, add and norm.
+
+    Its dropout depends on a seed alone. That of Keras, and so of Model Garden's block, keeps a
+    hidden state that a resumed run could not repeat.
+    """
+
+    DROPOUT_SITES = 3
+
+    def __init__(self, spec: EncoderSpec, name: str) -> None:
+        super().__init__(name=name, autocast=False)
+        self.spec = spec
+        width, inner = [spec.hidden_size], [spec.intermediate_size]
+        heads = [spec.num_heads, spec.hidden_size // spec.num_heads]
+        self.query = _dense(f"{name}/query", "abc,cde->abde", width, heads)
+        self.key = _dense(f"{name}/key", "abc,cde->abde", width, heads)
+        self.value = _dense(f"{name}/value", "abc,cde->abde", width, heads)
+        self.attention_output = _dense(f"{name}/attention_output", "abcd,cde->abe", heads, width)
+        self.attention_norm = layer_norm(f"{name}/attention_layer_norm", spec, spec.hidden_size)
+        self.intermediate = _dense(f"{name}/intermediate", "abc,cd->abd", width, inner)
+        self.output_dense = _dense(f"{name}/output", "abc,cd->abd", inner, width)
+        self.output_norm = layer_norm(f"{name}/output_layer_norm", spec, spec.hidden_size)
+
+    def call(self, hidden: tf.Tensor, bias: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        """`hidden` is [batch, length, width]. `bias` is added to the attention scores."""
+        ops = uncompiled.fastest()
+        query = ops.project(hidden, self.query)
+        key = ops.project(hidden, self.key)
+        value = ops.project(hidden, self.value)
+        return self.update(hidden, query, key, value, bias, seed)
+
+    def update(
+        self,
+        hidden: tf.Tensor,
+        query: tf.Tensor,  # [batch, length, heads, depth]
+        key: tf.Tensor,
+        value: tf.Tensor,
+        bias: tf.Tensor,
+        seed: tf.Tensor | None,
+    ) -> tf.Tensor:
+        """All that follows the three projections, which a family's block may make itself."""
+        spec, length, ops = self.spec, tf.shape(hidden)[1], uncompiled.fastest()
+        rows = dropout_rows(spec, hidden)
+
+        def dropout(site: int, rate: float, *shape: object) -> tf.Tensor | None:
+            return dropout_factors(list(shape), rate, seed, site, self.compute_dtype, rows)
+
+        kept = dropout(0, spec.attention_dropout, spec.num_heads, length, length)
+        update = ops.project(ops.attend(query, key, value, bias, kept), self.attention_output)
+        kept = dropout(1, spec.dropout, length, spec.hidden_size)
+        hidden = add_and_normalize(hidden, update, kept, self.attention_norm)
+
+        inner = ops.expand(hidden, self.intermediate, spec.activation, training=seed is not None)
+        update = ops.project(inner, self.output_dense)
+        kept = dropout(2, spec.dropout, length, spec.hidden_size)
+        return add_and_normalize(hidden, update, kept, self.output_norm)
+
+    def named_weights(self, name: str) -> Iterator[Weight]:
+        yield from dense_weights(f"{name}.attention.self.query", self.query)
+        yield from dense_weights(f"{name}.attention.self.key", self.key)
+        yield from dense_weights(f"{name}.attention.self.value", self.value)
+        yield from dense_weights(f"{name}.attention.output.dense", self.attention_output)
+        yield from norm_weights(f"{name}.attention.output", self.attention_norm)
+        yield from dense_weights(f"{name}.intermediate.dense", self.intermediate)
+        yield from dense_weights(f"{name}.output.dense", self.output_dense)
+        yield from norm_weights(f"{name}.output", self.output_norm)
+
+
+def dense_weights(name: str, dense: tf_keras.layers.Layer) -> Iterator[Weight]:
+    units = dense.units if dense.bias is None else dense.bias.shape.num_elements()
+    shape = (units, dense.kernel.shape.num_elements() // units)
+    yield Weight(f"{name}.weight", dense.kernel, shape, is_transposed=True)
+    if dense.bias is not None:
+        yield Weight(f"{name}.bias", dense.bias, (units,))
+
+
+def norm_weights(name: str, norm: tf_keras.layers.LayerNormalization) -> Iterator[Weight]:
+    yield Weight(f"{name}.LayerNorm.weight", norm.gamma, tuple(norm.gamma.shape))
+    if norm.center:
+        yield Weight(f"{name}.LayerNorm.bias", norm.beta, tuple(norm.beta.shape))
+
+
 def dropout_rows(spec: EncoderSpec, hidden: tf.Tensor) -> int | tf.Tensor:
     return 1 if spec.shares_dropout else tf.shape(hidden)[0]
+
+
+def layer_norm(
+    name: str, spec: EncoderSpec, width: int, has_bias: bool = True
+) -> tf_keras.layers.Layer:
+    """The name must hold "layer_norm", by which weight decay knows to spare it."""
+    layer = tf_keras.layers.LayerNormalization(
+        epsilon=spec.norm_epsilon, center=has_bias, dtype="float32"
+    )
+    return built(layer, name, [width])
+
+
+def built(layer: tf_keras.layers.Layer, name: str, inputs: list[int]) -> tf_keras.layers.Layer:
+    """Makes the layer's variables now, under `name`, for inputs of [batch, length, *inputs]."""
+    with tf.name_scope(name):
+        layer.build([None, None, *inputs])
+    return layer
 
 
 def _seeded(
@@ -211,19 +231,3 @@ def _dense(
         kernel_initializer="zeros",  # Every weight is loaded, and drawing them takes long.
     )
     return built(layer, name, inputs)
-
-
-def layer_norm(
-    name: str, spec: EncoderSpec, width: int, has_bias: bool = True
-) -> tf_keras.layers.Layer:
-    """The name must hold "layer_norm", by which weight decay knows to spare it."""
-    layer = tf_keras.layers.LayerNormalization(
-        epsilon=spec.norm_epsilon, center=has_bias, dtype="float32"
-    )
-    return built(layer, name, [width])
-
-
-def built(layer: tf_keras.layers.Layer, name: str, inputs: list[int]) -> tf_keras.layers.Layer:
-    with tf.name_scope(name):
-        layer.build([None, None, *inputs])
-    return layer

@@ -53,7 +53,10 @@ def expand(
 def attend(
     query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor, factors: tf.Tensor | None
 ) -> tf.Tensor:
-    """With TensorFlow's own gradient, `packed_training` takes about a tenth longer."""
+    """The gradient is written out, to fuse softmax's and to transpose only narrow operands.
+
+    With TensorFlow's own, a training step takes about a tenth longer (`packed_training`).
+    """
     scale = query.shape[-1] ** -0.5
 
     def dropped(values: tf.Tensor) -> tf.Tensor:
@@ -89,7 +92,7 @@ def _softmax_gradient(
     probabilities: tf.Tensor, by_weight: tf.Tensor, upstream: tf.Tensor, attended: tf.Tensor
 ) -> tf.Tensor:
     probabilities, by_weight, upstream, exact = (
-        tf.cast(one, tf.float32) for one in (probabilities, by_weight, upstream, attended)
+        tf.cast(values, tf.float32) for values in (probabilities, by_weight, upstream, attended)
     )
     sums = tf.reduce_sum(upstream * exact, -1, keepdims=True)  # See `operations.attend`.
     return tf.cast(probabilities * (by_weight - sums), attended.dtype)
@@ -130,7 +133,8 @@ def _compiled_activation(activation: str) -> Callable[..., tf.Tensor]:
         return tf.gradients(forward(product, bias), [product, bias], upstream)
 
     forward_call, backward_call = (
-        tf.function(one, jit_compile=can_compile(), autograph=False) for one in (forward, backward)
+        tf.function(function, jit_compile=can_compile(), autograph=False)
+        for function in (forward, backward)
     )
 
     @custom_gradient

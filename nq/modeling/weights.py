@@ -6,7 +6,7 @@ import ml_dtypes  # noqa: F401  (It lets NumPy read bfloat16.)
 import numpy as np
 import safetensors.numpy
 
-from nq.modeling.encoders import Encoder
+from nq.modeling.encoders import Encoder, Partner
 from nq.modeling.families.base import WORD_EMBEDDINGS
 from nq.modeling.model import QAModel
 from nq.modeling.transformer import Weight
@@ -22,47 +22,23 @@ def load_pretrained(model: QAModel, seed: int = 0, needs_head: bool = False) -> 
 
     With `needs_head`, it must have them all.
     """
-    partner = model.partner
-
-    def checkpoint(spec: Encoder) -> Arrays:
-        spec.check_against_checkpoint()
-        shards, our_name = map(read, spec.weight_files()), spec.model_family.our_name
-        return {our_name(name): array for shard in shards for name, array in shard.items()}
-
-    arrays = checkpoint(model.spec)
-    if partner and partner.join == "weights":
-        for name, array in checkpoint(partner.encoder).items():
-            if name in arrays and array.shape == arrays[name].shape:
-                arrays[name] = (1 - partner.share) * arrays[name] + partner.share * array
-    elif partner:
-        arrays |= {f"partner.{name}": a for name, a in checkpoint(partner.encoder).items()}
-
+    partner, source = model.partner, model.spec.weights
+    arrays = _pretrained_arrays(model.spec, partner)
     encoder_weights = []
     for weight in model.encoder_weights():
-        spec = partner.encoder if partner and weight.name.startswith("partner.") else model.spec
-        is_new = weight.name.removeprefix("partner.") in spec.model_family.NEW_WEIGHTS
-        if weight.name in arrays or not is_new:
-            encoder_weights.append(weight)
-        if (
-            weight.name.endswith(WORD_EMBEDDINGS)
-            and len(arrays.get(weight.name, ())) == spec.vocab_size
-        ):
-            arrays[weight.name] = _with_added_rows(arrays[weight.name], weight, spec, seed)
-    _assign(encoder_weights, arrays, model.spec.weights)
+        encoder = partner.encoder if partner and weight.name.startswith("partner.") else model.spec
+        is_new = weight.name.removeprefix("partner.") in encoder.model_family.NEW_WEIGHTS
+        if is_new and weight.name not in arrays:
+            continue
+        encoder_weights.append(weight)
+        rows = len(arrays.get(weight.name, ())) if weight.name.endswith(WORD_EMBEDDINGS) else None
+        if rows == encoder.vocab_size:
+            arrays[weight.name] = _with_added_rows(arrays[weight.name], weight, encoder, seed)
+    _assign(encoder_weights, arrays, source)
     if needs_head:
-        _assign(model.head_weights(), arrays, model.spec.weights)
+        _assign(model.head_weights(), arrays, source)
     elif not (partner and partner.join == "concatenation"):  # Twice the width fits no saved head.
-        head, layers = list(model.head_weights()), set(map(_layer, arrays))
-        # Ours is a ranker's, but that of any other task has the same name.
-        if any(
-            w.name == "classifier.weight" and w.shape != arrays.get(w.name, w).shape for w in head
-        ):
-            console.notice(
-                f"{model.spec.weights}: its classifier has another shape, and is not used"
-            )
-            layers.remove("classifier")
-        inherited = [weight for weight in head if _layer(weight.name) in layers]
-        _assign(inherited, arrays, model.spec.weights)
+        _assign(_inherited_head_weights(model, arrays), arrays, source)
 
 
 def load(model: QAModel, path: str) -> None:
@@ -87,9 +63,12 @@ def load_to_train_on(
             arrays[weight.name] = table
     head = list(model.head_weights())
     unusable = {
-        _layer(w.name) for w in head if w.name not in arrays or arrays[w.name].shape != w.shape
+        _layer(weight.name)
+        for weight in head
+        if weight.name not in arrays or arrays[weight.name].shape != weight.shape
     }
-    _assign([*encoder_weights, *(w for w in head if _layer(w.name) not in unusable)], arrays, path)
+    usable = [weight for weight in head if _layer(weight.name) not in unusable]
+    _assign([*encoder_weights, *usable], arrays, path)
     return sorted(unusable)
 
 
@@ -117,14 +96,46 @@ def read(path: str) -> Arrays:
         raise NqError.at(path, f"is not a complete safetensors file: {error}") from None
 
 
+def _pretrained_arrays(encoder: Encoder, partner: Partner | None) -> Arrays:
+    arrays = _read_checkpoint(encoder)
+    if not partner:
+        return arrays
+    for name, array in _read_checkpoint(partner.encoder).items():
+        if partner.join != "weights":
+            arrays[f"partner.{name}"] = array
+        elif name in arrays and array.shape == arrays[name].shape:
+            arrays[name] = (1 - partner.share) * arrays[name] + partner.share * array
+    return arrays
+
+
+def _read_checkpoint(encoder: Encoder) -> Arrays:
+    encoder.check_against_checkpoint()
+    shards, our_name = map(read, encoder.weight_files()), encoder.model_family.our_name
+    return {our_name(name): array for shard in shards for name, array in shard.items()}
+
+
+def _inherited_head_weights(model: QAModel, arrays: Arrays) -> list[Weight]:
+    """Those of the head's layers that the checkpoint has too."""
+    head, layers = list(model.head_weights()), set(map(_layer, arrays))
+    for weight in head:
+        # Ours is a ranker's classifier, but that of any other task has the same name.
+        is_saved_classifier = weight.name == "classifier.weight" and weight.name in arrays
+        if is_saved_classifier and arrays[weight.name].shape != weight.shape:
+            console.notice(
+                f"{model.spec.weights}: its classifier has another shape, and is not used"
+            )
+            layers.remove("classifier")
+    return [weight for weight in head if _layer(weight.name) in layers]
+
+
 def _layer(weight_name: str) -> str:
     return weight_name.rpartition(".")[0]
 
 
-def _with_added_rows(table: np.ndarray, weight: Weight, spec: Encoder, seed: int) -> np.ndarray:
+def _with_added_rows(table: np.ndarray, weight: Weight, encoder: Encoder, seed: int) -> np.ndarray:
     """New tokens start near the mean word, where the encoder's layers expect their input."""
     shape = (weight.shape[0] - len(table), table.shape[1])
-    noise = np.random.default_rng(seed).normal(0, spec.initializer_range, shape)
+    noise = np.random.default_rng(seed).normal(0, encoder.initializer_range, shape)
     return np.concatenate([table, table.mean(0, np.float32) + noise], dtype=np.float32)
 
 

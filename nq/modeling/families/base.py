@@ -48,7 +48,7 @@ class Family(Part, abc.ABC):
 
     @abc.abstractmethod
     def tokenizer(self, lower_case: bool) -> Tokenizer:
-        """That of its checkpoints. A Tokenizer also lays out the question and the text."""
+        """Its checkpoints' tokenizer, which also lays out the question and the text."""
 
     @abc.abstractmethod
     def make_layers(self, encoder: EncoderSpec, vocabulary_size: int, name: str) -> Layer:
@@ -81,14 +81,14 @@ class Family(Part, abc.ABC):
         return self.PROJECTS_EMBEDDINGS
 
     def our_name(self, name: str) -> str:
-        """For the name of a weight in a pretrained checkpoint."""
+        """nq's name for a weight of a pretrained checkpoint."""
         name = name.removeprefix(f"{self.WEIGHT_PREFIX or self.MODEL_TYPE}.")
         for old, new in (("gamma", "weight"), ("beta", "bias")):  # in early checkpoints
             name = re.sub(rf"LayerNorm\.{old}$", f"LayerNorm.{new}", name)
         return _renamed(name, self.WEIGHT_NAMES)
 
     def exported_name(self, name: str) -> str:
-        """For our name of an encoder's weight, or of the pooler's."""
+        """The checkpoint's name for one of our encoder's weights, or of the pooler's."""
         backwards = {ours: theirs for theirs, ours in self.WEIGHT_NAMES.items()}
         return f"{self.WEIGHT_PREFIX or self.MODEL_TYPE}.{_renamed(name, backwards)}"
 
@@ -99,10 +99,12 @@ class Family(Part, abc.ABC):
             raise NqError.at(encoder.weights, f"has no word embeddings of shape {wanted}")
         last = f"encoder.layer.{encoder.distinct_layers - 1}."
         if not any(name.startswith(last) for name in shapes):
-            numbered = (name for name in shapes if re.search(r"\.\d+\.", name))
-            others = [name for name in numbered if not name.startswith("encoder.layer.")][:1]
-            hint = "".join(f"; does {type(self).__name__}.WEIGHT_NAMES cover {n}?" for n in others)
-            raise NqError.at(encoder.weights, f"lacks the weights of its last layer, {last}*{hint}")
+            cure = None
+            for name in shapes:
+                if re.search(r"\.\d+\.", name) and not name.startswith("encoder.layer."):
+                    cure = f"does {type(self).__name__}.WEIGHT_NAMES cover {name}?"
+                    break
+            raise NqError.at(encoder.weights, f"lacks the weights of its last layer, {last}*", cure)
 
     def num_parameters(self, encoder: EncoderSpec) -> int:
         """Counts the matrices alone, which is close enough to plan batches, memory and disk."""
@@ -113,7 +115,7 @@ class Family(Part, abc.ABC):
         return encoder.hidden_size * (4 * encoder.hidden_size + 2 * encoder.intermediate_size)
 
     def scores_per_position(self, encoder: EncoderSpec, length: int) -> float:
-        """How many attention scores a head computes for it, on average over the layers."""
+        """How many attention scores a head computes for one position, averaged over the layers."""
         return length
 
     def activations_per_layer(self, encoder: EncoderSpec, length: int) -> float:
@@ -134,6 +136,8 @@ def find_family(model_type: object, where: str) -> type[Family]:
 
 def _renamed(name: str, new_names: Mapping[str, str]) -> str:
     """Anchored, so that a block's output.dense is not taken for its attention.output.dense."""
-    runs = "|".join(map(re.escape, sorted(new_names, key=len, reverse=True)))
-    pattern = rf"(?:^|(?<=\d\.))(?:{runs})(?![^.])"
-    return re.sub(pattern, lambda match: new_names[match[0]], name) if new_names else name
+    if not new_names:
+        return name
+    old_names = "|".join(map(re.escape, sorted(new_names, key=len, reverse=True)))
+    pattern = rf"(?:^|(?<=\d\.))(?:{old_names})(?![^.])"
+    return re.sub(pattern, lambda match: new_names[match[0]], name)

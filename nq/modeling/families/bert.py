@@ -50,6 +50,8 @@ class BertFamily(Family):
 
 @configurable
 class RobertaFamily(BertFamily):
+    """RoBERTa (arXiv 1907.11692): BERT's layers, with a byte-level vocabulary."""
+
     MODEL_TYPE = "roberta"
     CLASS_NAME = "Roberta"
     FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {
@@ -81,6 +83,8 @@ class XlmRobertaPieces(UnigramJson):
 
 @configurable
 class XlmRobertaFamily(RobertaFamily):
+    """XLM-R (arXiv 1911.02116): RoBERTa's layers, with one vocabulary for a hundred languages."""
+
     MODEL_TYPE = "xlm-roberta"
     CLASS_NAME = "XLMRoberta"
     WEIGHT_PREFIX = "roberta"
@@ -91,6 +95,8 @@ class XlmRobertaFamily(RobertaFamily):
 
 @configurable
 class AlbertFamily(BertFamily):
+    """ALBERT (arXiv 1909.11942): narrow embeddings, and one block applied at every depth."""
+
     MODEL_TYPE = "albert"
     CLASS_NAME = "Albert"
     FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {
@@ -118,6 +124,8 @@ class AlbertFamily(BertFamily):
 
 @configurable
 class DistilBertFamily(BertFamily):
+    """DistilBERT (arXiv 1910.01108): half of BERT's layers, with no token types and no pooler."""
+
     MODEL_TYPE = "distilbert"
     CLASS_NAME = "DistilBert"
     CONFIG_NAMES: ClassVar[Mapping[str, str]] = {
@@ -147,6 +155,8 @@ class DistilBertFamily(BertFamily):
 
 @configurable
 class ElectraFamily(BertFamily):
+    """ELECTRA (arXiv 2003.10555): BERT's layers, trained to spot replaced pieces; no pooler."""
+
     MODEL_TYPE = "electra"
     CLASS_NAME = "Electra"
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {

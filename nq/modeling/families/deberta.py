@@ -65,12 +65,12 @@ class DebertaV3Family(Family):
             raise NqError("DebertaV3Family.position_buckets must be at least 4")
 
     def read_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        said = {**dict.fromkeys(_VERSION_3), "layer_norm_eps": 1e-7, **config}
-        if said["pos_att_type"] in ("p2c|c2p", "c2p|p2c", ["c2p", "p2c"]):
-            said["pos_att_type"] = _VERSION_3["pos_att_type"]
-        if said.get("max_relative_positions") == said.get("max_position_embeddings", 512):
-            said["max_relative_positions"] = -1  # which means that
-        return super().read_config(said)
+        config = {**dict.fromkeys(_VERSION_3), "layer_norm_eps": 1e-7, **config}
+        if config["pos_att_type"] in ("p2c|c2p", "c2p|p2c", ["c2p", "p2c"]):
+            config["pos_att_type"] = _VERSION_3["pos_att_type"]
+        if config.get("max_relative_positions") == config.get("max_position_embeddings", 512):
+            config["max_relative_positions"] = -1  # which means that
+        return super().read_config(config)
 
     def tokenizer(self, lower_case: bool) -> Tokenizer:
         return DebertaPieces()
@@ -108,7 +108,7 @@ def _by_pair(words: Tensor, distances: Tensor) -> Tensor:
 
 @functools.cache
 def _layers_class() -> type:
-    """Made at its first use, since it needs TensorFlow."""
+    """Defines the layers at their first use, so that importing the family needs no TensorFlow."""
     from nq.modeling import transformer, uncompiled
     from nq.modeling.operations import dropout_factors
 
@@ -120,9 +120,11 @@ def _layers_class() -> type:
         ) -> Tensor:
             """`distances` is [1, 2 x length, width], for a query's position less its key's."""
             project, shape = uncompiled.fastest().project, [1, distances.shape[2]]
-            kept = dropout_factors(shape, self._spec.dropout, seed, 3, distances.dtype)
+            kept = dropout_factors(shape, self.spec.dropout, seed, 3, distances.dtype)
             distances = distances if kept is None else distances * kept
-            query, key, value = (project(hidden, one) for one in (self.query, self.key, self.value))
+            query, key, value = (
+                project(hidden, dense) for dense in (self.query, self.key, self.value)
+            )
             query, depth = query * 3**-0.5, query.shape[-1]  # A score is the sum of three.
             backwards = tf.pad(distances[:, :0:-1], [[0, 0], [1, 0], [0, 0]])
             to_distance = _by_pair(query, project(backwards, self.key)[0] * depth**-0.5)

@@ -39,9 +39,12 @@ class ModernBertFamily(Family):
         "activation": "hidden_activation",
         "norm_epsilon": "norm_eps",
     }
-    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = dict.fromkeys(
-        ("attention_bias", "mlp_bias", "norm_bias"), False
-    ) | {"rope_scaling": None}
+    FIXED_CONFIG: ClassVar[Mapping[str, Any]] = {
+        "attention_bias": False,
+        "mlp_bias": False,
+        "norm_bias": False,
+        "rope_scaling": None,
+    }
     WEIGHT_PREFIX = "model"
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
         "embeddings.tok_embeddings": "embeddings.word_embeddings",
@@ -70,14 +73,16 @@ class ModernBertFamily(Family):
     @classmethod
     def own_settings(cls, config: Mapping[str, Any]) -> dict[str, Any]:
         """transformers 5 lists the kind of each layer, and the rotation of each kind."""
-        settings = {k: v for k, v in super().own_settings(config).items() if v is not None}
+        given = super().own_settings(config)
+        settings = {name: value for name, value in given.items() if value is not None}
         if config.get("local_rope_theta", 1) is None and "global_rope_theta" in settings:
             settings["local_rope_theta"] = settings["global_rope_theta"]
         for kind, name in ((_GLOBAL, "global_rope_theta"), (_LOCAL, "local_rope_theta")):
             if rotation := (config.get("rope_parameters") or {}).get(kind):
                 if rotation.get("rope_type", "default") != "default":
                     raise NqError(f"has the rope_type {rotation['rope_type']!r}, not 'default'")
-                settings |= {name: rotation["rope_theta"]} if "rope_theta" in rotation else {}
+                if "rope_theta" in rotation:
+                    settings[name] = rotation["rope_theta"]
         if kinds := config.get("layer_types"):
             for every in (settings.get("global_attn_every_n_layers", 3), *range(1, len(kinds) + 1)):
                 if kinds == [_LOCAL if index % every else _GLOBAL for index in range(len(kinds))]:
@@ -134,7 +139,7 @@ def _owners(positions: Tensor, may_attend: Tensor) -> Tensor:
 
 @functools.cache
 def _layers_class() -> type:
-    """Made at its first use, since it needs TensorFlow."""
+    """Defines the layers at their first use, so that importing the family needs no TensorFlow."""
     import tf_keras
 
     from nq.modeling import long_attention, operations, transformer
@@ -147,7 +152,7 @@ def _layers_class() -> type:
 
         def __init__(self, spec: EncoderSpec, name: str, index: int) -> None:
             super().__init__(name=name, autocast=False)
-            self._spec = spec
+            self.spec = spec
             family = spec.model_family
             self._reach = family.local_attention // 2
             self._is_global = index % family.global_attn_every_n_layers == 0
@@ -177,7 +182,7 @@ def _layers_class() -> type:
             owners: Tensor,
             seed: Tensor | None = None,
         ) -> Tensor:
-            spec, rows = self._spec, transformer.dropout_rows(self._spec, hidden)
+            spec, rows = self.spec, transformer.dropout_rows(self.spec, hidden)
             hidden = tf.cast(hidden, tf.float32)  # No norm bounds this sum, so it needs the digits.
 
             def normed(norm: Layer) -> Tensor:
@@ -199,7 +204,7 @@ def _layers_class() -> type:
             return hidden + dropped(self.output_dense(inner), 2)
 
         def _attend(self, joined: Tensor, rotation: Tensor, owners: Tensor, seed: Tensor) -> Tensor:
-            spec, (batch, length, _) = self._spec, long_attention.sizes(joined)
+            spec, (batch, length, _) = self.spec, long_attention.sizes(joined)
             shape = [batch, length, 3, spec.num_heads, spec.hidden_size // spec.num_heads]
             query, key, value = tf.unstack(tf.reshape(joined, shape), axis=2)
             dropout = long_attention.Dropout(spec.attention_dropout, seed, spec.shares_dropout)
@@ -225,7 +230,7 @@ def _layers_class() -> type:
         def __init__(self, spec: EncoderSpec, vocabulary_size: int, name: str) -> None:
             super().__init__(spec, vocabulary_size, name)
             self.final_norm = transformer.layer_norm(
-                "final_layer_norm", spec, spec.hidden_size, False
+                "final_layer_norm", spec, spec.hidden_size, has_bias=False
             )
 
         def make_block(self, name: str) -> Layer:
