@@ -16,7 +16,6 @@ from typing import Any, Literal
 
 from nq.devices import gpu, tpu
 from nq.devices.hardware import Hardware
-from nq.devices.tpu import try_starting
 from nq.system import console, files, runtime
 from nq.system.errors import NqError
 
@@ -25,11 +24,12 @@ TPU_DEFAULTS = Hardware(precision="bfloat16", xla=False, steps_per_call=100, pre
 
 models_made = 0  # in this process
 
+# What `describe_machine` reports
 _PACKAGES = (
     *("tensorflow", "tensorflow-tpu", "tensorflow-cpu", "libtpu", "tensorflow-text", "tf-keras"),
     *("tf-models-official", "tensorboard", "numpy", "nvidia-cudnn-cu12", "jax"),
 )
-_SETTINGS = (
+_ENVIRONMENT_VARIABLES = (
     *("PJRT_DEVICE", "NEXT_PLUGGABLE_DEVICE_USE_C_API", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"),
     *("TPU_LOAD_LIBRARY", "TPU_LIBRARY_PATH", "TPU_ACCELERATOR_TYPE", "CUDA_VISIBLE_DEVICES"),
 )
@@ -137,10 +137,10 @@ def connect(request: DeviceRequest) -> Device:
         raise NqError("--require_tpu and --tpu=off contradict each other")
     if request.require_tpu and request.require_gpu:
         raise NqError("--require_tpu and --require_gpu contradict each other")
-    has_evidence = request.require_tpu or (
+    wants_local_tpu = request.require_tpu or (
         runtime.local_tpu_generation() and not request.require_gpu
     )
-    address = request.tpu or ("local" if has_evidence else "off")
+    address = request.tpu or ("local" if wants_local_tpu else "off")
     if (request.tpu_zone or request.gcp_project) and address in ("off", "local"):
         console.notice("--tpu_zone and --gcp_project have no effect without --tpu=NAME")
     device = None
@@ -163,6 +163,46 @@ def connect(request: DeviceRequest) -> Device:
     return device
 
 
+def make_room(device: Device) -> None:
+    """Frees the memory of earlier models. Call it before a model is made."""
+    global models_made
+    release_memory(device)
+    models_made += 1
+
+
+def release_memory(device: Device) -> None:
+    """Frees the device memory of the models that are no longer used."""
+    if models_made:
+        # TPUStrategy keeps every function that it has run, and with it the function's variables.
+        getattr(device.strategy.extended, "_tpu_function_cache", {}).clear()
+        # Graphs and layers refer to themselves, and freeing some lets go of others.
+        while gc.collect():
+            pass
+
+
+def describe_machine() -> str:
+    """This machine and its packages, for a bug report."""
+    packages = [
+        f"{name} {found.version}"
+        for name in _PACKAGES
+        for found in metadata.distributions(name=name)
+    ]
+    accelerators = []
+    if chip := runtime.local_tpu_generation():
+        accelerators.append(f"a TPU {chip}")
+    if runtime.has_nvidia_card():
+        accelerators.append("an NVIDIA card")
+    settings = [
+        f"{name}={os.environ[name]}" for name in _ENVIRONMENT_VARIABLES if name in os.environ
+    ]
+    return (
+        f"nq {runtime.VERSION}, Python {platform.python_version()}, {platform.platform()}\n"
+        f"Packages: {', '.join(dict.fromkeys(packages))}\n"
+        f"Machine: {os.cpu_count()} cores, {' and '.join(accelerators) or 'no accelerator'}\n"
+        f"Environment: {', '.join(settings) or 'no device setting'}"
+    )
+
+
 def prefer_onednn() -> None:
     """TensorFlow leaves it off for plain AVX2, where its large products are faster too."""
     if platform.machine() == "x86_64" and not runtime.local_tpu_generation():
@@ -180,7 +220,7 @@ def start_xla_quietly() -> None:
 
 def _tpu(address: str, request: DeviceRequest) -> Device:
     tpu.prepare(address, request.tpu_zone, request.gcp_project)
-    try_starting(address, request.tpu_zone, request.gcp_project)
+    tpu.try_starting(address, request.tpu_zone, request.gcp_project)
     strategy = tpu.start(address, request.tpu_zone, request.gcp_project)
     host = None if address == "local" else "/job:worker/replica:0/task:0/device:CPU:0"
     return Device(
@@ -256,34 +296,3 @@ def _keep_freed_memory() -> None:
             mallopt(trim_threshold, 2**31 - 1)
             mallopt(mmap_max, 0)
             mallopt(arena_max, 1)  # Other arenas map any block over 64 MiB on its own.
-
-
-def make_room(device: Device) -> None:
-    """Call it before a model is made."""
-    global models_made
-    release_memory(device)
-    models_made += 1
-
-
-def release_memory(device: Device) -> None:
-    if models_made:
-        # TPUStrategy keeps every function that it has run, and with it the function's variables.
-        getattr(device.strategy.extended, "_tpu_function_cache", {}).clear()
-        # Graphs and layers refer to themselves, and freeing some lets go of others.
-        while gc.collect():
-            pass
-
-
-def describe_machine() -> str:
-    found = (
-        f"{name} {one.version}" for name in _PACKAGES for one in metadata.distributions(name=name)
-    )
-    chip = runtime.local_tpu_generation()
-    accelerators = [f"a TPU {chip}"] * bool(chip) + ["an NVIDIA card"] * runtime.has_nvidia_card()
-    settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
-    return (
-        f"nq {runtime.VERSION}, Python {platform.python_version()}, {platform.platform()}\n"
-        f"Packages: {', '.join(dict.fromkeys(found))}\n"
-        f"Machine: {os.cpu_count()} cores, {' and '.join(accelerators) or 'no accelerator'}\n"
-        f"Environment: {', '.join(settings) or 'no device setting'}"
-    )

@@ -27,21 +27,6 @@ _HARDWARE_GENERATOR = (
 _PACKED_BOOLEANS = re.compile(r'dense<"0x([0-9A-F]+)">( : tensor<([\dx]+)xi1>)')
 
 
-def for_tpu(program: str) -> str:
-    """Undoes the ways in which a program written on a CPU differs from what the compiler takes."""
-    program = _PACKED_BOOLEANS.sub(_a_byte_each, program)
-    # For a TPU, TensorFlow draws dropout from the chip's own generator, with a shorter state.
-    program = _PHILOX.sub(_HARDWARE_GENERATOR, program)
-    return program.replace("mhlo.copy", "stablehlo.convert")  # an identity that it refuses
-
-
-def _a_byte_each(constant: re.Match) -> str:
-    """TensorFlow writes eight booleans to a byte, lowest bit first."""
-    bits = [byte >> bit & 1 for byte in bytes.fromhex(constant[1]) for bit in range(8)]
-    count = math.prod(map(int, constant[3].split("x")))
-    return f'dense<"0x{bytes(bits[:count]).hex()}">{constant[2]}'
-
-
 def compile_program(topology: str, program: str) -> dict[str, Any]:
     import jax
     import numpy as np
@@ -71,6 +56,17 @@ def compile_program(topology: str, program: str) -> dict[str, Any]:
     return {"memory": sum(sizes), "cycles": once, "loop_cycles": looped}
 
 
+def for_tpu(program: str) -> str:
+    """For a TPU, TensorFlow draws dropout from the chip's own generator, with a shorter state."""
+    return _PHILOX.sub(_HARDWARE_GENERATOR, for_jax(program))
+
+
+def for_jax(program: str) -> str:
+    """Rewrites the two things in TensorFlow's StableHLO that JAX's compiler refuses."""
+    program = _PACKED_BOOLEANS.sub(_a_byte_each, program)
+    return program.replace("mhlo.copy", "stablehlo.convert")  # Both are the identity here.
+
+
 def count_cycles(hlo: str) -> tuple[int, int]:
     """The compiler's estimates, summed: outside the costliest loop, and for one turn of it."""
     cycles: collections.Counter[str] = collections.Counter()
@@ -82,6 +78,13 @@ def count_cycles(hlo: str) -> tuple[int, int]:
             cycles[computation] += int(estimate[1])
     looped = max((cycles[body] for body in re.findall(r"body=%?([\w.-]+)", hlo)), default=0)
     return sum(cycles.values()) - looped, looped
+
+
+def _a_byte_each(constant: re.Match) -> str:
+    """TensorFlow writes eight booleans to a byte, lowest bit first."""
+    bits = [byte >> bit & 1 for byte in bytes.fromhex(constant[1]) for bit in range(8)]
+    count = math.prod(map(int, constant[3].split("x")))
+    return f'dense<"0x{bytes(bits[:count]).hex()}">{constant[2]}'
 
 
 if __name__ == "__main__":

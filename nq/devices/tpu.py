@@ -1,4 +1,11 @@
-"""Starts a TPU, or says why it cannot be done and what would help."""
+"""Starts a TPU, or says why it cannot be done and what would help.
+
+There are three steps, in this order:
+
+1. `prepare` sets what TensorFlow reads as it is imported.
+2. `try_starting` does step 3 in a child process, since a plug-in that fails aborts its process.
+3. `start` finds the TPU, initializes it and makes the strategy.
+"""
 
 import contextlib
 import dataclasses
@@ -27,8 +34,8 @@ _BUSY = re.compile(
     re.IGNORECASE,
 )
 
-_SECONDS = 300
-_VERDICT = "nq verdict: "
+_TRIAL_SECONDS = 300
+_VERDICT = "nq verdict: "  # starts the child's last line
 # A line of the C++ log starts "F0000 00:00:1.5 7 a.cc:9] " or "2026-01-02 03:04:05.6: F a.cc:9] ".
 _LOG_LINE = re.compile(r"(?m)^(?:[\d .:-]+: )?([IWEF])(?:\d{4})? .*?\.(?:cc|h):\d+\] ")
 
@@ -75,13 +82,50 @@ def prepare(address: str, zone: str | None, project: str | None) -> None:
         )
 
 
+def try_starting(address: str, zone: str | None, project: str | None) -> None:
+    """Raises TpuUnavailable unless a child process can start the TPU."""
+    if "tensorflow" in sys.modules:  # Its plug-in has started already, and may hold the chip.
+        return
+    program = [sys.executable, "-m", __name__, json.dumps([address, zone, project])]
+    # With the whole log, since TensorFlow tells of a busy chip at the lowest level and fails later.
+    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "TF_CPP_MIN_LOG_LEVEL": "0"}
+    try:
+        done = subprocess.run(
+            program,
+            env=os.environ | settings,
+            capture_output=True,
+            errors="replace",
+            timeout=_TRIAL_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise TpuUnavailable(
+            f"the TPU did not answer within {_TRIAL_SECONDS} s",
+            "check its state; on a host of a pod, give the pod's name with --tpu",
+        ) from None
+    verdicts = re.findall(f"{_VERDICT}(.*)", done.stdout)
+    if not verdicts:
+        cause = (
+            f"TensorFlow died with {_exit_reason(done.returncode)} while it started the TPU"
+            f" ({_last_words(done.stderr)[:300]})"
+        )
+        raise explain_busy(done.stderr) or TpuUnavailable(cause, _REINSTALL)
+    if problem := json.loads(verdicts[-1]):
+        raise explain_busy(done.stderr) or TpuUnavailable(*problem)
+
+
 def start(address: str, zone: str | None, project: str | None) -> Any:
     """Returns a TPUStrategy."""
     import tensorflow as tf
 
     try:
+        # For "local" it makes no API client. Given a name, it asks the metadata server for a
+        # missing zone or project, which is why `prepare` wants both off a TPU host.
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address, zone, project)
-        tf.config.experimental_connect_to_cluster(resolver)  # This does nothing for "local".
+        # This does nothing for "local". Otherwise the worker becomes the default device; it has no
+        # tensorflow-text, so tokenizing is done within `runtime.on_this_host`.
+        tf.config.experimental_connect_to_cluster(resolver)
+        # Once a process, since a second call loses the variables. A build with no TPU kernels
+        # fails here.
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
     except Exception as error:  # TensorFlow and Google's API clients share no base class.
@@ -89,10 +133,22 @@ def start(address: str, zone: str | None, project: str | None) -> Any:
         raise _explain(error) from error
 
 
-def explain_crash(ending: str, last_words: str) -> TpuUnavailable:
-    """For a process that died while it started the TPU."""
-    cause = f"TensorFlow died with {ending} while it started the TPU ({last_words[:300]})"
-    return TpuUnavailable(cause, _REINSTALL)
+def generation_of(address: str, strategy: Any) -> Generation:
+    """If it is unknown, the smallest: a batch that is planned for it fits any other."""
+    name = os.environ.get("TPU_ACCELERATOR_TYPE", "")
+    if address == "local":
+        name = runtime.local_tpu_generation() or name
+    elif not address.startswith("grpc://"):
+        with contextlib.suppress(Exception):  # Google's API, through a private field
+            name = strategy.cluster_resolver._cloud_tpu_client.accelerator_type()
+    name = name or runtime.local_tpu_generation() or ""
+    family = name.replace("v5litepod", "v5e").split("-")[0]
+    if family not in GENERATIONS:
+        console.notice(
+            "the TPU's generation is not known, so batches are planned for a v2's 8 GiB;"
+            " set TPU_ACCELERATOR_TYPE, to v3-8 for instance"
+        )
+    return GENERATIONS.get(family, GENERATIONS["v2"])
 
 
 def explain_busy(log: str) -> TpuUnavailable | None:
@@ -104,35 +160,16 @@ def explain_busy(log: str) -> TpuUnavailable | None:
     return TpuUnavailable(f"{named} holds the TPU", _FREE_IT)
 
 
-def generation_of(address: str, strategy: Any) -> Generation:
-    """If it is unknown, the smallest: a batch that is planned for it fits any other."""
-    name = os.environ.get("TPU_ACCELERATOR_TYPE", "")
-    if address == "local":
-        name = runtime.local_tpu_generation() or name
-    elif not address.startswith("grpc://"):
-        with contextlib.suppress(Exception):  # Google's API, through a private field
-            name = strategy.cluster_resolver._cloud_tpu_client.accelerator_type()
-    family = (
-        (name or runtime.local_tpu_generation() or "").replace("v5litepod", "v5e").split("-")[0]
-    )
-    if family not in GENERATIONS:
-        console.notice(
-            "the TPU's generation is not known, so batches are planned for a v2's 8 GiB;"
-            " set TPU_ACCELERATOR_TYPE, to v3-8 for instance"
-        )
-    return GENERATIONS.get(family, GENERATIONS["v2"])
-
-
 def _prepare_local() -> None:
     if not runtime.local_tpu_generation():
         raise TpuUnavailable(
             "this machine has no TPU chip",
             "choose a TPU runtime in Colab or Kaggle, or run on the TPU's own VM",
         )
-    libtpu = importlib.util.find_spec("libtpu")
-    if not _is_installed("tensorflow-tpu") or not (libtpu and libtpu.origin):
+    libtpu, versions = importlib.util.find_spec("libtpu"), _tpu_build_versions()
+    if not versions or not (libtpu and libtpu.origin):
         raise TpuUnavailable("the installed TensorFlow cannot use a TPU", _INSTALL)
-    if any(not one.version.startswith("2.19.") for one in _distributions("tensorflow-tpu")):
+    if not all(version.startswith("2.19.") for version in versions):
         raise TpuUnavailable("of tensorflow-tpu, only 2.19 can drive a chip", _INSTALL)
     library = os.path.join(os.path.dirname(libtpu.origin), "libtpu.so")
     settings = {
@@ -145,17 +182,13 @@ def _prepare_local() -> None:
             "TensorFlow was imported before the TPU was set up",
             "start Python again, and call nq.devices.connection.connect before importing it",
         )
-    # Over any others: a host, or an import of JAX, may have named a libtpu of another version.
+    # Both paths are overwritten: the host, or an import of JAX, may have named another libtpu.
     os.environ.update(settings, TPU_LIBRARY_PATH=library)
     os.environ.pop("TPU_LOAD_LIBRARY", None)
 
 
-def _is_installed(distribution: str) -> bool:
-    return bool(_distributions(distribution))
-
-
-def _distributions(name: str) -> list[metadata.Distribution]:
-    return list(metadata.distributions(name=name))
+def _tpu_build_versions() -> list[str]:
+    return [found.version for found in metadata.distributions(name="tensorflow-tpu")]
 
 
 def _check_reachable(address: str) -> None:
@@ -190,55 +223,27 @@ def _explain(error: Exception) -> TpuUnavailable:
     )
 
 
-def try_starting(address: str, zone: str | None, project: str | None) -> None:
-    """Raises TpuUnavailable unless the TPU starts. Call it after `tpu.prepare`."""
-    if "tensorflow" in sys.modules:  # Its plug-in has started already, and may hold the chip.
-        return
-    program = [sys.executable, "-m", __name__, json.dumps([address, zone, project])]
-    # With the whole log, since TensorFlow tells of a busy chip at the lowest level and fails later.
-    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "TF_CPP_MIN_LOG_LEVEL": "0"}
-    try:
-        done = subprocess.run(
-            program,
-            env=os.environ | settings,
-            capture_output=True,
-            errors="replace",
-            timeout=_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise TpuUnavailable(
-            f"the TPU did not answer within {_SECONDS} s",
-            "check its state; on a host of a pod, give the pod's name with --tpu",
-        ) from None
-    verdicts = re.findall(f"{_VERDICT}(.*)", done.stdout)
-    if not verdicts:
-        crash = explain_crash(_ending(done.returncode), _last_words(done.stderr))
-        raise explain_busy(done.stderr) or crash
-    if problem := json.loads(verdicts[-1]):
-        raise explain_busy(done.stderr) or TpuUnavailable(*problem)
-
-
-def _ending(code: int) -> str:
+def _exit_reason(code: int) -> str:
     return signal.Signals(-code).name if code < 0 else f"exit code {code}"
 
 
 def _last_words(log: str) -> str:
     """The cause in the log of a process that died."""
-    fatal = _entries(log, "F")
+    fatal = _log_entries(log, "F")
     if "Traceback (most recent call last)" in log and not fatal:
         return log.strip().splitlines()[-1]
-    entry = (fatal or _entries(log, "E") or ["no message"])[0]
+    entry = (fatal or _log_entries(log, "E") or ["no message"])[0]
     # A failed check names only the call. Its cause comes next, and then a stack trace.
     message = re.split(r"(?m)^(?:\*\*\*|\s+@)", entry)[0]
     return " ".join(message.split("\nStatus: ", 1)[-1].split())
 
 
-def _entries(log: str, level: str) -> list[str]:
+def _log_entries(log: str, level: str) -> list[str]:
     _, *parts = _LOG_LINE.split(log)
     return [text for found, text in zip(parts[::2], parts[1::2], strict=True) if found == level]
 
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # the child of `try_starting`
     try:
         start(*json.loads(sys.argv[1]))
         verdict = None

@@ -66,9 +66,9 @@ def host(monkeypatch, tmp_path):
                 "find_spec",
                 lambda name: libtpu if name == "libtpu" else find_spec(name),
             )
-            monkeypatch.setattr(tpu, "_is_installed", lambda name: True)
+            monkeypatch.setattr(tpu, "_tpu_build_versions", lambda: ["2.19.1"])
             monkeypatch.setattr(tpu, "sys", types.SimpleNamespace(modules={}))
-            monkeypatch.setattr(connection, "try_starting", lambda *_: None)
+            monkeypatch.setattr(tpu, "try_starting", lambda *_: None)
 
     return types.SimpleNamespace(calls=calls, plug_in=plug_in)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from nq.devices.offline_compiler import _PACKED_BOOLEANS, _a_byte_each
+from nq.devices.offline_compiler import for_jax
 
 
 def write_program(
@@ -18,13 +18,14 @@ def write_program(
     names: Mapping[int, str],
 ) -> None:
     """`names` has one for each variable that is not to start at zero, by the id of its handle."""
-    inputs = {name: tf.zeros(one.shape, one.dtype) for name, one in spec.items()}
+    inputs = {name: tf.zeros(tensor.shape, tensor.dtype) for name, tensor in spec.items()}
     compiled = tf.function(lambda features: function(features), jit_compile=True)
-    text = compiled.experimental_get_compiler_ir(inputs)(stage="stablehlo")
-    text = _PACKED_BOOLEANS.sub(_a_byte_each, text).replace("mhlo.copy", "stablehlo.convert")
+    text = for_jax(compiled.experimental_get_compiler_ir(inputs)(stage="stablehlo"))
     traced = compiled.get_concrete_function(inputs)
     signature = re.findall(r"func.func @main\((.*)\) ->", text)[0]
-    types = [one.split("x") for one in re.findall(r"%arg\d+: tensor<(\w+)>", signature)]
+    types = [
+        shaped_type.split("x") for shaped_type in re.findall(r"%arg\d+: tensor<(\w+)>", signature)
+    ]
     labels = [*sorted(spec), *(names.get(id(handle), "") for handle in traced.captured_inputs)]
     outputs = traced.structured_outputs
     program = {

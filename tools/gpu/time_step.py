@@ -79,8 +79,8 @@ def pytorch_steps() -> Iterator[tuple[str, Callable[[], Any]]]:
 
 if __name__ == "__main__":
     if sys.argv[1] == "pytorch":
-        for label, one in pytorch_steps():
-            print(f"{label}: {timed(one)}", flush=True)
+        for label, pytorch_step in pytorch_steps():
+            print(f"{label}: {timed(pytorch_step)}", flush=True)
     else:
         from program import Program
 
