@@ -89,7 +89,8 @@ def plan_batches(
             most = _CPU_POSITIONS // length
         else:
             most = _windows_that_fit(training, encoders, length, memory, teacher, hardware)
-            most //= _GPU_CAUTION if is_gpu else 1
+            if is_gpu:
+                most //= _GPU_CAUTION
         share = math.ceil(training.batch_size / replicas)
         fewest = math.ceil(share / max(1, most))
         # A few more steps are worth it if they need no padding.
@@ -116,5 +117,7 @@ def _windows_that_fit(
     fixed += 6 * sum(encoder.num_parameters for encoder in teacher)
     bytes_per_value = 4 if hardware.precision == "float32" else 2
     is_checkpointed = bool(hardware.gradient_checkpointing)
-    values_per_window = sum(one.kept_activations(length, is_checkpointed) for one in encoders)
+    values_per_window = sum(
+        encoder.kept_activations(length, is_checkpointed) for encoder in encoders
+    )
     return int((0.85 * memory - fixed) // (bytes_per_value * values_per_window))

@@ -110,11 +110,9 @@ class Checkpoints:
             progress = self._progress(step) if is_marked else None
             if progress and retries.retry(functools.partial(self._load, folder), folder, "read"):
                 return progress
-            instead = next((f"trying step {one}" for one in self._steps() if one < step), None)
-            console.notice(
-                f"the checkpoint at step {step} is incomplete or damaged;"
-                f" {instead or 'starting from step 0'}"
-            )
+            earlier = [other for other in self._steps() if other < step]
+            instead = f"trying step {earlier[0]}" if earlier else "starting from step 0"
+            console.notice(f"the checkpoint at step {step} is incomplete or damaged; {instead}")
             if is_marked:  # An unmarked one may be complete after all, on a slow mount.
                 self._damaged.add(step)
         return None
@@ -123,7 +121,9 @@ class Checkpoints:
         files.remove(folder)
         files.make_folder(folder)
         self._checkpoint.write(os.path.join(folder, "variables"), self._options)
-        for name in () if files.is_remote(folder) else files.names_in(folder):
+        if files.is_remote(folder):
+            return
+        for name in files.names_in(folder):
             with open(os.path.join(folder, name), "rb") as file:
                 os.fsync(file.fileno())  # Or a power cut could leave the marker without the data.
 
@@ -140,28 +140,35 @@ class Checkpoints:
     def _load(self, folder: str) -> bool:
         """False if it is damaged."""
         with _without_wildcards(folder) as plain:
-            return self._load_from(folder, os.path.join(plain, "variables"))
-
-    def _load_from(self, folder: str, prefix: str) -> bool:
-        if damage := self._damage(prefix):
-            # TensorFlow reports some failed reads as data loss. The damage is real only if the
-            # files can be read as plain bytes, and a second check gives the same error.
-            for name in files.names_in(folder):
-                with files.reading(os.path.join(folder, name)) as file:
-                    while file.read(1 << 24):
-                        pass
-            if (again := self._damage(prefix)) == damage:
+            prefix = os.path.join(plain, "variables")
+            if self._is_damaged(folder, prefix):
                 return False
-            if again:
-                raise OSError(errno.EIO, again)
-        try:
-            status = self._checkpoint.read(prefix, self._options)
-        except _DAMAGE as error:  # It has just been verified, so the store is at fault.
-            raise OSError(errno.EIO, retries.cause_of(error)) from None
-        status.expect_partial()  # It may hold a loss scale that this device does not need.
+            try:
+                status = self._checkpoint.read(prefix, self._options)
+            except _DAMAGE as error:  # It has just been verified, so the store is at fault.
+                raise OSError(errno.EIO, retries.cause_of(error)) from None
+            status.expect_partial()  # It may hold a loss scale that this device does not need.
         return True
 
+    def _is_damaged(self, folder: str, prefix: str) -> bool:
+        """TensorFlow reports some failed reads as data loss.
+
+        So the damage is real only if the files can be read as plain bytes, and a second check gives
+        the same error.
+        """
+        if not (damage := self._damage(prefix)):
+            return False
+        for name in files.names_in(folder):
+            with files.reading(os.path.join(folder, name)) as file:
+                while file.read(1 << 24):
+                    pass
+        again = self._damage(prefix)
+        if again and again != damage:
+            raise OSError(errno.EIO, again)
+        return again == damage
+
     def _damage(self, prefix: str) -> str | None:
+        """The error that verifying gives, unless it is plainly the store's."""
         try:
             self._verify(prefix)
         except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
@@ -189,7 +196,9 @@ class Checkpoints:
         return drive.is_safe(os.path.join(self._path(step), _MARKER))
 
     def _complete_steps(self) -> list[int]:
-        return [one for one in self._steps() if one not in self._damaged and self._is_marked(one)]
+        return [
+            step for step in self._steps() if step not in self._damaged and self._is_marked(step)
+        ]
 
     @staticmethod
     def _verify(prefix: str) -> None:

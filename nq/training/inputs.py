@@ -24,7 +24,7 @@ def training_batches(
     context: tf.distribute.InputContext,
 ) -> tf.data.Dataset:
     """One element for each of this host's replicas in turn: [passes, windows a pass, size]."""
-    spec = {name: tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True) for name in sizes}
+    stored = dict.fromkeys(sizes, tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True))
     local = plan.replicas // context.num_input_pipelines
     own = slice(context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local)
 
@@ -35,7 +35,7 @@ def training_batches(
             name: tf.pad(
                 tf.cast(values, tf.int32), [[0, 0], [0, sizes[name] - tf.shape(values)[1]]]
             )
-            for name, values in tf.io.parse_example(records, spec).items()
+            for name, values in tf.io.parse_example(records, stored).items()
         }
         batch[WEIGHT] = tf.fill([count, 1], 1 / tf.cast(count, tf.float32))
         slots = tf.range(count)
@@ -47,7 +47,7 @@ def training_batches(
             shape = (plan.packed_rows, plan.windows_per_pass, plan.passes * plan.replicas)
             slots, offsets = packing.arrange(lengths, sizes["roles"], *shape)
             batch[packing.OFFSET] = offsets[:, None]
-        return {name: share(batch[name], slots, one) for name, one in specs.items()}
+        return {name: share(batch[name], slots, spec) for name, spec in specs.items()}
 
     def share(values: tf.Tensor, slots: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
         """Every device's first pass is filled before any second one."""
@@ -58,6 +58,7 @@ def training_batches(
 
     specs, options = batch_spec(sizes, plan), tf.data.Options()
     # The tuning thread sleeps for up to a minute at a time, and freeing an iterator waits for it.
+    # That delayed the prediction after training by 19 to 28 s.
     options.autotune.enabled = False
     return (
         tf.data.TFRecordDataset(list(shards), buffer_size=8 << 20)

@@ -26,75 +26,6 @@ from nq.training.settings import Training
 from nq.training.step import Batch, TrainStep
 
 
-class Trainer(orbit.StandardTrainer):
-    def __init__(
-        self,
-        step: TrainStep,
-        strategy: tf.distribute.Strategy,
-        batches: tf.distribute.DistributedDataset,
-    ) -> None:
-        super().__init__(batches)
-        self._step, self._strategy = step, strategy
-        # Loss, gradient norm and steps in this call. Each worker keeps its own, on its host.
-        self._sums = tf.Variable(tf.zeros([3]), trainable=False)
-
-    def train_loop_begin(self) -> None:
-        self._sums.assign(tf.zeros([3]))
-
-    def train_step(self, iterator: Iterator[Batch]) -> None:
-        loss, norm = self._strategy.run(self._step, args=(next(iterator),))
-        loss = self._strategy.reduce("SUM", loss, axis=None)
-        norm = self._strategy.experimental_local_results(norm)[0]  # the same on every replica
-        self._sums.assign_add(tf.stack([loss, norm, 1.0]))
-
-    def train_loop_end(self) -> dict[str, float]:
-        loss, norm, steps = self._sums.numpy().tolist()
-        return {"loss": loss / steps, "gradient_norm": norm / steps}
-
-
-class Reporter:
-    def __init__(self, first_step: int, total_steps: int, tensorboard_folder: str | None) -> None:
-        self._bar = console.progress_bar(
-            "Training", initial=first_step, total=total_steps, unit="step"
-        )
-        self._folder, self._writer = tensorboard_folder, tf.summary.create_noop_writer()
-        if tensorboard_folder:
-            with self._logging():
-                self._writer = tf.summary.create_file_writer(tensorboard_folder)
-        self._loss: float | None = None
-
-    def advance(self, step: int, figures: Mapping[str, float]) -> None:
-        kept = 0.9 ** (step - self._bar.n)  # The bar's loss is a mean over about ten steps.
-        before = figures["loss"] if self._loss is None else self._loss
-        self._loss = kept * before + (1 - kept) * figures["loss"]
-        postfix = f"loss {self._loss:.3f}, {figures['windows_per_second']:,.2f} windows/s"
-        self._bar.set_postfix_str(postfix, refresh=False)
-        self._bar.update(step - self._bar.n)
-        self.write(step, figures)
-
-    def write(self, step: int, figures: Mapping[str, float]) -> None:
-        with self._logging(), self._writer.as_default(step):
-            for name, value in figures.items():
-                tf.summary.scalar(name, value)
-
-    def close(self) -> None:
-        self._bar.clear()  # A bar that only a message has drawn would not end its line.
-        self._bar.close()
-        with self._logging():
-            self._writer.close()
-
-    @contextlib.contextmanager
-    def _logging(self) -> Iterator[None]:
-        """A log that cannot be written is no reason to stop training."""
-        try:
-            with on_this_host():
-                yield
-        except tf.errors.OpError as error:
-            cause = retries.cause_of(error)
-            console.notice(f"{self._folder}: TensorBoard's log stops here ({cause})")
-            self._writer = tf.summary.create_noop_writer()
-
-
 class RecordsUnreadable(OSError):
     """The store failed while a step was reading from it."""
 
@@ -128,15 +59,8 @@ class TrainingLoop:
     def run(self, initialize: Callable[[], object]) -> Progress:
         """Trains from the last checkpoint, or else from the weights that `initialize` loads."""
         checkpoints = Checkpoints(self.checkpoint_folder, self.step, self.device.kind == "TPU")
-        progress = checkpoints.restore()
-        if progress:
-            console.say(f"Resuming from step {progress.step}")
-            self._keep_if_best(progress)  # A kill may have come just before it.
-            if progress.best_step and not self.has_best(progress.best_step):
-                # They were deleted for a later best step, which training will reach again.
-                progress.deleted_best_score = _highest_score(progress)
-                progress.best_step = progress.best_score = None
-        else:
+        progress = self._resume(checkpoints)
+        if not progress:
             initialize()
             progress = Progress()
         trainer = self._trainer(progress.step)
@@ -147,15 +71,15 @@ class TrainingLoop:
                 must_end = self.device.total(int(sigterm.is_set())) > 0
                 # Scoring is slow, so after SIGTERM it is left to the resumed run.
                 is_due = progress.step in evaluations and progress.step > progress.last_evaluated
-                is_scored = bool(self.evaluator) and is_due and not must_end
-                if self.evaluator and is_scored:
-                    reporter.write(
-                        progress.step, {"dev_f1": self._evaluate(self.evaluator, progress)}
-                    )
+                is_scored = False
+                if self.evaluator and is_due and not must_end:
+                    score = self._evaluate(self.evaluator, progress)
+                    reporter.write(progress.step, {"dev_f1": score})
+                    is_scored = True
                 is_over = self._is_over(progress)
                 is_best = progress.best_step == progress.step
-                is_stop = must_end or is_over or is_best or progress.step % every == 0
-                if is_stop and (progress.step > saved or is_scored):
+                wants_checkpoint = must_end or is_over or is_best or progress.step % every == 0
+                if wants_checkpoint and (progress.step > saved or is_scored):
                     waits = self.device.is_chief and not must_end and checkpoints.must_wait(is_over)
                     if self.device.total(int(waits)):
                         self._keep_if_best(progress)
@@ -177,7 +101,17 @@ class TrainingLoop:
                 rate = count * self.training.batch_size / seconds
                 reporter.advance(progress.step, figures | {"windows_per_second": rate})
 
-    def _trainer(self, first_step: int) -> Trainer:
+    def _resume(self, checkpoints: Checkpoints) -> Progress | None:
+        if progress := checkpoints.restore():
+            console.say(f"Resuming from step {progress.step}")
+            self._keep_if_best(progress)  # A kill may have come between saving and keeping.
+            if progress.best_step and not self.has_best(progress.best_step):
+                # Its weights were deleted for a later best step, which training will reach again.
+                progress.deleted_best_score = _highest_score(progress)
+                progress.best_step = progress.best_score = None
+        return progress
+
+    def _trainer(self, first_step: int) -> "Trainer":
         shards = [files.absolute(path) for path in self.shards]  # A remote worker reads them.
         batches = self.device.strategy.distribute_datasets_from_function(
             lambda context: training_batches(
@@ -186,11 +120,11 @@ class TrainingLoop:
         )
         return Trainer(self.step, self.device.strategy, batches)
 
-    def _reporter(self, first_step: int) -> contextlib.closing[Reporter]:
+    def _reporter(self, first_step: int) -> contextlib.closing["Reporter"]:
         folder = self.tensorboard_folder if self.device.is_chief else None
         return contextlib.closing(Reporter(first_step, self.total_steps, folder))
 
-    def _train(self, trainer: Trainer, count: int, step: int) -> dict[str, float]:
+    def _train(self, trainer: "Trainer", count: int, step: int) -> dict[str, float]:
         try:
             figures = trainer.train(tf.constant(count))
         except tf.errors.DataLossError:
@@ -256,9 +190,81 @@ class TrainingLoop:
         evaluator = self.evaluator
         if not evaluator or progress.best_step != progress.step:
             return
-
         self.device.on_chief(lambda: evaluator.forget_all_but({progress.step}))
         evaluator.keep(progress.step)
+
+
+class Trainer(orbit.StandardTrainer):
+    """Runs training steps on all devices, many to a call."""
+
+    def __init__(
+        self,
+        step: TrainStep,
+        strategy: tf.distribute.Strategy,
+        batches: tf.distribute.DistributedDataset,
+    ) -> None:
+        super().__init__(batches)
+        self._step, self._strategy = step, strategy
+        # Loss, gradient norm and steps in this call. Each worker keeps its own, on its host.
+        self._sums = tf.Variable(tf.zeros([3]), trainable=False)
+
+    def train_loop_begin(self) -> None:
+        self._sums.assign(tf.zeros([3]))
+
+    def train_step(self, iterator: Iterator[Batch]) -> None:
+        loss, norm = self._strategy.run(self._step, args=(next(iterator),))
+        loss = self._strategy.reduce("SUM", loss, axis=None)
+        norm = self._strategy.experimental_local_results(norm)[0]  # the same on every replica
+        self._sums.assign_add(tf.stack([loss, norm, 1.0]))
+
+    def train_loop_end(self) -> dict[str, float]:
+        loss, norm, steps = self._sums.numpy().tolist()
+        return {"loss": loss / steps, "gradient_norm": norm / steps}
+
+
+class Reporter:
+    """Shows the figures of training on a progress bar, and writes them for TensorBoard."""
+
+    def __init__(self, first_step: int, total_steps: int, tensorboard_folder: str | None) -> None:
+        self._bar = console.progress_bar(
+            "Training", initial=first_step, total=total_steps, unit="step"
+        )
+        self._folder, self._writer = tensorboard_folder, tf.summary.create_noop_writer()
+        if tensorboard_folder:
+            with self._logging():
+                self._writer = tf.summary.create_file_writer(tensorboard_folder)
+        self._loss: float | None = None
+
+    def advance(self, step: int, figures: Mapping[str, float]) -> None:
+        kept = 0.9 ** (step - self._bar.n)  # The bar's loss is a mean over about ten steps.
+        before = figures["loss"] if self._loss is None else self._loss
+        self._loss = kept * before + (1 - kept) * figures["loss"]
+        postfix = f"loss {self._loss:.3f}, {figures['windows_per_second']:,.2f} windows/s"
+        self._bar.set_postfix_str(postfix, refresh=False)
+        self._bar.update(step - self._bar.n)
+        self.write(step, figures)
+
+    def write(self, step: int, figures: Mapping[str, float]) -> None:
+        with self._logging(), self._writer.as_default(step):
+            for name, value in figures.items():
+                tf.summary.scalar(name, value)
+
+    def close(self) -> None:
+        self._bar.clear()  # A bar that only a message has drawn would not end its line.
+        self._bar.close()
+        with self._logging():
+            self._writer.close()
+
+    @contextlib.contextmanager
+    def _logging(self) -> Iterator[None]:
+        """A log that cannot be written is no reason to stop training."""
+        try:
+            with on_this_host():
+                yield
+        except tf.errors.OpError as error:
+            cause = retries.cause_of(error)
+            console.notice(f"{self._folder}: TensorBoard's log stops here ({cause})")
+            self._writer = tf.summary.create_noop_writer()
 
 
 def _highest_score(progress: Progress) -> float | None:

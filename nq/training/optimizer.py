@@ -10,39 +10,6 @@ from official.modeling.optimization import legacy_adamw
 from nq.training.settings import Training
 
 
-class WarmupThenDecay(tf_keras.optimizers.schedules.LearningRateSchedule):
-    """Never zero on a step that is taken, so that even a one-step run learns."""
-
-    def __init__(self, training: Training, total_steps: int) -> None:
-        self._training = training
-        self._total = total_steps
-        self._warmup = round(training.warmup * total_steps)
-
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        step = tf.cast(step, tf.float32)
-        factor = tf.minimum(1.0, (step + 1) / max(1, self._warmup))
-        if self._training.decay == "linear":
-            factor = tf.minimum(factor, (self._total - step) / max(1, self._total - self._warmup))
-        return self._training.learning_rate * factor
-
-
-class _AdamW(legacy_adamw.AdamWeightDecay):
-    """Some variables learn `factor` times as fast."""
-
-    def __init__(self, faster: Sequence[tf.Variable], factor: float, **settings: Any) -> None:
-        super().__init__(**settings)
-        # By name, since an update gets one device's copy: "dense/bias/replica_1:0".
-        self._faster = frozenset(one.name.partition(":")[0] for one in faster if factor != 1)
-        self._factor = factor
-
-    def _resource_apply_dense(self, grad: tf.Tensor, var: tf.Variable, apply_state: dict) -> Any:
-        if var.name.startswith(tuple(self._faster)):
-            place = (var.device, var.dtype.base_dtype)
-            usual = apply_state.get(place) or self._fallback_apply_state(*place)
-            apply_state = {place: usual | {"lr_t": usual["lr_t"] * self._factor}}
-        return super()._resource_apply_dense(grad, var, apply_state)
-
-
 def make_optimizer(
     training: Training,
     total_steps: int,
@@ -65,3 +32,36 @@ def make_optimizer(
     if precision == "float16":
         return tf_keras.mixed_precision.LossScaleOptimizer(optimizer)
     return optimizer
+
+
+class WarmupThenDecay(tf_keras.optimizers.schedules.LearningRateSchedule):
+    """Never zero on a step that is taken, so that even a one-step run learns."""
+
+    def __init__(self, training: Training, total_steps: int) -> None:
+        self._training = training
+        self._total = total_steps
+        self._warmup = round(training.warmup * total_steps)
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        factor = tf.minimum(1.0, (step + 1) / max(1, self._warmup))
+        if self._training.decay == "linear":
+            factor = tf.minimum(factor, (self._total - step) / max(1, self._total - self._warmup))
+        return self._training.learning_rate * factor
+
+
+class _AdamW(legacy_adamw.AdamWeightDecay):
+    """Some variables learn `factor` times as fast."""
+
+    def __init__(self, faster: Sequence[tf.Variable], factor: float, **settings: Any) -> None:
+        super().__init__(**settings)
+        # By name, since an update gets one device's copy: "dense/bias/replica_1:0".
+        self._faster = frozenset(variable.name.partition(":")[0] for variable in faster)
+        self._factor = factor
+
+    def _resource_apply_dense(self, grad: tf.Tensor, var: tf.Variable, apply_state: dict) -> Any:
+        if self._factor != 1 and var.name.startswith(tuple(self._faster)):
+            place = (var.device, var.dtype.base_dtype)
+            usual = apply_state.get(place) or self._fallback_apply_state(*place)
+            apply_state = {place: usual | {"lr_t": usual["lr_t"] * self._factor}}
+        return super()._resource_apply_dense(grad, var, apply_state)

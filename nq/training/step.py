@@ -34,7 +34,7 @@ class TrainStep:
         model.checkpoint_gradients(bool(hardware.gradient_checkpointing))
         heads = [weight.variable for weight in model.head_weights()]
         self._variables = model.trainable_variables if training.trainable == "all" else heads
-        outputs = [one.variable for one in model.head_weights() if "_outputs." in one.name]
+        outputs = [weight.variable for weight in model.head_weights() if "_outputs." in weight.name]
         self.optimizer = make_optimizer(
             training, total_steps, self._variables, hardware.precision, outputs
         )
