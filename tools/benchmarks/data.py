@@ -29,8 +29,8 @@ def records(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
         source, folder = Source.of(path, num_workers=num_workers), f"{scratch}/{next(folders)}"
         return seconds(lambda: create_records(recipe, source, folder))
 
-    one = write_pages(scratch / "one", repeated([p for p in pages if p.label.long], 1))
-    start_up = min(make(one) for _ in range(3))
+    one_page = write_pages(scratch / "one", repeated([p for p in pages if p.label.long], 1))
+    start_up = min(make(one_page) for _ in range(3))
     inputs = {
         "repeated pages": (_PAGES, 0.0),
         "every page for the first time": (len(pages), 0.0),
@@ -57,14 +57,14 @@ def windows(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     ((peer, peer_seconds),) = ask_peer("windows", **task).items()
     peer_rate = len(texts) / peer_seconds
     yield f"{peer}: {peer_rate:,.0f} pages/s"
-    _cut(recipe.windowing(recipe.vocabulary()), _with_texts(pages[:1]))
+    cut_into_windows(recipe.windowing(recipe.vocabulary()), with_texts(pages[:1]))
     windowing = recipe.windowing(recipe.vocabulary())
     for name, some in {
         "every page for the first time": pages,
         "repeated pages": list(repeated(pages, 300)),
         f"{NEW_WORDS:.0%} new words": list(repeated(pages, 300, NEW_WORDS)),
     }.items():
-        rate = len(some) / seconds(functools.partial(_cut, windowing, _with_texts(some)))
+        rate = len(some) / seconds(functools.partial(cut_into_windows, windowing, with_texts(some)))
         yield f"{name}: {rate:,.0f} pages/s, {rate / peer_rate:.1f} times the peer"
 
 
@@ -105,13 +105,13 @@ def _parse(path: str) -> None:
             json.loads(line)
 
 
-def _with_texts(pages: Sequence[Example]) -> list[tuple[Example, str]]:
+def with_texts(pages: Sequence[Example]) -> list[tuple[Example, str]]:
     return [(page, " ".join(page.words)) for page in pages]
 
 
-def _cut(windowing: Windowing, pages: Sequence[tuple[Example, str]]) -> None:
+def cut_into_windows(windowing: Windowing, pages: Sequence[tuple[Example, str]]) -> None:
     """From each page's text, like the peer, to ids and roles. Workers get 20 pages at a time."""
     windower = Windower(windowing, None, is_vectorized=True)
     for first in range(0, len(pages), 20):
         some = pages[first : first + 20]
-        windower.at_once([dataclasses.replace(one, words=Words.of(text)) for one, text in some])
+        windower.at_once([dataclasses.replace(page, words=Words.of(text)) for page, text in some])

@@ -22,10 +22,10 @@ from nq.pipeline.run import load_run
 def word_table(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     recipe = load_run().training_stage().recipe
     many = list(repeated(pages, 300, NEW_WORDS))
-    texts, source = data._with_texts(many), Source.of(write_pages(scratch / "pages", many))
+    texts, source = data.with_texts(many), Source.of(write_pages(scratch / "pages", many))
 
     def windows() -> None:
-        data._cut(recipe.windowing(recipe.vocabulary()), texts)
+        data.cut_into_windows(recipe.windowing(recipe.vocabulary()), texts)
 
     def records() -> None:
         folder = scratch / str(len(list(scratch.iterdir())))
@@ -79,4 +79,5 @@ def block(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
 
 def _ratio(plain: Callable[[], object], fast: Callable[[], object]) -> float:
     times = [(seconds(plain), seconds(fast)) for _ in range(8)][1:]  # The first warms up.
-    return statistics.median(one for one, _ in times) / statistics.median(one for _, one in times)
+    plain_times, fast_times = zip(*times, strict=True)
+    return statistics.median(plain_times) / statistics.median(fast_times)

@@ -103,7 +103,7 @@ def _one_step(length: int) -> tuple[int, int, float]:
     model = new_model(recipe, recipe.encoder.vocab_size, device, frozen=False)
     step = TrainStep(model, recipe.training, hardware, plan, 10, 0)
     specs = batch_spec(recipe.feature_sizes, plan)
-    batch = {name: tf.ones(one.shape, one.dtype) for name, one in specs.items()}
+    batch = {name: tf.ones(spec.shape, spec.dtype) for name, spec in specs.items()}
     traced = tf.function(lambda: device.strategy.run(step, (batch,))).get_concrete_function()
     before = psutil.Process().memory_info().rss
     took = seconds(traced)

@@ -79,7 +79,7 @@ def read_manifest(folder: str) -> Manifest:
     if not has_manifest(folder):
         names = files.names_in(folder) if files.is_folder(folder) else ()
         below = (os.path.join(folder, name) for name in names)
-        if found := [one for one in below if files.is_folder(one) and has_manifest(one)]:
+        if found := [path for path in below if files.is_folder(path) and has_manifest(path)]:
             raise NqError.at(folder, "holds a run's records", f"give one of {', '.join(found)}")
         raise NqError.at(folder, f"has no {FILE_NAME}", "make the records with nq.create_tfrecords")
     path = os.path.join(folder, FILE_NAME)

@@ -33,48 +33,6 @@ class MinedManifest(msgspec.Struct, kw_only=True):
     seconds: float | None = None  # None if the work was resumed
 
 
-def shard_path(folder: str, fingerprint: str, index: int) -> str:
-    return os.path.join(folder, f"scores-{fingerprint}-{index:05d}.npz")
-
-
-def write_shard(path: str, pages: Sequence[tuple[int, np.ndarray]]) -> None:
-    with files.writing(path) as file:
-        np.savez(
-            file,
-            example_ids=np.array([example_id for example_id, _ in pages], np.int64),
-            counts=np.array([len(scores) for _, scores in pages], np.int32),
-            scores=np.concatenate([scores for _, scores in pages]).astype(np.float16),
-        )
-
-
-def read_shard(path: str) -> dict[int, np.ndarray]:
-    if not files.exists(path):
-        raise Damaged.at(path, "is missing", _CURE)
-    content = files.read_bytes(path)
-    try:
-        with np.load(io.BytesIO(content)) as shard:
-            if shard.zip.testzip():
-                raise ValueError("a checksum does not match")
-            pages = np.split(shard["scores"], np.cumsum(shard["counts"])[:-1])
-            return dict(zip(shard["example_ids"].tolist(), pages, strict=True))
-    except MemoryError:
-        raise
-    except Exception as error:  # zipfile and NumPy have a dozen kinds for one wrong byte.
-        raise Damaged.at(path, f"is damaged ({error})", _CURE) from None
-
-
-def sound_manifest(folder: str) -> MinedManifest | None:
-    """None if it is missing or damaged. One with no scores beside it is not ours, and raises."""
-    try:
-        return (
-            MinedScores(folder).manifest if files.exists(os.path.join(folder, MANIFEST)) else None
-        )
-    except Damaged:
-        if not any(map(SHARD.fullmatch, files.names_in(folder))):
-            raise
-        return None
-
-
 class MinedScores:
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -104,3 +62,45 @@ class MinedScores:
         for index in range(self.manifest.shards):
             pages.update(read_shard(shard_path(self.folder, self.manifest.fingerprint, index)))
         return pages
+
+
+def sound_manifest(folder: str) -> MinedManifest | None:
+    """None if it is missing or damaged. One with no scores beside it is not ours, and raises."""
+    if not files.exists(os.path.join(folder, MANIFEST)):
+        return None
+    try:
+        return MinedScores(folder).manifest
+    except Damaged:
+        if not any(map(SHARD.fullmatch, files.names_in(folder))):
+            raise
+        return None
+
+
+def shard_path(folder: str, fingerprint: str, index: int) -> str:
+    return os.path.join(folder, f"scores-{fingerprint}-{index:05d}.npz")
+
+
+def write_shard(path: str, pages: Sequence[tuple[int, np.ndarray]]) -> None:
+    with files.writing(path) as file:
+        np.savez(
+            file,
+            example_ids=np.array([example_id for example_id, _ in pages], np.int64),
+            counts=np.array([len(scores) for _, scores in pages], np.int32),
+            scores=np.concatenate([scores for _, scores in pages]).astype(np.float16),
+        )
+
+
+def read_shard(path: str) -> dict[int, np.ndarray]:
+    if not files.exists(path):
+        raise Damaged.at(path, "is missing", _CURE)
+    content = files.read_bytes(path)
+    try:
+        with np.load(io.BytesIO(content)) as shard:
+            if shard.zip.testzip():
+                raise ValueError("a checksum does not match")
+            pages = np.split(shard["scores"], np.cumsum(shard["counts"])[:-1])
+            return dict(zip(shard["example_ids"].tolist(), pages, strict=True))
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile and NumPy have a dozen kinds for one wrong byte.
+        raise Damaged.at(path, f"is damaged ({error})", _CURE) from None

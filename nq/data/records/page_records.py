@@ -43,6 +43,7 @@ class _Draft:
         self.example, self.is_held_out = example, is_held_out
         self.page: TokenizedPage | None = None  # as the latest epoch saw it
         self.records: list[TrainingRecord] = []
+        # Why its answers cannot be learned. The first epoch replaces this, if it sees the page.
         self.unreachable = ["page left out by an augmenter"] if example.label.answer_type else []
 
     def finished(self) -> PageRecords:
@@ -82,23 +83,39 @@ class RecordMaker:
 
     def records_of_pages(self, examples: Sequence[Example]) -> list[PageRecords]:
         """Each step is done for all the pages, so that its code stays in the CPU's cache."""
-        drafts = [_Draft(one, is_held_out(one.split_id, self.holdout)) for one in examples]
+        drafts = [
+            _Draft(example, is_held_out(example.split_id, self.holdout)) for example in examples
+        ]
         trained = []
         for draft in drafts:
             if is_kept_back(draft.example.split_id, self.kept_back):
-                draft.unreachable = ["page kept back" for _ in draft.unreachable]
+                if draft.unreachable:
+                    draft.unreachable = ["page kept back"]
             elif not draft.is_held_out:
                 trained.append(draft)
         for epoch in range(self.epochs):
             self._add_epoch(trained, epoch)
         return [draft.finished() for draft in drafts]
 
+    def sample(self, example: Example) -> list[tuple[Window, AnswerType]]:
+        """One epoch's windows of a page, for counting them."""
+        rng = self._rng(example, 0)
+        if (augmented := self._augment(example, rng)) is None:
+            return []
+        chosen = self._choose(self.windowing.page(augmented, training=True), 0, rng)
+        return [(window, targets.label) for window, targets in chosen]
+
     def _add_epoch(self, drafts: list[_Draft], epoch: int) -> None:
         draw_epoch = epoch if self.fresh_epochs else 0
         rngs = {draft: self._rng(draft.example, draw_epoch) for draft in drafts}
-        augmented = {draft: self._augment(draft.example, rng) for draft, rng in rngs.items()}
-        pages = self._tokenized({draft: one for draft, one in augmented.items() if one})
-        chosen = {one: self._choose(page, draw_epoch, rngs[one]) for one, page in pages.items()}
+        augmented = {}
+        for draft, rng in rngs.items():
+            if example := self._augment(draft.example, rng):
+                augmented[draft] = example
+        pages = self._tokenized(augmented)
+        chosen = {
+            draft: self._choose(page, draw_epoch, rngs[draft]) for draft, page in pages.items()
+        }
         for draft, windows in chosen.items():
             draft.page, rng = pages[draft], rngs[draft]
             if epoch == 0:
@@ -113,18 +130,14 @@ class RecordMaker:
 
     def _tokenized(self, examples: dict[_Draft, Example]) -> dict[_Draft, TokenizedPage]:
         """A page that no augmenter changes is tokenized once for all epochs."""
-        same = {d: d.page for d, one in examples.items() if d.page and d.page.example is one}
+        same = {
+            draft: draft.page
+            for draft, example in examples.items()
+            if draft.page and draft.page.example is example
+        }
         changed = [draft for draft in examples if draft not in same]
         pages = self.windowing.pages([examples[draft] for draft in changed], training=True)
         return same | dict(zip(changed, pages, strict=True))
-
-    def sample(self, example: Example) -> list[tuple[Window, AnswerType]]:
-        """One epoch's windows of a page, for counting them."""
-        rng = self._rng(example, 0)
-        if (augmented := self._augment(example, rng)) is None:
-            return []
-        chosen = self._choose(self.windowing.page(augmented, training=True), 0, rng)
-        return [(window, targets.label) for window, targets in chosen]
 
     def _rng(self, example: Example, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, epoch, example.example_id % 2**64])
@@ -162,20 +175,21 @@ class RecordMaker:
         if not (gold and self.labelling):
             return [(window, gold.in_window(window) if gold else None) for window in windows]
         views = self.labelling.views(gold, windows)
-        return [(window, views.get(window)) for window in windows if views.get(window, True)]
+        left_out = {window for window, view in views.items() if view is None}
+        return [(window, views.get(window)) for window in windows if window not in left_out]
 
 
 def is_held_out(example_id: int, share: float) -> bool:
     """Depends on the id alone, so every recipe and seed holds out the same pages."""
-    return _draw(example_id) < share * 2**64
+    return _id_hash(example_id) < share * 2**64
 
 
 def is_kept_back(example_id: int, share: float) -> bool:
     """From the other end of the range, so that these are not the held-out pages."""
-    return bool(share) and _draw(example_id) >= (1 - share) * 2**64
+    return bool(share) and _id_hash(example_id) >= (1 - share) * 2**64
 
 
-def _draw(example_id: int) -> int:
+def _id_hash(example_id: int) -> int:
     return int.from_bytes(hashlib.sha256(str(example_id).encode()).digest()[:8], "big")
 
 

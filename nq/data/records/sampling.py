@@ -47,9 +47,9 @@ class KeepRate(Sampler):
     unanswerable_rate: Probability | None = None  # on pages with no answer; None: the same
 
     def choose(self, draw: Draw) -> np.ndarray:
-        is_answerable = bool(draw.page.example.label.answer_type)
-        own_rate = None if is_answerable else self.unanswerable_rate
-        rate = self.rate if own_rate is None else own_rate
+        rate = self.rate
+        if self.unanswerable_rate is not None and not draw.page.example.label.answer_type:
+            rate = self.unanswerable_rate
         return np.flatnonzero(draw.rng.random(len(draw.empty_windows)) < rate)
 
 

@@ -1,5 +1,7 @@
 """Writes shuffled TFRecord shards for each epoch, through a SQLite file that lets a job resume."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import dataclasses
@@ -27,26 +29,226 @@ from nq.system.errors import MachineError, NqError, error_at_end, resumable
 from nq.system.retries import retried
 from nq.system.stored import Stamp
 
+WINDOWS_PER_SHARD = 32_768
 COMMIT_SECONDS = 5.0
 SHUFFLE_FILE = "records"
-_MACHINE_FAULT = re.compile("I/O error|is full|locked|unable to open|readonly")
-
-WINDOWS_PER_SHARD = 32_768
+_BEGUN, FINISHED = "unfinished records", "records"  # the names of their stamps
 _LOG = "records"
-_BEGUN, FINISHED = "unfinished records", "records"  # their stamps
 _MOST_EPOCHS = 1000
+_MACHINE_FAULT = re.compile("I/O error|is full|locked|unable to open|readonly")  # SQLite's words
 
 
-def compress(content: bytes) -> bytes:
-    return isal_zlib.compress(content, 1)  # zlib's format, several times as fast
+def write_records(
+    source: Source,
+    maker: RecordMaker,
+    folder: str,
+    *,
+    fingerprint: str,
+    settings: Mapping[str, str],
+    shuffle_buffer: int | None = None,
+    fingerprint_without_input: str | None = None,
+    other_folders: Sequence[str] = (),
+    made_from: Mapping[str, str] | None = None,
+) -> Manifest:
+    """Reads the source into a shuffle on disk, and writes each epoch's shards from that.
+
+    Another job's records stay usable until the input is read, and are then set aside.
+    Work that was begun on an input with the same first pages goes on, also from `other_folders`.
+    """
+    earlier = manifests.manifest_to_replace(folder)
+    job = describe.fingerprint(fingerprint, maker.epochs)
+    job_without_input = describe.fingerprint(fingerprint_without_input or fingerprint, maker.epochs)
+    if files.is_remote(folder):
+        files.make_folder(folder)  # so that it is listed, and its local work can be found
+    _check_held_out(folder, earlier, job if maker.holdout else None)
+    begun, finished = (Stamp(folder, work, made_from or {}) for work in (_BEGUN, FINISHED))
+    if begun.changes():
+        _park_shuffle(folder, "-outdated")
+    begun.confirm()
+    log = PageLog(folder, _LOG, job_without_input, job)
+    is_split = bool(maker.holdout or maker.kept_back)
+    source = dataclasses.replace(source.labelled(), finds_twins=is_split)
+    if not source.max_examples:  # A trial leaves a whole job its work.
+        log.take_over(source, functools.partial(_take_over, log), other_folders)
+    with (
+        files.exclusive(files.scratch_folder(folder)),
+        _open_shuffle(folder, job, shuffle_buffer) as shuffle,
+    ):
+        with log.watching(source) as watched:
+            _fill(shuffle, watched, maker)
+        if cut := shuffle.counts["cut questions"]:
+            console.notice(maker.windowing.cut_notice(f"{cut:,} question(s) in {source}"))
+        kept = (_kept_windows(shuffle, maker, epoch) for epoch in range(maker.epochs))
+        if not any(sum(labels.values()) for labels in kept):
+            raise NqError.at(source, "gave no window to train on", "has any page an answer?")
+        if earlier:
+            is_same_job = earlier.is_of(fingerprint, source.checksum) and not finished.changes()
+            _set_aside_earlier(folder, earlier, is_same_job)
+        manifest = _write_files(shuffle, maker, source, folder, job, fingerprint, settings)
+        manifests.write_manifest(folder, manifest)
+        finished.confirm()
+    remove_leftovers(folder, manifest)
+    return manifest
 
 
-def _decompress(stored: bytes) -> bytes:
-    """nq 0.1.0 did not compress. Neither a record nor a page starts as zlib's output does."""
-    return isal_zlib.decompress(stored) if stored.startswith(b"x") else stored
+def remove_leftovers(folder: str, manifest: Manifest) -> None:
+    """Keeps the work on more epochs of the same records, which a later stage may have begun."""
+    manifests.remove_unlisted(folder, manifest)
+    jobs = (describe.fingerprint(manifest.fingerprint, n) for n in range(1, _MOST_EPOCHS))
+    done = list(itertools.islice(jobs, len(manifest.epochs)))
+    begun = _shuffle_state(folder).get("fingerprint")
+    if begun in done:
+        _discard_shuffle(folder)
+    elif begun and begun in jobs:
+        return
+    _park_shuffle(folder)
+    clear_logs(folder, _LOG, done)
+
+
+def _check_held_out(folder: str, earlier: Manifest | None, job: str | None) -> None:
+    """Refuses to replace a held-out file that is not ours. Ours is written after the shards."""
+    names = files.names_in(folder)
+    if job and manifests.HELD_OUT in names and not (earlier and earlier.held_out_file):
+        is_manifest_damaged = not earlier and manifests.has_manifest(folder)
+        if not (is_manifest_damaged or any(name.startswith(f"{job[:8]}-") for name in names)):
+            raise overwriting.refusal(os.path.join(folder, manifests.HELD_OUT))
+
+
+def _take_over(log: PageLog, earlier: PageLog, pages: int, _: bool) -> bool:
+    """Goes on with an earlier job's shuffle, if its pages are among the `pages` that are the same.
+
+    A shuffle cannot drop a page, and a boosted one depends on all of its input.
+    """
+    with contextlib.suppress(NqError), files.exclusive(files.scratch_folder(earlier.folder)):
+        state = _shuffle_state(earlier.folder)
+        is_usable = state.get("fingerprint") == earlier.job and state["boost"] == 1
+        if is_usable and state["counts"].get("examples", 0) <= pages:
+            _hand_over_shuffle(earlier.folder, log.folder, log.job)
+            files.remove(earlier.path)
+            return True
+    return False  # also while another command is at work there
+
+
+def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
+    """Adds each page's records. If too few windows are empty, starts again with a higher boost."""
+    if shuffle.counts["examples"]:
+        console.say(f"Resuming after {shuffle.counts['examples']:,} pages")
+    while True:
+        boosted = dataclasses.replace(maker, boost=shuffle.boost)
+        done = shuffle.counts["examples"]
+        results = map_examples(source, boosted, "Records", done, boosted.records_of_pages)
+        with error_at_end(results) as pages:
+            for page in pages:
+                shuffle.add(page)
+            shuffle.commit()
+        epochs = [shuffle.labels(epoch) for epoch in range(maker.epochs)]
+        shortfall = max(
+            _quota(maker, labels) / max(0.5, labels[AnswerType.NONE]) for labels in epochs
+        )
+        if shortfall <= 1 or not maker.sampler.can_boost(shuffle.boost):
+            return
+        shuffle.restart(shuffle.boost * shortfall * 1.5)
+
+
+def _quota(maker: RecordMaker, labels: Mapping[AnswerType, int]) -> int:
+    quota = maker.sampler.quota(sum(labels.values()) - labels[AnswerType.NONE])
+    return labels[AnswerType.NONE] if quota is None else quota
+
+
+def _kept_windows(shuffle: DiskShuffle, maker: RecordMaker, epoch: int) -> dict[AnswerType, int]:
+    labels = shuffle.labels(epoch)
+    return labels | {AnswerType.NONE: min(labels[AnswerType.NONE], _quota(maker, labels))}
+
+
+def _set_aside_earlier(folder: str, earlier: Manifest, is_same_job: bool) -> None:
+    if not is_same_job:
+        names = [*earlier.file_names(), manifests.FILE_NAME]
+        overwriting.set_aside_files(folder, names, "records", "came from other inputs or settings")
+    elif (name := earlier.held_out_file) and checksums.mismatch(
+        os.path.join(folder, name), earlier.checksums.get(name), manifests.FILE_NAME
+    ):  # People correct its labels.
+        overwriting.set_aside_files(folder, [name], "held-out", "was edited or damaged")
+
+
+def _write_files(
+    shuffle: DiskShuffle,
+    maker: RecordMaker,
+    source: Source,
+    folder: str,
+    job: str,
+    fingerprint: str,
+    settings: Mapping[str, str],
+) -> Manifest:
+    """Writes all of the folder but its manifest."""
+    epochs = [_write_epoch(shuffle, maker, epoch, folder, job) for epoch in range(maker.epochs)]
+    questions_file = f"{job[:8]}-questions.bin"
+    files.write_bytes(os.path.join(folder, questions_file), shuffle.question_keys())
+    form = maker.windowing.question_form
+    if form == "written" and not shuffle.counts["with capitals"]:
+        form = "lower_case"
+    manifest = Manifest(
+        fingerprint=fingerprint,
+        examples=shuffle.counts["examples"],
+        held_out=shuffle.counts["held_out"],
+        held_out_file=_write_held_out(shuffle, folder),
+        pieces_file=_write_pieces(maker, folder, job),
+        pages={label.name.lower(): shuffle.counts[label.name] for label in AnswerType},
+        unreachable=dict(sorted(shuffle.unreachable.items())),
+        tokenizer_fingerprint=maker.windowing.vocabulary.fingerprint,
+        settings=dict(settings),
+        epochs=epochs,
+        input_checksum=source.checksum,
+        question_form=form,
+        questions_file=questions_file,
+    )
+    for name in manifest.file_names():
+        manifest.checksums[name] = checksums.of_file(os.path.join(folder, name))
+    return manifest
+
+
+def _write_epoch(
+    shuffle: DiskShuffle, maker: RecordMaker, epoch: int, folder: str, job: str
+) -> Epoch:
+    labels = _kept_windows(shuffle, maker, epoch)
+    records, total = shuffle.shuffled(epoch, labels[AnswerType.NONE]), sum(labels.values())
+    shards = []
+    for index, first in enumerate(range(0, total, WINDOWS_PER_SHARD)):
+        name = f"{job[:8]}-epoch{epoch:02d}-{index:05d}.tfrecord"
+        path = os.path.join(folder, name)
+        _write_shard(path, list(itertools.islice(records, WINDOWS_PER_SHARD)))
+        shards.append(Shard(name, min(WINDOWS_PER_SHARD, total - first), files.size(path)))
+    return Epoch(shards, {label.name.lower(): count for label, count in labels.items()})
+
+
+@retried("written")
+def _write_shard(path: str, records: list[bytes]) -> None:
+    import tensorflow as tf
+
+    with files.staging(path) as local, tf.io.TFRecordWriter(local) as writer:
+        for record in records:
+            writer.write(record)
+
+
+def _write_pieces(maker: RecordMaker, folder: str, job: str) -> str:
+    name = f"{job[:8]}-pieces.json"
+    readable = maker.windowing.vocabulary.readable_pieces()
+    files.write_bytes(os.path.join(folder, name), json.dumps(readable).encode())
+    return name
+
+
+def _write_held_out(shuffle: DiskShuffle, folder: str) -> str | None:
+    if not shuffle.counts["held_out"]:
+        return None
+    name = manifests.HELD_OUT
+    with files.writing(os.path.join(folder, name)) as file:
+        for page in shuffle.held_out_pages():
+            file.write(page + b"\n")
+    return name
 
 
 class DiskShuffle:
+    """Records in a SQLite file, which sorts them on disk and outlasts a kill."""
+
     def __init__(self, path: str, fingerprint: str, shuffle_buffer: int | None) -> None:
         self._shuffle_buffer = shuffle_buffer
         self._database = sqlite3.connect(path)
@@ -73,12 +275,8 @@ class DiskShuffle:
     def restart(self, boost: float) -> None:
         for table in ("records", "held_out", "questions"):
             self._database.execute(f"DELETE FROM {table}")
-        self.boost, self.counts, self.unreachable = (
-            boost,
-            collections.Counter(),
-            collections.Counter(),
-        )
-        self._crc = 0
+        self.boost, self._crc = boost, 0
+        self.counts, self.unreachable = collections.Counter(), collections.Counter()
         self.commit()
 
     def add(self, page: PageRecords) -> None:
@@ -126,21 +324,12 @@ class DiskShuffle:
             yield _decompress(self._database.execute(fetch, [row]).fetchone()[0])
 
     def held_out_pages(self) -> Iterator[bytes]:
-        return (
-            _decompress(page) for (page,) in self._database.execute("SELECT page FROM held_out")
-        )
+        for (page,) in self._database.execute("SELECT page FROM held_out"):
+            yield _decompress(page)
 
     def question_keys(self) -> bytes:
         rows = self._database.execute("SELECT DISTINCT key FROM questions ORDER BY key")
         return b"".join(key for (key,) in rows)
-
-    def close(self) -> None:
-        self._database.close()
-
-    def _insert(self, statement: str, row: tuple) -> None:
-        self._database.execute(statement, row)
-        if self._crc is not None:
-            self._crc += _crc(row)
 
     def commit(self) -> None:
         state = {
@@ -153,34 +342,42 @@ class DiskShuffle:
         _write_state(self._database, state)
         self._committed = time.monotonic()
 
+    def close(self) -> None:
+        self._database.close()
+
+    def _insert(self, statement: str, row: tuple) -> None:
+        self._database.execute(statement, row)
+        if self._crc is not None:
+            self._crc += _crc(row)
+
 
 @contextlib.contextmanager
-def open_shuffle(
+def _open_shuffle(
     folder: str, fingerprint: str, shuffle_buffer: int | None
 ) -> Iterator[DiskShuffle]:
     path = files.scratch_path(folder, SHUFFLE_FILE)
     try:
-        if files.exists(path) and not _is_sound(path):
+        if files.exists(path) and not _is_sound_shuffle(path):
             console.notice(
                 f"{path} is incomplete or damaged, so the records are made from the start"
             )
-            discard(folder)
-        if saved_state(folder).get("fingerprint") != fingerprint:
-            park(folder)
+            _discard_shuffle(folder)
+        if _shuffle_state(folder).get("fingerprint") != fingerprint:
+            _park_shuffle(folder)
             overwriting.unpark(path, f"{SHUFFLE_FILE}-{fingerprint}")
         with (
-            resumable(discard=lambda: discard(folder)),
+            resumable(discard=lambda: _discard_shuffle(folder)),
             contextlib.closing(DiskShuffle(path, fingerprint, shuffle_buffer)) as shuffle,
         ):
             yield shuffle
     except sqlite3.DatabaseError as error:
         raise MachineError.at(path, error, "run the same command again") from None
     finally:
-        if not saved_state(folder).get("counts", True):  # It holds no page.
-            discard(folder)
+        if not _shuffle_state(folder).get("counts", True):  # It holds no page.
+            _discard_shuffle(folder)
 
 
-def saved_state(folder: str) -> dict:
+def _shuffle_state(folder: str) -> dict:
     """Empty if the folder has no unfinished records that can be read."""
     path = files.partial_path(files.scratch_folder(folder), SHUFFLE_FILE)
     with contextlib.suppress(sqlite3.DatabaseError, ValueError):
@@ -190,28 +387,43 @@ def saved_state(folder: str) -> dict:
     return {}
 
 
-def hand_over(folder: str, target: str, fingerprint: str) -> None:
+def _hand_over_shuffle(folder: str, target: str, fingerprint: str) -> None:
     """Makes a folder's unfinished records those of another job, perhaps in another folder."""
     path = files.scratch_path(target, SHUFFLE_FILE)
     if target != folder:
-        park(target)
+        _park_shuffle(target)
     files.rename(files.scratch_path(folder, SHUFFLE_FILE), path)
     with contextlib.closing(sqlite3.connect(path)) as database:
         _write_state(database, _read_state(database) | {"fingerprint": fingerprint})
 
 
-def park(folder: str, suffix: str = "") -> None:
+def _park_shuffle(folder: str, suffix: str = "") -> None:
     """Sets the folder's unfinished records aside, if it has any, for another job's."""
-    if (state := saved_state(folder)).get("counts"):
+    if (state := _shuffle_state(folder)).get("counts"):
         name = f"{SHUFFLE_FILE}-{state['fingerprint']}{suffix}"
         overwriting.park(files.scratch_path(folder, SHUFFLE_FILE), name)
-    discard(folder)
+    _discard_shuffle(folder)
 
 
-def discard(folder: str) -> None:
+def _discard_shuffle(folder: str) -> None:
     scratch = files.scratch_folder(folder)
     files.remove(f"{files.partial_path(scratch, SHUFFLE_FILE)}-journal")  # SQLite's own
     files.remove_leftovers(scratch, SHUFFLE_FILE)
+
+
+def _is_sound_shuffle(path: str) -> bool:
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            if database.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+                return False
+            tables = ("page FROM held_out", "epoch, label, place, luck, serialized FROM records")
+            rows = (row for table in tables for row in database.execute(f"SELECT {table}"))
+            expected = _read_state(database).get("crc")
+            return expected is None or expected == sum(map(_crc, rows))
+    except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+        if _MACHINE_FAULT.search(str(error)):
+            raise
+        return False
 
 
 def _read_state(database: sqlite3.Connection) -> dict:
@@ -234,205 +446,10 @@ def _crc(row: tuple) -> int:
     return zlib.crc32(row[-1], zlib.crc32(repr(row[:-1]).encode()))
 
 
-def _is_sound(path: str) -> bool:
-    try:
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            if database.execute("PRAGMA integrity_check").fetchone() != ("ok",):
-                return False
-            tables = ("page FROM held_out", "epoch, label, place, luck, serialized FROM records")
-            rows = (row for table in tables for row in database.execute(f"SELECT {table}"))
-            expected = _read_state(database).get("crc")
-            return expected is None or expected == sum(map(_crc, rows))
-    except (sqlite3.DatabaseError, ValueError, TypeError) as error:
-        if _MACHINE_FAULT.search(str(error)):
-            raise
-        return False
+def compress(content: bytes) -> bytes:
+    return isal_zlib.compress(content, 1)  # zlib's format, several times as fast
 
 
-def write_records(
-    source: Source,
-    maker: RecordMaker,
-    folder: str,
-    *,
-    fingerprint: str,
-    settings: Mapping[str, str],
-    shuffle_buffer: int | None = None,
-    fingerprint_without_input: str | None = None,
-    other_folders: Sequence[str] = (),
-    made_from: Mapping[str, str] | None = None,
-) -> Manifest:
-    """Another job's records stay usable until the input is read, and are then set aside.
-
-    Work that was begun on an input with the same first pages goes on, also from `other_folders`.
-    """
-    earlier = manifests.manifest_to_replace(folder)
-    job = describe.fingerprint(fingerprint, maker.epochs)
-    same = describe.fingerprint(fingerprint_without_input or fingerprint, maker.epochs)
-    if files.is_remote(folder):
-        files.make_folder(folder)  # so that it is listed, and its local work can be found
-    _check_held_out(folder, earlier, job if maker.holdout else None)
-    begun, finished = (Stamp(folder, work, made_from or {}) for work in (_BEGUN, FINISHED))
-    if begun.changes():
-        park(folder, "-outdated")
-    begun.confirm()
-    log = PageLog(folder, _LOG, same, job)
-    is_split = bool(maker.holdout or maker.kept_back)
-    source = dataclasses.replace(source.labelled(), finds_twins=is_split)
-    if not source.max_examples:  # A trial leaves a whole job its work.
-        log.take_over(source, functools.partial(_take_over, log), other_folders)
-    with (
-        files.exclusive(files.scratch_folder(folder)),
-        open_shuffle(folder, job, shuffle_buffer) as shuffle,
-    ):
-        with log.watching(source) as watched:
-            _fill(shuffle, watched, maker)
-        if cut := shuffle.counts["cut questions"]:
-            console.notice(maker.windowing.cut_notice(f"{cut:,} question(s) in {source}"))
-        if not any(sum(_kept(shuffle, maker, n).values()) for n in range(maker.epochs)):
-            raise NqError.at(source, "gave no window to train on", "has any page an answer?")
-        if earlier:
-            is_same_job = earlier.is_of(fingerprint, source.checksum) and not finished.changes()
-            _make_way(folder, earlier, is_same_job)
-        epochs = [_write_epoch(shuffle, maker, epoch, folder, job) for epoch in range(maker.epochs)]
-        files.write_bytes(
-            os.path.join(folder, keys := f"{job[:8]}-questions.bin"), shuffle.question_keys()
-        )
-        form = maker.windowing.question_form
-        if form == "written" and not shuffle.counts["with capitals"]:
-            form = "lower_case"
-        manifest = Manifest(
-            fingerprint=fingerprint,
-            examples=shuffle.counts["examples"],
-            held_out=shuffle.counts["held_out"],
-            held_out_file=_write_held_out(shuffle, folder),
-            pieces_file=_write_pieces(maker, folder, job),
-            pages={label.name.lower(): shuffle.counts[label.name] for label in AnswerType},
-            unreachable=dict(sorted(shuffle.unreachable.items())),
-            tokenizer_fingerprint=maker.windowing.vocabulary.fingerprint,
-            settings=dict(settings),
-            epochs=epochs,
-            input_checksum=source.checksum,
-            question_form=form,
-            questions_file=keys,
-        )
-        for name in manifest.file_names():
-            manifest.checksums[name] = checksums.of_file(os.path.join(folder, name))
-        manifests.write_manifest(folder, manifest)
-        finished.confirm()
-    remove_leftovers(folder, manifest)
-    return manifest
-
-
-def remove_leftovers(folder: str, manifest: Manifest) -> None:
-    """Keeps the work on more epochs of the same records, which a later stage may have begun."""
-    manifests.remove_unlisted(folder, manifest)
-    jobs = (describe.fingerprint(manifest.fingerprint, n) for n in range(1, _MOST_EPOCHS))
-    done = list(itertools.islice(jobs, len(manifest.epochs)))
-    begun = saved_state(folder).get("fingerprint")
-    if begun in done:
-        discard(folder)
-    elif begun and begun in jobs:
-        return
-    park(folder)
-    clear_logs(folder, _LOG, done)
-
-
-def _check_held_out(folder: str, earlier: Manifest | None, job: str | None) -> None:
-    """It is written after the job's shards, and before its manifest."""
-    names = files.names_in(folder)
-    if job and manifests.HELD_OUT in names and not (earlier and earlier.held_out_file):
-        is_manifest_damaged = not earlier and manifests.has_manifest(folder)
-        if not (is_manifest_damaged or any(name.startswith(f"{job[:8]}-") for name in names)):
-            raise overwriting.refusal(os.path.join(folder, manifests.HELD_OUT))
-
-
-def _make_way(folder: str, earlier: Manifest, is_same_job: bool) -> None:
-    if not is_same_job:
-        names = [*earlier.file_names(), manifests.FILE_NAME]
-        overwriting.set_aside_files(folder, names, "records", "came from other inputs or settings")
-    elif (name := earlier.held_out_file) and checksums.mismatch(
-        os.path.join(folder, name), earlier.checksums.get(name), manifests.FILE_NAME
-    ):  # People correct its labels.
-        overwriting.set_aside_files(folder, [name], "held-out", "was edited or damaged")
-
-
-def _take_over(log: PageLog, earlier: PageLog, pages: int, _: bool) -> bool:
-    """The shuffle cannot drop a page. A boost was reckoned from all of the earlier input."""
-    with contextlib.suppress(NqError), files.exclusive(files.scratch_folder(earlier.folder)):
-        state = saved_state(earlier.folder)
-        is_usable = state.get("fingerprint") == earlier.job and state["boost"] == 1
-        if is_usable and state["counts"].get("examples", 0) <= pages:
-            hand_over(earlier.folder, log.folder, log.job)
-            files.remove(earlier.path)
-            return True
-    return False  # also while another command is at work there
-
-
-def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
-    if shuffle.counts["examples"]:
-        console.say(f"Resuming after {shuffle.counts['examples']:,} pages")
-    while True:
-        boosted = dataclasses.replace(maker, boost=shuffle.boost)
-        done = shuffle.counts["examples"]
-        results = map_examples(source, boosted, "Records", done, boosted.records_of_pages)
-        with error_at_end(results) as pages:
-            for page in pages:
-                shuffle.add(page)
-            shuffle.commit()
-        epochs = [shuffle.labels(epoch) for epoch in range(maker.epochs)]
-        shortfall = max(
-            _quota(maker, labels) / max(0.5, labels[AnswerType.NONE]) for labels in epochs
-        )
-        if shortfall <= 1 or not maker.sampler.can_boost(shuffle.boost):
-            return
-        shuffle.restart(shuffle.boost * shortfall * 1.5)
-
-
-def _quota(maker: RecordMaker, labels: Mapping[AnswerType, int]) -> int:
-    quota = maker.sampler.quota(sum(labels.values()) - labels[AnswerType.NONE])
-    return labels[AnswerType.NONE] if quota is None else quota
-
-
-def _kept(shuffle: DiskShuffle, maker: RecordMaker, epoch: int) -> dict[AnswerType, int]:
-    labels = shuffle.labels(epoch)
-    return labels | {AnswerType.NONE: min(labels[AnswerType.NONE], _quota(maker, labels))}
-
-
-def _write_epoch(
-    shuffle: DiskShuffle, maker: RecordMaker, epoch: int, folder: str, job: str
-) -> Epoch:
-    labels = _kept(shuffle, maker, epoch)
-    records, total = shuffle.shuffled(epoch, labels[AnswerType.NONE]), sum(labels.values())
-    shards = []
-    for index, first in enumerate(range(0, total, WINDOWS_PER_SHARD)):
-        name = f"{job[:8]}-epoch{epoch:02d}-{index:05d}.tfrecord"
-        path = os.path.join(folder, name)
-        _write_shard(path, list(itertools.islice(records, WINDOWS_PER_SHARD)))
-        shards.append(Shard(name, min(WINDOWS_PER_SHARD, total - first), files.size(path)))
-    return Epoch(shards, {label.name.lower(): count for label, count in labels.items()})
-
-
-@retried("written")
-def _write_shard(path: str, records: list[bytes]) -> None:
-    import tensorflow as tf
-
-    with files.staging(path) as local, tf.io.TFRecordWriter(local) as writer:
-        for record in records:
-            writer.write(record)
-
-
-def _write_pieces(maker: RecordMaker, folder: str, job: str) -> str:
-    name = f"{job[:8]}-pieces.json"
-    readable = maker.windowing.vocabulary.readable_pieces()
-    files.write_bytes(os.path.join(folder, name), json.dumps(readable).encode())
-    return name
-
-
-def _write_held_out(shuffle: DiskShuffle, folder: str) -> str | None:
-    if not shuffle.counts["held_out"]:
-        return None
-    name = manifests.HELD_OUT
-    with files.writing(os.path.join(folder, name)) as file:
-        for page in shuffle.held_out_pages():
-            file.write(page + b"\n")
-    return name
+def _decompress(stored: bytes) -> bytes:
+    """nq 0.1.0 did not compress. Neither a record nor a page starts as zlib's output does."""
+    return isal_zlib.decompress(stored) if stored.startswith(b"x") else stored

@@ -21,8 +21,8 @@ class _Normalizer(msgspec.Struct):
     handle_chinese_chars: bool | None = None
 
 
-class _Settings(msgspec.Struct):
-    """In tokenizer_config.json, but for the normalizer."""
+class _TokenizerConfig(msgspec.Struct):
+    """As in tokenizer_config.json. Only `normalizer` is from tokenizer.json."""
 
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
@@ -43,6 +43,7 @@ _WORDPIECE_NEEDS: dict[str, object] = {
 def read_vocabulary(
     tokenizer: Tokenizer, source: str, revision: str | None, added_tokens: tuple[str, ...]
 ) -> Vocabulary:
+    """From the tokenizer's own FILES, or else converted from a file in its MADE_FROM."""
     try:
         return read_own_files(tokenizer, source, revision, added_tokens)
     except MissingFile:
@@ -68,45 +69,49 @@ def with_its_casing(tokenizer: Tokenizer, source: str, revision: str | None) -> 
     """Treats case and accents as the checkpoint does. Rules that it cannot follow are refused."""
     if not hasattr(tokenizer, "lower_case"):  # The others' files hold all their rules.
         return tokenizer
-    said = _settings(source, revision)
-    lower_case = tokenizer.lower_case if said.do_lower_case is None else said.do_lower_case
+    settings = _tokenizer_config(source, revision)
+    lower_case = tokenizer.lower_case if settings.do_lower_case is None else settings.do_lower_case
     changes = {"lower_case": lower_case}
     needed: dict[str, object] = {"keep_accents": False}
     if isinstance(tokenizer, WordPiece):
-        changes["keep_accents"] = lower_case and said.strip_accents is False
-        needed = _WORDPIECE_NEEDS | ({} if lower_case else {"strip_accents": False})
+        changes["keep_accents"] = lower_case and settings.strip_accents is False
+        needed = dict(_WORDPIECE_NEEDS)
+        if not lower_case:
+            needed["strip_accents"] = False
     for name, value in needed.items():
-        if getattr(said, name) not in (None, value):
+        if (theirs := getattr(settings, name)) not in (None, value):
             raise NqError.at(
                 source,
-                f"its tokenizer has {name} {getattr(said, name)!r}, but {type(tokenizer).__name__}"
-                f" needs {value!r}",
+                f"its tokenizer has {name} {theirs!r}, but {type(tokenizer).__name__} needs"
+                f" {value!r}",
                 "to use it all the same, set checkpoint_encoder.lower_case, or with"
                 f" Encoder.weights {type(tokenizer).__name__}.lower_case",
             )
     return dataclasses.replace(tokenizer, **changes)  # type: ignore[type-var]
 
 
-def _settings(source: str, revision: str | None) -> _Settings:
-    """From its files in the order in which transformers ranks them, until one gives the casing."""
-    said = _read_settings(source, "tokenizer_config.json", revision)
-    if said.do_lower_case is None:
-        saved = _read_settings(source, "tokenizer.json", revision).normalizer or _Normalizer()
-        said.do_lower_case = saved.lowercase
-        if said.strip_accents is None:
-            said.strip_accents = saved.strip_accents
-        if said.tokenize_chinese_chars is None:
-            said.tokenize_chinese_chars = saved.handle_chinese_chars
-    if said.do_lower_case is None and (path := hub.optional_file(source, "vocab.txt", revision)):
-        said.do_lower_case = not re.search(rb"(?m)^[A-Z][a-z]+\r?$", files.read_bytes(path))
-    return said
+def _tokenizer_config(source: str, revision: str | None) -> _TokenizerConfig:
+    """Reads a checkpoint's files, as transformers ranks them, until one gives the casing."""
+    settings = _read_config(source, "tokenizer_config.json", revision)
+    if settings.do_lower_case is None:
+        saved = _read_config(source, "tokenizer.json", revision).normalizer or _Normalizer()
+        settings.do_lower_case = saved.lowercase
+        if settings.strip_accents is None:
+            settings.strip_accents = saved.strip_accents
+        if settings.tokenize_chinese_chars is None:
+            settings.tokenize_chinese_chars = saved.handle_chinese_chars
+    if settings.do_lower_case is not None:
+        return settings
+    if path := hub.optional_file(source, "vocab.txt", revision):  # A cased one has capitals.
+        settings.do_lower_case = not re.search(rb"(?m)^[A-Z][a-z]+\r?$", files.read_bytes(path))
+    return settings
 
 
-def _read_settings(source: str, name: str, revision: str | None) -> _Settings:
+def _read_config(source: str, name: str, revision: str | None) -> _TokenizerConfig:
     if not (path := hub.optional_file(source, name, revision)):
-        return _Settings()
+        return _TokenizerConfig()
     try:
-        return msgspec.json.decode(files.read_text(path), type=_Settings)
+        return msgspec.json.decode(files.read_text(path), type=_TokenizerConfig)
     except msgspec.DecodeError as error:
         raise NqError.at(path, f"broken JSON: {error}") from None
 

@@ -10,7 +10,7 @@ from nq.data.windowing.markup import Marker, Markup
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.words import TAG, Words, ranges
 
-_MAX_CACHED_WORDS = 1_000_000  # about 140 MB
+_MAX_CACHED_WORDS = 1_000_000  # about 140 MB; the cache is then emptied, and fills again
 _SLOT_BITS = 18
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64)  # large and odd
 
@@ -42,11 +42,12 @@ class PieceCache:
         """
         if len(self._rows) > _MAX_CACHED_WORDS:
             self._clear()
-        each = [np.concatenate([self._rows_of(tokens) for tokens in texts]) for texts in pages]
+        page_rows = [np.concatenate([self._rows_of(tokens) for tokens in texts]) for texts in pages]
         if unknown := len(self._rows) - self._known:
             self._learn(list(itertools.islice(reversed(self._rows), unknown))[::-1])
-        bounds, ids, is_tag = self._bounds, self._ids, self._is_tag  # The caller may clear them.
-        for rows in each:
+        # Held here, since a call that is made between two pages may empty the cache.
+        bounds, ids, is_tag = self._bounds, self._ids, self._is_tag
+        for rows in page_rows:
             starts = bounds.take(rows)
             counts = bounds[1:].take(rows) - starts
             yield ids.take(ranges(starts, counts)), counts, is_tag.take(rows)
@@ -77,24 +78,27 @@ class PieceCache:
         self._is_tag = np.zeros(0, bool)  # by row
 
     def _learn(self, tokens: list[str | Marker]) -> None:
-        spelled = [one if isinstance(one, Marker) else self._markup.spell(one) for one in tokens]
-        texts = [one for one in spelled if isinstance(one, str)]
-        split, added = (
-            iter(self._vocabulary.split(texts) if texts else ()),
-            self._vocabulary.added_ids,
-        )
-        pieces = [next(split) if isinstance(one, str) else [added[one.token]] for one in spelled]
+        """Splits new tokens, and appends their rows."""
+        spelled = [
+            token if isinstance(token, Marker) else self._markup.spell(token) for token in tokens
+        ]
+        texts = [token for token in spelled if isinstance(token, str)]
+        split = iter(self._vocabulary.split(texts) if texts else ())
+        added_ids = self._vocabulary.added_ids
+        pieces = [
+            next(split) if isinstance(token, str) else [added_ids[token.token]] for token in spelled
+        ]
         used = int(self._bounds[self._known])
         self._ids = _written(self._ids, used, list(itertools.chain.from_iterable(pieces)))
         bounds = list(itertools.accumulate(map(len, pieces), initial=used))
         self._bounds = _written(self._bounds, self._known, bounds)
-        words = (one.token if isinstance(one, Marker) else one for one in tokens)
+        words = (token.token if isinstance(token, Marker) else token for token in tokens)
         self._is_tag = _written(self._is_tag, self._known, [bool(TAG.fullmatch(w)) for w in words])
         self._known += len(tokens)
 
 
 def _written(array: np.ndarray, start: int, values: Sequence[int]) -> np.ndarray:
-    """Doubles the array when it is full."""
+    """The array with `values` from `start` on. It is doubled when it is full."""
     end = start + len(values)
     if end > len(array):
         array = np.pad(array, (0, 2 * end - len(array)))

@@ -1,4 +1,8 @@
-"""Words to piece ids, and the special tokens around a question and its text."""
+"""Words to piece ids, and the special tokens around a question and its text.
+
+Each `*_files` function makes a tokenizer's files from another form, since transformers 5
+saves tokenizer.json alone, and older checkpoints may have only SentencePiece's file.
+"""
 
 import abc
 import base64
@@ -21,79 +25,6 @@ from nq.system.files import as_text
 from nq.system.runtime import on_this_host
 
 Split = Callable[[list[str]], list[list[int]]]
-
-
-def wordpiece_files(content: bytes) -> dict[str, bytes]:
-    pieces = listed_pieces(_parsed(content, "WordPiece"))
-    return {"vocab.txt": "".join(f"{piece}\n" for piece in pieces).encode()}
-
-
-def byte_pair_files(content: bytes) -> dict[str, bytes]:
-    saved = _parsed(content, "BPE")
-    ids = {piece: index for index, piece in enumerate(listed_pieces(saved))}
-    merges = "".join(f"{first} {second}\n" for first, second in saved["model"]["merges"])
-    return {
-        "vocab.json": json.dumps(ids).encode(),
-        "merges.txt": f"#version: 0.2\n{merges}".encode(),
-    }
-
-
-def sentencepiece_files(content: bytes) -> dict[str, bytes]:
-    saved, model = _parsed(content, "Unigram"), _sentencepiece_model(b"")
-    special = {token["content"] for token in saved["added_tokens"] if token["special"]}
-    for piece, score in saved["model"]["vocab"]:
-        model.pieces.add(piece=piece, score=score, type="CONTROL" if piece in special else "NORMAL")
-    unknown = model.pieces[saved["model"]["unk_id"]]
-    unknown.type, model.trainer_spec.unk_piece = "UNKNOWN", unknown.piece
-    normalizer = saved["normalizer"] or {}
-    for step in normalizer.get("normalizers", [normalizer]):
-        if table := step.get("precompiled_charsmap"):
-            model.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
-    return {"spiece.model": model.SerializeToString()}
-
-
-def deberta_files(content: bytes) -> dict[str, bytes]:
-    model = _sentencepiece_model(content)
-    scored = [(one.piece, one.score) for one in model.pieces]
-    return _tokenizer_json(model, scored, "[UNK]", ["[PAD]", "[CLS]", "[SEP]", "[MASK]"])
-
-
-def xlm_roberta_files(content: bytes) -> dict[str, bytes]:
-    """Its ids are fairseq's, which has four special pieces where SentencePiece has three."""
-    model, special = _sentencepiece_model(content), ["<s>", "<pad>", "</s>", "<unk>"]
-    scored = [(piece, 0.0) for piece in special] + [(p.piece, p.score) for p in model.pieces[3:]]
-    return _tokenizer_json(model, [*scored, ("<mask>", 0.0)], "<unk>", [*special, "<mask>"])
-
-
-def _tokenizer_json(
-    model: Any, scored: list[tuple[str, float]], unknown: str, special: list[str]
-) -> dict[str, bytes]:
-    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
-
-    tokenizer = Tokenizer(models.Unigram(scored, [piece for piece, _ in scored].index(unknown)))
-    if table := model.normalizer_spec.precompiled_charsmap:
-        tokenizer.normalizer = normalizers.Precompiled(table)
-    steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    tokenizer.decoder = decoders.Metaspace()
-    tokenizer.add_special_tokens([*special, unknown])
-    return {"tokenizer.json": tokenizer.to_str().encode()}
-
-
-def _sentencepiece_model(content: bytes) -> Any:
-    from sentencepiece import sentencepiece_model_pb2
-
-    return sentencepiece_model_pb2.ModelProto.FromString(content)  # type: ignore[attr-defined]
-
-
-def _parsed(content: bytes, kind: str) -> dict[str, Any]:
-    """In today's spelling, which early files do not have."""
-    import tokenizers
-
-    saved = json.loads(tokenizers.Tokenizer.from_str(as_text(content, "tokenizer.json")).to_str())
-    if saved["model"]["type"] != kind:
-        raise ValueError(f"its model is {saved['model']['type']}")
-    return saved
 
 
 class Tokenizer(Part, abc.ABC):
@@ -122,154 +53,16 @@ class Tokenizer(Part, abc.ABC):
         """Its text, with a leading space if it starts a word."""
         return f" {piece}"
 
-    def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
+    def split_rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
         """What the fingerprint needs of the files, besides the pieces."""
         return ()
 
     def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
         """Of each file that splits words by more than the fingerprint covers."""
         return {
-            name: checksums.of_text(one.splitlines(keepends=True)) for name, one in files.items()
+            name: checksums.of_text(content.splitlines(keepends=True))
+            for name, content in files.items()
         }
-
-
-@configurable
-class WordPiece(Tokenizer):
-    lower_case: bool = True  # also strips accents, unless they are kept
-    # Stored fingerprints hash the repr, so this enters them through `_rules`.
-    keep_accents: bool = dataclasses.field(
-        default=False, repr=False, metadata=new_setting(False).metadata
-    )
-
-    FILES = ("vocab.txt",)
-    MADE_FROM: ClassVar = {"tokenizer.json": wordpiece_files}
-
-    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
-        pieces = as_text(files["vocab.txt"], "vocab.txt").rstrip("\r\n").split("\n")
-        if "[UNK]" not in pieces:
-            raise ValueError("it has no line [UNK]")
-        return pieces
-
-    def tensor_splitter(self, files: Mapping[str, bytes]) -> Callable[[Any], Any]:
-        """A TensorFlow function from strings [words] to ragged ids [words, (pieces)]."""
-        import tensorflow as tf
-        import tensorflow_text
-
-        tokenizer = tensorflow_text.FastBertTokenizer(
-            self.pieces(files),
-            token_out_type=tf.int32,
-            lower_case_nfd_strip_accents=self.lower_case and not self.keep_accents,
-        )
-        if self.lower_case and self.keep_accents:
-            return lambda words: tokenizer.tokenize(tf.strings.lower(words, "utf-8"))
-        return tokenizer.tokenize
-
-    def splitter(self, files: Mapping[str, bytes]) -> Split:
-        import tensorflow as tf
-
-        with on_this_host():
-            split_tensor = self.tensor_splitter(files)
-
-        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-        def tokenize(words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            with tf.device("/device:CPU:0"):
-                ragged = split_tensor(words)
-            return ragged.flat_values, ragged.row_splits
-
-        with on_this_host():
-            traced = tokenize.get_concrete_function()  # It costs less to call.
-
-        def split(words: list[str]) -> list[list[int]]:
-            with on_this_host():
-                parts = traced(tf.constant(words, tf.string))
-            ids, bounds = (part.numpy().tolist() for part in parts)
-            return [ids[start:end] for start, end in itertools.pairwise(bounds)]
-
-        return split
-
-    def readable(self, piece: str) -> str:
-        return piece[2:] if piece.startswith("##") else f" {piece}"
-
-    def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
-        return ("keep_accents",) if self.lower_case and self.keep_accents else ()
-
-    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
-        return {}
-
-
-@configurable
-class BytePairs(Tokenizer):
-    """RoBERTa's byte-level BPE. Each word is split as if it followed a space."""
-
-    FILES = ("vocab.json", "merges.txt")
-    MADE_FROM: ClassVar = {"tokenizer.json": byte_pair_files}
-    OPENING = ("<s>",)
-    SEPARATOR = ("</s>", "</s>")
-    CLOSING = ("</s>",)
-
-    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
-        ids = json.loads(files["vocab.json"])
-        return sorted(ids, key=ids.get)
-
-    def splitter(self, files: Mapping[str, bytes]) -> Split:
-        import tokenizers
-
-        merges = [line.decode().partition(" ")[::2] for line in _merges(files)]
-        model = tokenizers.models.BPE(json.loads(files["vocab.json"]), merges)
-        tokenizer = tokenizers.Tokenizer(model)
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
-        return lambda words: [tokenizer.encode(word).ids for word in words]
-
-    def readable(self, piece: str) -> str:
-        import tokenizers
-
-        return tokenizers.decoders.ByteLevel().decode([piece])
-
-    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
-        return {"merges.txt": checksums.of_text([b"\n".join(_merges(files))])}
-
-
-def _merges(files: Mapping[str, bytes]) -> list[bytes]:
-    lines = files["merges.txt"].splitlines()
-    return [line for line in lines if line and not line.startswith(b"#version:")]
-
-
-@configurable
-class SentencePiece(Tokenizer):
-    """ALBERT's vocabulary, with the clean-up that it was trained on."""
-
-    lower_case: bool = True
-
-    FILES = ("spiece.model",)
-    MADE_FROM: ClassVar = {"tokenizer.json": sentencepiece_files}
-
-    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
-        import sentencepiece
-
-        model = sentencepiece.SentencePieceProcessor(model_proto=files["spiece.model"])
-        return model.id_to_piece(list(range(len(model))))
-
-    def splitter(self, files: Mapping[str, bytes]) -> Split:
-        import sentencepiece
-        import tokenizers
-
-        model = sentencepiece.SentencePieceProcessor(model_proto=files["spiece.model"])
-        scored = []
-        for index, piece in enumerate(self.pieces(files)):
-            # ALBERT never saw a piece that ends in a digit and a comma, though it lists some.
-            is_barred = model.is_control(index) or re.search(r"\d,$", piece)
-            scored.append((piece, model.get_score(index) - 100 * bool(is_barred)))
-        tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, model.unk_id()))
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
-        return lambda words: [tokenizer.encode(model.normalize(self._clean(w))).ids for w in words]
-
-    def readable(self, piece: str) -> str:
-        return piece.replace("\u2581", " ")
-
-    def _clean(self, word: str) -> str:
-        word = unicodedata.normalize("NFKD", word.replace("``", '"').replace("''", '"'))
-        word = "".join(letter for letter in word if unicodedata.category(letter)[0] != "M")
-        return word.lower() if self.lower_case else word
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -319,7 +112,7 @@ class Vocabulary:
     def fingerprint(self) -> str:
         """Equal for two vocabularies that split text alike, wherever their files came from."""
         kind = self.tokenizer
-        described = repr((kind, self._original_pieces, *kind._rules(self.files)))
+        described = repr((kind, self._original_pieces, *kind.split_rules(self.files)))
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     @property
@@ -372,14 +165,186 @@ def _cached_splitter(tokenizer: Tokenizer, files: tuple[tuple[str, bytes], ...])
     return tokenizer.splitter(dict(files))  # It takes a second, and each stage of a run needs it.
 
 
+def _wordpiece_files(content: bytes) -> dict[str, bytes]:
+    pieces = _listed_pieces(_parse_tokenizer_json(content, "WordPiece"))
+    return {"vocab.txt": "".join(f"{piece}\n" for piece in pieces).encode()}
+
+
+@configurable
+class WordPiece(Tokenizer):
+    lower_case: bool = True  # also strips accents, unless they are kept
+    # Stored fingerprints hash the repr, so this enters them through `split_rules`.
+    keep_accents: bool = dataclasses.field(
+        default=False, repr=False, metadata=new_setting(False).metadata
+    )
+
+    FILES = ("vocab.txt",)
+    MADE_FROM: ClassVar = {"tokenizer.json": _wordpiece_files}
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        pieces = as_text(files["vocab.txt"], "vocab.txt").rstrip("\r\n").split("\n")
+        if "[UNK]" not in pieces:
+            raise ValueError("it has no line [UNK]")
+        return pieces
+
+    def tensor_splitter(self, files: Mapping[str, bytes]) -> Callable[[Any], Any]:
+        """A TensorFlow function from strings [words] to ragged ids [words, (pieces)]."""
+        import tensorflow as tf
+        import tensorflow_text
+
+        tokenizer = tensorflow_text.FastBertTokenizer(
+            self.pieces(files),
+            token_out_type=tf.int32,
+            lower_case_nfd_strip_accents=self.lower_case and not self.keep_accents,
+        )
+        if self.lower_case and self.keep_accents:
+            return lambda words: tokenizer.tokenize(tf.strings.lower(words, "utf-8"))
+        return tokenizer.tokenize
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import tensorflow as tf
+
+        with on_this_host():
+            split_tensor = self.tensor_splitter(files)
+
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+        def tokenize(words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            with tf.device("/device:CPU:0"):
+                ragged = split_tensor(words)
+            return ragged.flat_values, ragged.row_splits
+
+        with on_this_host():
+            traced = tokenize.get_concrete_function()  # It costs less to call.
+
+        def split(words: list[str]) -> list[list[int]]:
+            with on_this_host():
+                parts = traced(tf.constant(words, tf.string))
+            ids, bounds = (part.numpy().tolist() for part in parts)
+            return [ids[start:end] for start, end in itertools.pairwise(bounds)]
+
+        return split
+
+    def readable(self, piece: str) -> str:
+        return piece[2:] if piece.startswith("##") else f" {piece}"
+
+    def split_rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
+        return ("keep_accents",) if self.lower_case and self.keep_accents else ()
+
+    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        return {}
+
+
+def _byte_pair_files(content: bytes) -> dict[str, bytes]:
+    saved = _parse_tokenizer_json(content, "BPE")
+    ids = {piece: index for index, piece in enumerate(_listed_pieces(saved))}
+    merges = "".join(f"{first} {second}\n" for first, second in saved["model"]["merges"])
+    return {
+        "vocab.json": json.dumps(ids).encode(),
+        "merges.txt": f"#version: 0.2\n{merges}".encode(),
+    }
+
+
+@configurable
+class BytePairs(Tokenizer):
+    """RoBERTa's byte-level BPE. Each word is split as if it followed a space."""
+
+    FILES = ("vocab.json", "merges.txt")
+    MADE_FROM: ClassVar = {"tokenizer.json": _byte_pair_files}
+    OPENING = ("<s>",)
+    SEPARATOR = ("</s>", "</s>")
+    CLOSING = ("</s>",)
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        ids = json.loads(files["vocab.json"])
+        return sorted(ids, key=ids.get)
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import tokenizers
+
+        merges = [line.decode().partition(" ")[::2] for line in _merges(files)]
+        model = tokenizers.models.BPE(json.loads(files["vocab.json"]), merges)
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+        return lambda words: [tokenizer.encode(word).ids for word in words]
+
+    def readable(self, piece: str) -> str:
+        import tokenizers
+
+        return tokenizers.decoders.ByteLevel().decode([piece])
+
+    def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        return {"merges.txt": checksums.of_text([b"\n".join(_merges(files))])}
+
+
+def _merges(files: Mapping[str, bytes]) -> list[bytes]:
+    lines = files["merges.txt"].splitlines()
+    return [line for line in lines if line and not line.startswith(b"#version:")]
+
+
+def _sentencepiece_files(content: bytes) -> dict[str, bytes]:
+    saved, model = _parse_tokenizer_json(content, "Unigram"), _sentencepiece_model(b"")
+    special = {token["content"] for token in saved["added_tokens"] if token["special"]}
+    for piece, score in saved["model"]["vocab"]:
+        model.pieces.add(piece=piece, score=score, type="CONTROL" if piece in special else "NORMAL")
+    unknown = model.pieces[saved["model"]["unk_id"]]
+    unknown.type, model.trainer_spec.unk_piece = "UNKNOWN", unknown.piece
+    normalizer = saved["normalizer"] or {}
+    for step in normalizer.get("normalizers", [normalizer]):
+        if table := step.get("precompiled_charsmap"):
+            model.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
+    return {"spiece.model": model.SerializeToString()}
+
+
+@configurable
+class SentencePiece(Tokenizer):
+    """ALBERT's vocabulary, with the clean-up that it was trained on."""
+
+    lower_case: bool = True
+
+    FILES = ("spiece.model",)
+    MADE_FROM: ClassVar = {"tokenizer.json": _sentencepiece_files}
+
+    def pieces(self, files: Mapping[str, bytes]) -> list[str]:
+        import sentencepiece
+
+        model = sentencepiece.SentencePieceProcessor(model_proto=files["spiece.model"])
+        return model.id_to_piece(list(range(len(model))))
+
+    def splitter(self, files: Mapping[str, bytes]) -> Split:
+        import sentencepiece
+        import tokenizers
+
+        model = sentencepiece.SentencePieceProcessor(model_proto=files["spiece.model"])
+        scored = []
+        for index, piece in enumerate(self.pieces(files)):
+            # ALBERT never saw a piece that ends in a digit and a comma, though it lists some.
+            is_barred = model.is_control(index) or re.search(r"\d,$", piece)
+            penalty = 100 if is_barred else 0
+            scored.append((piece, model.get_score(index) - penalty))
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, model.unk_id()))
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+        return lambda words: [tokenizer.encode(model.normalize(self._clean(w))).ids for w in words]
+
+    def readable(self, piece: str) -> str:
+        return piece.replace("\u2581", " ")
+
+    def _clean(self, word: str) -> str:
+        word = unicodedata.normalize("NFKD", word.replace("``", '"').replace("''", '"'))
+        word = "".join(letter for letter in word if unicodedata.category(letter)[0] != "M")
+        return word.lower() if self.lower_case else word
+
+
 @configurable
 class TokenizerJson(Tokenizer):
-    """Each word is split as if it followed a space. No text becomes a special or unused piece."""
+    """Any vocabulary that Hugging Face's `tokenizers` saves as tokenizer.json.
+
+    Each word is split as if it followed a space. No text becomes a special or unused piece.
+    """
 
     FILES = ("tokenizer.json",)
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
-        return list(_summary(files["tokenizer.json"])[0])
+        return list(_pieces_and_rules(files["tokenizer.json"])[0])
 
     def splitter(self, files: Mapping[str, bytes]) -> Split:
         import tokenizers
@@ -408,28 +373,72 @@ class TokenizerJson(Tokenizer):
     def checksums(self, files: Mapping[str, bytes]) -> dict[str, str]:
         return {}
 
-    def _rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
-        return _summary(files["tokenizer.json"])[1:]
+    def split_rules(self, files: Mapping[str, bytes]) -> tuple[object, ...]:
+        return _pieces_and_rules(files["tokenizer.json"])[1:]
 
 
 @configurable
 class UnigramJson(TokenizerJson):
-    """One that began as a SentencePiece model."""
+    """A tokenizer.json that was made from a SentencePiece model."""
 
     def readable(self, piece: str) -> str:
         return piece.replace("\u2581", " ")
 
 
+def deberta_files(content: bytes) -> dict[str, bytes]:
+    model = _sentencepiece_model(content)
+    scored = [(entry.piece, entry.score) for entry in model.pieces]
+    return _unigram_files(model, scored, "[UNK]", ["[PAD]", "[CLS]", "[SEP]", "[MASK]"])
+
+
+def xlm_roberta_files(content: bytes) -> dict[str, bytes]:
+    """Its ids are fairseq's, which has four special pieces where SentencePiece has three."""
+    model, special = _sentencepiece_model(content), ["<s>", "<pad>", "</s>", "<unk>"]
+    scored = [(piece, 0.0) for piece in special] + [(p.piece, p.score) for p in model.pieces[3:]]
+    return _unigram_files(model, [*scored, ("<mask>", 0.0)], "<unk>", [*special, "<mask>"])
+
+
+def _unigram_files(
+    model: Any, scored: list[tuple[str, float]], unknown: str, special: list[str]
+) -> dict[str, bytes]:
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+    tokenizer = Tokenizer(models.Unigram(scored, [piece for piece, _ in scored].index(unknown)))
+    if table := model.normalizer_spec.precompiled_charsmap:
+        tokenizer.normalizer = normalizers.Precompiled(table)
+    steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens([*special, unknown])
+    return {"tokenizer.json": tokenizer.to_str().encode()}
+
+
+def _sentencepiece_model(content: bytes) -> Any:
+    from sentencepiece import sentencepiece_model_pb2
+
+    return sentencepiece_model_pb2.ModelProto.FromString(content)  # type: ignore[attr-defined]
+
+
+def _parse_tokenizer_json(content: bytes, kind: str) -> dict[str, Any]:
+    """Passes through `tokenizers`, which brings an early file to today's format."""
+    import tokenizers
+
+    saved = json.loads(tokenizers.Tokenizer.from_str(as_text(content, "tokenizer.json")).to_str())
+    if saved["model"]["type"] != kind:
+        raise ValueError(f"its model is {saved['model']['type']}")
+    return saved
+
+
 @functools.lru_cache(maxsize=2)
-def _summary(content: bytes) -> tuple[Any, ...]:
-    """The pieces, and then the rules. Parsing a large vocabulary takes half a second."""
+def _pieces_and_rules(content: bytes) -> tuple[Any, ...]:
+    """Cached, since parsing a large vocabulary takes half a second."""
     saved = json.loads(content)
     merges = [m if isinstance(m, str) else " ".join(m) for m in saved["model"].get("merges", ())]
     steps = json.dumps([saved.get("normalizer"), saved.get("pre_tokenizer")], sort_keys=True)
-    return listed_pieces(saved), steps, merges
+    return _listed_pieces(saved), steps, merges
 
 
-def listed_pieces(saved: dict[str, Any]) -> list[str]:
+def _listed_pieces(saved: dict[str, Any]) -> list[str]:
     """Every piece of a tokenizer.json, by id."""
     entries = saved["model"]["vocab"]
     if isinstance(entries, dict):

@@ -26,72 +26,14 @@ from nq.data.windowing.windows import TokenizedPage, Window
 from nq.data.words import TAG, Words
 
 PARENT_TOKENS = 200  # of a table or list are indexed, since a window shows only its start
-LEAD_TOKENS = 32
+LEAD_TOKENS = 32  # of the headings above a candidate are indexed with it
 
 _KEPT_PIECES = 4_000_000  # of the pages that were asked about last
-_BY_PAGE_ALONE = (Markup.mark, TagTokens.mark, ContextMarkers.mark, HeadedText.mark)
+# These never read the question. A markup with another `mark` may, so its pages are not cached.
+_CACHEABLE_MARKS = (Markup.mark, TagTokens.mark, ContextMarkers.mark, HeadedText.mark)
 # How a model was given its questions in training, and so must be given them. "unrecorded" is a
 # model of nq 0.2.0 or earlier: own questions in lower case, and any question mark after a space.
 QuestionForm = Literal["written", "lower_case", "unrecorded"]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class PageText:
-    marked: Marked
-    candidates: Candidates
-    ids: np.ndarray  # [pieces]
-    counts: np.ndarray  # [tokens], the pieces of each
-    token_is_tag: np.ndarray
-    _indexes: dict[bytes, LexicalIndex] = dataclasses.field(default_factory=dict)
-
-    @functools.cached_property
-    def words(self) -> np.ndarray:
-        """[pieces]"""
-        return np.repeat(self.marked.words, self.counts)
-
-    @functools.cached_property
-    def is_tag(self) -> np.ndarray:
-        """[pieces]"""
-        return np.repeat(self.token_is_tag, self.counts)
-
-    @functools.cached_property
-    def is_added(self) -> np.ndarray | bool:
-        """[pieces]: those of a repeated heading."""
-        added = self.marked.is_added if isinstance(self.marked, Headed) else None
-        return False if added is None else np.repeat(added, self.counts)
-
-    @functools.cached_property
-    def leads(self) -> np.ndarray | None:
-        """[candidates, 2], in pieces."""
-        leads = self.marked.leads if isinstance(self.marked, Headed) else None
-        return None if leads is None else np.append(0, np.cumsum(self.counts))[leads]
-
-    def nearest(self, question: str, offered: np.ndarray, count: int) -> np.ndarray:
-        """That many of the offered candidates, in page order."""
-        if (key := offered.tobytes()) not in self._indexes:
-            self._indexes[key] = LexicalIndex(passages(self.marked, self.candidates, offered))
-        return np.sort(offered[self._indexes[key].nearest(question, count)])
-
-
-def passages(marked: Marked, candidates: Candidates, chosen: np.ndarray) -> Iterator[list[str]]:
-    """The words that each candidate is found by: its own, and those of its headings."""
-    firsts, stops = (marked.words.searchsorted(one) for one in (candidates.starts, candidates.ends))
-    # Whether the next of those chosen lies inside.
-    is_parent = np.append(candidates.starts[chosen][1:] < candidates.ends[chosen][:-1], False)
-    leads = marked.leads if isinstance(marked, Headed) else None
-    tokens = _as_text(marked.tokens)
-    for index, is_cut in zip(chosen.tolist(), is_parent.tolist(), strict=False):
-        first, stop = int(firsts[index]), int(stops[index])
-        top, bottom = (0, 0) if leads is None else leads[index].tolist()
-        lead = tokens[top : min(bottom, first, top + LEAD_TOKENS)]
-        yield lead + tokens[first : min(stop, first + PARENT_TOKENS) if is_cut else stop]
-
-
-def _as_text(tokens: Sequence[str | Marker]) -> list[str]:
-    return [
-        "" if isinstance(one, Marker) or (one[:1] == "<" and TAG.fullmatch(one)) else one
-        for one in tokens
-    ]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -172,19 +114,19 @@ class Windowing:
         return words
 
     def _cache_key(self, example: Example) -> tuple | None:
-        """For a page that may be asked about again, if its markup is known to ignore questions."""
+        """None unless the page may be asked about again, and its pieces would be the same."""
         words, candidates = example.words, example.candidates
         may_return = isinstance(words, list) or own_text(example.example_id)
-        if not may_return or type(self.markup).mark not in _BY_PAGE_ALONE:
+        if not may_return or type(self.markup).mark not in _CACHEABLE_MARKS:
             return None
         text = words.joined() if isinstance(words, Words) else tuple(words)
         bounds = (candidates.starts, candidates.ends, candidates.top_level)
-        return text, example.crop, *(one.tobytes() for one in bounds)
+        return text, example.crop, *(array.tobytes() for array in bounds)
 
     def _assembled(
         self,
         example: Example,
-        text: PageText,
+        text: "PageText",
         question: np.ndarray,  # its pieces
         only: Sequence[Span] | None,
         training: bool,
@@ -247,3 +189,68 @@ class Windowing:
         table = np.zeros(self.vocabulary.size, bool)
         table[[self.vocabulary.added_ids[token] for token in self.markup.inserted_tokens()]] = True
         return table
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PageText:
+    """A page's own pieces, which no question changes."""
+
+    marked: Marked
+    candidates: Candidates
+    ids: np.ndarray  # [pieces]
+    counts: np.ndarray  # [tokens], the pieces of each
+    token_is_tag: np.ndarray
+    _indexes: dict[bytes, LexicalIndex] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def words(self) -> np.ndarray:
+        """[pieces]"""
+        return np.repeat(self.marked.words, self.counts)
+
+    @functools.cached_property
+    def is_tag(self) -> np.ndarray:
+        """[pieces]"""
+        return np.repeat(self.token_is_tag, self.counts)
+
+    @functools.cached_property
+    def is_added(self) -> np.ndarray | bool:
+        """[pieces]: those of a repeated heading."""
+        if not isinstance(self.marked, Headed) or self.marked.is_added is None:
+            return False
+        return np.repeat(self.marked.is_added, self.counts)
+
+    @functools.cached_property
+    def leads(self) -> np.ndarray | None:
+        """[candidates, 2], in pieces."""
+        if not isinstance(self.marked, Headed) or self.marked.leads is None:
+            return None
+        return np.append(0, np.cumsum(self.counts))[self.marked.leads]
+
+    def nearest(self, question: str, offered: np.ndarray, count: int) -> np.ndarray:
+        """The `count` offered candidates that BM25 puts nearest the question, in page order."""
+        if (key := offered.tobytes()) not in self._indexes:
+            self._indexes[key] = LexicalIndex(passages(self.marked, self.candidates, offered))
+        return np.sort(offered[self._indexes[key].nearest(question, count)])
+
+
+def passages(marked: Marked, candidates: Candidates, chosen: np.ndarray) -> Iterator[list[str]]:
+    """The words that each candidate is found by: its own, and those of its headings."""
+    firsts = marked.words.searchsorted(candidates.starts)
+    stops = marked.words.searchsorted(candidates.ends)
+    # Whether the next of those chosen lies inside.
+    is_parent = np.append(candidates.starts[chosen][1:] < candidates.ends[chosen][:-1], False)
+    leads = marked.leads if isinstance(marked, Headed) else None
+    tokens = _without_tags(marked.tokens)
+    for index, is_cut in zip(chosen.tolist(), is_parent.tolist(), strict=False):
+        first, stop = int(firsts[index]), int(stops[index])
+        top, bottom = (0, 0) if leads is None else leads[index].tolist()
+        lead = tokens[top : min(bottom, first, top + LEAD_TOKENS)]
+        yield lead + tokens[first : min(stop, first + PARENT_TOKENS) if is_cut else stop]
+
+
+def _without_tags(tokens: Sequence[str | Marker]) -> list[str]:
+    """Blanks tags and markers, without shifting indices."""
+    return [
+        "" if isinstance(token, Marker) or (token[:1] == "<" and TAG.fullmatch(token)) else token
+        for token in tokens
+    ]
