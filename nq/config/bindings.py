@@ -97,7 +97,8 @@ def is_shipped(binding: Binding) -> bool:
 
 
 def effective(base: Sequence[Binding], bindings: Sequence[Binding]) -> list[Binding]:
-    macros = {one.key: one for one in (*base, *bindings) if one.is_macro}
+    """The bindings that are in force, by the two rules that resolve.py states."""
+    macros = {binding.key: binding for binding in (*base, *bindings) if binding.is_macro}
     return _later_wins(_with_subclasses(base, macros), _with_subclasses(bindings, macros))
 
 
@@ -108,8 +109,8 @@ def origin(binding: Binding, macros: dict[str, Binding]) -> Binding:
 
 
 def _with_subclasses(bindings: Sequence[Binding], macros: dict[str, Binding]) -> list[Binding]:
-    """Gin itself binds the one class that is named."""
-    written = {(one.source, one.key) for one in bindings}
+    """Adds a copy of each binding for the subclasses that it reaches. Gin binds only one class."""
+    written = {(binding.source, binding.key) for binding in bindings}
 
     def reaches(binding: Binding, part: type) -> bool:
         names = [base.__name__ for base in part.__mro__]
@@ -117,18 +118,20 @@ def _with_subclasses(bindings: Sequence[Binding], macros: dict[str, Binding]) ->
             return False
         nearer = part.__mro__[: names.index(binding.owner)]
         keys = (
-            dataclasses.replace(binding, name=f"{one.__name__}.{binding.setting}").key
-            for one in nearer
+            dataclasses.replace(binding, name=f"{cls.__name__}.{binding.setting}").key
+            for cls in nearer
         )
         if any((binding.source, key) in written for key in keys):
             return False
-        has_own_default = any(binding.setting in inspect.get_annotations(one) for one in nearer)
+        has_own_default = any(binding.setting in inspect.get_annotations(cls) for cls in nearer)
         return not (has_own_default and is_shipped(origin(binding, macros)))
 
     result = []
     for binding in bindings:
         result.append(binding)
-        for part in () if binding.is_macro or binding.is_stored else parts.registered():
+        if binding.is_macro or binding.is_stored:
+            continue
+        for part in parts.registered():
             if reaches(binding, part):
                 name = f"{part.__name__}.{binding.setting}"
                 result.append(dataclasses.replace(binding, name=name, is_inherited=True))
@@ -136,7 +139,10 @@ def _with_subclasses(bindings: Sequence[Binding], macros: dict[str, Binding]) ->
 
 
 def _later_wins(base: Sequence[Binding], bindings: Sequence[Binding]) -> list[Binding]:
-    sources = {source: identity(source) for source in {one.source for one in (*base, *bindings)}}
+    """A wire is a binding of base.gin to a macro. Setting the macro restores its wires."""
+    sources = {
+        source: identity(source) for source in {binding.source for binding in (*base, *bindings)}
+    }
     current = {binding.key: binding for binding in base}
     for binding in bindings:
         fed = [wire for wire in base if wire.value == Reference(f"%{binding.key}")]
@@ -153,10 +159,11 @@ def _later_wins(base: Sequence[Binding], bindings: Sequence[Binding]) -> list[Bi
 
 
 def check_names(base: Sequence[Binding], bindings: Sequence[Binding]) -> None:
+    """Refuses a macro or a scope that nothing uses, and a macro that nothing sets."""
     found = set(references(*base, *bindings))
-    used_macros = {one.name for one in found if one.is_macro}
+    used_macros = {reference.name for reference in found if reference.is_macro}
     defined_macros = {binding.key for binding in (*base, *bindings) if binding.is_macro}
-    scopes = {one.scope for one in found if not one.is_macro} - {""}
+    scopes = {reference.scope for reference in found if not reference.is_macro} - {""}
     for binding in bindings:
         if binding.is_macro and binding.key not in used_macros:
             hint = did_you_mean(binding.name, used_macros)
@@ -164,18 +171,18 @@ def check_names(base: Sequence[Binding], bindings: Sequence[Binding]) -> None:
         if binding.scope and not binding.is_macro and binding.scope not in scopes:
             hint = did_you_mean(binding.scope, scopes)
             raise NqError.at(binding.where, f"nothing uses the scope {binding.scope}/{hint}")
-        for one in references(binding):
-            if one.is_macro and one.name not in defined_macros:
-                hint = did_you_mean(one.name, defined_macros)
-                raise NqError.at(binding.where, f"unknown macro {one.name}{hint}")
+        for reference in references(binding):
+            if reference.is_macro and reference.name not in defined_macros:
+                hint = did_you_mean(reference.name, defined_macros)
+                raise NqError.at(binding.where, f"unknown macro {reference.name}{hint}")
 
 
 def check_finite(root: str, bindings: Sequence[Binding]) -> None:
     """Follows references as gin will, to refuse a circle, or values that double at each step."""
-    macros = {one.key: one for one in bindings if one.is_macro}
+    macros = {binding.key: binding for binding in bindings if binding.is_macro}
     owned: dict[tuple[str, str], dict[str, Binding]] = collections.defaultdict(dict)
-    for one in bindings:
-        owned[one.scope, one.owner][one.setting] = one
+    for binding in bindings:
+        owned[binding.scope, binding.owner][binding.setting] = binding
     sizes: dict[tuple[str, str], int | None] = {}  # None while it is being followed
 
     def size(reference: Reference, scope: str, where: str) -> int:
@@ -183,18 +190,19 @@ def check_finite(root: str, bindings: Sequence[Binding]) -> None:
             scope, own = reference.name, [macros[reference.name]]
         elif reference.text.endswith("()"):
             scope = reference.scope or scope
-            outer = ("/".join(scope.split("/")[:n]) for n in range(scope.count("/") + 2))
-            by_setting = {k: v for one in outer for k, v in owned[one, reference.name].items() if k}
-            own = list(by_setting.values())
+            by_setting = {}
+            for depth in range(scope.count("/") + 2):  # An inner scope's binding wins.
+                by_setting.update(owned["/".join(scope.split("/")[:depth]), reference.name])
+            own = [binding for binding in by_setting.values() if not binding.is_macro]
         else:
             return 1
         key = (scope, reference.text)
         if key not in sizes:
             sizes[key] = None
             sizes[key] = 1 + sum(
-                size(leaf, scope, one.where) if isinstance(leaf, Reference) else 1
-                for one in own
-                for leaf in leaves(one.value)
+                size(leaf, scope, binding.where) if isinstance(leaf, Reference) else 1
+                for binding in own
+                for leaf in leaves(binding.value)
             )
         if (total := sizes[key]) is None:
             raise NqError.at(where, f"{reference} refers to itself")
@@ -208,24 +216,24 @@ def check_finite(root: str, bindings: Sequence[Binding]) -> None:
 def unused_bindings(
     built: Sequence[Part],
     bindings: Sequence[Binding],
-    holding: Sequence[Binding],
+    in_force: Sequence[Binding],
     unbuilt: Collection[str],
 ) -> Iterator[str]:
     """A notice for each of the user's own bindings that no built part shows.
 
-    Only those in `holding` are not replaced by later ones. A file may set the `unbuilt` parts.
+    Only those in `in_force` are not replaced by later ones. A file may set the `unbuilt` parts.
     """
-    named = {one.name for one in references(*holding)}
+    named = {reference.name for reference in references(*in_force)}
     for binding in bindings:
         owner, is_parameter = binding.owner, binding.source == PARAMETERS
-        if binding.is_macro and is_parameter and not _feeds_any(binding, built, holding):
+        if binding.is_macro and is_parameter and not _feeds_any(binding, built, in_force):
             yield f"{binding.where} has no effect: no part in use takes its value"
         if binding.is_macro or is_shipped(binding) or (owner in unbuilt and not is_parameter):
             continue
-        owners = [one for one in built if owner in _class_names(one)]
+        owners = [part for part in built if owner in _class_names(part)]
         if not (owners if owner[0].isupper() else owner in named):
             yield f"{binding.where} has no effect: no {owner} is in use"
-        elif owners and (other := _other_value(binding, owners, holding)):
+        elif owners and (other := _other_value(binding, owners, in_force)):
             yield f"{binding.where} has no effect: {other}"
 
 
@@ -233,25 +241,27 @@ def _class_names(part: Part) -> list[str]:
     return [base.__name__ for base in type(part).__mro__]
 
 
-def _feeds_any(macro: Binding, built: Sequence[Part], holding: Sequence[Binding]) -> bool:
+def _feeds_any(macro: Binding, built: Sequence[Part], in_force: Sequence[Binding]) -> bool:
     names = {name for part in built for name in _class_names(part)}
-    fed = (one for one in holding if Reference(f"%{macro.key}") in references(one))
-    return any(one.is_macro or one.owner in names or one.owner[0].islower() for one in fed)
+    fed = (binding for binding in in_force if Reference(f"%{macro.key}") in references(binding))
+    return any(
+        binding.is_macro or binding.owner in names or binding.owner[0].islower() for binding in fed
+    )
 
 
 def _other_value(
-    binding: Binding, owners: Sequence[Part], holding: Sequence[Binding]
+    binding: Binding, owners: Sequence[Part], in_force: Sequence[Binding]
 ) -> str | None:
-    """As when code made the part, and passed its own value."""
+    """Says so if the part has another value, as when code made it and passed its own."""
     rivals = [
-        one
-        for one in holding
-        if one.setting == binding.setting and one.where != binding.where
-        if any(one.owner in _class_names(part) for part in owners)
+        other
+        for other in in_force
+        if other.setting == binding.setting and other.where != binding.where
+        if any(other.owner in _class_names(part) for part in owners)
     ]
     is_plain = isinstance(binding.value, bool | int | float | str | None)
-    is_outdone = any(not is_shipped(one) for one in rivals) or binding not in holding
-    values = [getattr(one, binding.setting, binding.value) for one in owners]
+    is_outdone = any(not is_shipped(other) for other in rivals) or binding not in in_force
+    values = [getattr(part, binding.setting, binding.value) for part in owners]
     if not is_plain or is_outdone or binding.value in values:
         return None
     return f"{type(owners[0]).__name__}.{binding.setting} is {values[0]!r}"

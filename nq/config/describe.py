@@ -72,7 +72,9 @@ def gin_text(root: Part, only: Mapping[str, str] | None = None) -> str:
     previous = None
     for key, value in (bindings(root) if only is None else only).items():
         owner = key.rpartition(".")[0]
-        lines += [""] * (bool(lines) and owner != previous) + [f"{key} = {value}"]
+        if lines and owner != previous:
+            lines.append("")
+        lines.append(f"{key} = {value}")
         previous = owner
     return "\n".join(lines) + "\n"
 

@@ -54,12 +54,54 @@ GinParams = str | Iterable[str] | Mapping[str, Any]
 _REFERENCE = re.compile(r"@[\w./]+\(\)|%[\w./]+")
 
 
-class _KeepReferences(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_name: str, evaluate: bool) -> Reference:
-        return Reference(f"@{scoped_name}{'()' if evaluate else ''}")
+def gin_arguments(gin_files: GinFiles, gin_params: GinParams) -> tuple[list[str], list[str]]:
+    """Gin files and bindings as Python gives them, turned into what the flags would hold."""
+    paths = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
+    if isinstance(gin_params, Mapping):
+        scopes = (f"given_{number}" for number in itertools.count(1))
+        lines = []
+        for key, value in gin_params.items():
+            lines += _gin_lines(key, value, scopes)
+    else:
+        lines = [gin_params] if isinstance(gin_params, str) else list(gin_params)
+    for line in lines:
+        if not isinstance(line, str):
+            raise NqError(f"gin_param holds {line!r}; give lines of gin, or one dict of values")
+    return [os.fspath(path) for path in paths], lines
 
-    def macro(self, name: str) -> Reference:
-        return Reference(f"%{name}")
+
+def read_arguments(gin_files: Sequence[str], gin_params: Sequence[str]) -> list[Binding]:
+    bindings = []
+    for name in gin_files:
+        bindings += read_file(name)
+    for text in gin_params:
+        bindings += _Reader().parse(text, PARAMETERS, ())
+    return bindings
+
+
+def read_file(name: str) -> list[Binding]:
+    return list(_Reader().read(find_file(name), ()))
+
+
+def read_stored(path: str, check_own: Callable[[str], None] | None) -> list[Binding]:
+    """A model folder's file. With `check_own`, it may use only parts, and files that pass."""
+    if check_own:
+        check_own(path)
+    reader = _Reader(check_own)
+    bindings = list(reader.read(path, ()))
+    if check_own or reader.imports_main:
+        for binding in bindings:
+            for selector in _selectors(binding):
+                if reader.imports_main and not _configurable(selector):
+                    raise NqError.at(
+                        binding.where,
+                        f"{selector} was defined in a notebook or a script",
+                        "define it again first, or put it in a module and give --gin_param='import"
+                        " MODULE'",
+                    )
+                if check_own and not _is_part(selector):
+                    raise Untrusted.at(binding.where, f"{selector} is not one of nq's parts")
+    return [dataclasses.replace(binding, is_stored=True) for binding in bindings]
 
 
 def find_file(name: str, beside: str = "") -> str:
@@ -71,51 +113,20 @@ def find_file(name: str, beside: str = "") -> str:
     raise NqError.at(name, f"no such gin file{did_you_mean(name, shipped)}")
 
 
-def read_file(name: str, allow_imports: bool = True, within: Sequence[str] = ()) -> list[Binding]:
-    path = find_file(name, os.path.dirname(within[-1]) if within else "")
-    return list(_Reader(allow_imports).read(path, within))
-
-
-def read_stored(path: str, check_own: Callable[[str], None] | None) -> list[Binding]:
-    """A model folder's file. With `check_own`, it may use only parts, and files that pass."""
-    if check_own:
-        check_own(path)
-    reader = _Reader(not check_own, check_own)
-    bindings = list(reader.read(path, ()))
-    for binding in bindings if check_own or reader.imports_main else ():
-        selectors = [one.selector for one in references(binding) if not one.is_macro]
-        for selector in selectors + [binding.owner] * (not binding.is_macro):
-            if reader.imports_main and not _configurable(selector):
-                raise NqError.at(
-                    binding.where,
-                    f"{selector} was defined in a notebook or a script",
-                    "define it again first, or put it in a module and give --gin_param='import"
-                    " MODULE'",
-                )
-            if check_own and not _is_part(selector):
-                raise Untrusted.at(binding.where, f"{selector} is not one of nq's parts")
-    return [dataclasses.replace(binding, is_stored=True) for binding in bindings]
-
-
-def read_arguments(gin_files: Sequence[str], gin_params: Sequence[str]) -> list[Binding]:
-    from_files = [binding for name in gin_files for binding in read_file(name)]
-    return from_files + [b for text in gin_params for b in _Reader().parse(text, PARAMETERS, ())]
-
-
 def build(root: type[P], bindings: Sequence[Binding]) -> P:
     """Builds `root` from gin/base.gin and `bindings`, and leaves gin's global state empty."""
     base = read_file(BASE_FILE)
     check_names(base, bindings)
-    holding = effective(base, bindings)
+    in_force = effective(base, bindings)
     gin.clear_config()
     try:
-        for binding in holding:
+        for binding in in_force:
             _bind(binding)
-        check_finite(root.__name__, holding)
+        check_finite(root.__name__, in_force)
         try:
             built = gin.get_configurable(root)()
         except BadSetting as error:  # Gin raises a proxy, whose message lists the callers too.
-            raise _with_place(error, holding) from None
+            raise _with_place(error, in_force) from None
         except NqError as error:
             raise NqError(error.problem, error.cure, error.path) from None
         except TypeError as error:
@@ -130,14 +141,16 @@ def build(root: type[P], bindings: Sequence[Binding]) -> P:
 
 def inherited(bindings: Sequence[Binding]) -> dict[str, str]:
     """The settings that get their value from a binding to a base class, and where that is."""
-    holding = effective(read_file(BASE_FILE), bindings)
-    macros = {one.key: one for one in holding if one.is_macro}
-    origins = {one.name: origin(one, macros) for one in holding if one.is_inherited}
-    return {name: one.where for name, one in origins.items() if one.source != BASE_FILE}
+    in_force = effective(read_file(BASE_FILE), bindings)
+    macros = {binding.key: binding for binding in in_force if binding.is_macro}
+    origins = {
+        binding.name: origin(binding, macros) for binding in in_force if binding.is_inherited
+    }
+    return {name: binding.where for name, binding in origins.items() if binding.source != BASE_FILE}
 
 
 def report_unused_bindings(
-    roots: Sequence[Part], bindings: Sequence[Binding], unbuilt: Collection[str] = ()
+    roots: Sequence[Part], bindings: Sequence[Binding], unbuilt: Collection[str]
 ) -> None:
     """Points out each binding that has no effect, in a --gin_param or a file of the user's.
 
@@ -145,16 +158,17 @@ def report_unused_bindings(
     """
     if all(map(is_shipped, bindings)):
         return
-    holding = effective(read_file(BASE_FILE), bindings)
+    in_force = effective(read_file(BASE_FILE), bindings)
     built = list(parts_within(tuple(roots)))
-    for message in dict.fromkeys(unused_bindings(built, bindings, holding, unbuilt)):
+    for message in dict.fromkeys(unused_bindings(built, bindings, in_force, unbuilt)):
         console.notice(message)
 
 
 @dataclasses.dataclass
 class _Reader:
-    allow_imports: bool = True
-    check_own: Callable[[str], None] | None = None
+    """Parses gin files, with their includes and imports."""
+
+    check_own: Callable[[str], None] | None = None  # given for a folder that is not trusted
     files_read: int = 0
     imports_main: bool = False
 
@@ -209,12 +223,29 @@ class _Reader:
 
     def _import(self, module: str, where: str) -> None:
         self.imports_main |= module == "__main__"
-        if not self.allow_imports and module not in sys.modules:
+        if self.check_own and module not in sys.modules:
             raise Untrusted.at(where, f"would run the module {module}")
         try:
             importlib.import_module(module)
         except ImportError as error:
             raise NqError.at(where, error, "is its folder on PYTHONPATH?") from None
+
+
+class _KeepReferences(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_name: str, evaluate: bool) -> Reference:
+        return Reference(f"@{scoped_name}{'()' if evaluate else ''}")
+
+    def macro(self, name: str) -> Reference:
+        return Reference(f"%{name}")
+
+
+def _selectors(binding: Binding) -> Iterator[str]:
+    """The classes and functions that a binding names."""
+    for reference in references(binding):
+        if not reference.is_macro:
+            yield reference.selector
+    if not binding.is_macro:
+        yield binding.owner
 
 
 def _configurable(selector: str) -> Callable | None:
@@ -237,7 +268,9 @@ def _bind(binding: Binding) -> None:
             for part in parts.registered()
             if part.__name__ == binding.owner and binding.setting in parts.setting_names(part)
         )
-        keys = [dataclasses.replace(binding, name=f"{one}.{binding.name}").key for one in modules]
+        keys = [
+            dataclasses.replace(binding, name=f"{module}.{binding.name}").key for module in modules
+        ]
     try:
         for key in keys:
             gin.parse_config(f"{key} = {binding.value!r}")
@@ -247,10 +280,10 @@ def _bind(binding: Binding) -> None:
         raise NqError.at(binding.where, _with_hint(_first_line(error))) from None
 
 
-def _with_place(error: BadSetting, holding: Sequence[Binding]) -> BadSetting:
+def _with_place(error: BadSetting, in_force: Sequence[Binding]) -> BadSetting:
     """Says where a refused value was set, which may be in a macro of another name."""
-    macros = {binding.key: binding for binding in holding if binding.is_macro}
-    origins = [origin(binding, macros) for binding in holding if binding.name == error.setting]
+    macros = {binding.key: binding for binding in in_force if binding.is_macro}
+    origins = [origin(binding, macros) for binding in in_force if binding.name == error.setting]
     same = [binding for binding in origins if repr(binding.value) == error.value] or origins
     where = same[0].where if len(set(map(id, same))) == 1 else None
     placed = BadSetting(error.problem, error.cure, where)
@@ -270,43 +303,31 @@ def _first_line(error: Exception) -> str:
     return str(error).splitlines()[0]
 
 
-def gin_arguments(gin_files: GinFiles, gin_params: GinParams) -> tuple[list[str], list[str]]:
-    paths = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
-    if isinstance(gin_params, Mapping):
-        scopes = (f"given_{number}" for number in itertools.count(1))
-        lines = [one for key, value in gin_params.items() for one in _gin_lines(key, value, scopes)]
-    else:
-        lines = [gin_params] if isinstance(gin_params, str) else list(gin_params)
-    for line in lines:
-        if not isinstance(line, str):
-            raise NqError(f"gin_param holds {line!r}; give lines of gin, or one dict of values")
-    return [os.fspath(path) for path in paths], lines
-
-
 def _gin_lines(key: str, value: Any, scopes: Iterator[str], is_setting: bool = False) -> list[str]:
     """A class is built by gin. An instance gets a scope of its own, and so stays as it is."""
     lines = []
 
-    def written(one: Any) -> str:
-        if isinstance(one, list | tuple):
-            return f"[{', '.join(map(written, one))}]"
-        if isinstance(one, type) and issubclass(one, Part):
-            return f"@{_gin_name(one)}()"
-        if isinstance(one, Part):
-            scoped = f"{next(scopes)}/{_gin_name(type(one))}"
-            for name, setting in one.settings():
+    def written(item: Any) -> str:
+        if isinstance(item, list | tuple):
+            return f"[{', '.join(map(written, item))}]"
+        if isinstance(item, type) and issubclass(item, Part):
+            return f"@{_gin_name(item)}()"
+        if isinstance(item, Part):
+            scoped = f"{next(scopes)}/{_gin_name(type(item))}"
+            for name, setting in item.settings():
                 lines.extend(_gin_lines(f"{scoped}.{name}", setting, scopes, is_setting=True))
             return f"@{scoped}()"
-        if isinstance(one, os.PathLike):
-            return repr(os.fspath(one))
-        one = one.item() if isinstance(one, np.generic) else one
-        if isinstance(one, str) and _REFERENCE.fullmatch(one) and not is_setting:
-            return one
-        if not isinstance(one, bool | int | float | str | None):
+        if isinstance(item, os.PathLike):
+            return repr(os.fspath(item))
+        item = item.item() if isinstance(item, np.generic) else item
+        if isinstance(item, str) and _REFERENCE.fullmatch(item) and not is_setting:
+            return item
+        if not isinstance(item, bool | int | float | str | None):
             raise NqError(
-                f"gin_param: {key} is {one!r}, but must be a number, text, a part or a list of them"
+                f"gin_param: {key} is {item!r}, but must be a number, text, a part or a list of"
+                " them"
             )
-        return repr(one)
+        return repr(item)
 
     text = written(value)
     return [f"{key}={text}", *lines]

@@ -86,17 +86,18 @@ class Recipe(Part):
         self.head.check_segmenter(self.segmenter)
         if self.partner:
             self.partner.check_beside(self.encoder)
-        needy = [type(self.decoder).__name__] * self.decoder.NEEDS_TYPES + self.decider.needs_types
+        needy = self.decider.needs_types
+        if self.decoder.NEEDS_TYPES:
+            needy = [type(self.decoder).__name__]
         if needy and not self.head.types:
-            raise NqError(f"{needy[0]} needs answer types; set {type(self.head).__name__}.types")
+            raise NqError(f"{needy[0]} needs answer types", f"set {type(self.head).__name__}.types")
 
     @property
     def encoders(self) -> tuple[Encoder, ...]:
         """The encoders that the model runs."""
-        is_joined = self.partner and self.partner.join != "weights"
-        return (
-            (self.encoder, self.partner.encoder) if self.partner and is_joined else (self.encoder,)
-        )
+        if self.partner and self.partner.join != "weights":
+            return self.encoder, self.partner.encoder
+        return (self.encoder,)
 
     @property
     def checkpoints(self) -> tuple[Encoder, ...]:

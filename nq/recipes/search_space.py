@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import math
 import random
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nq.config import describe
@@ -78,25 +79,25 @@ class Sweep(Part):
                 raise NqError(f"Sweep.parameters needs a list of values for {name}")
 
     def trials(self) -> list[Trial]:
-        columns = self.parameters.values()
-        rng = random.Random(self.search_seed)
-        rows: Any = (
-            itertools.product(*columns)
-            if not self.random_trials
-            else (
-                [
-                    one.draw(rng) if isinstance(one, Distribution) else rng.choice(one)
-                    for one in columns
-                ]
-                for _ in range(self.random_trials)
-            )
-        )
         trials = (
             Trial(dict(zip(self.parameters, row, strict=True)), seed)
-            for row in rows
+            for row in self._rows()
             for seed in self.seeds
         )
         return list({trial.name: trial for trial in trials}.values())
+
+    def _rows(self) -> Iterator[Sequence[Any]]:
+        """A value for each parameter: the whole grid, or random draws."""
+        columns = self.parameters.values()
+        if not self.random_trials:
+            yield from itertools.product(*columns)
+            return
+        rng = random.Random(self.search_seed)
+        for _ in range(self.random_trials):
+            yield [
+                column.draw(rng) if isinstance(column, Distribution) else rng.choice(column)
+                for column in columns
+            ]
 
 
 def _gin(value: Any) -> str:
