@@ -51,7 +51,9 @@ def command(name: str, *arguments: str, time_limit: float | None = None, **flags
 def install_here(repository: str) -> None:
     """Installs nq in the notebook's own Python, for nq.api. With an NVIDIA card, CUDA too."""
     with tempfile.TemporaryDirectory() as scratch:
-        package = f"{copy_sources(repository, scratch)}{'[gpu]' * runtime.has_nvidia_card()}"
+        package = str(copy_sources(repository, scratch))
+        if runtime.has_nvidia_card():
+            package += "[gpu]"
         program = [sys.executable, "-m", "pip", "install", "--quiet", package]
         run_program("the installation", program, dict(os.environ))
     importlib.invalidate_caches()
@@ -115,7 +117,7 @@ def without_kernel_settings() -> dict[str, str]:
 def run_program(
     what: str, program: Sequence[str], environment: dict[str, str], time_limit: float | None = None
 ) -> None:
-    """A notebook shows only what its kernel prints, so the output is passed on."""
+    """Runs a program and prints its output, since a notebook shows only what its kernel prints."""
     with subprocess.Popen(
         program, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0, env=environment
     ) as child:
@@ -145,14 +147,14 @@ def run_program(
 
 
 def copy_sources(repository: str, scratch: str) -> Path:
-    """Building writes beside them, and the repository may be read-only."""
+    """Copies what pip needs, since building writes there and the repository may be read-only."""
     for name in _SOURCES:
         copy_files(Path(repository, name), Path(scratch, "nq", name))
     return Path(scratch, "nq")
 
 
 def copy_files(source: Path, target: Path) -> None:
-    """Without its permissions, since inputs are read-only."""
+    """Copies a file or a folder without its permissions, since Kaggle's inputs are read-only."""
     if source.is_dir():
         os.makedirs(target, exist_ok=True)
         for child in source.iterdir():

@@ -38,7 +38,7 @@ def check_space(needs: Iterable[DiskNeed]) -> None:
     disks = collections.defaultdict(list)
     for need in needs:
         if not files.is_remote(need.folder):
-            disks[_nearest(need.folder).stat().st_dev].append(need)
+            disks[_nearest_existing(need.folder).stat().st_dev].append(need)
     for size, folder in map(peak, disks.values()):
         # On Drive, new checkpoints begin only once a finished model's have gone.
         soon_free = sum(map(used_bytes, drive.tidy())) if files.is_on_drive(folder) else 0
@@ -60,13 +60,16 @@ def explaining_full(folder: str, need: Callable[[], str] = str) -> Iterator[None
         if isinstance(error, DiskFull) or not _FULL.search(str(error)):
             raise
         path = _failed_path(error, folder)
-        usage, needed = shutil.disk_usage(_nearest(path)), need()
+        usage, needed = shutil.disk_usage(_nearest_existing(path)), need()
         cause = "whose quota is used up" if "quota" in str(error) else "which filled up"
+        cure = "make room, and run the same command again"
+        if needed:
+            cure = f"the work needs {needed}; {cure}"
         full = DiskFull.at(
             path,
             f"cannot be written to the disk at {_mount(path)}, {cause} ({readable(usage.free)} of"
             f" {readable(usage.total)} is free now)",
-            f"{needed and f'the work needs {needed}; '}make room, and run the same command again",
+            cure,
         )
         full.errno = errno.ENOSPC
         raise full from None
@@ -82,24 +85,26 @@ def peak(needs: Sequence[DiskNeed]) -> tuple[float, str]:
 def free_bytes(folder: str) -> float:
     if files.is_remote(folder):
         return float("inf")
-    usage = shutil.disk_usage(_nearest(folder))
+    usage = shutil.disk_usage(_nearest_existing(folder))
     return usage.free if usage.total else float("inf")  # Some mounts report no size.
 
 
 @retried("read")
 def used_bytes(path: str) -> int:
     """Of a local file or folder."""
-    found = () if files.is_remote(path) else (Path(path), *Path(path).rglob("*"))
-    return sum(one.stat().st_size for one in found if one.is_file())
+    if files.is_remote(path):
+        return 0
+    found = (Path(path), *Path(path).rglob("*"))
+    return sum(file.stat().st_size for file in found if file.is_file())
 
 
 def readable(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
-def _nearest(folder: str) -> Path:
+def _nearest_existing(folder: str) -> Path:
     path = Path(folder).absolute()
-    return next(one for one in (path, *path.parents) if one.exists())
+    return next(parent for parent in (path, *path.parents) if parent.exists())
 
 
 def _failed_path(error: Exception, folder: str) -> str:
@@ -111,5 +116,5 @@ def _failed_path(error: Exception, folder: str) -> str:
 
 
 def _mount(folder: str) -> Path:
-    path = _nearest(folder).resolve()
-    return next(one for one in (path, *path.parents) if os.path.ismount(one))
+    path = _nearest_existing(folder).resolve()
+    return next(parent for parent in (path, *path.parents) if os.path.ismount(parent))

@@ -109,11 +109,11 @@ def make_folder(path: str) -> None:
 @retried("written")
 def remove(path: str) -> None:
     """Removes a file or a whole folder, if it is there."""
-    if is_on_drive(path):
+    if is_on_drive(path) and not os.path.islink(path):
         # Drive counts a deleted file until its trash is emptied, so the file is emptied first.
-        for one in () if os.path.islink(path) else (Path(path), *Path(path).rglob("*")):
-            if one.is_file() and not one.is_symlink():
-                os.truncate(one, 0)
+        for file in (Path(path), *Path(path).rglob("*")):
+            if file.is_file() and not file.is_symlink():
+                os.truncate(file, 0)
     if not is_remote(path) and os.path.islink(path):
         os.remove(path)
     elif is_folder(path):
@@ -268,7 +268,7 @@ def new_folder(path: str) -> Iterator[str]:
 
 @contextlib.contextmanager
 def naming(path: str) -> Iterator[None]:
-    """A failed write, as on a full disk, does not say which file it was."""
+    """Adds `path` to an OSError with no file name, such as that of a write to a full disk."""
     try:
         yield
     except OSError as error:
@@ -342,7 +342,8 @@ def exclusive(folder: str) -> Iterator[None]:
     if is_remote(folder) or key in _locked:
         yield
         return
-    if not (is_new := not exists(folder)) and not is_folder(folder):
+    is_new = not exists(folder)
+    if not is_new and not is_folder(folder):
         raise NqError.at(folder, "is a file, but a folder is needed for the output")
     make_folder(folder)
     descriptor = os.open(folder, os.O_RDONLY)

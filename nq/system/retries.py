@@ -47,21 +47,25 @@ def retry(
     """
     import tenacity
 
-    failures: list[object] = []
+    failures: list[object] = []  # the position at each failure since it last moved
 
     def wait(_: object) -> float:
         now = position()
-        failures[:] = [*(one for one in failures if one == now), now]
+        if failures and failures[-1] != now:
+            failures.clear()
+        failures.append(now)
         return _WAITS[min(len(failures), len(_WAITS)) - 1]
 
     def problem(state: Any) -> str:
-        return f"{path}: cannot be {verb} now ({cause_of(state.outcome.exception())})"
+        return f"cannot be {verb} now ({cause_of(state.outcome.exception())})"
 
     def announce(state: Any) -> None:
-        console.notice(f"{problem(state)}; trying again in {state.upcoming_sleep:g} s")
+        console.notice(f"{path}: {problem(state)}; trying again in {state.upcoming_sleep:g} s")
 
     def give_up(state: Any) -> R:
-        raise MachineError(f"{problem(state)}; saved work is kept, so run the same command again")
+        raise MachineError.at(
+            path, problem(state), "saved work is kept, so run the same command again"
+        )
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(when),

@@ -34,14 +34,14 @@ _may_freeze = False
 
 def local_tpu_generation() -> str | None:
     for device in _devices_of(_GOOGLE):
-        if generation := _TPU_GENERATIONS.get(_read(device / "device")):
-            is_v2 = generation == "v3" and _read(device / "subsystem_device") == _V2_SUBSYSTEM
+        if generation := _TPU_GENERATIONS.get(_pci_value(device / "device")):
+            is_v2 = generation == "v3" and _pci_value(device / "subsystem_device") == _V2_SUBSYSTEM
             return "v2" if is_v2 else generation
     return None
 
 
 def has_nvidia_card() -> bool:
-    return any(_read(device / "class").startswith("0x03") for device in _devices_of(_NVIDIA))
+    return any(_pci_value(device / "class").startswith("0x03") for device in _devices_of(_NVIDIA))
 
 
 def leave_local_tpu_alone() -> None:
@@ -70,16 +70,17 @@ def prepare_tensorflow(takes_whole_gpu: bool = False) -> None:
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 
 
-def _devices_of(vendor: str) -> Iterator[Path]:
-    return (one for one in sorted(PCI_DEVICES.glob("*")) if _read(one / "vendor") == vendor)
+@contextlib.contextmanager
+def on_this_host() -> Iterator[None]:
+    """Keeps operations off a remote TPU's worker, which lacks our files and tensorflow-text."""
+    import tensorflow as tf
 
-
-def _read(path: Path) -> str:
-    return path.read_text().strip() if path.exists() else ""
+    with tf.device(None), tf.device("/device:CPU:0"):
+        yield
 
 
 def quieten_tensorflow() -> None:
-    """Much of its start-up log comes before it reads the log level. A level of 0 keeps it all."""
+    """Hides its start-up log, much of which ignores the log level. A level of 0 keeps it all."""
     is_done = any(isinstance(finder, _QuietFinder) for finder in sys.meta_path)
     if not is_done and os.environ.setdefault(_LOG_LEVEL, "3") != "0":
         warnings.filterwarnings("ignore", category=FutureWarning, module=r"google\.")
@@ -104,13 +105,44 @@ def quiet_unless_it_fails() -> Iterator[None]:
             os.dup2(real.fileno(), 2)
 
 
+def allow_freezing() -> None:
+    """Allows `freeze_imports`, unless a user's parts may be loaded: they would never be freed."""
+    global _may_freeze
+    _may_freeze = "nq.config.parts" not in sys.modules
+
+
+def freeze_imports() -> None:
+    """Spares the garbage collector TensorFlow's objects, which take it 0.4 s a pass.
+
+    Call it before any gin file is read.
+    """
+    global _may_freeze
+    if _may_freeze:
+        gc.freeze()
+    _may_freeze = False
+
+
+def _devices_of(vendor: str) -> Iterator[Path]:
+    return (
+        device
+        for device in sorted(PCI_DEVICES.glob("*"))
+        if _pci_value(device / "vendor") == vendor
+    )
+
+
+def _pci_value(path: Path) -> str:
+    return path.read_text().strip() if path.exists() else ""
+
+
 class _QuietFinder:
-    """Many modules may be the first to import TensorFlow, a user's among them."""
+    """Quietens the import of TensorFlow, whichever module is first to ask, a user's among them."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = name == "tensorflow" and importlib.machinery.PathFinder.find_spec(name, path)
+        if name != "tensorflow":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
         if not (spec and spec.origin):
             return None
         spec.loader = _QuietLoader(name, spec.origin)
@@ -121,26 +153,3 @@ class _QuietLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: types.ModuleType) -> None:
         with quiet_unless_it_fails():
             super().exec_module(module)
-
-
-def allow_freezing() -> None:
-    """Frozen objects are never finalised, so not if a user's parts may be among them."""
-    global _may_freeze
-    _may_freeze = "nq.config.parts" not in sys.modules
-
-
-def freeze_imports() -> None:
-    """Each pass over TensorFlow's objects takes 0.4 s. Call it before any gin file is read."""
-    global _may_freeze
-    if _may_freeze:
-        gc.freeze()
-    _may_freeze = False
-
-
-@contextlib.contextmanager
-def on_this_host() -> Iterator[None]:
-    """With a remote TPU they would go to its worker, which lacks our files and tensorflow-text."""
-    import tensorflow as tf
-
-    with tf.device(None), tf.device("/device:CPU:0"):
-        yield

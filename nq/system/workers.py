@@ -22,7 +22,16 @@ R = TypeVar("R")
 # A worker takes seconds to import TensorFlow, so a short job is done without any.
 SECONDS_BEFORE_WORKERS = 3.0
 _MOST_WORKERS = 32  # More would only wait for the main process, and a TPU's host has hundreds.
-_worker_function: Callable
+# Workers keep to one core, and leave the accelerator to their parent.
+_WORKER_ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "TPU_LOAD_LIBRARY": "0",
+    "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": "",
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
+_worker_function: Callable  # set in each worker, so that it is pickled once and not for each task
 
 
 def map_in_processes(
@@ -73,17 +82,6 @@ def _in_order(
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
-
-
-# Workers keep to one core, and leave the accelerator to their parent.
-_WORKER_ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "-1",
-    "TPU_LOAD_LIBRARY": "0",
-    "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": "",
-    "TF_NUM_INTRAOP_THREADS": "1",
-    "TF_NUM_INTEROP_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-}
 
 
 @contextlib.contextmanager
