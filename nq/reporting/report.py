@@ -23,9 +23,8 @@ from nq.answers.scoring.text_scores import TextScores, read_gold_texts
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import Example, shown_id
 from nq.data.readers.labelling import Pages
-from nq.data.readers.questions import OwnQuestion
 from nq.data.readers.reading import Source, has_pages, own_questions_of, read_examples
-from nq.reporting.questions import LENGTHS, SUCCESSES, VERDICTS, Attempt, Own, describe
+from nq.reporting.questions import LENGTHS, SUCCESSES, VERDICTS, Attempt, OwnWording, describe
 from nq.system import console, files
 from nq.system.errors import NqError, printable
 
@@ -34,7 +33,7 @@ _BLANK = Answer(long_score=IMPOSSIBLE, short_score=IMPOSSIBLE)
 _Scores = Sequence[AnswerOutcomes | TextScores]
 _FACETS = {"kind": "Candidate kind", "type": "Answer type", "length": "Page length"}
 
-# Each uses those before it.
+# The page's scripts. Each uses those before it.
 _SCRIPTS = ("elements", "search", "filters", "overview", "cards", "tables", "view")
 
 
@@ -57,7 +56,7 @@ class _Run:
             answers[example_id] = answer
         judged = metrics.judge_answers(gold.values(), answers.values())
         known = gold.keys() | getattr(gold, "absent", set())
-        evidence = {key: one for key, one in evidence.items() if key in known}
+        evidence = {key: found for key, found in evidence.items() if key in known}
         return cls(path, evidence, answers, judged, judged.at(0))
 
     def attempt(self, key: int, row: int) -> Attempt:
@@ -72,20 +71,22 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
     as_text = [text_scores(source, texts, _answers(run)) for run in runs if texts]
     rows = {example_id: row for row, example_id in enumerate(gold)}
 
-    def question(key: int, page: Example | None = None, own: Own | None = None) -> dict[str, Any]:
+    def question(
+        key: int, page: Example | None = None, own: OwnWording | None = None
+    ) -> dict[str, Any]:
         attempts = [run.attempt(key, rows[key]) for run in runs]
         return describe(key, gold[key], attempts, page, own)
 
     described = {}
     if with_pages := has_pages(source):
-        asked = dict[int, OwnQuestion]((one.id, one) for one in own_questions_of(source))
+        asked = {int(own.id): own for own in own_questions_of(source)}
         pages = Pages(source.as_first_release)
         for example in read_examples(source.labelled(), "Reading pages"):
             if (key := example.example_id) in gold:
                 own = None
                 if key in texts:
                     shown = pages.read(asked[key].page).document.shown
-                    own = Own(asked[key].text, tuple(map(str, texts[key])), shown)
+                    own = OwnWording(asked[key].text, tuple(map(str, texts[key])), shown)
                 described[key] = question(key, example, own)
     else:
         console.notice(f"{source} holds no pages, so the report has no passages and no page kinds")
@@ -103,57 +104,6 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
         "facets": [_facet(key, title, questions, runs) for key, title in facets.items()],
         "questions": questions,
     }
-
-
-def _answers(run: _Run) -> dict[int, Answer]:
-    """Also for the questions whose gold answer is not in the page."""
-    return {key: one.answer for key, one in run.evidence.items() if one.answer}
-
-
-def _difference(first: _Scores, second: _Scores) -> dict[str, intervals.Difference]:
-    gaps = (intervals.compare([a], [b]) for a, b in zip(first, second, strict=True))
-    return {name: gap for found in gaps for name, gap in found.items()}
-
-
-def _summary(run: _Run, scored: _Scores) -> dict[str, Any]:
-    scores = {
-        name: (one.f1_scores()[name], *bounds)
-        for one in scored
-        for name, bounds in intervals.intervals([one]).items()
-    }
-    return {
-        "path": printable(run.path),
-        "scores": scores,
-        "trainedOn": intervals.count_trained_on(run.evidence.values()),
-        "curves": list(map(_curve, run.judged, run.given)),
-        "thresholds": output_files.thresholds(run.path),
-    }
-
-
-def _curve(outcomes: Outcomes, given: Outcomes) -> dict[str, Any]:
-    _, precision, recall = metrics.curve(outcomes)
-    points = np.stack([recall, precision], axis=1)[recall > 0]
-    kept = np.unique(np.linspace(0, len(points) - 1, min(len(points), _CURVE_POINTS)).astype(int))
-    correct = int(given.correct.sum())
-    chosen = [correct / max(1, int(total.sum())) for total in (given.has_gold, given.answered)]
-    return {"points": points[kept].round(4).tolist(), "chosen": chosen}
-
-
-def _facet(key: str, title: str, questions: Sequence[dict], runs: Sequence[_Run]) -> dict[str, Any]:
-    values = np.array([question[key] for question in questions])
-    counts = collections.Counter(values.tolist())
-    names = [name for name in LENGTHS if name in counts] or [
-        name for name, _ in counts.most_common()
-    ]
-
-    def f1(outcomes: Outcomes) -> float | None:
-        return metrics.f1(outcomes.f1_terms("nq_eval")) if outcomes.has_gold.any() else None
-
-    groups = [
-        [name, counts[name], *(f1(one[values == name]) for run in runs for one in run.given)]
-        for name in names
-    ]
-    return {"key": key, "title": title, "groups": groups}
 
 
 def report_page(contents: dict[str, Any]) -> bytes:
@@ -176,3 +126,58 @@ def report_page(contents: dict[str, Any]) -> bytes:
 def is_report(path: str) -> bool:
     with files.reading(path) as file:
         return b"<title>nq report</title>" in file.read(1000)
+
+
+def _answers(run: _Run) -> dict[int, Answer]:
+    """Also for the questions whose gold answer is not in the page."""
+    return {key: found.answer for key, found in run.evidence.items() if found.answer}
+
+
+def _difference(first: _Scores, second: _Scores) -> dict[str, intervals.Difference]:
+    gaps = (intervals.compare([a], [b]) for a, b in zip(first, second, strict=True))
+    return {name: gap for found in gaps for name, gap in found.items()}
+
+
+def _summary(run: _Run, scored: _Scores) -> dict[str, Any]:
+    with_intervals = {
+        name: (scores.f1_scores()[name], *bounds)
+        for scores in scored
+        for name, bounds in intervals.intervals([scores]).items()
+    }
+    return {
+        "path": printable(run.path),
+        "scores": with_intervals,
+        "trainedOn": intervals.count_trained_on(run.evidence.values()),
+        "curves": list(map(_curve, run.judged, run.given)),
+        "thresholds": output_files.thresholds(run.path),
+    }
+
+
+def _curve(outcomes: Outcomes, given: Outcomes) -> dict[str, Any]:
+    _, precision, recall = metrics.curve(outcomes)
+    points = np.stack([recall, precision], axis=1)[recall > 0]
+    kept = np.unique(np.linspace(0, len(points) - 1, min(len(points), _CURVE_POINTS)).astype(int))
+    correct = int(given.correct.sum())
+    chosen = [correct / max(1, int(total.sum())) for total in (given.has_gold, given.answered)]
+    return {"points": points[kept].round(4).tolist(), "chosen": chosen}
+
+
+def _facet(key: str, title: str, questions: Sequence[dict], runs: Sequence[_Run]) -> dict[str, Any]:
+    values = np.array([question[key] for question in questions])
+    counts = collections.Counter(values.tolist())
+    names = [name for name in LENGTHS if name in counts]
+    if not names:  # Only lengths have an order of their own.
+        names = [name for name, _ in counts.most_common()]
+
+    def f1(outcomes: Outcomes) -> float | None:
+        return metrics.f1(outcomes.f1_terms("nq_eval")) if outcomes.has_gold.any() else None
+
+    groups = [
+        [
+            name,
+            counts[name],
+            *(f1(outcomes[values == name]) for run in runs for outcomes in run.given),
+        ]
+        for name in names
+    ]
+    return {"key": key, "title": title, "groups": groups}

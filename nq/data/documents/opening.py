@@ -1,5 +1,6 @@
 """Opens a file, compressed or not, and decodes its text. Office files are refused by name."""
 
+import codecs
 import contextlib
 import errno
 import io
@@ -12,7 +13,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from typing import IO
+from typing import IO, AnyStr
 
 from isal import isal_zlib
 from xopen import xopen
@@ -82,7 +83,7 @@ def read_error(error: Exception, path: str, where: str) -> NqError:
 def archive_members(
     path: str, file: IO[bytes], convert_to: str = "csv"
 ) -> Iterator[tuple[str, io.BufferedReader]]:
-    check_opening(path, file.read(8), convert_to)  # An old Word file may hold a zip.
+    _refuse_by_opening(path, file.read(8), convert_to)  # An old Word file may hold a zip.
     is_archive = zipfile.is_zipfile(file)
     file.seek(0)
     if not is_archive:
@@ -90,7 +91,7 @@ def archive_members(
             yield path, stream
         return
     with zipfile.ZipFile(file) as archive:
-        check_members(path, archive.namelist(), convert_to)
+        _refuse_by_members(path, archive.namelist(), convert_to)
         for name in sorted(archive.namelist()):
             if not name.endswith("/") and not re.search(r"(^|/)(__MACOSX/|\.[^./])", name):
                 try:
@@ -107,7 +108,7 @@ def _decompressed(file: IO[bytes]) -> Iterator[io.BufferedReader]:
         yield io.BufferedReader(stream, BLOCK)  # type: ignore[arg-type]
 
 
-def check_opening(path: str, opening: bytes, convert_to: str) -> None:
+def _refuse_by_opening(path: str, opening: bytes, convert_to: str) -> None:
     if opening.startswith(_OLD_OFFICE):
         suffix = os.path.splitext(path)[1].lower()
         _refuse(path, _BY_SUFFIX.get(suffix, "a Word or Excel file"), convert_to)
@@ -116,7 +117,7 @@ def check_opening(path: str, opening: bytes, convert_to: str) -> None:
             _refuse(path, kind, convert_to)
 
 
-def check_members(path: str, names: Collection[str], convert_to: str) -> None:
+def _refuse_by_members(path: str, names: Collection[str], convert_to: str) -> None:
     """Today's office files are zip archives."""
     for name, kind in _BY_MEMBER.items():
         if name in names:
@@ -136,6 +137,7 @@ def _refuse(path: str, kind: str, convert_to: str) -> None:
 
 
 def decode_html(content: bytes, path: str, content_type: str | None = None) -> str:
+    """By a browser's rules, but a file that names no encoding must be UTF-8 or Western."""
     from w3lib import encoding
 
     if (
@@ -171,3 +173,8 @@ def rough_text(content: bytes) -> str:
     from w3lib import encoding
 
     return encoding.html_to_unicode("text/plain; charset=utf-8", content)[1]
+
+
+def without_byte_order_mark(line: AnyStr) -> AnyStr:
+    """For text that is read a line at a time. In files that were joined, each part has a mark."""
+    return line.removeprefix(codecs.BOM_UTF8) if isinstance(line, bytes) else line.strip("\ufeff")

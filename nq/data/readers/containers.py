@@ -11,17 +11,24 @@ import pyarrow
 import pyarrow.parquet
 
 from nq.data.documents import limits
-from nq.data.documents.opening import BLOCK, DAMAGE_ERRORS, archive_members, read_error
+from nq.data.documents.opening import (
+    BLOCK,
+    DAMAGE_ERRORS,
+    archive_members,
+    read_error,
+    without_byte_order_mark,
+)
 from nq.data.readers import spreadsheets
+from nq.data.readers.spreadsheets import Reject
 from nq.system import files
 from nq.system.errors import NqError
 
-_NOT_DATA = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the data; run `git lfs pull`",
-    b"<": "is an HTML or XML page, not the data; did the download fail?",
-    b"PK\x03\x04": "is a zip archive that is cut off; download it again",
-    codecs.BOM_UTF16_LE: "is UTF-16 text; save it as UTF-8",
-    codecs.BOM_UTF16_BE: "is UTF-16 text; save it as UTF-8",
+_NOT_DATA = {  # the problem and its cure, by how the file opens
+    b"version https://git-lfs": ("is a Git LFS pointer, not the data", "run `git lfs pull`"),
+    b"<": ("is an HTML or XML page, not the data", "did the download fail?"),
+    b"PK\x03\x04": ("is a zip archive that is cut off", "download it again"),
+    codecs.BOM_UTF16_LE: ("is UTF-16 text", "save it as UTF-8"),
+    codecs.BOM_UTF16_BE: ("is UTF-16 text", "save it as UTF-8"),
 }
 _PARQUET = b"PAR1"
 _JSON = re.compile(rb'[\[\s]*\{\s*"')
@@ -55,7 +62,7 @@ def refuse(where: str, problem: NqError | str) -> None:
 def read_records(
     path: str,
     on_progress: Callable[[int], object] = lambda position: None,
-    on_long_line: Callable[[str, str], None] = refuse,
+    reject: Reject = refuse,
 ) -> Generator[RawRecord, None, None]:
     """Yields the objects of JSON Lines, a JSON array or pretty-printed JSON, or a table's rows."""
     with files.reading(path) as file:
@@ -64,7 +71,7 @@ def read_records(
             # A plain name, or the records of a file in memory would each carry all its bytes.
             for name, stream in archive_members(str(path), file):
                 line = 0
-                for line, text in _split(name, stream, on_long_line):
+                for line, text in _split(name, stream, reject):
                     on_progress(file.tell())
                     yield RawRecord(name, line, text)
         except DAMAGE_ERRORS as error:
@@ -72,39 +79,37 @@ def read_records(
 
 
 def check_is_data(name: str, opening: bytes) -> None:
-    for prefix, cause in _NOT_DATA.items():
+    for prefix, (problem, cure) in _NOT_DATA.items():
         if opening.startswith(prefix):
-            raise NqError.at(f"{name}:1", cause)
+            raise NqError.at(f"{name}:1", problem, cure)
 
 
-def _split(
-    name: str, stream: io.BufferedReader, on_long_line: Callable[[str, str], None]
-) -> Iterator[tuple[int, bytes]]:
-    whole_opening = stream.peek(1)
-    opening = whole_opening.removeprefix(codecs.BOM_UTF8).lstrip()
+def _split(name: str, stream: io.BufferedReader, reject: Reject) -> Iterator[tuple[int, bytes]]:
+    first_bytes = stream.peek(1)
+    unmarked = without_byte_order_mark(first_bytes)
+    opening = unmarked.lstrip()
     may_be_table = not (_JSON.match(opening) or opening.startswith(_PARQUET))
-    if may_be_table and spreadsheets.is_table(name, whole_opening):
-        return spreadsheets.question_records(name, stream, on_long_line)
-    if whole_opening.startswith(codecs.BOM_UTF8):
-        stream.read(3)
+    if may_be_table and spreadsheets.is_table(name, first_bytes):
+        return spreadsheets.question_records(name, stream, reject)
     check_is_data(name, opening)
     if opening.startswith(_PARQUET):
         return _parquet_rows(name, stream)
     if _NOT_JSON_LINES.match(opening):
+        stream.read(len(first_bytes) - len(unmarked))
         return _split_objects(name, stream)
-    return _split_lines(name, stream, on_long_line)
+    return _split_lines(name, stream, reject)
 
 
 def _split_lines(
-    name: str, stream: io.BufferedReader, on_long_line: Callable[[str, str], None]
+    name: str, stream: io.BufferedReader, reject: Reject
 ) -> Iterator[tuple[int, bytes]]:
     for number, text in enumerate(iter(lambda: stream.readline(limits.RECORD_BYTES + 1), b""), 1):
         if len(text) > limits.RECORD_BYTES:
-            on_long_line(f"{name}:{number}", limits.TOO_LARGE)
+            reject(f"{name}:{number}", limits.TOO_LARGE)
             while text and not text.endswith(b"\n"):
                 text = stream.readline(BLOCK)
-        elif not text.isspace():
-            yield number, text.removeprefix(codecs.BOM_UTF8)  # Concatenated files have several.
+        elif (record := without_byte_order_mark(text)) and not record.isspace():
+            yield number, record
 
 
 def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:

@@ -1,5 +1,7 @@
 """One JSON record, in any of NQ's formats, to an Example and back."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -12,7 +14,11 @@ from nq.system.errors import NqError
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
-_YES_NO = {-1: "NONE", 0: "NO", 1: "YES"}
+_HUB_YES_NO = {-1: "NONE", 0: "NO", 1: "YES"}
+
+
+class RoundedId(NqError):
+    """A long id has been stored as a float, and has lost its last digits."""
 
 
 class SpanRecord(msgspec.Struct, gc=False):
@@ -42,10 +48,6 @@ class _Candidate(msgspec.Struct, gc=False):
     start_token: _Int64
     end_token: _Int64
     top_level: bool
-
-
-class RoundedId(NqError):
-    """A long id has been stored as a float, and has lost its last digits."""
 
 
 class _Token(msgspec.Struct, gc=False):
@@ -190,24 +192,32 @@ def to_kaggle_json(example: Example) -> bytes:
     return msgspec.json.encode(record)
 
 
-def _decode(decoder: msgspec.json.Decoder, text: bytes) -> Any:
+@contextlib.contextmanager
+def decoding_json(text: bytes) -> Iterator[None]:
+    """Checks a record's size, and turns the block's errors in decoding it into nq's own."""
     limits.check_record(text)
     try:
-        try:
-            return decoder.decode(text)
-        except msgspec.ValidationError:
-            if not is_hugging_face(text):
-                raise
-        fields = as_kaggle(text, with_page=decoder is _PAGE)
-        return msgspec.convert(fields, decoder.type, strict=False)
+        yield
     except RecursionError:
         raise NqError(limits.TOO_DEEP) from None
-    except msgspec.ValidationError as error:
-        raise NqError(f"not a Natural Questions record: {error}") from None
     except msgspec.DecodeError as error:
         raise NqError(f"broken JSON: {error}") from None
     except UnicodeDecodeError:
         raise NqError("is not UTF-8 text") from None
+
+
+def _decode(decoder: msgspec.json.Decoder, text: bytes) -> Any:
+    with decoding_json(text):
+        try:
+            try:
+                return decoder.decode(text)
+            except msgspec.ValidationError:
+                if not _is_hugging_face(text):
+                    raise
+            fields = _from_hugging_face(text, with_page=decoder is _PAGE)
+            return msgspec.convert(fields, decoder.type, strict=False)
+        except msgspec.ValidationError as error:
+            raise NqError(f"not a Natural Questions record: {error}") from None
 
 
 def _words(record: _PageRecord) -> Words:
@@ -236,12 +246,15 @@ def _check_inside(span: Span, what: str, num_words: int) -> None:
         raise NqError(f"the {what} {span.start}:{span.end} is outside the page's {num_words} words")
 
 
-class _Telltale(msgspec.Struct):
+# NQ as Hugging Face's hub has it: other names, and parallel lists for lists of objects.
+
+
+class _IdFields(msgspec.Struct):
     example_id: msgspec.Raw = msgspec.Raw()
     id: msgspec.Raw = msgspec.Raw()
 
 
-class _Question(msgspec.Struct):
+class _HubQuestion(msgspec.Struct):
     text: str
 
 
@@ -249,36 +262,39 @@ class _TokenColumns(msgspec.Struct):
     token: list[str]
 
 
-class _Document(msgspec.Struct):
+class _HubDocument(msgspec.Struct):
     tokens: _TokenColumns | list[_Token]
 
 
-class _Labels(msgspec.Struct):
+class _HubLabels(msgspec.Struct):
     id: int | str | float
     annotations: dict[str, list] | list[dict] | None = None
 
 
-class _Page(_Labels, kw_only=True):
-    question: _Question
-    document: _Document
+class _HubPage(_HubLabels, kw_only=True):
+    question: _HubQuestion
+    document: _HubDocument
     long_answer_candidates: dict[str, list] | list[dict]
 
 
-def is_hugging_face(text: bytes) -> bool:
+def _is_hugging_face(text: bytes) -> bool:
     try:
-        record = msgspec.json.decode(text, type=_Telltale)
+        record = msgspec.json.decode(text, type=_IdFields)
     except msgspec.ValidationError:
         return False
     return bool(record.id) and not record.example_id
 
 
-def as_kaggle(text: bytes, with_page: bool) -> dict[str, Any]:
-    record = msgspec.json.decode(text, type=_Page if with_page else _Labels)
-    fields = {"example_id": record.id, "annotations": list(map(_answer, _rows(record.annotations)))}
-    if not isinstance(record, _Page):
+def _from_hugging_face(text: bytes, with_page: bool) -> dict[str, Any]:
+    record = msgspec.json.decode(text, type=_HubPage if with_page else _HubLabels)
+    fields = {
+        "example_id": record.id,
+        "annotations": list(map(_hub_answer, _rows(record.annotations))),
+    }
+    if not isinstance(record, _HubPage):
         return fields
     tokens = record.document.tokens
-    words = [one.token for one in tokens] if isinstance(tokens, list) else tokens.token
+    words = [token.token for token in tokens] if isinstance(tokens, list) else tokens.token
     return fields | {
         "question_text": record.question.text,
         "document_text": " ".join(word.replace(" ", "_") for word in words),
@@ -286,11 +302,13 @@ def as_kaggle(text: bytes, with_page: bool) -> dict[str, Any]:
     }
 
 
-def _answer(row: dict) -> dict:
+def _hub_answer(row: dict) -> dict:
     yes_no = row.get("yes_no_answer")
     return row | {
         "short_answers": _rows(row.get("short_answers")),
-        "yes_no_answer": _YES_NO.get(yes_no, str(yes_no)) if isinstance(yes_no, int) else yes_no,
+        "yes_no_answer": _HUB_YES_NO.get(yes_no, str(yes_no))
+        if isinstance(yes_no, int)
+        else yes_no,
     }
 
 

@@ -1,4 +1,9 @@
-"""Which input a folder's work was made from, so that it outlives an edit to the unread part."""
+"""Which input a folder's work was made from.
+
+A `PageLog` lists the pages that a job has read, so that its work outlives an edit to the rest of
+the input. `fingerprinted_for` keeps a note of an input's fingerprint, so that a large or remote
+file need not be read through again to be recognised.
+"""
 
 import contextlib
 import dataclasses
@@ -12,10 +17,9 @@ import msgspec
 from nq.data.readers.reading import Source, map_examples
 from nq.system import checksums, console, files, overwriting, stored
 
-_KEY_BYTES = 8
-
 S = TypeVar("S", Source, Source | None)
 
+_KEY_BYTES = 8  # of each page's hash in a log
 _FORMAT_VERSION = 1
 # Copying `folder/*` drops a hidden file, so a note that cannot be made again is not hidden.
 _NOTE, _NEEDED_NOTE = ".inputs.json", "nq-inputs.json"
@@ -117,7 +121,7 @@ def _pages_in_common(source: Source, logged: bytes) -> int:
     return len(keys)
 
 
-class _Note(msgspec.Struct, kw_only=True):
+class _InputNote(msgspec.Struct, kw_only=True):
     format_version: int = _FORMAT_VERSION
     by_content: bool
     fingerprints: dict[str, str] = {}  # by a hash of an input's sizes and times
@@ -132,8 +136,8 @@ def fingerprinted_for(source: S, *folders: str, may_write: bool = True) -> S:
     listed = checksums.listed_fingerprint(source.paths)
     if not (listed or checksums.is_sampled(source.paths)):
         return source
-    notes = [_read(folder) for folder in folders]
-    note = next(filter(None, notes), _Note(by_content=not listed))
+    notes = [_read_note(folder) for folder in folders]
+    note = next(filter(None, notes), _InputNote(by_content=not listed))
     stamp = (
         listed or checksums.local_stamp(source.paths) or checksums.content_fingerprint(source.paths)
     )
@@ -143,14 +147,12 @@ def fingerprinted_for(source: S, *folders: str, may_write: bool = True) -> S:
         note = _with_input(note, stamp, source.paths)
     for folder, before in zip(folders, notes, strict=True):
         if may_write and before != note and (not before or before.by_content == note.by_content):
-            is_needed = note.has_edit or not note.by_content
-            is_needed |= files.exists(os.path.join(folder, _NEEDED_NOTE))
-            stored.write(os.path.join(folder, _NEEDED_NOTE if is_needed else _NOTE), note)
+            _write_note(folder, note)
     known = note.fingerprints.get(stamp, stamp)
     return dataclasses.replace(source, known_fingerprint=known, checksum=note.contents.get(known))
 
 
-def _with_input(note: _Note, stamp: str, paths: Sequence[str]) -> _Note:
+def _with_input(note: _InputNote, stamp: str, paths: Sequence[str]) -> _InputNote:
     whole = checksums.content_fingerprint(paths)
     sampled = checksums.sampled_fingerprint(paths) if checksums.is_sampled(paths) else whole
     known = sampled if note.contents.get(sampled, whole) == whole else whole
@@ -162,10 +164,16 @@ def _with_input(note: _Note, stamp: str, paths: Sequence[str]) -> _Note:
     )
 
 
-def _read(folder: str) -> _Note | None:
+def _read_note(folder: str) -> _InputNote | None:
     """None for a folder that is new."""
     names = files.names_in(folder)
     for name in (_NEEDED_NOTE, _NOTE):
         if name in names:
-            return stored.read(os.path.join(folder, name), _Note, _FORMAT_VERSION)
-    return _Note(by_content=True) if set(names) - set(_NOT_WORK) else None
+            return stored.read(os.path.join(folder, name), _InputNote, _FORMAT_VERSION)
+    return _InputNote(by_content=True) if set(names) - set(_NOT_WORK) else None
+
+
+def _write_note(folder: str, note: _InputNote) -> None:
+    is_needed = note.has_edit or not note.by_content
+    is_needed |= files.exists(os.path.join(folder, _NEEDED_NOTE))
+    stored.write(os.path.join(folder, _NEEDED_NOTE if is_needed else _NOTE), note)

@@ -1,4 +1,7 @@
-"""A question with its answers as text to an Example: its page is read, and the answers found."""
+"""An OwnQuestion to an Example: its page is read, and its answers are found there.
+
+`hash_questions` gives what stored work knows a file of such questions by.
+"""
 
 import bisect
 import collections
@@ -17,15 +20,13 @@ import numpy as np
 from nq.data.documents import limits
 from nq.data.documents.document import Document, find_words
 from nq.data.example import Annotation, Candidates, Example, Span
-from nq.data.readers import questions
-from nq.data.readers.finding import Finder
+from nq.data.readers.finding import Finder, as_shown, true_start
 from nq.data.readers.questions import (
     Context,
     GivenAnswer,
     OwnQuestion,
     PlainText,
     SavedFile,
-    true_start,
 )
 from nq.data.words import WORD
 from nq.system import checksums, files
@@ -48,7 +49,7 @@ _REPORTED = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Page:
+class SearchablePage:
     document: Document
     # Of a Context: where each of its words starts and ends, and its index in the document.
     starts: list[int] = dataclasses.field(default_factory=list)
@@ -67,9 +68,14 @@ class Page:
             by_paragraph[self.indices[number] - number].append(self.indices[number])
         return [Span(words[0], words[-1] + 1) for words in by_paragraph.values()]
 
+    def candidates_around(self, span: Span | None) -> list[Span]:
+        """Innermost first."""
+        candidates = self.document.candidates
+        return [candidates.span(index) for index in candidates.around(span)][::-1] if span else []
+
 
 class Pages:
-    """For one pass over some questions, in which no document is expected to change."""
+    """Reads the questions' pages, for one pass in which no document is expected to change."""
 
     def __init__(self, as_first_release: bool = False) -> None:
         self._as_first_release = as_first_release
@@ -79,84 +85,19 @@ class Pages:
         if file.path not in self._fingerprints:
             if not files.exists(file.path) or files.is_folder(file.path):
                 raise NqError(
-                    f"its document {file.path} is not a file; a path starts at the folder of the"
-                    " questions (for rows in memory, at the working folder), and a text itself goes"
-                    " under `context`"
+                    f"its document {file.path} is not a file",
+                    "a path starts at the folder of the questions (for rows in memory, at the"
+                    " working folder), and a text itself goes under `context`",
                 )
             self._fingerprints[file.path] = checksums.content_fingerprint([file.path])
         return self._fingerprints[file.path]
 
-    def read(self, page: SavedFile | PlainText | Context) -> Page:
+    def read(self, page: SavedFile | PlainText | Context) -> SearchablePage:
         if isinstance(page, SavedFile):
             return _read_file(page.path, self.fingerprint(page))
         if isinstance(page, PlainText):
-            return _read_text(page.text)
+            return _read_plain_text(page.text)
         return _read_context(page, self._as_first_release)
-
-
-def was_read_otherwise(context: Context) -> bool:
-    """Whether nq 0.1.0, which made one paragraph of it, numbered its words in another way."""
-    if (context.text + context.title).isascii() and not _BLANK_LINE.search(context.text):
-        return False
-    first, now = (_read_context(context, is_first).document for is_first in (True, False))
-    return first.words != now.words
-
-
-@cachetools.cached(
-    cachetools.LRUCache(_CACHED_WORDS, lambda page: len(page.document.words)),
-    lock=threading.Lock(),
-)
-def _read_file(path: str, fingerprint: str) -> Page:
-    from nq.data.documents.saved_page import read_page
-
-    document = read_page(path)
-    distinct: dict[str, str] = {}  # Equal words share one string, to save memory.
-    words, shown = (
-        [distinct.setdefault(word, word) for word in one]
-        for one in (document.words, document.shown)
-    )
-    return Page(Document(words, shown, document.candidates))
-
-
-@functools.lru_cache(maxsize=4)
-def _read_text(text: str) -> Page:
-    from nq.data.documents.saved_page import from_text
-
-    return Page(from_text(text))
-
-
-@functools.lru_cache(maxsize=4)
-def _read_context(context: Context, as_first_release: bool) -> Page:
-    limits.check(len(context.text) + len(context.title), limits.CHARACTERS, "characters")
-    find: Any = WORD.finditer if as_first_release else find_words
-    text, title = context.text, context.title.replace("_", " ")
-    if context.has_markers:  # Offsets must stay as they are.
-        text = _MARKED_BREAK.sub(" \n\n  ", _MARKER.sub(lambda match: " " * len(match[0]), text))
-    words, shown = ["<H1>"], ["\n"]
-    for match in find(title):
-        words.append(match[0])
-        shown.append(_as_shown(match, title))
-    words += ["</H1>", "<P>"]
-    shown += [" ", "\n"]
-    starts, ends, indices, bounds = [], [], [], [len(words) - 1]  # type: ignore[var-annotated]
-    for match in find(text):
-        start, end = match.span()
-        if ends and not as_first_release and _BLANK_LINE.search(text, ends[-1], start):
-            words += ["</P>", "<P>"]
-            shown += [" ", "\n"]
-            bounds.append(len(words) - 1)
-        limits.check(len(words), limits.WORDS, "words or more")
-        starts.append(start)
-        ends.append(end)
-        indices.append(len(words))
-        words.append(match[0])
-        shown.append(_as_shown(match, text))
-    candidates = Candidates.of(np.array(bounds), np.array([*bounds[1:], len(words) + 1]))
-    return Page(Document([*words, "</P>"], [*shown, " "], candidates), starts, ends, indices)
-
-
-def _as_shown(match: Any, text: str) -> str:
-    return " " + match[0] if text[match.start() - 1].isspace() else match[0]
 
 
 class Labeller:
@@ -187,25 +128,33 @@ class Labeller:
         if counts["cut"]:
             yield f"{counts['cut']:,} answer(s) cross a blank line; the longest part is their label"
 
-    def _annotations(self, question: OwnQuestion, page: Page) -> tuple[Annotation, ...]:
+    def _annotations(self, question: OwnQuestion, page: SearchablePage) -> tuple[Annotation, ...]:
         """The first is trained on. All count as right."""
         if not question.answers:
             self._counts["none"] += 1
             return (Annotation(),)
         found: list[Annotation] = []
         absent = []
-        for answer in (one for one in question.answers if one.is_sought):
+        for answer in question.answers:
+            if not answer.is_sought:
+                continue
             if answer.start is not None:
                 found.append(self._at_offset(question, page, answer))
             elif answer.yes_no:
                 self._counts["yes or no"] += 1
                 passage = page.finder.passage(question.text)
-                found += [Annotation(one, (), answer.yes_no) for one in _around(page, passage)]
+                found += [
+                    Annotation(long, (), answer.yes_no) for long in page.candidates_around(passage)
+                ]
             elif places := page.finder.places(answer.text, question.text):
                 kind = "ambiguous" if places[1:] else "exact" if places[0].is_exact else "loose"
                 self._counts[kind] += 1
                 spans = (place.span for place in places[:_MOST_PLACES])
-                found += [Annotation(one, (span,)) for span in spans for one in _around(page, span)]
+                found += [
+                    Annotation(long, (span,))
+                    for span in spans
+                    for long in page.candidates_around(span)
+                ]
             else:
                 absent.append(answer.text)
         for text in absent:
@@ -218,21 +167,70 @@ class Labeller:
             )
         return tuple(found)
 
-    def _at_offset(self, question: OwnQuestion, page: Page, answer: GivenAnswer) -> Annotation:
+    def _at_offset(
+        self, question: OwnQuestion, page: SearchablePage, answer: GivenAnswer
+    ) -> Annotation:
         assert isinstance(question.page, Context)
-        start = questions.true_start(question.page.text, answer)
+        start = true_start(question.page.text, answer)
         if not (spans := page.spans_at(start, start + len(answer.text))):
             raise NqError(f"its answer {answer.text!r} holds no word of its paragraph")
         self._counts["mended"] += start != answer.start
         self._counts["cut"] += len(spans) > 1
         short = max(spans, key=lambda span: span.end - span.start)
-        return Annotation(_around(page, short)[0], (short,))
+        return Annotation(page.candidates_around(short)[0], (short,))
 
 
-def _around(page: Page, span: Span | None) -> list[Span]:
-    """The candidates, innermost first."""
-    candidates = page.document.candidates
-    return [candidates.span(index) for index in candidates.around(span)][::-1] if span else []
+@cachetools.cached(
+    cachetools.LRUCache(_CACHED_WORDS, lambda page: len(page.document.words)),
+    lock=threading.Lock(),
+)
+def _read_file(path: str, fingerprint: str) -> SearchablePage:
+    from nq.data.documents.saved_page import read_page
+
+    document = read_page(path)
+    distinct: dict[str, str] = {}  # Equal words share one string, to save memory.
+    words = [distinct.setdefault(word, word) for word in document.words]
+    shown = [distinct.setdefault(word, word) for word in document.shown]
+    return SearchablePage(Document(words, shown, document.candidates))
+
+
+@functools.lru_cache(maxsize=4)
+def _read_plain_text(text: str) -> SearchablePage:
+    from nq.data.documents.saved_page import from_text
+
+    return SearchablePage(from_text(text))
+
+
+@functools.lru_cache(maxsize=4)
+def _read_context(context: Context, as_first_release: bool) -> SearchablePage:
+    limits.check(len(context.text) + len(context.title), limits.CHARACTERS, "characters")
+    find: Any = WORD.finditer if as_first_release else find_words
+    text, title = context.text, context.title.replace("_", " ")
+    if context.has_markers:  # Offsets must stay as they are.
+        text = _MARKED_BREAK.sub(" \n\n  ", _MARKER.sub(lambda match: " " * len(match[0]), text))
+    words, shown = ["<H1>"], ["\n"]
+    for match in find(title):
+        words.append(match[0])
+        shown.append(as_shown(match, title))
+    words += ["</H1>", "<P>"]
+    shown += [" ", "\n"]
+    starts, ends, indices, bounds = [], [], [], [len(words) - 1]  # type: ignore[var-annotated]
+    for match in find(text):
+        start, end = match.span()
+        if ends and not as_first_release and _BLANK_LINE.search(text, ends[-1], start):
+            words += ["</P>", "<P>"]
+            shown += [" ", "\n"]
+            bounds.append(len(words) - 1)
+        limits.check(len(words), limits.WORDS, "words or more")
+        starts.append(start)
+        ends.append(end)
+        indices.append(len(words))
+        words.append(match[0])
+        shown.append(as_shown(match, text))
+    candidates = Candidates.of(np.array(bounds), np.array([*bounds[1:], len(words) + 1]))
+    return SearchablePage(
+        Document([*words, "</P>"], [*shown, " "], candidates), starts, ends, indices
+    )
 
 
 class QuestionFileHash(NamedTuple):
@@ -244,25 +242,26 @@ class QuestionFileHash(NamedTuple):
     @property
     def suffix(self) -> str:
         """Empty for NQ's files and for sound SQuAD files, whose stored work so stays valid."""
-        offsets = ", offsets checked" * self.has_wrong_offsets
-        return offsets + f", {self.questions}" * bool(self.questions)
+        suffix = ", offsets checked" if self.has_wrong_offsets else ""
+        return f"{suffix}, {self.questions}" if self.questions else suffix
 
 
-def survey(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionFileHash:
+def hash_questions(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionFileHash:
     """`are_all` says that the files hold nothing else. Reading them reports what is wrong."""
     digest, pages, last = hashlib.sha256(), Pages(), None
-    forms, has_wrong_offsets, has_other_positions = set(), False, False
+    has_flat = has_contexts = has_wrong_offsets = has_other_positions = False
     try:
         for question in questions:
             page = question.page
-            forms.add(isinstance(page, Context))
             if isinstance(page, Context):
+                has_contexts = True
                 has_wrong_offsets = has_wrong_offsets or _has_wrong_offset(question, page)
                 has_other_positions = has_other_positions or (
                     page != last and was_read_otherwise(page)
                 )
                 last = page
                 continue
+            has_flat = True
             answers = question.answers and [answer.text for answer in question.answers]
             content = [question.id.text, question.text, answers, _content(page, pages)]
             digest.update(msgspec.json.encode(content))
@@ -270,10 +269,9 @@ def survey(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionFileHash:
         raise
     except NqError:
         are_all = False
-    flat = digest.hexdigest()[:16] if False in forms else None
-    return QuestionFileHash(
-        flat, are_all and forms == {False}, has_wrong_offsets, has_other_positions
-    )
+    flat = digest.hexdigest()[:16] if has_flat else None
+    is_all_flat = are_all and has_flat and not has_contexts
+    return QuestionFileHash(flat, is_all_flat, has_wrong_offsets, has_other_positions)
 
 
 def _content(page: SavedFile | PlainText, pages: Pages) -> list[str]:
@@ -290,6 +288,14 @@ def _content(page: SavedFile | PlainText, pages: Pages) -> list[str]:
 def _has_wrong_offset(question: OwnQuestion, context: Context) -> bool:
     placed = (answer for answer in question.answers or () if answer.start is not None)
     try:
-        return any(true_start(context.text, one) != one.start for one in placed)
+        return any(true_start(context.text, answer) != answer.start for answer in placed)
     except NqError:
         return True
+
+
+def was_read_otherwise(context: Context) -> bool:
+    """Whether nq 0.1.0, which made one paragraph of it, numbered its words in another way."""
+    if (context.text + context.title).isascii() and not _BLANK_LINE.search(context.text):
+        return False
+    first, now = (_read_context(context, is_first).document for is_first in (True, False))
+    return first.words != now.words

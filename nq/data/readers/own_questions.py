@@ -1,4 +1,4 @@
-"""Tells records of people's own questions from NQ's, and reads them."""
+"""Tells records of people's own questions from NQ's, and reads the former as OwnQuestions."""
 
 import contextlib
 import itertools
@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from nq.data.documents import limits
 from nq.data.readers.containers import RawRecord, read_records
-from nq.data.readers.questions import LEVELS, OwnQuestion, Rows, nested_questions
+from nq.data.readers.formats import decoding_json
+from nq.data.readers.questions import LEVELS, OwnQuestion, QuestionRows, nested_questions
+from nq.data.readers.spreadsheets import Reject
 from nq.system.errors import MachineError, NqError, located
 
 Kind = Literal["nq", "own"]
-Reject = Callable[[str, NqError | str], None]
 
 _FIRST_RECORDS = 100  # in which a file must show its format
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -25,7 +25,7 @@ _TYDI = {"document_plaintext", "passage_answer_candidates", "passage_text"}
 _SQUAD_OPENING = re.compile(rb'\s*\{(?:\s*"\w+"\s*:\s*[^{\[,]{1,200},)*\s*"data"\s*:\s*\[')
 
 
-def entries(
+def read_entries(
     path: str,
     records: Iterable[RawRecord],
     reject: Reject,
@@ -33,10 +33,10 @@ def entries(
 ) -> Iterator[RawRecord | OwnQuestion]:
     """NQ's records as they are. In each file of an archive, the first readable record decides.
 
-    Rows are handed on only once all are read, so `on_share` is told how far that has come.
+    QuestionRows are handed on only once all are read, so `on_share` is told how far that has come.
     """
     for _, group in itertools.groupby(records, lambda record: record.path):
-        kind, rows = None, Rows(os.path.dirname(path))
+        kind, rows = None, QuestionRows(os.path.dirname(path))
         for record in group:
             kind = kind or kind_of(record)
             if kind == "own" or _is_squad(record.text):
@@ -50,14 +50,14 @@ def entries(
 
 def questions_in(paths: Iterable[str], reject: Reject) -> Iterator[OwnQuestion]:
     for path in paths:
-        found = entries(path, read_records(path, on_long_line=reject), reject)
+        found = read_entries(path, read_records(path, reject=reject), reject)
         yield from (entry for entry in found if isinstance(entry, OwnQuestion))
 
 
-def are_in(path: str) -> bool:
+def has_own_questions(path: str) -> bool:
     """By the file's first records."""
     try:
-        with contextlib.closing(read_records(path, on_long_line=lambda *_: None)) as records:
+        with contextlib.closing(read_records(path, reject=lambda *_: None)) as records:
             kinds = map(kind_of, itertools.islice(records, _FIRST_RECORDS))
             return next(filter(None, kinds), None) == "own"
     except MachineError:
@@ -67,7 +67,7 @@ def are_in(path: str) -> bool:
 
 
 def kind_of(record: RawRecord) -> Kind | None:
-    """None if it does not show. A kind that nq cannot use is refused by name."""
+    """None if the record does not show its kind. A kind that nq cannot use is refused by name."""
     if _is_squad(record.text):
         return "own"
     try:
@@ -102,13 +102,10 @@ def kind_of(record: RawRecord) -> Kind | None:
     return None
 
 
-def _is_mrqa_header(fields: dict[str, Any]) -> bool:
-    return fields.keys() == {"header"}
-
-
-def _questions(record: RawRecord, rows: Rows, reject: Reject) -> Iterator[OwnQuestion]:
+def _questions(record: RawRecord, rows: QuestionRows, reject: Reject) -> Iterator[OwnQuestion]:
     try:
-        fields = _decode(record.text)
+        with decoding_json(record.text):
+            fields = msgspec.json.decode(record.text, type=dict)
     except NqError as error:
         if _is_squad(record.text):  # It is the whole file.
             raise NqError.at(record.where, f"not a complete SQuAD file: {error}") from None
@@ -119,28 +116,20 @@ def _questions(record: RawRecord, rows: Rows, reject: Reject) -> Iterator[OwnQue
     is_nested = "question" not in fields and any(level in fields for level in LEVELS)
     with located(record.where):
         found = list(nested_questions(fields, record.path, record.line)) if is_nested else [fields]
-    for one in found:
-        try:
-            if isinstance(one, NqError):
-                raise one
-            if isinstance(one, dict):
-                rows.add(one, record.path, record.line)
-        except NqError as error:
-            reject(record.where, error)
-        if isinstance(one, OwnQuestion):
-            yield one
+    for entry in found:
+        if isinstance(entry, OwnQuestion):
+            yield entry
+        elif isinstance(entry, NqError):
+            reject(record.where, entry)
+        else:
+            try:
+                rows.add(entry, record.path, record.line)
+            except NqError as error:
+                reject(record.where, error)
 
 
-def _decode(text: bytes) -> dict[str, Any]:
-    limits.check_record(text)
-    try:
-        return msgspec.json.decode(text, type=dict)
-    except RecursionError:
-        raise NqError(limits.TOO_DEEP) from None
-    except msgspec.DecodeError as error:
-        raise NqError(f"broken JSON: {error}") from None
-    except UnicodeDecodeError:
-        raise NqError("is not UTF-8 text") from None
+def _is_mrqa_header(fields: dict[str, Any]) -> bool:
+    return fields.keys() == {"header"}
 
 
 def _is_squad(text: bytes) -> bool:

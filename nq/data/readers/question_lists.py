@@ -1,6 +1,9 @@
-"""Questions from Python or without their pages: a list, a DataFrame, a column or a text file."""
+"""Questions that do not come in a file with their pages.
 
-import codecs
+Rows from Python, as dicts or a DataFrame, become a file in memory. Bare questions, for nq.ask, come
+from a list, a table's column, JSON Lines or a text file.
+"""
+
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,18 +11,16 @@ from typing import Any, Protocol
 
 import msgspec
 
-from nq.data.documents import opening
-from nq.data.documents.opening import decode_text, rough_text
+from nq.data.documents.opening import decode_text, read_whole, rough_text, without_byte_order_mark
 from nq.data.readers import containers, spreadsheets
 from nq.data.readers.containers import RawRecord
 from nq.data.readers.own_questions import kind_of
-from nq.data.readers.questions import COLUMNS
+from nq.data.readers.questions import COLUMNS, by_column
 from nq.system import console, files
 from nq.system.errors import NqError, located
 
 _BLANK = re.compile(rb'null|" *"')  # as JSON
 _MISSING_VALUES = ("NAType", "NaTType")  # of pandas, which need not be installed
-
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -28,6 +29,11 @@ class DataFrame(Protocol):
 
 
 Rows = Iterable[Mapping[str, Any]] | DataFrame
+QuestionList = str | os.PathLike | Iterable[str] | Rows
+
+
+class _QuestionRecord(msgspec.Struct):
+    question: str
 
 
 def as_items(name: str, given: Any) -> list[Any]:
@@ -43,25 +49,77 @@ def as_items(name: str, given: Any) -> list[Any]:
 
 def as_file(name: str, rows: list[Any]) -> str:
     """Messages call it `<name>`, and count its rows from 1."""
-    return files.InMemory(f"<{name}>", b"".join(_lines(name, rows)))
+    return files.InMemory(f"<{name}>", b"".join(_json_lines(name, rows)))
+
+
+def question_texts(given: QuestionList) -> list[str]:
+    """From a file, a list of texts, or the `question` of each row."""
+    if isinstance(given, str | os.PathLike):
+        return read_questions(files.with_home(os.fspath(given)))
+    texts = []
+    for number, item in enumerate(as_items("questions", given), 1):
+        if isinstance(item, Mapping):
+            item = by_column(item).get("question")
+        if isinstance(item, list | tuple):
+            raise NqError.at(
+                f"<questions>:{number}", "is a list", "for several questions, call ask_all"
+            )
+        if not isinstance(item, str):
+            raise NqError.at(f"<questions>:{number}", "needs a `question` as text")
+        texts.append(item)
+    return texts
+
+
+def read_questions(path: str) -> list[str]:
+    content = read_whole(path)
+    rough = rough_text(content)
+    containers.check_is_data(path, rough.encode())
+    if "\0" in rough:
+        line = rough.count("\n", 0, rough.index("\0")) + 1
+        raise NqError.at(
+            f"{path}:{line}", "is not text", "save it as UTF-8, with one question to a line"
+        )
+    text = decode_text(content, path)
+    questions = [" ".join(asked.split()) for asked in _file_questions(path, text) if asked.strip()]
+    if not questions:
+        raise NqError.at(path, "holds no question")
+    return questions
+
+
+def _file_questions(path: str, text: str) -> Iterator[str]:
+    if text.lstrip()[:1] in ("{", "[") or re.search(r"\.(nd)?jsonl?(\.\w+)?$", path.lower()):
+        for record in containers.read_records(path):
+            try:
+                yield msgspec.json.decode(record.text, type=_QuestionRecord).question
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise NqError.at(record.where, f"needs a `question` as text: {error}") from None
+    elif header := spreadsheets.find_header(text, lambda names: "question" in names):
+        if "document" in header.names or "context" in header.names:
+            console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
+        rows = spreadsheets.table_rows(path, text, header, ["question"], containers.refuse)
+        yield from (row["question"] for _, row in rows)
+    elif spreadsheets.has_table_suffix(path):
+        raise NqError.at(f"{path}:1", "needs a header with the column question")
+    else:
+        yield from map(without_byte_order_mark, _LINE_END.split(text))
 
 
 def _frame_rows(name: str, frame: Any) -> list[dict]:
     if any(level and level not in frame.columns for level in frame.index.names):
         frame = frame.reset_index()  # as after set_index("id")
     if repeated := list(frame.columns[frame.columns.duplicated()]):
-        raise NqError(f"<{name}>: has two columns named {repeated[0]}; rename one")
+        raise NqError.at(f"<{name}>", f"has two columns named {repeated[0]}", "rename one")
     return frame.to_dict("records")
 
 
-def _lines(name: str, rows: list[Any]) -> Iterator[bytes]:
+def _json_lines(name: str, rows: list[Any]) -> Iterator[bytes]:
     """As JSON Lines, so that rows are read as a file's are. NaN becomes a blank cell."""
     is_first = True
     for number, row in enumerate(rows, 1):
         with located(f"<{name}>:{number}"):
             if not isinstance(row, Mapping):
                 raise NqError(f"is a {type(row).__name__}, but each row must be a dict")
-            cells = {str(column): _cell(str(column), value) for column, value in row.items()}
+            cells = {str(column): _json_cell(str(column), value) for column, value in row.items()}
         if all(_BLANK.fullmatch(cell) for cell in cells.values()):
             yield b"\n"  # It is skipped, and the later rows keep their numbers.
             continue
@@ -76,16 +134,16 @@ def _lines(name: str, rows: list[Any]) -> Iterator[bytes]:
         yield record.text
 
 
-def _cell(column: str, value: Any) -> msgspec.Raw:
+def _json_cell(column: str, value: Any) -> msgspec.Raw:
     try:
-        return msgspec.Raw(msgspec.json.encode(value, enc_hook=_plain))
+        return msgspec.Raw(msgspec.json.encode(value, enc_hook=_json_value))
     except (TypeError, ValueError, OverflowError) as error:
         if column.strip().lower() in (*COLUMNS, "answers"):
             raise NqError(f"`{column}` cannot be read: {error}") from None
         return msgspec.Raw(b"null")  # A frame's other columns may hold anything.
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if type(value).__name__ in _MISSING_VALUES:
         return None
     if isinstance(value, os.PathLike):
@@ -95,60 +153,3 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "isoformat"):  # a cell that pandas took for a date
         return value.isoformat()
     raise TypeError(f"its type is {type(value).__name__}, and not text, a number or a path")
-
-
-QuestionList = str | os.PathLike | Iterable[str] | Rows
-
-
-class _Record(msgspec.Struct):
-    question: str
-
-
-def question_texts(given: QuestionList) -> list[str]:
-    """From a file, a list of texts, or the `question` of each row."""
-    if isinstance(given, str | os.PathLike):
-        return read_questions(files.with_home(os.fspath(given)))
-    texts = []
-    for number, item in enumerate(as_items("questions", given), 1):
-        if isinstance(item, Mapping):
-            item = {str(key).strip().lower(): value for key, value in item.items()}.get("question")
-        if isinstance(item, list | tuple):
-            raise NqError(f"<questions>:{number}: is a list; for several questions, call ask_all")
-        if not isinstance(item, str):
-            raise NqError(f"<questions>:{number}: needs a `question` as text")
-        texts.append(item)
-    return texts
-
-
-def read_questions(path: str) -> list[str]:
-    content = opening.read_whole(path)
-    if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        containers.check_is_data(path, content)
-    if "\0" in (text := rough_text(content)):
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise NqError.at(
-            f"{path}:{line}", "is not text", "save it as UTF-8, with one question to a line"
-        )
-    text = decode_text(content, path)
-    questions = [" ".join(one.split()) for one in _questions(path, text) if one.strip()]
-    if not questions:
-        raise NqError.at(path, "holds no question")
-    return questions
-
-
-def _questions(path: str, text: str) -> Iterator[str]:
-    if text.lstrip()[:1] in ("{", "[") or re.search(r"\.(nd)?jsonl?(\.\w+)?$", path.lower()):
-        for record in containers.read_records(path):
-            try:
-                yield msgspec.json.decode(record.text, type=_Record).question
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise NqError.at(record.where, f"needs a `question` as text: {error}") from None
-    elif header := spreadsheets.find_header(text, lambda names: "question" in names):
-        if "document" in header.names or "context" in header.names:
-            console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
-        rows = spreadsheets.table_rows(path, text, header, ["question"], containers.refuse)
-        yield from (row["question"] for _, row in rows)
-    elif re.search(r"\.[ct]sv(\.\w+)?$", path.lower()):
-        raise NqError.at(f"{path}:1", "needs a header with the column question")
-    else:
-        yield from (line.lstrip("\ufeff") for line in _LINE_END.split(text))

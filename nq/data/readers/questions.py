@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -15,19 +15,16 @@ from nq.data.example import OwnId
 from nq.system import files
 from nq.system.errors import NqError, printable
 
+COLUMNS = ("id", "question", "document", "context", "answer")  # of a table of questions
+LEVELS = ("data", "paragraphs", "qas")  # of SQuAD's nesting
 NO_ANSWER = "has no `answer`, so it cannot be trained on or scored; a column needs that very name"
+
 _YES_NO: dict[str, Literal["YES", "NO"]] = {"yes": "YES", "no": "NO"}
-
-Id = str | int | float | None
-
-NEAR = 10  # characters
-
-LEVELS = ("data", "paragraphs", "qas")
-
-COLUMNS = ("id", "question", "document", "context", "answer")
+_TRUTH_VALUES = {"true": "yes", "false": "no"}
 # "What is the default of verbose?" can have the word true as its answer.
 _ASKS_FOR_A_VALUE = re.compile(r"^(\w+ )?(what|which)\b|\bwhat\W*$", re.IGNORECASE)
-_TRUTH_VALUES = {"true": "yes", "false": "no"}
+
+_Id = str | int | float | None
 
 
 class GivenAnswer(NamedTuple):
@@ -83,177 +80,7 @@ class OwnQuestion:
         return (isinstance(self.page, Context) and self.page.title) or self.path
 
 
-def own_id(value: Any, question: str, page: str) -> OwnId:
-    """One that is missing is made from the content, so that no row's place in the file counts."""
-    if not (text := as_text(value, "id")).strip():
-        content = " ".join(unicodedata.normalize("NFC", f"{question}\0{page}").split())
-        return OwnId("q" + hashlib.sha256(content.encode()).hexdigest()[:12])
-    if printable(text) != text or "\n" in text:
-        raise NqError(f"the id {text!r} holds a control character")
-    return OwnId(text)
-
-
-def as_text(value: Any, name: str) -> str:
-    if isinstance(value, list | dict):
-        raise NqError(f"`{name}` is a list or an object, where text is expected")
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))  # A data frame makes floats of a column with a gap.
-    return "" if value is None else str(value)
-
-
-def read_answers(value: Any) -> tuple[GivenAnswer, ...]:
-    """A text, SQuAD's {text, answer_start}, a list of either, or Hugging Face's parallel lists."""
-    if isinstance(value, dict) and isinstance(value.get("text"), list):
-        starts = value.get("answer_start") or [None] * len(value["text"])
-        if not isinstance(starts, list) or len(starts) != len(value["text"]):
-            raise NqError("`text` and `answer_start` are not lists of one length")
-        pairs = zip(value["text"], starts, strict=True)
-        value = [{"text": text, "answer_start": start} for text, start in pairs]
-    given = map(_answer, value if isinstance(value, list) else [value])
-    return tuple(answer for answer in given if answer.text.strip())
-
-
-def _answer(value: Any) -> GivenAnswer:
-    if not isinstance(value, dict):
-        return GivenAnswer(as_text(value, "answer").strip())
-    if (category := value.get("answer_category")) in ("YES", "NO"):  # Haystack's annotation tool
-        return GivenAnswer(category.lower())
-    if "text" not in value:
-        raise NqError("an answer has no `text`")
-    start = as_text(value.get("answer_start"), "answer_start")
-    is_unknown = start in ("", "-1")
-    try:
-        return GivenAnswer(as_text(value["text"], "text"), None if is_unknown else int(start))
-    except ValueError:
-        raise NqError(f"the answer_start {start!r} is not a whole number") from None
-
-
-def true_start(context: str, answer: GivenAnswer) -> int:
-    """Letter case aside, since MRQA's answers are often spelled otherwise than their spans."""
-    text, start = answer.text, answer.start
-    assert start is not None
-    if start >= 0 and _alike(context[start : start + len(text)]) == _alike(text):
-        return start
-    lead, sought = len(text) - len(text.lstrip()), _alike(text.strip())
-    # UTF-8 takes up to four bytes a character, and half of a text may be line ends.
-    first = max(0, start // 4 - NEAR)
-    window = _alike(context[first : max(0, 2 * start + len(text) + NEAR)])
-    places = [first + match.start() for match in re.finditer(f"(?={re.escape(sought)})", window)]
-    if sought.isascii():  # "no" is not in "know".
-        places = [place for place in places if _cuts(context, place, sought) < 2]
-    near = [place for place in places if abs(place - lead - start) <= NEAR]
-    if near := near or [one for one in places[:100] if start + lead in _counts(context[:one])]:
-        # A whole word goes before a nearer part of one.
-        best = min(near, key=lambda at: (_cuts(context, at, sought), abs(at - lead - start)))
-        return best - lead
-    if not 0 <= start < len(context):
-        raise NqError(f"its answer is outside its paragraph, at offset {start}")
-    there = context[start : start + len(text)]
-    fault = "is too far from" if sought in _alike(context) else "is not in its text, nor at"
-    raise NqError(f"its answer {text!r} {fault} offset {start}, where the text has {there!r}")
-
-
-def _alike(text: str) -> str:
-    """It keeps its length."""
-    lower = text.lower()
-    return re.sub(r"\s", " ", lower if len(lower) == len(text) else text)
-
-
-def _counts(before: str) -> tuple[int, ...]:
-    """Its length to other tools: in JavaScript's units, in bytes, and with other line ends."""
-    wide, crlf = len(before.encode("utf-16-le")) // 2, before.count("\r\n")
-    with_crlf = len(before) + before.count("\n") - crlf
-    return wide, len(before.encode()), len(before) - crlf, wide - crlf, with_crlf
-
-
-def _cuts(context: str, start: int, text: str) -> int:
-    """How many of its ends lie within a word."""
-    edges = (start, start + len(text))
-    return sum(0 < edge < len(context) and context[edge - 1 : edge + 1].isalnum() for edge in edges)
-
-
-class _Detected(msgspec.Struct):
-    char_spans: list[tuple[int, int]]  # both ends included
-    text: str = ""
-
-
-class _Question(msgspec.Struct):
-    question: str
-    id: Id = None
-    qid: Id = None
-    answers: Any = None
-    is_impossible: bool | None = None
-    detected_answers: list[_Detected] | None = None
-
-
-class _Paragraph(msgspec.Struct):
-    context: str
-    qas: list[Any]
-
-
-def nested_questions(record: Any, path: str, line: int) -> Iterator[OwnQuestion | dict | NqError]:
-    """Each question, or what is wrong with it. A flat row, which `data` may hold, is passed on."""
-    try:
-        for number, (title, item) in enumerate(_leaves(record, "", LEVELS), 1):
-            yield from _of_paragraph(item, number, title, path, line) if "qas" in item else [item]
-    except msgspec.ValidationError as error:
-        raise NqError(f"not a complete SQuAD file: {error}") from None
-
-
-def _of_paragraph(
-    item: dict, number: int, title: str, path: str, line: int
-) -> Iterator[OwnQuestion | NqError]:
-    try:
-        paragraph = msgspec.convert(item, _Paragraph)
-    except msgspec.ValidationError as error:
-        yield NqError(f"paragraph {number}: {error}")
-        return
-    for entry in paragraph.qas:
-        try:
-            yield _question(entry, paragraph.context, title, path, line)
-        except (NqError, msgspec.ValidationError) as error:
-            name = isinstance(entry, dict) and (entry.get("id") or entry.get("qid"))
-            yield NqError(f"question {name}: {error}" if name else f"paragraph {number}: {error}")
-
-
-def _leaves(record: Any, title: str, levels: tuple[str, ...]) -> Iterator[tuple[str, dict]]:
-    item = msgspec.convert(record, dict)
-    title = title if item.get("title") is None else str(item["title"])
-    for depth, level in enumerate(levels[:-1], 1):
-        if level in item:
-            for part in msgspec.convert(item[level], list):
-                yield from _leaves(part, title, levels[depth:])
-            return
-    yield title, item
-
-
-def _question(entry: Any, context: str, title: str, path: str, line: int) -> OwnQuestion:
-    one = msgspec.convert(entry, _Question, strict=False)
-    answers = None if one.answers is None else read_answers(one.answers)
-    if answers is None and one.is_impossible:
-        answers = ()
-    if one.detected_answers:
-        answers = _with_detected(answers or (), one.detected_answers, context)
-    page = Context(context, title, has_markers=one.qid is not None and one.id is None)
-    name = own_id(one.qid if one.id is None else one.id, one.question, context)
-    return OwnQuestion(path, line, name, one.question, page, answers)
-
-
-def _with_detected(
-    listed: tuple[GivenAnswer, ...], detected: list[_Detected], context: str
-) -> tuple[GivenAnswer, ...]:
-    """MRQA's spans are trained on, and its listed answers are scored."""
-    placed = [
-        GivenAnswer(one.text or context[start : end + 1], start, is_scored=not listed)
-        for one in detected
-        for start, end in one.char_spans
-    ]
-    return (*placed, *(one._replace(is_sought=not placed) for one in listed))
-
-
-class Rows:
+class QuestionRows:
     """A file's rows. Those with one id are one question, wherever they stand."""
 
     def __init__(self, folder: str) -> None:
@@ -265,14 +92,14 @@ class Rows:
         return self._questions.values()
 
     def add(self, record: dict[str, Any], path: str, line: int) -> None:
-        row = {name.strip().lower(): value for name, value in record.items()}
+        row = by_column(record)
         text = " ".join(as_text(row.get("question"), "question").split())
         given = [name for name in ("answers", "answer") if name in row]
-        answers = sum((read_answers(row[name]) for name in given), ()) if given else None
+        answers = sum((_read_answers(row[name]) for name in given), ()) if given else None
         page = self._page(row, answers)
         name = row.get("qid") if row.get("id") is None else row["id"]
         about = page.name if isinstance(page, SavedFile) else page.text if page else ""
-        key = own_id(name.strip() if isinstance(name, str) else name, text, about)
+        key = _own_id(name.strip() if isinstance(name, str) else name, text, about)
         earlier = self._questions.get(key)
         if answers and not _ASKS_FOR_A_VALUE.search(earlier.text if earlier else text):
             answers = tuple(map(_as_yes_or_no, answers))
@@ -297,7 +124,7 @@ class Rows:
         text = as_text(row.get("context"), "context")
         has_offsets = any(answer.start is not None for answer in answers or ())
         if name and text.strip():
-            raise NqError("has both a document and a context; give one of them")
+            raise NqError("has both a document and a context", "give one of them")
         if name and has_offsets:
             raise NqError("has an answer_start, which needs a context and not a document")
         if name:
@@ -313,7 +140,9 @@ class Rows:
 
     def _file(self, name: str) -> SavedFile:
         if re.match("(https?|ftp)://", name, re.IGNORECASE):
-            raise NqError(f"its document {name} is a web address; save the page, and give its path")
+            raise NqError(
+                f"its document {name} is a web address", "save the page, and give its path"
+            )
         if "://" not in name:
             name = posixpath.normpath(name.replace("\\", "/"))  # as Windows spells a path
         path = name if files.is_remote(name) else os.path.join(self._folder, name)
@@ -336,3 +165,138 @@ def _with_answers(earlier: OwnQuestion, answers: tuple[GivenAnswer, ...] | None)
         return earlier
     added = (answer for answer in answers if answer not in earlier.answers)
     return dataclasses.replace(earlier, answers=(*earlier.answers, *added))
+
+
+class _DetectedAnswer(msgspec.Struct):
+    char_spans: list[tuple[int, int]]  # both ends included
+    text: str = ""
+
+
+class _QuestionRecord(msgspec.Struct):
+    question: str
+    id: _Id = None
+    qid: _Id = None
+    answers: Any = None
+    is_impossible: bool | None = None
+    detected_answers: list[_DetectedAnswer] | None = None
+
+
+class _ParagraphRecord(msgspec.Struct):
+    context: str
+    qas: list[Any]
+
+
+def nested_questions(record: Any, path: str, line: int) -> Iterator[OwnQuestion | dict | NqError]:
+    """Each question, or what is wrong with it. A flat row, which `data` may hold, is passed on."""
+    try:
+        for number, (title, item) in enumerate(_leaves(record, "", LEVELS), 1):
+            if "qas" in item:
+                yield from _paragraph_questions(item, number, title, path, line)
+            else:
+                yield item
+    except msgspec.ValidationError as error:
+        raise NqError(f"not a complete SQuAD file: {error}") from None
+
+
+def _paragraph_questions(
+    item: dict, number: int, title: str, path: str, line: int
+) -> Iterator[OwnQuestion | NqError]:
+    try:
+        paragraph = msgspec.convert(item, _ParagraphRecord)
+    except msgspec.ValidationError as error:
+        yield NqError(f"paragraph {number}: {error}")
+        return
+    for entry in paragraph.qas:
+        try:
+            yield _nested_question(entry, paragraph.context, title, path, line)
+        except (NqError, msgspec.ValidationError) as error:
+            name = isinstance(entry, dict) and (entry.get("id") or entry.get("qid"))
+            yield NqError(f"question {name}: {error}" if name else f"paragraph {number}: {error}")
+
+
+def _leaves(record: Any, title: str, levels: tuple[str, ...]) -> Iterator[tuple[str, dict]]:
+    item = msgspec.convert(record, dict)
+    title = title if item.get("title") is None else str(item["title"])
+    for depth, level in enumerate(levels[:-1], 1):
+        if level in item:
+            for part in msgspec.convert(item[level], list):
+                yield from _leaves(part, title, levels[depth:])
+            return
+    yield title, item
+
+
+def _nested_question(entry: Any, context: str, title: str, path: str, line: int) -> OwnQuestion:
+    record = msgspec.convert(entry, _QuestionRecord, strict=False)
+    answers = None if record.answers is None else _read_answers(record.answers)
+    if answers is None and record.is_impossible:
+        answers = ()
+    if record.detected_answers:
+        answers = _with_detected(answers or (), record.detected_answers, context)
+    page = Context(context, title, has_markers=record.qid is not None and record.id is None)
+    name = _own_id(record.qid if record.id is None else record.id, record.question, context)
+    return OwnQuestion(path, line, name, record.question, page, answers)
+
+
+def _with_detected(
+    listed: tuple[GivenAnswer, ...], detected: list[_DetectedAnswer], context: str
+) -> tuple[GivenAnswer, ...]:
+    """MRQA's spans are trained on, and its listed answers are scored."""
+    placed = [
+        GivenAnswer(answer.text or context[start : end + 1], start, is_scored=not listed)
+        for answer in detected
+        for start, end in answer.char_spans
+    ]
+    return (*placed, *(answer._replace(is_sought=not placed) for answer in listed))
+
+
+def by_column(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """A column's name counts without its case and the spaces around it."""
+    return {str(name).strip().lower(): value for name, value in row.items()}
+
+
+def as_text(value: Any, name: str) -> str:
+    """The JSON value of the field `name`, as a person would have typed it."""
+    if isinstance(value, list | dict):
+        raise NqError(f"`{name}` is a list or an object, where text is expected")
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))  # A data frame makes floats of a column with a gap.
+    return "" if value is None else str(value)
+
+
+def _own_id(value: Any, question: str, page: str) -> OwnId:
+    """A missing id is made from the content, so that a row's place in its file does not count."""
+    if not (text := as_text(value, "id")).strip():
+        content = " ".join(unicodedata.normalize("NFC", f"{question}\0{page}").split())
+        return OwnId("q" + hashlib.sha256(content.encode()).hexdigest()[:12])
+    if printable(text) != text or "\n" in text:
+        raise NqError(f"the id {text!r} holds a control character")
+    return OwnId(text)
+
+
+def _read_answers(value: Any) -> tuple[GivenAnswer, ...]:
+    """A text, SQuAD's {text, answer_start}, a list of either, or Hugging Face's parallel lists."""
+    if isinstance(value, dict) and isinstance(value.get("text"), list):
+        starts = value.get("answer_start") or [None] * len(value["text"])
+        if not isinstance(starts, list) or len(starts) != len(value["text"]):
+            raise NqError("`text` and `answer_start` are not lists of one length")
+        pairs = zip(value["text"], starts, strict=True)
+        value = [{"text": text, "answer_start": start} for text, start in pairs]
+    given = map(_answer, value if isinstance(value, list) else [value])
+    return tuple(answer for answer in given if answer.text.strip())
+
+
+def _answer(value: Any) -> GivenAnswer:
+    if not isinstance(value, dict):
+        return GivenAnswer(as_text(value, "answer").strip())
+    if (category := value.get("answer_category")) in ("YES", "NO"):  # Haystack's annotation tool
+        return GivenAnswer(category.lower())
+    if "text" not in value:
+        raise NqError("an answer has no `text`")
+    start = as_text(value.get("answer_start"), "answer_start")
+    is_unknown = start in ("", "-1")
+    try:
+        return GivenAnswer(as_text(value["text"], "text"), None if is_unknown else int(start))
+    except ValueError:
+        raise NqError(f"the answer_start {start!r} is not a whole number") from None

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from nq.data.example import Example, shown_id
 from nq.data.readers import formats, own_questions
 from nq.data.readers.containers import RawRecord, read_records, refuse
-from nq.data.readers.labelling import Labeller, QuestionFileHash, survey
+from nq.data.readers.labelling import Labeller, QuestionFileHash, hash_questions
 from nq.data.readers.questions import NO_ANSWER, OwnQuestion
 from nq.data.words import Words
 from nq.system import checksums, console, files, workers
@@ -70,12 +70,14 @@ class Source:
     @property
     def answers_fingerprint(self) -> str:
         """For answers, which are word positions. Training is valid however words are numbered."""
-        return self.fingerprint + ", in paragraphs" * self.question_hash.has_other_positions
+        if self.question_hash.has_other_positions:
+            return f"{self.fingerprint}, in paragraphs"
+        return self.fingerprint
 
     @functools.cached_property
     def own_paths(self) -> tuple[str, ...]:
         """The files of people's own questions, by their first records."""
-        return tuple(filter(own_questions.are_in, self.paths))
+        return tuple(filter(own_questions.has_own_questions, self.paths))
 
     @functools.cached_property
     def question_hash(self) -> QuestionFileHash:
@@ -83,7 +85,7 @@ class Source:
         questions = own_questions.questions_in(
             self.own_paths, lambda where, problem: bad.append(where)
         )
-        found = survey(questions, are_all)
+        found = hash_questions(questions, are_all)
         return found._replace(is_all_flat=False) if bad else found
 
     def labelled(self) -> "Source":
@@ -100,84 +102,6 @@ class Source:
         if message not in self._noticed:
             self._noticed.add(message)
             console.notice(message)
-
-
-class _Outcome(NamedTuple):
-    where: str
-    example_id: int = 0
-    content: bytes = b""  # a hash
-    result: Any = None
-    problem: NqError | None = None
-    key: bytes | None = None  # if twins are sought
-
-
-def raw_records(source: Source, description: str) -> Generator[RawRecord, None, None]:
-    """Each question's record. One of another format is given as Kaggle's."""
-    labeller, own = Labeller(source.notice, source.as_first_release), set()
-    with contextlib.closing(_entries(source, description)) as entries:
-        for entry in entries:
-            if isinstance(entry, RawRecord):
-                yield entry
-                continue
-            try:
-                if source.needs_labels and entry.answers is None:
-                    raise NqError(NO_ANSWER)
-                example = labeller.example(entry)
-                if source.for_earlier_training:
-                    example = dataclasses.replace(example, written_question=None)
-            except MachineError:
-                raise
-            except NqError as error:
-                source.reject(entry.where, error)
-                continue
-            # One whose answer is absent counts too, so that every pass ends at the same question.
-            own.add(entry.id)
-            if is_last := len(own) == source.max_examples:
-                _summarise(source, labeller)
-            if example.annotations or not source.needs_labels:
-                yield RawRecord(entry.path, entry.line, formats.to_kaggle_json(example))
-            if is_last:
-                return
-    _summarise(source, labeller)
-
-
-def _summarise(source: Source, labeller: Labeller) -> None:
-    for line in labeller.summary():
-        source.notice(f"{source}: {line}")
-
-
-def own_questions_of(source: Source) -> Iterator[OwnQuestion]:
-    """Without their pages. Of a repeated id, the first."""
-    seen: set[int] = set()
-    for question in own_questions.questions_in(source.own_paths, source.reject):
-        if question.id not in seen:
-            seen.add(question.id)
-            yield question
-
-
-def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuestion, None, None]:
-    sizes, counter = [files.size(path) for path in source.paths], itertools.count(1)
-    # Bytes come a buffer at a time, so only the mean rate, unsmoothed, gives a sound time left.
-    with console.progress_bar(
-        description, total=sum(sizes), unit="B", unit_scale=True, miniters=0, smoothing=0
-    ) as bar:
-        starts = itertools.accumulate([0, *sizes])
-        for path, size, before in zip(source.paths, sizes, starts, strict=False):
-
-            def advance(position: int, before: int = before) -> None:
-                # Small files are buffered whole, so the count says more than the bytes.
-                bar.set_postfix_str(f"{next(counter):,} records", refresh=False)
-                bar.update(before + position - bar.n)
-
-            def advance_by_share(share: float, before: int = before, size: int = size) -> None:
-                bar.update(before + round(share * size) - bar.n)
-
-            records = read_records(path, advance, source.reject)
-            if (first := next(records, None)) is None:
-                raise NqError.at(path, "holds no records")
-            yield from own_questions.entries(
-                path, itertools.chain([first], records), source.reject, advance_by_share
-            )
 
 
 def map_examples(
@@ -210,8 +134,9 @@ def map_examples(
             sent: collections.deque[RawRecord] = collections.deque()
             tasks = _in_tasks(itertools.islice(records, limit), sent.append)
             work = functools.partial(_process, function, at_once, *needs)
-            with contextlib.closing(workers.map_in_processes(work, tasks, source.num_workers)) as m:
-                for outcome in itertools.chain.from_iterable(m):
+            done = workers.map_in_processes(work, tasks, source.num_workers)
+            with contextlib.closing(done):
+                for outcome in itertools.chain.from_iterable(done):
                     record = sent.popleft()
                     if not seen.add(outcome):
                         continue
@@ -229,7 +154,8 @@ def map_examples(
 
 
 def read_examples(source: Source, description: str = "Reading") -> Iterator[Example]:
-    return map_examples(dataclasses.replace(source, num_workers=1), lambda e: e, description)
+    in_process = dataclasses.replace(source, num_workers=1)
+    return map_examples(in_process, lambda example: example, description)
 
 
 def has_pages(source: Source) -> bool:
@@ -238,6 +164,84 @@ def has_pages(source: Source) -> bool:
         with contextlib.suppress(NqError):
             return isinstance(entry, OwnQuestion) or formats.has_page(entry.text)
     return False
+
+
+def raw_records(source: Source, description: str) -> Generator[RawRecord, None, None]:
+    """Each question's record. One of another format is given as Kaggle's."""
+    labeller, own = Labeller(source.notice, source.as_first_release), set()
+    with contextlib.closing(_entries(source, description)) as entries:
+        for entry in entries:
+            if isinstance(entry, RawRecord):
+                yield entry
+                continue
+            try:
+                if source.needs_labels and entry.answers is None:
+                    raise NqError(NO_ANSWER)
+                example = labeller.example(entry)
+                if source.for_earlier_training:
+                    example = dataclasses.replace(example, written_question=None)
+            except MachineError:
+                raise
+            except NqError as error:
+                source.reject(entry.where, error)
+                continue
+            # One whose answer is absent counts too, so that every pass ends at the same question.
+            own.add(entry.id)
+            if is_last := len(own) == source.max_examples:
+                _summarise(source, labeller)
+            if example.annotations or not source.needs_labels:
+                yield RawRecord(entry.path, entry.line, formats.to_kaggle_json(example))
+            if is_last:
+                return
+    _summarise(source, labeller)
+
+
+def own_questions_of(source: Source) -> Iterator[OwnQuestion]:
+    """Without their pages. Of a repeated id, the first."""
+    seen: set[int] = set()
+    for question in own_questions.questions_in(source.own_paths, source.reject):
+        if question.id not in seen:
+            seen.add(question.id)
+            yield question
+
+
+def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuestion, None, None]:
+    sizes, counter = [files.size(path) for path in source.paths], itertools.count(1)
+    # Bytes come a buffer at a time, so only the mean rate, unsmoothed, gives a sound time left.
+    with console.progress_bar(
+        description, total=sum(sizes), unit="B", unit_scale=True, miniters=0, smoothing=0
+    ) as bar:
+        starts = itertools.accumulate([0, *sizes])
+        for path, size, before in zip(source.paths, sizes, starts, strict=False):
+
+            def advance(position: int, before: int = before) -> None:
+                # Small files are buffered whole, so the count says more than the bytes.
+                bar.set_postfix_str(f"{next(counter):,} records", refresh=False)
+                bar.update(before + position - bar.n)
+
+            def advance_by_share(share: float, before: int = before, size: int = size) -> None:
+                bar.update(before + round(share * size) - bar.n)
+
+            records = read_records(path, advance, source.reject)
+            if (first := next(records, None)) is None:
+                raise NqError.at(path, "holds no records")
+            yield from own_questions.read_entries(
+                path, itertools.chain([first], records), source.reject, advance_by_share
+            )
+
+
+def _summarise(source: Source, labeller: Labeller) -> None:
+    for line in labeller.summary():
+        source.notice(f"{source}: {line}")
+
+
+class _Outcome(NamedTuple):
+    where: str
+    example_id: int = 0
+    content: bytes = b""  # a hash
+    result: Any = None
+    problem: NqError | None = None
+    key: bytes | None = None  # if twins are sought
 
 
 def _in_tasks(

@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets save them, and their rows of questions as JSON records."""
+"""CSV and TSV as spreadsheets save them: a table's header and rows, and its questions as JSON."""
 
 import csv
 import io
@@ -10,17 +10,17 @@ from typing import IO, NamedTuple
 import msgspec
 
 from nq.data.documents import limits
-from nq.data.documents.opening import decode_text, rough_text
+from nq.data.documents.opening import decode_text, rough_text, without_byte_order_mark
 from nq.data.readers.questions import COLUMNS
 from nq.system.errors import NqError
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
 _LONGEST_HEADER = 100_000  # characters
-_RUNS = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet takes for a formula
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet takes for a formula
 _NUMBER = re.compile(r"[+-]?[\d,]*\.?\d+%?")
 
-Refuse = Callable[[str, str], None]  # is told a file and line, and what is wrong there
+Reject = Callable[[str, NqError | str], None]  # is told a file and line, and what is wrong there
 
 
 class Header(NamedTuple):
@@ -28,6 +28,40 @@ class Header(NamedTuple):
     end: int  # the line after it
     separator: str
     names: list[str]  # in lower case
+
+
+def is_table(name: str, first_bytes: bytes) -> bool:
+    """Whether it is a table of questions. A table with other columns is refused."""
+    opening = rough_text(first_bytes)
+    if find_header(opening, _names_questions):
+        return True
+    needs = "needs a header with the columns question and either document or context"
+    if header := find_header(opening, lambda names: bool({*COLUMNS[1:]} & {*names})):
+        raise NqError.at(f"{name}:{header.line + 1}", f"{needs}, but has {', '.join(header.names)}")
+    if has_table_suffix(name) and opening.lstrip()[:1] not in "<{[":
+        raise NqError.at(f"{name}:1", needs)
+    return False
+
+
+def question_records(name: str, stream: IO[bytes], reject: Reject) -> Iterator[tuple[int, bytes]]:
+    if len(content := stream.read(limits.RECORD_BYTES + 1)) > limits.RECORD_BYTES:
+        raise NqError.at(
+            name,
+            f"is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table",
+            "split it, or use JSON Lines",
+        )
+    text = decode_text(content, name)
+    header = find_header(text, _names_questions)
+    if not header:
+        raise NqError.at(f"{name}:1", "mixes encodings", "save it as UTF-8")
+    columns = COLUMNS if "answer" in header.names else (*COLUMNS, "answers")
+    for line, row in table_rows(name, text, header, columns, reject):
+        cells = {column.removesuffix("s"): cell for column, cell in row.items()}
+        yield line, msgspec.json.encode(cells)
+
+
+def has_table_suffix(name: str) -> bool:
+    return bool(re.search(r"\.[ct]sv(\.\w+)?$", name.lower()))
 
 
 def find_header(text: str, fits: Callable[[Sequence[str]], bool]) -> Header | None:
@@ -42,7 +76,7 @@ def find_header(text: str, fits: Callable[[Sequence[str]], bool]) -> Header | No
 
 
 def table_rows(
-    name: str, text: str, header: Header, columns: Sequence[str], refuse: Refuse
+    name: str, text: str, header: Header, columns: Sequence[str], reject: Reject
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's first line, and its cells in those of `columns` that the table has."""
     for column in columns:
@@ -55,7 +89,7 @@ def table_rows(
         if not any(map(str.strip, cells)) or _names(cells) == header.names:
             continue  # Files that were joined have several headers.
         if any(map(str.strip, cells[len(header.names) :])):
-            refuse(
+            reject(
                 f"{name}:{line}",
                 f"has {len(cells)} cells, but the header has {len(header.names)}; put a cell that"
                 f" holds {header.separator!r} in double quotes",
@@ -66,8 +100,8 @@ def table_rows(
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet shows it, and does not run it."""
-    return f"'{cell}" if _RUNS.match(cell.lstrip(" ")) and not _NUMBER.fullmatch(cell) else cell
+    """Escapes what a spreadsheet would run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell.lstrip(" ")) and not _NUMBER.fullmatch(cell) else cell
 
 
 def from_text(cell: str) -> str:
@@ -75,8 +109,12 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
 
 
+def _names_questions(names: Sequence[str]) -> bool:
+    return "question" in names and ("document" in names or "context" in names)
+
+
 def _names(cells: Sequence[str]) -> list[str]:
-    return [cell.strip().strip("\ufeff").lower() for cell in cells]
+    return [without_byte_order_mark(cell.strip()).lower() for cell in cells]
 
 
 def _cells(name: str, text: str, header: Header) -> list[tuple[int, list[str]]]:
@@ -94,7 +132,7 @@ def _cells(name: str, text: str, header: Header) -> list[tuple[int, list[str]]]:
         problem = error
     if header.separator == "\t" and len(found) < len(lines):
         # Many programs write TSV with no quoting at all. Then each line is a whole row.
-        plain = [one.rstrip("\r\n").split("\t") for one in lines]
+        plain = [row.rstrip("\r\n").split("\t") for row in lines]
         if all(len(cells) == len(header.names) or not any(cells) for cells in plain):
             return list(enumerate(plain, first))
     if problem:
@@ -103,37 +141,3 @@ def _cells(name: str, text: str, header: Header) -> list[tuple[int, list[str]]]:
             f"a quote is not closed, or stands inside a quoted cell and is not doubled ({problem})",
         )
     return found
-
-
-def is_table(name: str, first_bytes: bytes) -> bool:
-    """A table with other columns is refused."""
-    opening = rough_text(first_bytes)
-    if find_header(opening, _names_questions):
-        return True
-    needs = "needs a header with the columns question and either document or context"
-    if header := find_header(opening, lambda names: bool({*COLUMNS[1:]} & {*names})):
-        raise NqError.at(f"{name}:{header.line + 1}", f"{needs}, but has {', '.join(header.names)}")
-    if re.search(r"\.[ct]sv(\.\w+)?$", name.lower()) and opening.lstrip()[:1] not in "<{[":
-        raise NqError.at(f"{name}:1", needs)
-    return False
-
-
-def question_records(name: str, stream: IO[bytes], reject: Refuse) -> Iterator[tuple[int, bytes]]:
-    if len(content := stream.read(limits.RECORD_BYTES + 1)) > limits.RECORD_BYTES:
-        raise NqError.at(
-            name,
-            f"is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table",
-            "split it, or use JSON Lines",
-        )
-    text = decode_text(content, name)
-    header = find_header(text, _names_questions)
-    if not header:
-        raise NqError.at(f"{name}:1", "mixes encodings", "save it as UTF-8")
-    plural = () if "answer" in header.names else ("answers",)
-    for line, row in table_rows(name, text, header, (*COLUMNS, *plural), reject):
-        cells = {column.removesuffix("s"): cell for column, cell in row.items()}
-        yield line, msgspec.json.encode(cells)
-
-
-def _names_questions(names: Sequence[str]) -> bool:
-    return "question" in names and ("document" in names or "context" in names)

@@ -258,3 +258,8 @@ def test_real_squad_answers_keep_their_text(real_data):
         if q["answers"]
     ]
     assert sum(same) / len(same) > 0.99  # A few answers end inside a word.
+
+
+def test_a_byte_order_mark_before_a_blank_line_is_no_record(tmp_path):
+    (tmp_path / "joined").write_bytes(b'\xef\xbb\xbf\n{"a": 1}\n' * 2)
+    assert [record.line for record in containers.read_records(str(tmp_path / "joined"))] == [2, 4]
