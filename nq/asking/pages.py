@@ -11,9 +11,10 @@ import msgspec
 import numpy as np
 
 from nq.answers.evidence import Answer
-from nq.data.documents import document, saved_page
+from nq.data.documents import saved_page
 from nq.data.documents.bm25 import LexicalIndex
-from nq.data.documents.document import Document
+from nq.data.documents.document import Document, find_words
+from nq.data.documents.outline import UNITS, Row
 from nq.data.example import Candidates, Example, Span
 from nq.data.windowing.markup import HeadedText
 from nq.data.windowing.windowing import passages
@@ -24,7 +25,7 @@ _PAGE = re.compile(
     r"\.(x?html?|mht(ml)?|md|markdown|te?xt|rst)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE
 )
 
-_CONTAINERS = ("<Table>", "<Ul>", "<Ol>", "<Dl>")
+_CONTAINERS = {f"<{name}>" for name in UNITS}
 
 
 class Page(NamedTuple):
@@ -42,21 +43,26 @@ class DocumentCache:
 
     def pages(self, given: Sequence[Page | Document | str | os.PathLike]) -> list[Page]:
         paths: dict[str, tuple[str, bool]] = {}  # A file counts once, however it is spelled.
-        for pattern in (os.fspath(one) for one in given if not isinstance(one, Page | Document)):
-            for path in self._paths(os.path.expanduser(pattern)):
-                paths.setdefault(files.absolute(path), (path, path == os.path.expanduser(pattern)))
+        for source in given:
+            if not isinstance(source, Page | Document):
+                pattern = os.path.expanduser(source)
+                for path in self._paths(pattern):
+                    paths.setdefault(files.absolute(path), (path, path == pattern))
         known = {}
         with console.progress_bar("Reading pages", total=len(paths), unit=" pages") as bar:
             for path, is_named in paths.values():
                 key = (path, _stamp(path))
                 known[key] = self._known[key] if key in self._known else self._read(path, is_named)
                 bar.update()
-        self._known = known if paths else self._known
+        if paths:
+            self._known = known
         pages = [Page(path, document) for (path, _), document in known.items() if document]
-        pages += [Page(None, one) for one in given if isinstance(one, Document)]
-        pages += [one for one in given if isinstance(one, Page)]
+        pages += [Page(None, source) for source in given if isinstance(source, Document)]
+        pages += [source for source in given if isinstance(source, Page)]
+        if not given:
+            raise NqError("no page is given")
         if not pages:
-            raise NqError(f"{given[0]}: holds no page with text" if given else "no page is given")
+            raise NqError.at(given[0], "holds no page with text")
         return pages
 
     def _paths(self, pattern: str) -> list[str]:
@@ -68,13 +74,14 @@ class DocumentCache:
         else:
             remote = files.is_remote(pattern)
             matches = files.gfile().glob(pattern) if remote else glob.glob(pattern, recursive=True)
-            found = [one for one in sorted(matches) if not files.is_folder(one)]
+            found = [path for path in sorted(matches) if not files.is_folder(path)]
             if found and not pattern.endswith("*"):
                 return found
         pages = list(filter(_PAGE.search, found))
         if not pages:
             verb = "holds" if files.is_folder(pattern) else "matches"
-            raise NqError.at(pattern, f"{verb} no {'HTML, Markdown or text ' * bool(found)}file")
+            kind = "HTML, Markdown or text file" if found else "file"
+            raise NqError.at(pattern, f"{verb} no {kind}")
         if others := [path for path in found if not _PAGE.search(path)]:
             self._notice(
                 f"{len(others):,} file(s) are not named as HTML, Markdown or text, and are left"
@@ -89,7 +96,7 @@ class DocumentCache:
             raise
         except NqError as error:
             if not self._skips_bad_pages:
-                raise error if is_named else NqError(f"{error} (or --skip_bad_records)") from None
+                raise error if is_named else _with_skip_hint(error) from None
             self._notice(f"skipped {error}")
             return None
         if not len(document.candidates):
@@ -103,11 +110,20 @@ class DocumentCache:
             console.notice(message)
 
 
+def _with_skip_hint(error: NqError) -> NqError:
+    hint = "(or --skip_bad_records)"
+    if error.cure:
+        return error.with_cure(f"{error.cure} {hint}")
+    return NqError(f"{error.problem} {hint}", path=error.path)
+
+
 def _walk(folder: str) -> Iterator[str]:
     """Not hidden files, links to folders, or the frames that a browser saves beside a page."""
     names = [name.rstrip("/") for name in files.names_in(folder)]
     beside_pages = {f"{_PAGE.sub('', name)}_files" for name in names if _PAGE.search(name)}
-    for name in (one for one in names if not one.startswith(".")):
+    for name in names:
+        if name.startswith("."):
+            continue
         path = os.path.join(folder, name)
         if not files.is_folder(path):
             yield path
@@ -169,9 +185,11 @@ class Library:
         bounds = []
         for number in sorted(chosen):
             page = self.pages[number]
-            kept = np.unique([word for one in found[number] for word in _with_context(page, one)])
+            kept = np.unique(
+                [word for candidate in found[number] for word in _with_context(page, candidate)]
+            )
             if page.document.words[kept[0]] != "<H1>":
-                title = ["<H1>", *_name(page), "</H1>"]
+                title = ["<H1>", *_file_title(page), "</H1>"]
                 words, origins = words + title, origins + [(number, -1)] * len(title)
             spans = map(page.document.candidates.span, sorted(chosen[number]))
             bounds += [len(words) + kept.searchsorted(span) for span in spans]
@@ -189,10 +207,12 @@ class Library:
                 marked = HeadedText().mark(example := Example(0, "", words, candidates), False)
                 shown = np.flatnonzero(marked.shown)
                 is_parent = candidates.starts[shown][1:] < candidates.ends[shown][:-1]
-                parents = {one for one in shown[:-1][is_parent] if example.tag(one) in _CONTAINERS}
+                parents = {
+                    index for index in shown[:-1][is_parent] if example.tag(index) in _CONTAINERS
+                }
                 own = np.setdiff1d(shown, list(parents)).astype(np.int64)
                 self._places += [(number, candidate) for candidate in own.tolist()]
-                title = example.title or _name(page)
+                title = example.title or _file_title(page)
                 yield from (title + passage for passage in passages(marked, candidates, own))
 
 
@@ -206,25 +226,29 @@ def _with_context(page: Page, candidate: int) -> Iterator[int]:
         yield from range(heading.start - 1, heading.end + 1)
     for outer in around:
         yield from (outer.start, outer.end - 1)
-        table = outline.tables.get(outer.start)
-        if table and table.rows:
+        if table := outline.tables.get(outer.start):
             yield from range(outer.start, table.caption_end)
-        for row in (one for one in (table.rows if table else ()) if one.span.contains(span)):
-            yield from (
-                w for above in (*row.header, row.group) if above for w in range(*above.span)
-            )
-            for cell in row.cells:
-                yield from (cell.text.start - 1, cell.text.end)
-                yield from range(*cell.text) if cell.is_heading else ()
-    if words[span.start] == "<Dd>":
-        earlier = map(candidates.span, range(candidate - 1, -1, -1))
-        inside = (
-            one for one in earlier if one.start < around[0].start or words[one.start] == "<Dt>"
-        )
-        term = next(inside, span)
-        yield from range(*term) if around[0].contains(term) else ()
+            for row in table.rows:
+                if row.span.contains(span):
+                    yield from _row_context(row)
+    if words[span.start] == "<Dd>":  # Its term is the last <Dt> before it, in the same passage.
+        for earlier in map(candidates.span, range(candidate - 1, -1, -1)):
+            if earlier.start < around[0].start or words[earlier.start] == "<Dt>":
+                if around[0].contains(earlier):
+                    yield from range(*earlier)
+                break
 
 
-def _name(page: Page) -> list[str]:
+def _row_context(row: Row) -> Iterator[int]:
+    """The rows of headings above a row, its cells' tags, and its own headings."""
+    for above in filter(None, (*row.header, row.group)):
+        yield from range(*above.span)
+    for cell in row.cells:
+        yield from (cell.text.start - 1, cell.text.end)
+        if cell.is_heading:
+            yield from range(*cell.text)
+
+
+def _file_title(page: Page) -> list[str]:
     name = os.path.basename(page.source or "").partition(".")[0].replace("_", " ")
-    return [match[0] for match in document.find_words(name.encode(errors="ignore").decode())]
+    return [match[0] for match in find_words(name.encode(errors="ignore").decode())]

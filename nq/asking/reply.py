@@ -17,11 +17,6 @@ from nq.system.console import rounded_score
 from nq.system.errors import printable
 
 
-def has_span(answer: Answer) -> bool:
-    """Whatever its score, unless a rule forbids it."""
-    return bool(answer.shorts) and answer.short_score > VETOED / 2
-
-
 @dataclasses.dataclass(frozen=True)
 class Reply:
     """An answer is None if its score is below 0, which is the model's threshold."""
@@ -48,10 +43,9 @@ class Reply:
 
     @classmethod
     def _guess(cls, question: str, document: Document, answer: Answer) -> "Reply":
-        """Whatever its scores."""
-        return cls._of(
-            question, document, answer, has_span(answer) or answer.yes_no != "NONE", True
-        )
+        """Shows the answer whatever its scores."""
+        has_short = _has_span(answer) or answer.yes_no != "NONE"
+        return cls._of(question, document, answer, has_short, has_long=True)
 
     @classmethod
     def _of(
@@ -93,28 +87,27 @@ class Reply:
         return printable("\n".join(lines))
 
     def _answer_lines(self) -> list[str]:
-        lines, is_calibrated = [], self.long_probability is not None
-        for kind, text, score, probability in (
-            ("Short", self.short_answer, self.short_score, self.probability),
-            (
-                "Long",
-                self.passage or self.marked_long_answer,
-                self.long_score,
-                self.long_probability,
+        long = self.passage or self.marked_long_answer
+        lines = [
+            self._answer_line(
+                "Short answer", self.short_answer, self.short_score, self.probability
             ),
-        ):
-            if not is_calibrated:
-                kind += f" answer (score {rounded_score(score, 1)})"
-            else:
-                is_known = text and probability is not None
-                kind += f" answer (probability {probability:.2f})" if is_known else " answer"
-            gap = "\n" if text and "\n" in text else " "
-            lines.append(f"{kind}:{gap}{text or 'none'}")
-        if where := [
-            one for one in (self.source, self.heading and f'under "{self.heading}"') if one
-        ]:
-            lines.append(f"Source: {', '.join(where)}")
+            self._answer_line("Long answer", long, self.long_score, self.long_probability),
+        ]
+        where = [self.source, self.heading and f'under "{self.heading}"']
+        if any(where):
+            lines.append(f"Source: {', '.join(filter(None, where))}")
         return lines
+
+    def _answer_line(
+        self, label: str, text: str | None, score: float, probability: float | None
+    ) -> str:
+        if self.long_probability is None:  # The model is not calibrated.
+            label += f" (score {rounded_score(score, 1)})"
+        elif text and probability is not None:
+            label += f" (probability {probability:.2f})"
+        gap = "\n" if text and "\n" in text else " "
+        return f"{label}:{gap}{text or 'none'}"
 
 
 def widened(folder: ModelFolder, count: int) -> ModelFolder:
@@ -142,27 +135,32 @@ def answers_after(best: Answer, evidence: Evidence, decider: Decider) -> Iterato
                 for name in ("short_probability", "long_probability")
                 if (value := getattr(answer, name)) is not None
             }
-            if has_span(answer):  # Several answers can share a passage.
+            if _has_span(answer):  # Several answers can share a passage.
                 scaled.pop("long_probability", None)
             answer = msgspec.structs.replace(answer, **scaled)
         yield (last := answer)
 
 
+def _has_span(answer: Answer) -> bool:
+    """Whether it has a short span, of any score, that no rule forbids."""
+    return bool(answer.shorts) and answer.short_score > VETOED / 2
+
+
 def _probability(answer: Answer) -> float | None:
-    return answer.short_probability if has_span(answer) else answer.long_probability
+    return answer.short_probability if _has_span(answer) else answer.long_probability
 
 
 def _without(answer: Answer, evidence: Evidence) -> Evidence:
     """Without the answer's spans and any that say the same or, if it has none, its passage."""
     longs, shorts = evidence.longs, evidence.shorts
-    taken = answer.shorts if has_span(answer) else [answer.long or longs[0].candidate.span]
-    said = {one.text.lower() for one in shorts if one.spans == taken}
+    taken = answer.shorts if _has_span(answer) else [answer.long or longs[0].candidate.span]
+    said = {short.text.lower() for short in shorts if short.spans == taken}
     shorts = tuple(
-        one
-        for one in shorts
-        if one.text.lower() not in said
-        and not any(span.overlaps(given) for span in one.spans for given in taken)
+        short
+        for short in shorts
+        if short.text.lower() not in said
+        and not any(span.overlaps(given) for span in short.spans for given in taken)
     )
-    if not has_span(answer):
-        longs = tuple(one for one in longs if not one.candidate.span.overlaps(taken[0]))
+    if not _has_span(answer):
+        longs = tuple(long for long in longs if not long.candidate.span.overlaps(taken[0]))
     return msgspec.structs.replace(evidence, longs=longs, shorts=shorts)

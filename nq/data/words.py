@@ -11,27 +11,9 @@ WORD = re.compile(r"\d+(?:[.,]\d+)+|(?<=\w)'s\b|\w+|\S")
 CANDIDATE_TAGS = ("P", "Table", "Tr", "Ul", "Ol", "Dl", "Li", "Dd", "Dt")
 TAG = re.compile(r"<(/?)([A-Za-z][A-Za-z0-9]*)([_ ][^<>]*)?>")
 
-KEY_BYTES = 16
+_KEY_BYTES = 16
 # Row n masks the first n bytes of a key.
-_MASKS = (np.tri(KEY_BYTES + 1, KEY_BYTES, -1, np.uint8) * 0xFF).view(np.uint64)
-
-
-def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The numbers in each range, one range after another."""
-    shifts = (starts + sizes - sizes.cumsum()).repeat(sizes)
-    return np.add(shifts, np.arange(len(shifts)), out=shifts)
-
-
-def following(values: np.ndarray, width: int) -> np.ndarray:
-    """[places] to a view [width, places]: each value and those after it, then zeros."""
-    padded = np.concatenate([values, np.zeros(width, values.dtype)])
-    return np.ndarray((width, len(values)), values.dtype, padded, strides=padded.strides * 2)
-
-
-def is_within(room: np.ndarray, width: int) -> np.ndarray:
-    """[width, places]: whether k is below a place's room."""
-    kind = np.min_scalar_type(width)  # Narrow numbers compare faster.
-    return np.arange(width, dtype=kind)[:, None] < room.clip(0, width).astype(kind)
+_MASKS = (np.tri(_KEY_BYTES + 1, _KEY_BYTES, -1, np.uint8) * 0xFF).view(np.uint64)
 
 
 class Words(Sequence[str]):
@@ -46,7 +28,7 @@ class Words(Sequence[str]):
         """Only U+0020 separates words: they may hold other spaces, or be empty."""
         spaced = (b" %b " if text else b" %b") % text.encode()
         bounds = np.flatnonzero(np.frombuffer(spaced, np.uint8) == ord(" ")) + 1
-        return cls(spaced + bytes(KEY_BYTES), bounds)
+        return cls(spaced + bytes(_KEY_BYTES), bounds)
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -92,7 +74,25 @@ class Words(Sequence[str]):
         """
         starts = self._bounds[:-1]
         lengths = self._bounds[1:] - starts
-        count = len(self._text) - KEY_BYTES + 1
-        from_each_byte = np.ndarray(count, f"V{KEY_BYTES}", self._text, strides=1)
+        count = len(self._text) - _KEY_BYTES + 1
+        from_each_byte = np.ndarray(count, f"V{_KEY_BYTES}", self._text, strides=1)
         keys = from_each_byte[starts].view(np.uint64).reshape(-1, 2)
-        return keys & _MASKS.take(lengths, 0, mode="clip"), lengths <= KEY_BYTES
+        return keys & _MASKS.take(lengths, 0, mode="clip"), lengths <= _KEY_BYTES
+
+
+def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The numbers in each range, one range after another."""
+    shifts = (starts + sizes - sizes.cumsum()).repeat(sizes)
+    return np.add(shifts, np.arange(len(shifts)), out=shifts)
+
+
+def following(values: np.ndarray, width: int) -> np.ndarray:
+    """[places] to a view [width, places]: each value and those after it, then zeros."""
+    padded = np.concatenate([values, np.zeros(width, values.dtype)])
+    return np.ndarray((width, len(values)), values.dtype, padded, strides=padded.strides * 2)
+
+
+def is_within(room: np.ndarray, width: int) -> np.ndarray:
+    """[width, places]: whether k is below a place's room."""
+    kind = np.min_scalar_type(width)  # Narrow numbers compare faster.
+    return np.arange(width, dtype=kind)[:, None] < room.clip(0, width).astype(kind)

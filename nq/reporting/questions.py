@@ -8,6 +8,7 @@ from nq.answers.decide import VETOED
 from nq.answers.evidence import Answer, Evidence
 from nq.answers.metrics import AnswerOutcomes, AnswerSpan, Label, Outcomes
 from nq.answers.scoring import evaluation
+from nq.data.documents.outline import CELLS, ITEMS
 from nq.data.example import Candidates, Example, Span, shown_id
 from nq.data.words import TAG
 from nq.reporting.excerpts import excerpt, spelling
@@ -31,47 +32,12 @@ SUCCESSES = ("right", "rightly blank")
 
 _PAGE_LENGTHS = (2_000, 5_000, 10_000, 20_000)
 _KINDS = {"P": "paragraph", "Table": "table", "Tr": "table row"}
-
+_KINDS |= dict.fromkeys(("Ul", "Ol", "Dl"), "list") | dict.fromkeys(ITEMS, "list item")
 LENGTHS = [*(f"up to {limit:,} words" for limit in _PAGE_LENGTHS), "longer"]
 _WORDS_AROUND_A_STRAY = 30
 
 
-def verdict(
-    long: Outcomes, short: Outcomes, labels: Sequence[Label], answer: Answer, was_read: bool
-) -> str:
-    """`long` and `short` are one question's outcomes, as given."""
-    if not long.has_gold and (long.answered or (short.answered and not short.correct)):
-        return "spurious"
-    if long.has_gold and not long.correct:
-        if not was_read:
-            return "lost at the cut"
-        return "wrong candidate" if long.answered else "missed"
-    if short.correct or not (short.answered or short.has_gold):
-        return "right" if long.has_gold or short.has_gold else "rightly blank"
-    if not (short.answered and short.has_gold):
-        return "spurious short" if short.answered else "missed short"
-    gold = word_spans(place for label in labels for place in label.shorts)
-    overlaps = any(a.start < b.end and b.start < a.end for a in gold for b in answer.shorts)
-    return "overlapping span" if overlaps else "wrong span"
-
-
-def was_gold_read(evidence: Evidence, labels: Sequence[Label], candidates: Candidates) -> bool:
-    """Reading a row of the gold table counts, and so does reading the table around a gold row."""
-    for gold in word_spans(label.long for label in labels):
-        touches = (candidates.starts < gold.end) & (gold.start < candidates.ends)
-        if any(touches[start:end].any() for start, end in evidence.read):
-            return True
-    return False
-
-
-def word_spans(places: Iterable[AnswerSpan | None]) -> list[Span]:
-    return list(dict.fromkeys(place.words for place in places if place and place.words))
-
-
-_KINDS |= dict.fromkeys(("Ul", "Ol", "Dl"), "list") | dict.fromkeys(("Li", "Dd", "Dt"), "list item")
-
-
-class Own(NamedTuple):
+class OwnWording(NamedTuple):
     """What a user's own question has beyond its Example."""
 
     question: str
@@ -92,28 +58,30 @@ def describe(
     labels: Sequence[Label],
     attempts: Sequence[Attempt],
     page: Example | None,
-    own: Own | None,
+    own: OwnWording | None,
 ) -> dict[str, Any]:
-    answers, spelled = [one.answer for one in attempts], own.shown if own else None
+    answers, spelled = [attempt.answer for attempt in attempts], own.shown if own else None
     places = (span for answer in answers for span in (answer.long, *answer.shorts) if span)
     if page and any(span.end > len(page.words) for span in places):
         raise NqError(f"the evidence for {shown_id(key)} was made for another page")
-    gold_longs = word_spans(label.long for label in labels) if metrics.has_long(labels) else []
+    gold_longs = _word_spans(label.long for label in labels) if metrics.has_long(labels) else []
     if own:  # Of the many places that a text may have, the likeliest and those that a run chose.
         chosen = (*gold_longs[:1], *(answer.long for answer in answers))
         gold_longs = [span for span in gold_longs if span in chosen]
     kind = _kind(page, gold_longs)
     if own:  # A table shows the row in it.
-        gold_longs = [s for s in gold_longs if sum(one.contains(s) for one in gold_longs) == 1]
-    with_short = [one for one in labels if one.has_short] if metrics.has_short(labels) else []
-    gold_spans = word_spans(place for label in with_short for place in label.shorts)
+        gold_longs = [
+            span for span in gold_longs if sum(outer.contains(span) for outer in gold_longs) == 1
+        ]
+    with_short = [label for label in labels if label.has_short] if metrics.has_short(labels) else []
+    gold_spans = _word_spans(place for label in with_short for place in label.shorts)
     if own:
         gold_shorts = [_Short(text, (text,)) for text in own.answers]
     else:
         gold_shorts = [
-            _Short.of(word_spans(one.shorts), one.yes_no, page, None) for one in with_short
+            _Short.of(_word_spans(label.shorts), label.yes_no, page, None) for label in with_short
         ]
-    asked = (one.evidence.question for one in attempts if one.evidence)
+    asked = (attempt.evidence.question for attempt in attempts if attempt.evidence)
     question: dict[str, Any] = {
         "id": shown_id(key),  # JavaScript would round the number.
         "question": own.question if own else page.question if page else next(asked, ""),
@@ -121,14 +89,46 @@ def describe(
         "kind": kind,
         "length": _length(page),
         "long": _positions(gold_longs),
-        "shorts": list(dict.fromkeys(one.text for one in gold_shorts)),
+        "shorts": list(dict.fromkeys(short.text for short in gold_shorts)),
         "spans": list(dict(gold_shorts).values()),
-        "runs": [_outcome(one, labels, page, spelled) for one in attempts],
+        "runs": [_outcome(attempt, labels, page, spelled) for attempt in attempts],
         "excerpts": [],
     }
     if page:
         question["excerpts"] = _excerpts(page, gold_longs, gold_spans, answers, spelled)
     return question
+
+
+def verdict(
+    long: Outcomes, short: Outcomes, labels: Sequence[Label], answer: Answer, was_read: bool
+) -> str:
+    """`long` and `short` are one question's outcomes, as given."""
+    if not long.has_gold and (long.answered or (short.answered and not short.correct)):
+        return "spurious"
+    if long.has_gold and not long.correct:
+        if not was_read:
+            return "lost at the cut"
+        return "wrong candidate" if long.answered else "missed"
+    if short.correct or not (short.answered or short.has_gold):
+        return "right" if long.has_gold or short.has_gold else "rightly blank"
+    if not (short.answered and short.has_gold):
+        return "spurious short" if short.answered else "missed short"
+    gold = _word_spans(place for label in labels for place in label.shorts)
+    overlaps = any(span.overlaps(given) for span in gold for given in answer.shorts)
+    return "overlapping span" if overlaps else "wrong span"
+
+
+def _was_gold_read(evidence: Evidence, labels: Sequence[Label], candidates: Candidates) -> bool:
+    """Reading a row of the gold table counts, and so does reading the table around a gold row."""
+    for gold in _word_spans(label.long for label in labels):
+        touches = (candidates.starts < gold.end) & (gold.start < candidates.ends)
+        if any(touches[start:end].any() for start, end in evidence.read):
+            return True
+    return False
+
+
+def _word_spans(places: Iterable[AnswerSpan | None]) -> list[Span]:
+    return list(dict.fromkeys(place.words for place in places if place and place.words))
 
 
 class _Short(NamedTuple):
@@ -141,7 +141,7 @@ class _Short(NamedTuple):
     ) -> "_Short":
         if yes_no != "NONE" or not page:
             return cls(_positions(spans) if yes_no == "NONE" else yes_no)
-        texts = tuple(_plain_text(page.words, span, spelled) for span in spans)
+        texts = tuple(plain_text(page.words, span, spelled) for span in spans)
         return cls("; ".join(texts), texts) if any(texts) else cls(_positions(spans))
 
 
@@ -149,10 +149,14 @@ def _outcome(
     attempt: Attempt, labels: Sequence[Label], page: Example | None, spelled: Sequence[str] | None
 ) -> dict[str, Any]:
     evidence, answer, given = attempt
-    was_read = was_gold_read(evidence, labels, page.candidates) if page and evidence else True
+    was_read = _was_gold_read(evidence, labels, page.candidates) if page and evidence else True
     short = _Short.of(sorted(answer.shorts), answer.yes_no, page, spelled)
     if evidence and answer.shorts and not page:  # Evidence has the text of its spans.
-        texts = [one.text for one in evidence.shorts if one.spans == answer.shorts and one.text]
+        texts = [
+            listed.text
+            for listed in evidence.shorts
+            if listed.spans == answer.shorts and listed.text
+        ]
         short = short._replace(spans=tuple(texts[:1]))
     return {
         "verdict": verdict(*given, labels, answer, was_read),
@@ -160,8 +164,8 @@ def _outcome(
         "short": short.text,
         "spans": short.spans,
         "scores": (rounded_score(answer.long_score, 2), rounded_score(answer.short_score, 2)),
-        "given": [bool(one.answered) for one in given],
-        "right": [bool(one.is_right) for one in given],
+        "given": [bool(outcome.answered) for outcome in given],
+        "right": [bool(outcome.is_right) for outcome in given],
         "is_vetoed": answer.short_score <= VETOED / 2,
         "is_absent": not evidence,
     }
@@ -179,7 +183,8 @@ def _excerpts(
     # Why each passage is shown: as whose (0 is gold's), and as what.
     roles: dict[Span, list[tuple[int, str]]] = {span: [(0, "long")] for span in gold_longs}
     for number, answer in enumerate(answers, 1):
-        marks[number + 2 * (answer.short_score < 0)] = answer.shorts
+        is_withheld = answer.short_score < 0
+        marks[number + 2 if is_withheld else number] = answer.shorts
         if answer.long:
             role = "long" if answer.long_score >= 0 else "withheld"
             roles.setdefault(answer.long, []).append((number, role))
@@ -222,13 +227,16 @@ def _positions(spans: Sequence[Span]) -> str:
     return " ".join(f"{span.start}:{span.end}" for span in spans)
 
 
-def _plain_text(words: Sequence[str], span: Span, spelled: Sequence[str] | None) -> str:
+def plain_text(words: Sequence[str], span: Span, spelled: Sequence[str] | None) -> str:
+    """A short answer's words, with a bar between cells and a new line for any other tag."""
     text, gap = "", ""
     for index in range(*span):
         if not (tag := TAG.fullmatch(words[index])):
             space, word = spelling(words, spelled, index)
-            text += (gap or space) * bool(text) + word
+            text += (gap or space) + word if text else word
             gap = ""
+        elif tag[1]:
+            gap = gap or " "
         elif gap != "\n":
-            gap = (gap or " ") if tag[1] else " | " if tag[2] in ("Td", "Th") else "\n"
+            gap = " | " if tag[2] in CELLS else "\n"
     return text

@@ -9,7 +9,7 @@ from nq.answers.outputs import write_outputs
 from nq.data.example import Span
 from nq.data.readers.reading import Source
 from nq.reporting.excerpts import excerpt
-from nq.reporting.questions import _plain_text
+from nq.reporting.questions import plain_text
 from nq.reporting.report import report_contents
 from nq.system.errors import NqError
 from tests.builders import command, evidence, long_evidence, page, write_pages
@@ -76,8 +76,8 @@ def test_plain_text_keeps_rows_and_columns():
     rows = "<Td> </Td> <Td> <Ul> <Li> a </Li> <Li> b </Li> </Ul> </Td> <Td> c </Td> </Tr> <Tr>"
     text = f'<Table> <Tr> {rows} <Td_colspan="2"> d </Td> <Td> $ 5 </Td> </Tr> </Table>'
     words = text.split()
-    assert _plain_text(words, Span(words.index("d"), len(words)), None) == "d | $5"
-    assert _plain_text(words, Span(7, words.index("d") + 1), None) == "a\nb | c\nd"
+    assert plain_text(words, Span(words.index("d"), len(words)), None) == "d | $5"
+    assert plain_text(words, Span(7, words.index("d") + 1), None) == "a\nb | c\nd"
 
 
 @pytest.mark.parametrize(

@@ -27,16 +27,6 @@ _ID, _DIGIT = re.compile(ID), re.compile("[0-9]")
 _BETWEEN, _ENDING = re.compile(BETWEEN_TERMS, re.ASCII), re.compile(ENDING)
 
 
-@functools.lru_cache(1 << 17)
-def terms_of(word: str) -> tuple[str, ...]:
-    plain = (one for one in _BETWEEN.split(word.lower()) if one and one not in STOP_WORDS)
-    return tuple(_ENDING.sub(r"\1", one) for one in plain)
-
-
-def has_id(question: str) -> bool:
-    return bool(_ID.search(question.lower()))
-
-
 class LexicalIndex:
     def __init__(self, passages: Iterable[Iterable[str]]) -> None:
         """Each passage is its words, without tags."""
@@ -45,10 +35,11 @@ class LexicalIndex:
         self._by_id: dict[str, set[int]] = collections.defaultdict(set)  # the passages with each
         self._by_shape: dict[str, set[int]] = collections.defaultdict(set)
         ids = set(filter(_ID.search, set().union(*terms)))
-        for number, own in enumerate(terms if ids else ()):
-            for term in ids.intersection(own):
-                self._by_id[term].add(number)
-                self._by_shape[_DIGIT.sub("0", term)].add(number)
+        if ids:
+            for number, own in enumerate(terms):
+                for term in ids.intersection(own):
+                    self._by_id[term].add(number)
+                    self._by_shape[_DIGIT.sub("0", term)].add(number)
         if any(terms):
             self._index = _bm25s().BM25(k1=K1, b=B, method="lucene")
             self._index.index(terms, show_progress=False)
@@ -70,6 +61,16 @@ class LexicalIndex:
         return best[np.argsort(-scores[best], kind="stable")[:count]]
 
 
+@functools.lru_cache(1 << 17)
+def terms_of(word: str) -> tuple[str, ...]:
+    plain = (term for term in _BETWEEN.split(word.lower()) if term and term not in STOP_WORDS)
+    return tuple(_ENDING.sub(r"\1", term) for term in plain)
+
+
+def has_id(question: str) -> bool:
+    return bool(_ID.search(question.lower()))
+
+
 @functools.cache
 def _bm25s() -> Any:
     """Given the chance, it starts JAX as it is imported, and JAX takes the TPU or GPU."""
@@ -80,6 +81,7 @@ def _bm25s() -> Any:
     finally:
         for name, module in zip(("jax.lax", "jax"), found, strict=True):
             del sys.modules[name]
-            sys.modules.update({name: module} if module else {})
+            if module:
+                sys.modules[name] = module
     logging.getLogger("bm25s").setLevel(logging.WARNING)  # It would log every page.
     return bm25s

@@ -54,7 +54,7 @@ Steps = Iterator[LexborNode | str]  # nodes to read, and text to add
 APART = "\0"  # a step that adds a space only between two digits; HTML's text never holds it
 
 # Each of these holds one formula several times: for browsers, for screen readers, as a picture.
-WRAPPERS = ".mwe-math-element, .katex, mjx-container"
+FORMULA_WRAPPERS = ".mwe-math-element, .katex, mjx-container"
 _RAISED = str.maketrans("0123456789+-\u2212\u2013", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻")
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _NUMBER = re.compile("[-+\u2212\u2013]?[0-9]+[-+\u2212]?")
@@ -92,7 +92,7 @@ def child_elements(node: LexborNode) -> list[LexborNode]:
     return [child for child in node.iter() if child.tag != "-comment"]
 
 
-def around(nodes: Iterable[LexborNode]) -> set[int]:
+def ancestor_ids(nodes: Iterable[LexborNode]) -> set[int]:
     """The `mem_id` of each element that holds one of the nodes. None is visited twice."""
     found: set[int] = set()
     for node in nodes:
@@ -107,7 +107,7 @@ def main_elements(body: LexborNode) -> list[LexborNode]:
     """Every skin of MediaWiki gives the article and its heading the same ids."""
     if article := body.css_first("#mw-content-text"):
         heading = body.css_first("#firstHeading, #section_0")
-        is_apart = heading and article.mem_id not in around([heading])
+        is_apart = heading and article.mem_id not in ancestor_ids([heading])
         return [heading, article] if heading and is_apart else [article]
     return [body]
 
@@ -116,9 +116,10 @@ def left_out(tree: LexborHTMLParser, body: LexborNode) -> set[int]:
     """The `mem_id` of each element that is not read."""
     main = body.css(_MAIN)
     doubtful = [*body.css(_MENUS), *_beside_the_text(body), *_hidden(body)]
-    doubtful += body.css(_MEDIAWIKI) if tree.css_first(_IS_MEDIAWIKI) else []
+    if tree.css_first(_IS_MEDIAWIKI):
+        doubtful += body.css(_MEDIAWIKI)
     # A tag that was never closed, or a page that a script unveils, can hold the whole text.
-    holds_text = around(main) | {node.mem_id for node in (body, *main)}
+    holds_text = ancestor_ids(main) | {node.mem_id for node in (body, *main)}
     certain = (*body.css(_NEVER_TEXT), *_marks(body), *_tools(body))
     return {node.mem_id for node in doubtful} - holds_text | {node.mem_id for node in certain}
 
@@ -164,7 +165,7 @@ def _hidden(body: LexborNode) -> Iterator[LexborNode]:
 def _marks(body: LexborNode) -> Iterator[LexborNode]:
     """Footnote marks, and the signs that link to a heading or back from a footnote."""
     links = body.css('a[href^="#"]')
-    linking, nesting = around(links), around(body.css("sup sup"))
+    linking, nesting = ancestor_ids(links), ancestor_ids(body.css("sup sup"))
     in_links = {node.mem_id for node in body.css('a[href^="#"] > sup:only-child')}
     for node in body.css("sup"):
         text = "" if node.mem_id in nesting else node.text().strip()
@@ -178,10 +179,8 @@ def _marks(body: LexborNode) -> Iterator[LexborNode]:
             yield node
     in_headings = _within(body, "h1, h2, h3, h4, h5, h6", "a")
     for node in links:
-        text, is_anchor = (
-            node.text().strip(),
-            node.mem_id in in_headings or _ANCHOR.search(_names(node)),
-        )
+        text = node.text().strip()
+        is_anchor = node.mem_id in in_headings or _ANCHOR.search(_names(node))
         if text in _ANCHOR_SIGNS or (is_anchor and text in ("#", "§", "↑", "^")):
             yield node
 
@@ -201,7 +200,7 @@ def _within(body: LexborNode, outer: str, inner: str) -> set[int]:
     return {node.mem_id for node in body.css(", ".join(map(" ".join, pairs)))}
 
 
-def script(node: LexborNode, is_raised: bool, before: str, is_nested: bool) -> Steps:
+def raised_or_lowered(node: LexborNode, is_raised: bool, before: str, is_nested: bool) -> Steps:
     """An exponent or an index that follows the character `before`. It never runs into a number."""
     text = "()" if is_nested else node.text().strip()
     follows_number = before.isdecimal()
@@ -218,13 +217,14 @@ def script(node: LexborNode, is_raised: bool, before: str, is_nested: bool) -> S
     yield APART
 
 
-def picture(node: LexborNode) -> str:
+def picture_text(node: LexborNode) -> str:
     """The text of an <img> that stands for some."""
-    classes = (attribute(one, "class") for one in (node, node.parent) if one)
+    classes = (attribute(element, "class") for element in (node, node.parent) if element)
     return tex(attribute(node, "alt")) if any(map(_PICTURE_OF_TEXT.search, classes)) else " "
 
 
-def wrapped(node: LexborNode) -> Steps:
+def wrapped_formula(node: LexborNode) -> Steps:
+    """One copy of the formula that a wrapper holds several times."""
     if formula := node.css_first("math"):
         yield formula
     elif image := node.css_first("img[alt], [data-alt]"):
@@ -257,16 +257,18 @@ def mathml(node: LexborNode) -> Steps:
         for sign, part in zip(("", *signs), parts, strict=False):
             yield sign
             yield from _in_brackets(iter([part]), bool(sign or name == "mfrac") and _is_long(part))
-    elif name in ("msqrt", "mroot"):
-        for index in parts[1:] if name == "mroot" else ():
+    elif name == "msqrt":
+        yield "√"
+        yield from _in_brackets(iter(parts), len(parts) > 1 or _is_long(parts[0]))
+    elif name == "mroot":
+        for index in parts[1:]:
             yield from (APART, (_number(index) or "").translate(_RAISED) or index)
         yield "√"
-        inner = parts[:1] if name == "mroot" else parts
-        yield from _in_brackets(iter(inner), len(inner) > 1 or _is_long(inner[0]))
+        yield from _in_brackets(iter(parts[:1]), _is_long(parts[0]))
     else:
         between = _BETWEEN.get(name, "")
         steps = [step for part in parts for step in (between, part)][1:]
-        apart = " " * (attribute(node, "display") == "block")
+        apart = " " if attribute(node, "display") == "block" else ""
         yield apart
         yield from _in_brackets(iter(steps), name == "mfenced")
         yield apart
@@ -288,6 +290,4 @@ def _is_long(node: LexborNode) -> bool:
 
 
 def _in_brackets(steps: Steps, is_needed: bool) -> Steps:
-    yield "(" * is_needed
-    yield from steps
-    yield ")" * is_needed
+    return itertools.chain(["("], steps, [")"]) if is_needed else steps

@@ -12,20 +12,20 @@ from nq.data.documents.document import Document, DocumentBuilder
 from nq.data.documents.elements import (
     APART,
     BLOCKS,
+    FORMULA_WRAPPERS,
     MATHML,
-    WRAPPERS,
     Steps,
-    around,
+    ancestor_ids,
     attribute,
     child_elements,
     children,
     left_out,
     main_elements,
     mathml,
-    picture,
-    script,
+    picture_text,
+    raised_or_lowered,
     tex,
-    wrapped,
+    wrapped_formula,
 )
 from nq.system.errors import NqError
 
@@ -76,7 +76,7 @@ _ENDS_ITS_LIKE = ("a", "option", "optgroup", "rp", "rt")
 _MOST_ALIKE = 3  # of the formatting tags that the parser opens again in each later block
 
 
-def read_html(html: str) -> Document:
+def from_html(html: str) -> Document:
     html = _SELF_CLOSED.sub(r"<\1\2></\1>", html)
     if html.count("<option") > _MANY_OPTIONS:  # lexbor is quadratic in them, and none is read.
         html = html.replace("<option", "<wbr")
@@ -84,7 +84,7 @@ def read_html(html: str) -> Document:
     # unless an element stands between the parts.
     parted, strays = _BEFORE_STRAY_TEXT.subn(r"\g<0><wbr>", html)
     html = parted if strays > _MANY_STRAY_TEXTS else html
-    check_size(html)
+    _check_size(html)
     try:
         tree, builder = LexborHTMLParser(html), DocumentBuilder()
     except SelectolaxError:  # Any HTML is legal, so the parser ran out of memory.
@@ -104,13 +104,13 @@ class _Reader:
     def __init__(self, tree: LexborHTMLParser, body: LexborNode, builder: DocumentBuilder) -> None:
         self._builder = builder
         self._left_out = left_out(tree, body)
-        self._formulas = {node.mem_id for node in body.css(WRAPPERS)}
+        self._formulas = {node.mem_id for node in body.css(FORMULA_WRAPPERS)}
         self._scripts = _scripts(tree, body)
-        self._with_scripts = around(node for node, _ in self._scripts.values())
-        self._with_headings = around(body.css("h1, h2"))
-        self._with_header_cells = around(body.css("th"))
-        self._with_paragraphs = around(body.css("p"))
-        self._with_prose = around(body.css("p + p + p + p, table"))
+        self._with_scripts = ancestor_ids(node for node, _ in self._scripts.values())
+        self._with_headings = ancestor_ids(body.css("h1, h2"))
+        self._with_header_cells = ancestor_ids(body.css("th"))
+        self._with_paragraphs = ancestor_ids(body.css("p"))
+        self._with_prose = ancestor_ids(body.css("p + p + p + p, table"))
         self._last = " "  # the last character read
         self._follows_break = self._is_apart = False
 
@@ -133,7 +133,8 @@ class _Reader:
         if text == APART:
             self._is_apart = self._last.isdecimal()
         elif text:
-            self._builder.add_text(" " * (self._is_apart and text[0].isdecimal()) + text)
+            needs_space = self._is_apart and text[0].isdecimal()
+            self._builder.add_text(" " + text if needs_space else text)
             self._is_apart = False
             self._last = text[-1]
             self._follows_break &= text.isspace()
@@ -147,14 +148,14 @@ class _Reader:
         if name == "br":
             return self._line_break()
         if name == "img":
-            return iter([picture(node)])
+            return iter([picture_text(node)])
         if name == "script":
             return iter([f" {tex(node.text())} "])
         if node.mem_id in self._scripts:
             _, is_raised = self._scripts[node.mem_id]
-            return script(node, is_raised, self._last, node.mem_id in self._with_scripts)
+            return raised_or_lowered(node, is_raised, self._last, node.mem_id in self._with_scripts)
         if node.mem_id in self._formulas:
-            return wrapped(node)
+            return wrapped_formula(node)
         if name in MATHML:
             return mathml(node)
         if name == "pre" and not self._builder.is_inside_tag and not child_elements(node):
@@ -197,7 +198,8 @@ class _Reader:
         self._follows_break = True
 
     def _listing(self, text: str) -> Steps:
-        for part in _BLANK_LINE.split(text) if len(text) > _LONGEST_LISTING else [text]:
+        parts = _BLANK_LINE.split(text) if len(text) > _LONGEST_LISTING else [text]
+        for part in parts:
             yield part
             self._end_block()
 
@@ -239,7 +241,8 @@ class _Reader:
                 spanning[column] = (cell, rows - 1)
             columns = min(_MOST_COLUMNS, max(1, _count(cell, "colspan")))
             name = "Th" if cell.tag == "th" else "Td"
-            yield from self._within(name, children(cell), f'_colspan="{columns}"' * (columns > 1))
+            attributes = f'_colspan="{columns}"' if columns > 1 else ""
+            yield from self._within(name, children(cell), attributes)
             column += columns
 
     def _parts(self, node: LexborNode) -> Iterator[LexborNode]:
@@ -263,7 +266,8 @@ def _count(cell: LexborNode, name: str) -> int:
     return int(digits[1]) if digits else 1
 
 
-def check_size(html: str) -> None:
+def _check_size(html: str) -> None:
+    """Refuses, before it is parsed, a page with too many tags or too deep a nest of them."""
     limits.check(count := html.count("<"), limits.HTML_TAGS, "tags")
     if count <= limits.HTML_NESTING:
         return

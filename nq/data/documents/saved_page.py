@@ -13,7 +13,7 @@ from mdit_py_plugins.footnote import footnote_plugin
 
 from nq.data.documents import limits, opening
 from nq.data.documents.document import Document, DocumentBuilder
-from nq.data.documents.html import read_html
+from nq.data.documents.html import from_html
 from nq.data.documents.opening import decode_html, decode_text, rough_text
 from nq.system.errors import NqError, located
 
@@ -50,26 +50,54 @@ def read_page(path: str) -> Document:
     return document
 
 
-def from_text(text: str) -> Document:
-    """Blank lines separate paragraphs. So does a line break, where the text is not wrapped."""
-    return _read_plain_text(text)
-
-
-def from_html(html: str) -> Document:
-    return read_html(html)
-
-
-def from_markdown(markdown: str) -> Document:
-
-    return from_html(to_html(markdown))
-
-
 def read_document(path: str) -> Document:
-    """Even one with no text."""
+    """As `read_page`, but a page with no text is no error."""
     content = opening.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
     read, text = _decoded(content, path)
     with located(path):
         return read(text)
+
+
+def from_text(text: str) -> Document:
+    """Blank lines separate paragraphs. So does a line break, where the text is not wrapped."""
+    limits.check(len(text), limits.CHARACTERS, "characters")
+    lines, builder = text.splitlines(), DocumentBuilder()
+    is_mostly_long = 2 * sum(map(len, filter(_is_long, lines))) > len(text)
+    for is_blank, group in itertools.groupby(lines, lambda line: not line.strip()):
+        if is_blank:
+            continue
+        block = list(group)
+        is_wrapped = not (is_mostly_long or any(map(_is_long, block)))
+        for line, following in itertools.zip_longest(block, block[1:], fillvalue=""):
+            builder.add_text(line + "\n")
+            goes_on = following.lstrip()[:1].islower() and not _ENDS_SENTENCE.search(line[-20:])
+            if not following or _ITEM.match(following) or not (is_wrapped or goes_on):
+                builder.end_block()
+    return builder.finish()
+
+
+def from_markdown(markdown: str) -> Document:
+    limits.check(len(markdown), limits.CHARACTERS, "characters")
+    if front := _FRONT_MATTER.match(markdown):
+        title = _TITLE.search(front[0])
+        markdown = (f"# {title[1]}\n\n" if title else "") + markdown[front.end() :]
+    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
+    parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
+    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
+    environment: dict = {}
+    tokens = parser.parse(markdown, environment)
+    # The parser drops, in silence, what lies deeper than maxNesting.
+    deepest = max((token.level for token in tokens), default=0)
+    limits.check(deepest + 2, limits.NESTING, "levels of nested lists and quotations or more")
+    blocks = [token for token in tokens if token.type == "html_block"]
+    _keep_placeholders(blocks, _closed_names(markdown) | _MAY_LACK_END)
+    for token in tokens:
+        inline = token.children or []
+        _keep_placeholders(
+            [child for child in inline if child.type == "html_inline"], _closed_names(token.content)
+        )
+        _keep_products(inline)
+    return from_html(parser.renderer.render(tokens, parser.options, environment))
 
 
 def _decoded(content: bytes, path: str) -> tuple[Callable[[str], Document], str]:
@@ -115,50 +143,11 @@ def _from_mhtml(content: bytes, path: str) -> tuple[Callable[[str], Document], s
     raise NqError.at(path, "is MHTML with no page in it", "save the page again")
 
 
-def _read_plain_text(text: str) -> Document:
-    limits.check(len(text), limits.CHARACTERS, "characters")
-    lines, builder = text.splitlines(), DocumentBuilder()
-    is_mostly_long = 2 * sum(map(len, filter(_is_long, lines))) > len(text)
-    for is_blank, group in itertools.groupby(lines, lambda line: not line.strip()):
-        block = [] if is_blank else list(group)
-        is_wrapped = not (is_mostly_long or any(map(_is_long, block)))
-        for line, following in itertools.zip_longest(block, block[1:], fillvalue=""):
-            builder.add_text(line + "\n")
-            goes_on = following.lstrip()[:1].islower() and not _ENDS_SENTENCE.search(line[-20:])
-            if not following or _ITEM.match(following) or not (is_wrapped or goes_on):
-                builder.end_block()
-    return builder.finish()
-
-
 def _is_long(line: str) -> bool:
     return len(line) > _WRAPPED_LINE and len(_UNCUT.sub("", line).strip()) > _WRAPPED_LINE
 
 
-def to_html(markdown: str) -> str:
-    limits.check(len(markdown), limits.CHARACTERS, "characters")
-    if front := _FRONT_MATTER.match(markdown):
-        title = _TITLE.search(front[0])
-        markdown = (f"# {title[1]}\n\n" if title else "") + markdown[front.end() :]
-    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
-    parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
-    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
-    environment: dict = {}
-    tokens = parser.parse(markdown, environment)
-    # The parser drops, in silence, what lies deeper than maxNesting.
-    deepest = max((token.level for token in tokens), default=0)
-    limits.check(deepest + 2, limits.NESTING, "levels of nested lists and quotations or more")
-    blocks = [token for token in tokens if token.type == "html_block"]
-    _keep_placeholders(blocks, _ended(markdown) | _MAY_LACK_END)
-    for token in tokens:
-        inline = token.children or []
-        _keep_placeholders(
-            [one for one in inline if one.type == "html_inline"], _ended(token.content)
-        )
-        _keep_products(inline)
-    return parser.renderer.render(tokens, parser.options, environment)
-
-
-def _ended(text: str) -> set[str]:
+def _closed_names(text: str) -> set[str]:
     return {name.lower() for name in _MARKDOWN_END_TAG.findall(text)} | _NEED_NO_END
 
 

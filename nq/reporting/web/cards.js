@@ -67,7 +67,7 @@ function runRow(run, name, number, successes, long) {
 function card(question, data, address) {
   const names = runNames(data);
   const shorts = question.shorts.map((text, number) => shortAnswer(text, question.spans[number]));
-  const long = (words) => place(question.excerpts.find((one) => one.words === words) ?? { words });
+  const long = (words) => place(question.excerpts.find((excerpt) => excerpt.words === words) ?? { words });
   return make("article", { "data-id": question.id, tabindex: -1 },
     make("h3", {}, make("a", { href: address }, question.question || "(no text)")), " ", dim(question.id),
     make("div", { class: "answers of-gold" },
@@ -75,5 +75,5 @@ function card(question, data, address) {
       make("div", { class: "short" }, dim("short: "), shorts.length ? joined(shorts, " or ") : "none"),
       make("div", { class: "long" }, dim("long: "), question.long ? question.long.split(" ").map(long).join(" or ") : "none")),
     question.runs.map((run, number) => runRow(run, names[number], number, data.successes, long)),
-    question.excerpts.map((one) => passage(one, names)));
+    question.excerpts.map((excerpt) => passage(excerpt, names)));
 }

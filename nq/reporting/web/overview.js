@@ -59,7 +59,7 @@ function showOverview(data) {
     ...data.runs.map((run, number) => make("div", { class: `run-${number}` }, `${names[number]}: ${run.path}`)),
   );
   const scores = Object.entries(SCORES).filter(([key]) => key in data.runs[0].scores).map(([key, title]) => [
-    title, ...[...data.runs.map((run) => run.scores), data.difference].filter(Boolean).map((one) => withInterval(one[key])),
+    title, ...[...data.runs.map((run) => run.scores), data.difference].filter(Boolean).map((scores) => withInterval(scores[key])),
   ]);
   const columns = data.runs.map((run, number) =>
     (data.difference ? names[number] : "score") + (run.trainedOn ? ` (${counted(run.trainedOn)} trained on)` : ""));

@@ -20,10 +20,10 @@ function fitTable(box, mayFold = true) {
 }
 
 function marksExtent(box) {
-  const places = [...box.querySelectorAll("mark")].map((one) => one.getBoundingClientRect());
+  const places = [...box.querySelectorAll("mark")].map((mark) => mark.getBoundingClientRect());
   return {
-    left: places.reduce((least, one) => Math.min(least, one.left), Infinity),
-    right: places.reduce((most, one) => Math.max(most, one.right), -Infinity),
+    left: places.reduce((least, place) => Math.min(least, place.left), Infinity),
+    right: places.reduce((most, place) => Math.max(most, place.right), -Infinity),
   };
 }
 

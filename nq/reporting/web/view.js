@@ -77,7 +77,7 @@ class View {
     const isKnown = ([key, value]) => key === "search" || key === "question" || this.filters.get(key)?.options.has(value);
     const given = [...new Map(new URLSearchParams(location.hash.slice(1)))].filter(([, value]) => value);
     this.state = new URLSearchParams(given.filter(isKnown));
-    this.unknown = given.filter((one) => !isKnown(one));
+    this.unknown = given.filter((pair) => !isKnown(pair));
     this.typedAt = 0;
   }
 
@@ -141,7 +141,7 @@ class View {
     byId("questions")[side](...cards);
     byId("earlier").hidden = this.first === 0;
     byId("more").hidden = this.last >= this.matching.length;
-    for (const one of cards) for (const box of one.querySelectorAll(".scroll")) fitTable(box);
+    for (const card of cards) for (const box of card.querySelectorAll(".scroll")) fitTable(box);
     this.showChosen();
     return cards;
   }
@@ -160,9 +160,9 @@ class View {
 
   showChosen() {
     const id = this.state.get("question");
-    for (const one of byId("questions").children) {
-      if (one.dataset.id === id) one.setAttribute("aria-current", "true");
-      else one.removeAttribute("aria-current");
+    for (const card of byId("questions").children) {
+      if (card.dataset.id === id) card.setAttribute("aria-current", "true");
+      else card.removeAttribute("aria-current");
     }
     const notices = this.unknown.map(([key, value]) => `This report has no filter \u201c${key}: ${value}\u201d, so it is not applied.`);
     if (id && !this.matching.some((question) => question.id === id)) notices.push(`The question \u201c${id}\u201d is not in this list.`);
@@ -173,7 +173,7 @@ class View {
 
   reveal(article) {
     article.focus({ preventScroll: true });
-    const pinned = [byId("bar"), byId("searching")].find((one) => getComputedStyle(one).position === "sticky");
+    const pinned = [byId("bar"), byId("searching")].find((bar) => getComputedStyle(bar).position === "sticky");
     scrollBy(0, article.getBoundingClientRect().top - pinned.offsetHeight);
   }
 }
