@@ -92,15 +92,8 @@ class Part:
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def configurable(cls: type[T]) -> type[T]:
     """Makes a Part a dataclass that gin can build. Calling the class from Python ignores gin."""
-    unannotated = vars(cls).keys() - inspect.get_annotations(cls).keys()
-    for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
-        if field.name in unannotated:  # A dataclass would keep its base's default.
-            hint = typing.get_type_hints(cls, include_extras=True)[field.name]
-            cls.__annotations__ = inspect.get_annotations(cls) | {field.name: hint}
-            default = vars(cls)[field.name]
-            phase = {"phase": field.metadata.get("phase", Phase.RECORDS)}
-            if not isinstance(default, dataclasses.Field):
-                setattr(cls, field.name, dataclasses.field(default=default, metadata=phase))
+    if dataclasses.is_dataclass(cls):
+        _annotate_new_defaults(cls)
     cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
     with gin.config.interactive_mode():  # A notebook cell may run twice.
         gin.register(cls)
@@ -140,6 +133,19 @@ def with_parts(value: T, change: Callable[[Part], Part]) -> T:
     before = dict(value.settings())
     after = {name: with_parts(setting, change) for name, setting in before.items()}
     return change(value if after == before else dataclasses.replace(value, **after))  # type: ignore[return-value, type-var]
+
+
+def _annotate_new_defaults(cls: type) -> None:
+    """Lets a subclass write `units = 5`. Without an annotation, the base's default would hold."""
+    unannotated = vars(cls).keys() - inspect.get_annotations(cls).keys()
+    for field in dataclasses.fields(cls):
+        if field.name in unannotated:
+            hint = typing.get_type_hints(cls, include_extras=True)[field.name]
+            cls.__annotations__ = inspect.get_annotations(cls) | {field.name: hint}
+            default = vars(cls)[field.name]
+            phase = {"phase": field.metadata.get("phase", Phase.RECORDS)}
+            if not isinstance(default, dataclasses.Field):
+                setattr(cls, field.name, dataclasses.field(default=default, metadata=phase))
 
 
 @functools.cache
