@@ -19,35 +19,6 @@ from nq.system.errors import NqError
 _YES, _NO, _SHORT, _LONG = (int(AnswerType[name]) for name in ("YES", "NO", "SHORT", "LONG"))
 
 
-def _wording_rules_out(question: tf.Tensor, span: tf.Tensor) -> tf.Tensor:
-    """`span` is the words of the short answer."""
-    plain = tf.strings.regex_replace(tf.strings.lower(question, "utf-8"), r"[\s\p{Z}]+", " ")
-    plain = tf.strings.regex_replace(plain, "^ |[? ]+$", "")
-    opening = tf.strings.regex_replace(plain, confidence.FROM_ASKING.pattern, "")
-    asks = _opens(plain, confidence.YES_OR_NO.pattern) | _opens(
-        opening, confidence.LATER_VERB.pattern
-    )
-    asks = tf.where(
-        _opens(plain, confidence.REQUEST.pattern),
-        _opens(plain, confidence.REQUEST_IF.pattern),
-        asks & ~_opens(plain, confidence.ASKS_IN_PLACE.pattern),
-    )
-    return asks & ~tf.reduce_any(_options(plain)[:, None] == graph_terms(span)[0])
-
-
-def _opens(text: tf.Tensor, pattern: str) -> tf.Tensor:
-    return tf.strings.regex_full_match(text, f"(?:{pattern}).*")
-
-
-def _options(question: tf.Tensor) -> tf.Tensor:
-    before, after = (
-        tf.strings.regex_replace(question, "^(.*) or (.*)$", n) for n in (r"\1", r"\2")
-    )
-    terms = tf.concat([graph_terms(before[None])[0][-1:], graph_terms(after[None])[0][:1]], 0)
-    has_options = _opens(question, ".* or ") & ~_opens(after, confidence.NO_OPTION.pattern)
-    return terms[: 2 * tf.cast(has_options, tf.int32)]
-
-
 class _Choice(NamedTuple):
     long: Listed  # one row of each; a start of -1 means that there is none
     short: Listed
@@ -69,7 +40,7 @@ class _Choice(NamedTuple):
         )
 
     def with_kind(self, kind: tf.Tensor) -> "_Choice":
-        """`short` leaves it as it was."""
+        """Sets the short answer's kind. _SHORT leaves the choice as it was."""
         kind = tf.where(self.has_types, kind, _SHORT)
         lacks_score = (kind < _SHORT) & (self.short.starts < 0)
         score = tf.where(lacks_score, self.long.scores, self.short.scores)
@@ -140,13 +111,13 @@ def _with_unlisted(page: GraphPage, longs: Listed, short: Listed) -> Listed:
     is_around = page.contains(short.starts, short.ends) & (tf.size(longs.starts) > 0)
     starts, ends = page.starts[is_around][:1], page.ends[is_around][:1]
     figures = (tf.reduce_min(longs.scores), short.types, tf.zeros([4]), tf.fill([1, 2], -1))
-    added = (starts, ends, *(one[None][: tf.size(starts)] for one in figures))
+    added = (starts, ends, *(figure[None][: tf.size(starts)] for figure in figures))
     return Listed(*(tf.concat(pair, 0) for pair in zip(longs, added, strict=True)))
 
 
 def _choose(link: str, page: GraphPage, longs: Listed, shorts: Listed) -> _Choice:
     short = _first(shorts, shorts.starts >= 0)
-    leads = {"long_around_short": True, "short_if_likely": short.scores >= 0}.get(link, False)
+    leads = short.scores >= 0 if link == "short_if_likely" else link == "long_around_short"
     listed, longs = longs, _with_unlisted(page, longs, short)
     around = _holds(longs, short) & leads
     long = _first(longs, around | ~tf.reduce_any(around))
@@ -157,7 +128,9 @@ def _choose(link: str, page: GraphPage, longs: Listed, shorts: Listed) -> _Choic
 
 
 def _type_rule(rule: rules.TypeRule, choice: _Choice, page: GraphPage) -> _Choice:
-    kinds = [_SHORT, _YES, _NO] + [_LONG] * rule.long_vetoes_short
+    kinds = [_SHORT, _YES, _NO]
+    if rule.long_vetoes_short:
+        kinds.append(_LONG)
     return choice.with_kind(tf.gather(kinds, tf.argmax(tf.gather(choice.types, kinds))))
 
 
@@ -233,6 +206,35 @@ def _yes_no_questions(rule: YesNoQuestions, choice: _Choice, page: GraphPage) ->
     short = choice.short
     is_vetoed = _wording_rules_out(choice.question, page.words[short.starts : short.ends])
     return choice._replace(kind=tf.where(is_vetoed & (choice.kind == _SHORT), _LONG, choice.kind))
+
+
+def _wording_rules_out(question: tf.Tensor, span: tf.Tensor) -> tf.Tensor:
+    """`span` is the words of the short answer."""
+    plain = tf.strings.regex_replace(tf.strings.lower(question, "utf-8"), r"[\s\p{Z}]+", " ")
+    plain = tf.strings.regex_replace(plain, "^ |[? ]+$", "")
+    opening = tf.strings.regex_replace(plain, confidence.FROM_ASKING.pattern, "")
+    asks = _opens(plain, confidence.YES_OR_NO.pattern) | _opens(
+        opening, confidence.LATER_VERB.pattern
+    )
+    asks = tf.where(
+        _opens(plain, confidence.REQUEST.pattern),
+        _opens(plain, confidence.REQUEST_IF.pattern),
+        asks & ~_opens(plain, confidence.ASKS_IN_PLACE.pattern),
+    )
+    return asks & ~tf.reduce_any(_options(plain)[:, None] == graph_terms(span)[0])
+
+
+def _opens(text: tf.Tensor, pattern: str) -> tf.Tensor:
+    return tf.strings.regex_full_match(text, f"(?:{pattern}).*")
+
+
+def _options(question: tf.Tensor) -> tf.Tensor:
+    before, after = (
+        tf.strings.regex_replace(question, "^(.*) or (.*)$", n) for n in (r"\1", r"\2")
+    )
+    terms = tf.concat([graph_terms(before[None])[0][-1:], graph_terms(after[None])[0][:1]], 0)
+    has_options = _opens(question, ".* or ") & ~_opens(after, confidence.NO_OPTION.pattern)
+    return terms[: 2 * tf.cast(has_options, tf.int32)]
 
 
 def _calibration(rule: Calibration, choice: _Choice, page: GraphPage) -> _Choice:

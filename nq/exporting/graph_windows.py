@@ -15,57 +15,6 @@ from nq.exporting.twins import twin_of
 from nq.recipes.recipe import Recipe
 
 
-def nearest(
-    question: tf.Tensor, page: GraphPage, tokens: Tokens, offered: tf.Tensor, count: int
-) -> tf.Tensor:
-    """That many of the offered candidates, in page order."""
-    asked, _ = tf.unique(graph_terms(question[None])[0])
-    terms, owners = graph_terms(
-        tf.where(tf.strings.regex_full_match(tokens.texts, TAG.pattern), "", tokens.texts)
-    )
-    shapes, asked_shapes = (tf.strings.regex_replace(one, "[0-9]", "0") for one in (terms, asked))
-    # [terms + 1, 1 + 2 * asked]: how many terms come before each; how many of each asked one; and
-    # how many of its shape
-    every = tf.ones_like(terms[:, None], tf.bool)
-    hits = tf.concat([every, terms[:, None] == asked, shapes[:, None] == asked_shapes], axis=1)
-    totals = tf.pad(tf.cumsum(tf.cast(hits, tf.int32)), [[1, 0], [0, 0]])
-
-    def counted(first: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
-        edges = (tf.searchsorted(owners, one) for one in (first, tf.maximum(first, stop)))
-        before, through = (tf.gather(totals, edge) for edge in edges)
-        return tf.cast(through - before, tf.float32)
-
-    starts, ends = tf.gather(page.starts, offered), tf.gather(page.ends, offered)
-    first, stop = (tf.searchsorted(tokens.words, edges) for edges in (starts, ends))
-    is_parent = tf.concat([starts, [tf.int32.max]], 0)[1:] < ends
-    top, bottom = tf.unstack(tf.gather(tokens.leads, offered), 2, axis=1)
-    counts = counted(top, tf.minimum(tf.minimum(bottom, first), top + LEAD_TOKENS))
-    counts += counted(first, tf.where(is_parent, tf.minimum(stop, first + PARENT_TOKENS), stop))
-    lengths, counts, alike = tf.split(counts, [1, tf.size(asked), tf.size(asked)], axis=1, num=3)
-
-    holding, passages = (
-        tf.reduce_sum(tf.sign(counts), axis=0),
-        tf.cast(tf.size(offered), tf.float32),
-    )
-    rarity = tf.math.log1p((passages - holding + 0.5) / (holding + 0.5))
-    relative = tf.math.divide_no_nan(lengths, tf.reduce_mean(lengths))
-    shares = counts / (counts + bm25.K1 * (1 - bm25.B + bm25.B * relative))
-    scores = tf.round(tf.reduce_sum(rarity * shares, axis=1) * 10**bm25.DECIMALS)
-    is_id = tf.strings.regex_full_match(asked, f".*(?:{bm25.ID}).*") & (holding > 0)
-    has_id, has_shape = (tf.reduce_any(is_id & (one > 0), axis=1) for one in (counts, alike))
-    offered, scores = (one[has_id | ~has_shape] for one in (offered, scores))
-    return tf.sort(tf.gather(offered, tf.argsort(-scores, stable=True)[:count]))
-
-
-def graph_terms(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """All their terms, and the text that each came from."""
-    lower = tf.strings.lower(texts, "utf-8")
-    words = tf.strings.split(tf.strings.regex_replace(lower, bm25.BETWEEN_TERMS, " "))
-    kept = ~tf.reduce_any(words.flat_values[:, None] == sorted(bm25.STOP_WORDS), axis=1)
-    terms = tf.strings.regex_replace(words.flat_values[kept], bm25.ENDING, r"\1")
-    return terms, tf.cast(words.value_rowids(), tf.int32)[kept]
-
-
 class Windows:
     """`start`, `end` and `offset` are as in nq.data.windowing.windows.Window, but [windows]."""
 
@@ -217,7 +166,7 @@ class Windows:
         start, candidate = start[is_needed], candidate[is_needed]
         room = room_at(start, candidate)
         end = tf.minimum(tf.gather(self.closes, candidate) + 1, start + room)
-        spare = (room - (end - start)) * int(segmenter.neighbours)
+        spare = room - (end - start) if segmenter.neighbours else 0 * start
         before = tf.minimum(start, tf.maximum(spare // 2, spare - (size - end)))
         pairs = tf.stack([tf.range(tf.size(candidate)), candidate], axis=1)
         header = (tf.gather(tops, candidate), self._room - room)
@@ -229,19 +178,74 @@ class Windows:
             return tuple(tf.unstack(self.pieces.leads, 2, axis=1))
         page, matches = self.page, tf.strings.regex_full_match
 
-        def nearest(is_one: tf.Tensor, words: tf.Tensor, shift: int) -> tf.Tensor:
+        def next_word(is_wanted: tf.Tensor, words: tf.Tensor, shift: int) -> tf.Tensor:
             """The first such word at or after each of `words`; with -1, the last before."""
-            places = tf.concat([[-1], where(is_one), [tf.size(page.words)]], 0)
+            places = tf.concat([[-1], where(is_wanted), [tf.size(page.words)]], 0)
             return tf.gather(places, tf.searchsorted(places, words) + shift)
 
         tops = page.starts + 1
-        data = tf.minimum(nearest(matches(page.words, "<(Td|Table).*"), tops, 0), page.ends)
-        bottoms = tf.maximum(tops, nearest(page.words == "</Tr>", data, -1) + 1)
+        data = tf.minimum(next_word(matches(page.words, "<(Td|Table).*"), tops, 0), page.ends)
+        bottoms = tf.maximum(tops, next_word(page.words == "</Tr>", data, -1) + 1)
         is_table = matches(tf.gather(page.words, page.starts), "<Table.*")
         around = page.contains(page.starts, page.ends) & is_table
         table = tf.reduce_max(tf.where(around, tf.range(tf.size(tops)), -1), axis=1)
-        edges = (tf.searchsorted(self.pieces.words, one) for one in (tops, bottoms))
-        return tuple(tf.where(table < 0, 0, tf.gather(one, tf.maximum(table, 0))) for one in edges)
+        edges = (tf.searchsorted(self.pieces.words, word) for word in (tops, bottoms))
+        return tuple(
+            tf.where(table < 0, 0, tf.gather(edge, tf.maximum(table, 0))) for edge in edges
+        )
 
     def _count(self, size: tf.Tensor, stride: int) -> tf.Tensor:
         return 1 + (tf.maximum(0, size - self._room) + stride - 1) // stride
+
+
+def nearest(
+    question: tf.Tensor, page: GraphPage, tokens: Tokens, offered: tf.Tensor, count: int
+) -> tf.Tensor:
+    """That many of the offered candidates, in page order."""
+    asked, _ = tf.unique(graph_terms(question[None])[0])
+    terms, owners = graph_terms(
+        tf.where(tf.strings.regex_full_match(tokens.texts, TAG.pattern), "", tokens.texts)
+    )
+    shapes, asked_shapes = (
+        tf.strings.regex_replace(texts, "[0-9]", "0") for texts in (terms, asked)
+    )
+    # [terms + 1, 1 + 2 * asked]: how many terms come before each; how many of each asked one; and
+    # how many of its shape
+    every = tf.ones_like(terms[:, None], tf.bool)
+    hits = tf.concat([every, terms[:, None] == asked, shapes[:, None] == asked_shapes], axis=1)
+    totals = tf.pad(tf.cumsum(tf.cast(hits, tf.int32)), [[1, 0], [0, 0]])
+
+    def counted(first: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
+        edges = (tf.searchsorted(owners, token) for token in (first, tf.maximum(first, stop)))
+        before, through = (tf.gather(totals, edge) for edge in edges)
+        return tf.cast(through - before, tf.float32)
+
+    starts, ends = tf.gather(page.starts, offered), tf.gather(page.ends, offered)
+    first, stop = (tf.searchsorted(tokens.words, edges) for edges in (starts, ends))
+    is_parent = tf.concat([starts, [tf.int32.max]], 0)[1:] < ends
+    top, bottom = tf.unstack(tf.gather(tokens.leads, offered), 2, axis=1)
+    counts = counted(top, tf.minimum(tf.minimum(bottom, first), top + LEAD_TOKENS))
+    counts += counted(first, tf.where(is_parent, tf.minimum(stop, first + PARENT_TOKENS), stop))
+    lengths, counts, alike = tf.split(counts, [1, tf.size(asked), tf.size(asked)], axis=1, num=3)
+
+    holding, passages = (
+        tf.reduce_sum(tf.sign(counts), axis=0),
+        tf.cast(tf.size(offered), tf.float32),
+    )
+    rarity = tf.math.log1p((passages - holding + 0.5) / (holding + 0.5))
+    relative = tf.math.divide_no_nan(lengths, tf.reduce_mean(lengths))
+    shares = counts / (counts + bm25.K1 * (1 - bm25.B + bm25.B * relative))
+    scores = tf.round(tf.reduce_sum(rarity * shares, axis=1) * 10**bm25.DECIMALS)
+    is_id = tf.strings.regex_full_match(asked, f".*(?:{bm25.ID}).*") & (holding > 0)
+    has_id, has_shape = (tf.reduce_any(is_id & (found > 0), axis=1) for found in (counts, alike))
+    offered, scores = (values[has_id | ~has_shape] for values in (offered, scores))
+    return tf.sort(tf.gather(offered, tf.argsort(-scores, stable=True)[:count]))
+
+
+def graph_terms(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """All their terms, and the text that each came from."""
+    lower = tf.strings.lower(texts, "utf-8")
+    words = tf.strings.split(tf.strings.regex_replace(lower, bm25.BETWEEN_TERMS, " "))
+    kept = ~tf.reduce_any(words.flat_values[:, None] == sorted(bm25.STOP_WORDS), axis=1)
+    terms = tf.strings.regex_replace(words.flat_values[kept], bm25.ENDING, r"\1")
+    return terms, tf.cast(words.value_rowids(), tf.int32)[kept]

@@ -108,14 +108,14 @@ def _run(model: QAModel, windows: Windows) -> Logits:
         for name, output in traced.structured_outputs.items()
     }
 
-    def one(window: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Logits:
+    def run_window(window: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Logits:
         ids, roles, length = window
         length = tf.maximum(length, _SHORTEST_ROW)
         outputs = model({"input_ids": ids[None, :length], "roles": roles[None, :length]})
         return {name: _padded(outputs[name][0], spec) for name, spec in specs.items()}
 
     inputs = (windows.input_ids(), windows.roles(), windows.lengths)
-    return tf.map_fn(one, inputs, fn_output_signature=specs, parallel_iterations=1)
+    return tf.map_fn(run_window, inputs, fn_output_signature=specs, parallel_iterations=1)
 
 
 def _padded(output: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
