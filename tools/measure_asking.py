@@ -6,6 +6,7 @@ python tools/measure_asking.py calibration dev.jsonl --evidence=runs/zero/eviden
 """
 
 import csv
+import io
 import os
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from nq.answers.evidence import EvidenceFile
 from nq.answers.metrics import judge_answers
 from nq.answers.scoring.predictions import read_gold
 from nq.data.readers.reading import Source
+from nq.system import files
 
 GIN_FILES = flags.DEFINE_multi_string("gin_file", [], "As for nq.ask.")
 EVERY = flags.DEFINE_integer("every", 1, "Take every so many of the questions.")
@@ -58,10 +60,10 @@ def folder(path: str) -> Iterator[str]:
 def calibration(path: str) -> Iterator[str]:
     """The mean gap between probability and share right, in equal bins, weighted by their sizes."""
     gold, evidence = read_gold(Source.of(path)), EvidenceFile(EVIDENCE.value).by_id()
-    answers = [one.answer for one in evidence.values() if one.answer]
+    answers = [question.answer for question in evidence.values() if question.answer]
     judged = judge_answers([gold[key] for key in evidence], answers)
     for kind, outcomes in judged._asdict().items():
-        said = np.array([getattr(one, f"{kind}_probability") for one in answers], float)
+        said = np.array([getattr(answer, f"{kind}_probability") for answer in answers], float)
         known = ~np.isnan(said)
         bins = np.minimum(said[known] * _BINS, _BINS - 1).astype(int)
         gaps = np.bincount(bins, (said - outcomes.correct)[known])
@@ -69,8 +71,8 @@ def calibration(path: str) -> Iterator[str]:
 
 
 def _rows(path: str) -> list[tuple[str, str]]:
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if MATCHING.value in row["document"]]
+    table = csv.DictReader(io.StringIO(files.read_text(path), newline=""))
+    rows = [row for row in table if MATCHING.value in row["document"]]
     root = os.path.dirname(path)
     return [(row["question"], os.path.join(root, row["document"])) for row in rows[:: EVERY.value]]
 

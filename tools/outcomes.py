@@ -34,28 +34,18 @@ _LETTERS = {
 
 def add(run: str, seed: str, pages: str, predictions: str) -> None:
     kept, source = json.loads(FILE.read_text()), Source.of(pages)
-    name, gold, read = (
-        Path(pages).name.partition(".")[0],
-        read_gold(source),
-        read_predictions(predictions),
-    )
-    judged, letter_of = read.judge(gold), {flags: letter for letter, flags in _LETTERS.items()}
-    kept["runs"].setdefault(f"{run}:{name}", {})[seed] = [
-        "".join(
-            map(
-                letter_of.__getitem__, zip(best.has_gold, given.answered, best.correct, strict=True)
-            )
-        )
-        for best, given in zip(judged, judged.at(read.threshold), strict=True)
-    ]
+    name, gold = Path(pages).name.partition(".")[0], read_gold(source)
+    read = read_predictions(predictions)
+    judged = read.judge(gold)
+    letters = list(map(_letters, judged, judged.at(read.threshold)))
+    kept["runs"].setdefault(f"{run}:{name}", {})[seed] = letters
     subsets: dict[str, str] = dict.fromkeys(SUBSETS, "")
     for page in read_examples(source):
-        labels, longs = (
-            gold[page.example_id],
-            [one.long for one in page.annotations or () if one.long],
-        )
-        in_prose = not has_long(labels) or page.words[longs[0].start] == "<P>"
-        own = {evaluation.answer_type(labels), *["table-or-list"] * (not in_prose)}
+        labels = gold[page.example_id]
+        longs = [annotation.long for annotation in page.annotations or () if annotation.long]
+        own = {evaluation.answer_type(labels)}
+        if has_long(labels) and page.words[longs[0].start] != "<P>":
+            own.add("table-or-list")
         subsets = {subset: mask + str(int(subset in own)) for subset, mask in subsets.items()}
     kept["subsets"][name] = subsets
     FILE.write_text(json.dumps(kept, indent=1, sort_keys=True) + "\n")
@@ -71,13 +61,19 @@ def show(formula: str, subset: str = "") -> str:
             rows = np.array(list(kept["subsets"][name.partition(":")[2]][subset])) == "1"
         seeds = kept["runs"][name].values()
         for letters in seeds:
-            given = AnswerOutcomes(*(_outcomes(one)[rows] for one in letters))
+            given = AnswerOutcomes(*(_outcomes(kind)[rows] for kind in letters))
             weight = float(f"{sign}1") / len(seeds)
             values += weight * np.array(_long_and_short(given.f1_scores()))
-            samples += weight * np.array(_long_and_short(intervals._resampled(given)))
+            samples += weight * np.array(_long_and_short(intervals.resampled(given)))
     style = "+.3f" if len(words) > 2 else ".3f"
-    bounds = ((f1, *intervals._interval(own)) for f1, own in zip(values, samples, strict=True))
+    bounds = ((f1, *intervals.interval_of(own)) for f1, own in zip(values, samples, strict=True))
     return " | ".join(f"{f1:{style}} ({low:{style}} to {high:{style}})" for f1, low, high in bounds)
+
+
+def _letters(best: Outcomes, given: Outcomes) -> str:
+    letter_of = {flags: letter for letter, flags in _LETTERS.items()}
+    questions = zip(best.has_gold, given.answered, best.correct, strict=True)
+    return "".join(letter_of[flags] for flags in questions)
 
 
 def _outcomes(letters: str) -> Outcomes:

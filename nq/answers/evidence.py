@@ -102,16 +102,20 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
 
     def placed(self, long: LongEvidence) -> LongEvidence:
         """With the parent and top level that other answers show. Older evidence lacks the last."""
-        known = [one for short in self.shorts for one in short.within]
+        known = [candidate for short in self.shorts for candidate in short.within]
         for other in (long, *self.longs):
             known += filter(None, (other.candidate, other.parent, other.top_level))
         start, end = span = long.candidate.span
         around = {
-            one for one in known if one.span[0] <= start and end <= one.span[1] and one.span != span
+            outer
+            for outer in known
+            if outer.span[0] <= start and end <= outer.span[1] and outer.span != span
         }
         if not around:
             return long
-        parent, *others = sorted(around, key=lambda one: (one.span.end - one.span.start, one.index))
+        parent, *others = sorted(
+            around, key=lambda outer: (outer.span.end - outer.span.start, outer.index)
+        )
         return msgspec.structs.replace(
             long, parent=parent, top_level=others[-1] if others else None
         )
@@ -143,15 +147,17 @@ class EvidenceFile:
                 ids.append(parse_id(evidence.example_id))
                 _check(evidence)
             yield evidence
-        if problem := output_files.change(self.path, ids):
+        if problem := output_files.OutputFile(self.path).change(ids):
             raise problem.with_cure(f"predict again or, {checksums.IF_DELIBERATE}")
 
     def by_id(self, keep: Callable[[Evidence], Any] = lambda evidence: evidence) -> dict[int, Any]:
         """Each question's evidence, or what `keep` makes of it."""
         found: dict[int, Any] = {}
-        for one in self:
-            if found.setdefault(one.page_id, kept := keep(one)) != kept:
-                raise NqError.at(self.path, f"the id {one.id or one.example_id} occurs twice")
+        for evidence in self:
+            kept = keep(evidence)
+            if found.setdefault(evidence.page_id, kept) != kept:
+                name = evidence.id or evidence.example_id
+                raise NqError.at(self.path, f"the id {name} occurs twice")
         if not found:
             raise NqError.at(self.path, "holds no evidence")
         return found
@@ -161,12 +167,12 @@ def _check(evidence: Evidence) -> None:
     if any(not 0 <= start <= end <= limits.CANDIDATES for start, end in evidence.read):
         raise NqError("`read` is not ranges of a page's candidates")
     spans = [
-        one.span
+        candidate.span
         for long in evidence.longs
-        for one in (long.candidate, long.parent, long.top_level)
-        if one
+        for candidate in (long.candidate, long.parent, long.top_level)
+        if candidate
     ]
-    spans += [one.span for short in evidence.shorts for one in short.within]
+    spans += [candidate.span for short in evidence.shorts for candidate in short.within]
     spans += [span for short in evidence.shorts for span in short.spans]
     if answer := evidence.answer:
         spans += filter(None, (answer.long, *answer.shorts))
@@ -200,7 +206,7 @@ def question_fields(example: Example) -> dict[str, Any]:
 
 def without_text(evidence: Evidence) -> Evidence:
     """For a model folder, which is made to be shared."""
-    shorts = tuple(msgspec.structs.replace(one, text="") for one in evidence.shorts)
+    shorts = tuple(msgspec.structs.replace(short, text="") for short in evidence.shorts)
     return msgspec.structs.replace(evidence, id=msgspec.UNSET, question="", shorts=shorts)
 
 

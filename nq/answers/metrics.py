@@ -135,12 +135,12 @@ class _Remembering(tuple[Label, ...]):
 
 
 def remembering(gold: Iterable[Sequence[Label]]) -> list[Sequence[Label]]:
-    return [one if isinstance(one, _Remembering) else _Remembering(one) for one in gold]
+    return [labels if isinstance(labels, _Remembering) else _Remembering(labels) for labels in gold]
 
 
 def judge(gold: Iterable[Sequence[Label]], predictions: Iterable[Prediction]) -> AnswerOutcomes:
     given = list(predictions)
-    verdicts = [_verdict(labels, one.label) for labels, one in zip(gold, given, strict=True)]
+    verdicts = [_verdict(labels, guess.label) for labels, guess in zip(gold, given, strict=True)]
     return _outcomes(verdicts, given)
 
 
@@ -201,15 +201,15 @@ def _verdict(labels: Sequence[Label], given: Label) -> bytes:
 
 def _outcomes(verdicts: list[bytes], given: Sequence[Prediction | Answer]) -> AnswerOutcomes:
     flags = np.frombuffer(b"".join(verdicts), bool).reshape(-1, 8).T.copy()
-    long = np.array([one.long_score for one in given], np.float64)
-    short = np.array([one.short_score for one in given], np.float64)
+    long = np.array([answer.long_score for answer in given], np.float64)
+    short = np.array([answer.short_score for answer in given], np.float64)
     return AnswerOutcomes(Outcomes(*flags[:4], long), Outcomes(*flags[4:], short))  # type: ignore[call-arg]
 
 
 def _judge_long(labels: Sequence[Label], given: Label) -> tuple[bool, bool, bool, bool]:
     has_gold, place = has_long(labels), given.long
     correct = bool(
-        has_gold and place and any(one.long and place.matches(one.long) for one in labels)
+        has_gold and place and any(label.long and place.matches(label.long) for label in labels)
     )
     return has_gold, place is not None, correct, correct
 
@@ -224,7 +224,7 @@ def _judge_short(labels: Sequence[Label], given: Label) -> tuple[bool, bool, boo
     covering = [label for label in labels if _covers(label.shorts, given.shorts)]
     submitted = given.shorts[:1] if isinstance(given.shorts, LikeliestFirst) else given.shorts
     by_kaggle = any(_covers(label.shorts, submitted) for label in labels)
-    return True, True, any(_covers(given.shorts, one.shorts) for one in covering), by_kaggle
+    return True, True, any(_covers(given.shorts, label.shorts) for label in covering), by_kaggle
 
 
 def _covers(places: Sequence[AnswerSpan], wanted: Sequence[AnswerSpan]) -> bool:

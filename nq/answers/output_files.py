@@ -14,90 +14,94 @@ _ALL = (SUBMISSION, PREDICTIONS, EVIDENCE, *AS_TEXT)
 FORMAT_VERSION = 1
 
 
-class _Prediction(msgspec.Struct):
+class ListedQuestion(msgspec.Struct):
     example_id: int | str
+    page_checksum: str | None = None
+    is_trained_on: bool = False
 
 
-class _Listing(msgspec.Struct):
-    predictions: list[_Prediction]
+class Listing(msgspec.Struct):
+    """What predictions.json says about the files beside it."""
+
+    predictions: list[ListedQuestion]
     checksums: dict[str, str] = {}
     score_threshold: float | None = None
-
-
-class _Thresholds(msgspec.Struct):
     thresholds: dict[str, float | None] = {}  # JSON writes infinity as null.
+    own_ids: bool = False
 
 
-def _beside(path: str, names: Sequence[str] = _ALL) -> str | None:
-    """The predictions.json in the file's folder, if the file has one of these names."""
-    folder, name = os.path.split(path)
-    beside = os.path.join(folder, PREDICTIONS)
-    return beside if name in names and files.exists(beside) else None
+class OutputFile:
+    """A file that nq may have written, with the predictions.json beside it, which is read once."""
+
+    def __init__(self, path: str) -> None:
+        folder, self._name = os.path.split(path)
+        self._path, self._beside = path, os.path.join(folder, PREDICTIONS)
+        self._content = b""
+        self.listing: Listing | None = None
+        self._error: NqError | None = None  # why a predictions.json gives no listing
+        if self._name in _ALL and files.exists(self._beside):
+            self._content = files.read_bytes(self._beside)
+            try:
+                self.listing = stored.decode(self._content, Listing, FORMAT_VERSION, self._beside)
+            except NqError as error:
+                self._error = error
+
+    def written_with(self) -> Listing | None:
+        """The listing, if nq wrote it together with this file."""
+        if self._error and not isinstance(self._error, Damaged):
+            raise self._error
+        if not self.listing or self.listing.score_threshold != 0:
+            return None
+        names = self.listing.checksums or (SUBMISSION, EVIDENCE)  # nq 0.1.0 listed none.
+        return self.listing if self._name in (PREDICTIONS, *names) else None
+
+    def change(self, ids: Sequence[int] = ()) -> Damaged | None:
+        """How the file departs from the listing, if there is one.
+
+        That of nq 0.1.0 has no checksums, but shows a file that holds only the first of its `ids`.
+        """
+        if not self.listing:
+            return self._damaged_listing() if self._error else None
+        if self._name in self.listing.checksums:
+            return checksums.mismatch(self._path, self.listing.checksums[self._name], PREDICTIONS)
+        listed = [question.example_id for question in self.listing.predictions]
+        is_cut = 0 < len(ids) < len(listed) and listed[: len(ids)] == list(ids)
+        if is_cut and not checksums.are_skipped():
+            problem = f"ends after {len(ids):,} of the {len(listed):,} questions in {PREDICTIONS}"
+            return Damaged.at(self._path, problem)
+        return None
+
+    def _damaged_listing(self) -> Damaged | None:
+        """Another program's predictions.json gives no listing either, which is no fault."""
+        has_checksums = b'"checksums"' in self._content
+        if self._name == PREDICTIONS and has_checksums:
+            return Damaged.at(self._path, "does not match its own checksum")
+        may_be_ours = not self._content or self._content.startswith(b'{"format_version"')
+        if self._name == EVIDENCE and (has_checksums or may_be_ours):
+            console.notice(
+                f"{self._beside} is damaged, so {self._path} cannot be checked against it"
+            )
+        return None
+
+
+def is_ours(path: str) -> bool:
+    file = OutputFile(path)
+    return bool(file.written_with()) and not file.change()
 
 
 def thresholds(path: str) -> dict[str, float | None]:
     """Those that a file of evidence was decided by, if the predictions.json beside it says."""
-    if not (beside := _beside(path, [EVIDENCE])):
-        return {}
-    try:
-        return stored.read(beside, _Thresholds, FORMAT_VERSION).thresholds
-    except NqError:  # Reading the evidence gives a notice of that.
-        return {}
+    listing = OutputFile(path).listing if os.path.basename(path) == EVIDENCE else None
+    return listing.thresholds if listing else {}
 
 
 def has_own_ids(path: str) -> bool:
-    """Whether nq wrote a predictions.json beside it for people's own questions."""
+    """Whether nq wrote a predictions.json beside it for people's own questions.
+
+    Only its opening is read, so that this holds for a renamed file or a damaged listing too.
+    """
     beside = os.path.join(os.path.dirname(path), PREDICTIONS)
     if not files.exists(beside):
         return False
     with files.reading(beside) as file:
         return b'"own_ids":true' in file.read(100)
-
-
-def listing_beside(path: str) -> str | None:
-    """The predictions.json that nq wrote together with this file, if it lies beside it."""
-    if not (beside := _beside(path)):
-        return None
-    name = os.path.basename(path)
-    try:
-        listing = stored.read(beside, _Listing, FORMAT_VERSION)
-    except Damaged:
-        return None
-    names = listing.checksums or (SUBMISSION, EVIDENCE)  # nq 0.1.0 listed none.
-    return beside if listing.score_threshold == 0 and name in (PREDICTIONS, *names) else None
-
-
-def is_ours(path: str) -> bool:
-    return bool(listing_beside(path)) and not change(path)
-
-
-def change(path: str, ids: Sequence[int] = ()) -> Damaged | None:
-    """How a file departs from the predictions.json beside it, if nq wrote one there.
-
-    That of nq 0.1.0 has no checksums, but shows a file that holds only the first of its `ids`.
-    """
-    if not (beside := _beside(path)):
-        return None
-    name = os.path.basename(path)
-    content = files.read_bytes(beside)
-    try:
-        listing = stored.decode(content, _Listing, FORMAT_VERSION, beside)
-    except NqError:
-        is_ours = b'"checksums"' in content
-        if name == EVIDENCE and (
-            is_ours or content.startswith(b'{"format_version"') or not content
-        ):
-            console.notice(f"{beside} is damaged, so {path} cannot be checked against it")
-        return (
-            Damaged.at(path, "does not match its own checksum")
-            if is_ours and name == PREDICTIONS
-            else None
-        )
-    if name in listing.checksums:
-        return checksums.mismatch(path, listing.checksums[name], PREDICTIONS)
-    listed = [one.example_id for one in listing.predictions]
-    is_cut = 0 < len(ids) < len(listed) and listed[: len(ids)] == list(ids)
-    if is_cut and not checksums.are_skipped():
-        problem = f"ends after {len(ids):,} of the {len(listed):,} questions in {PREDICTIONS}"
-        return Damaged.at(path, problem)
-    return None

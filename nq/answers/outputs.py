@@ -32,19 +32,6 @@ TABLE, BY_ID = AS_TEXT
 _LONGEST_CELL = 32_000  # Excel's is 32,767.
 
 
-def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
-    """Goes through `evidence` twice, since quantile thresholds depend on all of it."""
-    for one, answer in zip(evidence, decider.decide(evidence), strict=True):
-        yield msgspec.structs.replace(one, answer=answer)
-
-
-def results_in(folder: str, source: Source | None) -> Results:
-    parent, name = os.path.split(folder.rstrip("/"))
-    if name == "dev" and files.exists(os.path.join(parent, "model.json")):
-        raise NqError.at(folder, "is part of a model folder", "choose another place for the output")
-    return Results(folder, "predictions", file_names(source), output_files.is_ours, AS_TEXT)
-
-
 def write_outputs(
     folder: str, evidence: Iterable[Evidence], decider: Decider, source: Source | None = None
 ) -> dict[int, Answer]:
@@ -63,6 +50,34 @@ def write_without_text(folder: str, evidence: Iterable[Evidence], decider: Decid
         )
 
 
+def with_answers(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
+    """Goes through `evidence` twice, since quantile thresholds depend on all of it."""
+    for question, answer in zip(evidence, decider.decide(evidence), strict=True):
+        yield msgspec.structs.replace(question, answer=answer)
+
+
+def results_in(folder: str, source: Source | None) -> Results:
+    parent, name = os.path.split(folder.rstrip("/"))
+    if name == "dev" and files.exists(os.path.join(parent, "model.json")):
+        raise NqError.at(folder, "is part of a model folder", "choose another place for the output")
+    return Results(folder, "predictions", file_names(source), output_files.is_ours, AS_TEXT)
+
+
+def file_names(source: Source | None) -> tuple[str, ...]:
+    return FILE_NAMES + (AS_TEXT if source and source.own_paths else ())
+
+
+def with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evidence]:
+    """What nq 0.1.0 left in an interrupted run, or in a model's dev folder, lacks them."""
+    if not source.own_paths or all(question.id for question in evidence):
+        return evidence
+    texts = {str(question.id): question.id.text for question in own_questions_of(source)}
+    return [
+        msgspec.structs.replace(question, id=texts.get(question.example_id, question.id))
+        for question in evidence
+    ]
+
+
 def _write(
     open_file: Callable[[str], IO[bytes]],
     evidence: Iterable[Evidence],
@@ -74,34 +89,26 @@ def _write(
     submission, predictions, evidence_file = map(open_file, FILE_NAMES)
 
     def written() -> Iterator[bytes]:
-        for one in evidence:
-            assert one.answer
-            answers[key := one.page_id] = one.answer
-            trained_on.update([key] if one.is_trained_on else [])
-            evidence_file.write(line := encode(one))
+        for question in evidence:
+            assert question.answer
+            key = question.page_id
+            answers[key] = question.answer
+            if question.is_trained_on:
+                trained_on.add(key)
+            line = encode(question)
+            evidence_file.write(line)
             yield line
 
     listed = {EVIDENCE: checksums.of_text(written())}
     submission.write(table := _submission_csv(answers))
     listed[SUBMISSION] = checksums.of_text([table])
-    for name, content in (contents(source, answers) if source else {}).items():
-        open_file(name).write(content)
-        listed[name] = checksums.of_text(content.splitlines(keepends=True))
+    if source and source.own_paths:
+        for name, content in _text_files(source, answers).items():
+            open_file(name).write(content)
+            listed[name] = checksums.of_text(content.splitlines(keepends=True))
     thresholds = decider.thresholds.by_name()
     predictions.write(_predictions_json(answers, trained_on, listed, thresholds))
     return answers
-
-
-def file_names(source: Source | None) -> tuple[str, ...]:
-    return FILE_NAMES + (AS_TEXT if source and source.own_paths else ())
-
-
-def with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evidence]:
-    """What nq 0.1.0 left in an interrupted run, or in a model's dev folder, lacks them."""
-    if not source.own_paths or all(one.id for one in evidence):
-        return evidence
-    texts = {str(one.id): one.id.text for one in own_questions_of(source)}
-    return [msgspec.structs.replace(one, id=texts.get(one.example_id, one.id)) for one in evidence]
 
 
 def _answered(evidence: Iterable[Evidence], decider: Decider) -> Iterator[Evidence]:
@@ -146,21 +153,24 @@ def _predictions_json(
         start, end = span or (-1, -1)
         return {"start_token": start, "end_token": end, "start_byte": -1, "end_byte": -1}
 
-    predictions: list[dict[str, Any]] = [
-        {
+    predictions = []
+    for example_id, answer in answers.items():
+        prediction = {
             "example_id": own_text(example_id) or int(example_id),
             "long_answer": place(answer.long),
             "long_answer_score": answer.long_score,
             "short_answers": [place(span) for span in answer.shorts],
             "short_answers_score": answer.short_score,
             "yes_no_answer": answer.yes_no,
-            **({"page_checksum": page} if (page := answered_page(example_id)) else {}),
-            **({"is_trained_on": True} if example_id in trained_on else {}),
         }
-        for example_id, answer in answers.items()
-    ]
+        if page := answered_page(example_id):
+            prediction["page_checksum"] = page
+        if example_id in trained_on:
+            prediction["is_trained_on"] = True
+        predictions.append(prediction)
     document: dict[str, Any] = {"format_version": FORMAT_VERSION}
-    document |= {"own_ids": True} if any(map(own_text, answers)) else {}
+    if any(map(own_text, answers)):
+        document["own_ids"] = True  # early, where `output_files.has_own_ids` looks
     document |= {"score_threshold": 0, "thresholds": thresholds, "predictions": predictions}
     if any(len(answer.shorts) > 1 for answer in answers.values()):
         document["likeliest_span_first"] = True
@@ -181,17 +191,18 @@ class TextAnswer(NamedTuple):
 def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
     """For those of the source's own questions that have an answer, in the source's order."""
     pages, left = Pages(source.as_first_release), len(answers)
-    checksums = {key: answered_page(key) for key in answers}
+    page_checksums = {key: answered_page(key) for key in answers}
     for question in own_questions_of(source):
         if answer := answers.get(question.id):
             with located(f"{question.where}: question {question.id.text}"):
                 document = pages.read(question.page).document
-                if not _is_for(document, answer, checksums[question.id]):
+                if not _is_for(document, answer, page_checksums[question.id]):
                     raise NqError("its page has changed since it was answered; predict again")
                 yield text_answer(
                     question.id.text, question.text, question.source, document, answer
                 )
-            if not (left := left - 1):
+            left -= 1
+            if not left:
                 return
 
 
@@ -212,10 +223,33 @@ def short_text(document: Document, answer: Answer) -> str:
     return "; ".join(document.text(span).replace("\n", " ") for span in sorted(answer.shorts))
 
 
-def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
-    """By file name. Nothing for NQ's pages."""
-    if not source.own_paths:
-        return {}
+def text_answer(
+    id: str, question: str, source: str, document: Document, answer: Answer
+) -> TextAnswer:
+    text = short_text(document, answer)
+    is_given = bool(text) and answer.short_score >= 0
+    has_long = answer.long and (answer.long_score >= 0 or is_given)
+    long = answer.long if has_long else None
+    formatter = PassageFormatter.of(document)
+    if is_given and answer.shorts and not (long and long.contains(hull(answer.shorts))):
+        around = document.candidates.around(hull(answer.shorts))
+        long = document.candidates.span(around[-1]) if around else long
+    return TextAnswer(
+        id,
+        question,
+        text if is_given else "",
+        formatter.passage(long, answer.shorts) if long else "",
+        source,
+        float(
+            f"{answer.short_score:.4g}"
+        ),  # Significant digits, so that a tiny score keeps its sign.
+        answer.short_probability and round(answer.short_probability, 3),
+        (long and formatter.heading(long.start)) or "",
+    )
+
+
+def _text_files(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
+    """answers.csv and answers.json, by name."""
     if not (rows := list(text_answers(source, answers))):
         raise NqError.at(source, "holds none of the questions that were answered")
     table = io.StringIO()
@@ -229,25 +263,3 @@ def contents(source: Source, answers: Mapping[int, Answer]) -> dict[str, bytes]:
     by_id = msgspec.json.encode({row.id: row.answer for row in rows})
     # Without a byte-order mark, Excel takes UTF-8 for the system's old encoding.
     return {TABLE: table.getvalue().encode("utf-8-sig"), BY_ID: msgspec.json.format(by_id) + b"\n"}
-
-
-def text_answer(
-    id: str, question: str, source: str, document: Document, answer: Answer
-) -> TextAnswer:
-    text = short_text(document, answer)
-    is_given = bool(text) and answer.short_score >= 0
-    has_long = answer.long and (answer.long_score >= 0 or is_given)
-    long, showing = answer.long if has_long else None, PassageFormatter.of(document)
-    if is_given and answer.shorts and not (long and long.contains(hull(answer.shorts))):
-        around = document.candidates.around(hull(answer.shorts))
-        long = document.candidates.span(around[-1]) if around else long
-    return TextAnswer(
-        id,
-        question,
-        text if is_given else "",
-        showing.passage(long, answer.shorts) if long else "",
-        source,
-        float(f"{answer.short_score:.4g}"),  # It keeps its sign, however small.
-        answer.short_probability and round(answer.short_probability, 3),
-        (long and showing.heading(long.start)) or "",
-    )

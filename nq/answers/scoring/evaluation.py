@@ -1,6 +1,7 @@
 """All the figures for files of predictions, by position and as text, as a dictionary and tables."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -21,13 +22,11 @@ from nq.answers.outputs import text_answers
 from nq.answers.scoring import intervals
 from nq.answers.scoring.intervals import TRAINED_ON_KEYS
 from nq.answers.scoring.predictions import (
+    NoGold,
     Predictions,
     check_overlap,
-    read_any_gold,
     read_gold,
-    read_predictions,
-    read_text_predictions,
-    written_with,
+    read_positions_or_texts,
 )
 from nq.answers.scoring.text_scores import (
     GoldTexts,
@@ -52,6 +51,40 @@ _TITLES = {
 Figures = dict[str, float]
 
 
+def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
+    """Of the first file, and how it differs from any second one."""
+    gold_texts = read_gold_texts(source)
+    read = {path: read_positions_or_texts(path, gold_texts) for path in paths}
+    placed = {path: file for path, file in read.items() if isinstance(file, Predictions)}
+    texts = {path: file.by_id for path, file in read.items() if not isinstance(file, Predictions)}
+    source = _as_numbered(source, (_has_own_ids(file.by_id) for file in placed.values()))
+
+    def trained_on(gold: Mapping[int, object]) -> Figures:
+        counts = (len(read[path].trained_on & gold.keys()) for path in paths)
+        return {key: count for key, count in zip(TRAINED_ON_KEYS, counts, strict=False) if count}
+
+    if not gold_texts:
+        gold = read_gold(source)
+        if texts:
+            raise NqError.at(
+                next(iter(texts)),
+                f"holds answers as text, but {source} has only positions",
+                "score predictions.json or submission.csv",
+            )
+        return evaluate(gold, *(placed[path] for path in paths)) | trained_on(gold)
+    figures: Figures = {}
+    if not texts:
+        with contextlib.suppress(NoGold):  # Answers that are in no page still count as text.
+            figures = evaluate(read_gold(source), *(placed[path] for path in paths))
+    for path, answers in texts.items():
+        check_overlap(path, answers, gold_texts, "count as wrong")
+    for path, predictions in placed.items():
+        with located(path):
+            texts[path] = _as_texts(source, _answers(predictions))
+    scores = (TextScores.of(gold_texts, texts[path]) for path in paths)
+    return figures | text_figures(*scores) | trained_on(gold_texts)
+
+
 def evaluate(gold: Gold, predictions: Predictions, other: Predictions | None = None) -> Figures:
     judged = predictions.judge(gold)
     given = judged.at(predictions.threshold)
@@ -62,11 +95,19 @@ def evaluate(gold: Gold, predictions: Predictions, other: Predictions | None = N
     return figures | _by_type(gold, given)
 
 
-def _position_tables(figures: Mapping[str, float]) -> str:
-    def interval(name: str) -> str:
-        return f"{figures[f'{name}-low']:.3f} to {figures[f'{name}-high']:.3f}"
+def tables(figures: Mapping[str, float]) -> str:
+    parts = []
+    if "examples" in figures:
+        parts.append(_position_tables(figures))
+    if "questions" in figures:
+        parts.append(text_table(figures))
+    return "\n\n".join(parts)
 
-    given = [[title, figures[name], interval(name)] for name, title in _TITLES.items()]
+
+def _position_tables(figures: Mapping[str, float]) -> str:
+    given = [
+        [title, figures[name], intervals.shown(figures, name)] for name, title in _TITLES.items()
+    ]
     curve = [f"best-threshold{suffix}" for suffix in ("-f1", "-precision", "-recall", "")]
     curve += [f"recall-at-precision>={target}" for target in PRECISION_TARGETS]
     curve_headers = [
@@ -97,18 +138,7 @@ def _position_tables(figures: Mapping[str, float]) -> str:
         f" {figures['no-answer-left-blank']:,} were left blank.",
     ]
     if "long-f1-difference" in figures:
-        gaps = [
-            [
-                title,
-                figures[f"{n}-difference"],
-                interval(f"{n}-difference"),
-                figures[f"{n}-p-value"],
-            ]
-            for n, title in _TITLES.items()
-        ]
-        parts.append(
-            console.table(gaps, [intervals.difference_header(figures), "F1", "95% interval", "p"])
-        )
+        parts.append(intervals.difference_table(figures, _TITLES, "F1"))
     parts.append(
         "Kaggle's scorer is not public. Its figure here assumes that gold needs two annotators,\n"
         "and that one span of a several-span answer is enough."
@@ -144,63 +174,22 @@ def answer_type(labels: Sequence[Label]) -> str:
     """The kind that most annotators gave."""
     if not has_short(labels):
         return "long-only" if has_long(labels) else "no-answer"
-    kinds = (
-        "yes-no"
-        if label.yes_no != "NONE"
-        else "one-span"
-        if len(label.shorts) == 1
-        else "several-spans"
-        for label in labels
-        if label.has_short
-    )
+    kinds = (_short_type(label) for label in labels if label.has_short)
     return collections.Counter(kinds).most_common(1)[0][0]
 
 
-def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
-    """Of the first file, and how it differs from any second one."""
-    gold_texts = read_gold_texts(source)
-    texts = {path: found for path in paths if (found := read_text_predictions(path))}
-    placed = {path: read_predictions(path, gold_texts) for path in paths if path not in texts}
-    source = _as_numbered(source, (_has_own_ids(one.by_id) for one in placed.values()))
-    known = [placed.get(path) or written_with(path, gold_texts) for path in paths]
-
-    def trained_on(gold: Mapping[int, object]) -> Figures:
-        counts = (len(one.trained_on & gold.keys()) if one else 0 for one in known)
-        return {key: count for key, count in zip(TRAINED_ON_KEYS, counts, strict=False) if count}
-
-    if not gold_texts:
-        gold = read_gold(source)
-        if texts:
-            raise NqError.at(
-                next(iter(texts)),
-                f"holds answers as text, but {source} has only positions",
-                "score predictions.json or submission.csv",
-            )
-        return evaluate(gold, *(placed[path] for path in paths)) | trained_on(gold)
-    figures: Figures = {}
-    if not texts and (gold := read_any_gold(source)):
-        figures = evaluate(gold, *(placed[path] for path in paths))
-    for path, found in texts.items():
-        check_overlap(path, found, gold_texts, "count as wrong")
-    for path, one in placed.items():
-        with located(path):
-            texts[path] = as_texts(source, _answers(one))
-    scores = (TextScores.of(gold_texts, texts[path]) for path in paths)
-    return figures | text_figures(*scores) | trained_on(gold_texts)
+def _short_type(label: Label) -> str:
+    if label.yes_no != "NONE":
+        return "yes-no"
+    return "one-span" if len(label.shorts) == 1 else "several-spans"
 
 
-def tables(figures: Mapping[str, float]) -> str:
-    parts = [_position_tables(figures)] if "examples" in figures else []
-    parts += [text_table(figures)] if "questions" in figures else []
-    return "\n\n".join(parts)
-
-
-def as_texts(source: Source, answers: Mapping[int, Answer]) -> dict[int, str]:
-    return {OwnId(one.id): one.answer for one in text_answers(source, answers)}
+def _as_texts(source: Source, answers: Mapping[int, Answer]) -> dict[int, str]:
+    return {OwnId(row.id): row.answer for row in text_answers(source, answers)}
 
 
 def text_scores(source: Source, gold: GoldTexts, answers: Mapping[int, Answer]) -> TextScores:
-    return TextScores.of(gold, as_texts(source, answers))
+    return TextScores.of(gold, _as_texts(source, answers))
 
 
 def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
@@ -208,7 +197,10 @@ def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
     firsts = (next(containers.read_records(path), None) for path in evidence_paths)
     return _as_numbered(
         source,
-        (not one or b'"page_checksum":' in one.text or b'"id":' in one.text for one in firsts),
+        (
+            not first or b'"page_checksum":' in first.text or b'"id":' in first.text
+            for first in firsts
+        ),
     )
 
 
@@ -227,18 +219,18 @@ def _as_numbered(source: Source, have_own_ids: Iterable[bool]) -> Source:
 
 
 def _has_own_ids(ids: Iterable[int]) -> bool:
-    return any(isinstance(one, PageId) for one in ids)
+    return any(isinstance(key, PageId) for key in ids)
 
 
 def _answers(predictions: Predictions) -> dict[int, Answer]:
     """Only whether each is given counts. The long answer shows whether it is for the page."""
     return {
         key: Answer(
-            long=one.label.long and one.label.long.words,
+            long=given.label.long and given.label.long.words,
             long_score=-1,
-            shorts=tuple(place.words for place in one.label.shorts if place.words),
-            yes_no=one.label.yes_no,
-            short_score=0 if one.short_score >= predictions.threshold else -1,
+            shorts=tuple(place.words for place in given.label.shorts if place.words),
+            yes_no=given.label.yes_no,
+            short_score=0 if given.short_score >= predictions.threshold else -1,
         )
-        for key, one in predictions.by_id.items()
+        for key, given in predictions.by_id.items()
     }

@@ -6,12 +6,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from nq.answers.evidence import Evidence
+from nq.system import console
 
 RESAMPLES = 1000
 _AT_ONCE = 100
 
 # Among figures, only where they are not 0. The second is for the file that is compared with.
-TRAINED_ON, _ = TRAINED_ON_KEYS = ("trained-on", "compared-trained-on")
+TRAINED_ON = "trained-on"
+TRAINED_ON_KEYS = (TRAINED_ON, "compared-trained-on")
 
 
 class _Scored(Protocol):
@@ -35,19 +37,19 @@ def mean_scores(runs: Sequence[_Scored]) -> dict[str, float]:
 
 def intervals(runs: Sequence[_Scored]) -> dict[str, tuple[float, float]]:
     """The 95% interval of each F1."""
-    return {name: _interval(samples) for name, samples in _mean([*map(_resampled, runs)]).items()}
+    return {name: interval_of(samples) for name, samples in _mean([*map(resampled, runs)]).items()}
 
 
 def compare(first: Sequence[_Scored], second: Sequence[_Scored]) -> dict[str, Difference]:
     """`first` minus `second`. Both are scored on the same resampled questions."""
-    samples, other_samples = (_mean([*map(_resampled, runs)]) for runs in (first, second))
+    samples, other_samples = (_mean([*map(resampled, runs)]) for runs in (first, second))
     scores, other_scores = mean_scores(first), mean_scores(second)
     differences = {}
     for name in samples:
         gaps = samples[name] - other_samples[name]
         rarer_side = (min(np.sum(gaps <= 0), np.sum(gaps >= 0)) + 1) / (RESAMPLES + 1)
         gap = scores[name] - other_scores[name]
-        differences[name] = Difference(gap, *_interval(gaps), min(1.0, 2 * float(rarer_side)))
+        differences[name] = Difference(gap, *interval_of(gaps), min(1.0, 2 * float(rarer_side)))
     return differences
 
 
@@ -55,8 +57,10 @@ def interval_figures(scored: _Scored, other: _Scored | None) -> dict[str, float]
     figures: dict[str, float] = {}
     for name, (low, high) in intervals([scored]).items():
         figures |= {f"{name}-low": low, f"{name}-high": high}
+    if not other:
+        return figures
     suffixes = ("difference", "difference-low", "difference-high", "p-value")
-    for name, gap in compare([scored], [other]).items() if other else ():
+    for name, gap in compare([scored], [other]).items():
         figures |= {f"{name}-{suffix}": value for suffix, value in zip(suffixes, gap, strict=True)}
     return figures
 
@@ -65,7 +69,8 @@ def _mean(runs: Sequence[dict]) -> dict:
     return {name: sum(run[name] for run in runs) / len(runs) for name in runs[0]}
 
 
-def _resampled(judged: _Scored) -> dict[str, np.ndarray]:
+def resampled(judged: _Scored) -> dict[str, np.ndarray]:
+    """[RESAMPLES] for each F1."""
     terms = judged.f1_terms()
     columns = np.concatenate([*terms.values()], axis=1, dtype=np.float32)  # [questions, 2 a name]
     count = len(columns)
@@ -82,13 +87,31 @@ def _resampled(judged: _Scored) -> dict[str, np.ndarray]:
     }
 
 
-def _interval(samples: np.ndarray) -> tuple[float, float]:
+def interval_of(samples: np.ndarray) -> tuple[float, float]:
     low, high = np.quantile(samples, [0.025, 0.975]).tolist()
     return low, high
 
 
+def shown(figures: Mapping[str, float], name: str) -> str:
+    """The interval of one of `interval_figures`, for a table."""
+    return f"{figures[f'{name}-low']:.3f} to {figures[f'{name}-high']:.3f}"
+
+
+def difference_table(figures: Mapping[str, float], titles: Mapping[str, str], column: str) -> str:
+    """`titles` has a row's title for each figure's name."""
+    rows = []
+    for name, title in titles.items():
+        gap = f"{name}-difference"
+        rows.append([title, figures[gap], shown(figures, gap), figures[f"{name}-p-value"]])
+    own, other = (figures.get(key, 0) for key in TRAINED_ON_KEYS)
+    heading = "Minus the other file"
+    if own or other:
+        heading += f" ({own:,.0f} and {other:,.0f} trained on)"
+    return console.table(rows, [heading, column, "95% interval", "p"])
+
+
 def count_trained_on(evidence: Iterable[Evidence]) -> int:
-    return sum(bool(one.is_trained_on) for one in evidence)
+    return sum(bool(question.is_trained_on) for question in evidence)
 
 
 def trained_on_figure(questions: int) -> dict[str, float]:
@@ -101,9 +124,3 @@ def label_trained_on(title: str, questions: float) -> str:
 
 def header(title: str, figures: Mapping[str, float]) -> str:
     return label_trained_on(title, figures.get(TRAINED_ON, 0))
-
-
-def difference_header(figures: Mapping[str, float]) -> str:
-    own, other = (figures.get(key, 0) for key in TRAINED_ON_KEYS)
-    title = "Minus the other file"
-    return f"{title} ({own:,.0f} and {other:,.0f} trained on)" if own or other else title

@@ -6,7 +6,7 @@ import io
 import math
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 
@@ -20,9 +20,9 @@ from nq.answers.metrics import (
     Prediction,
     judge,
 )
-from nq.answers.outputs import CSV_HEADER, FORMAT_VERSION
+from nq.answers.output_files import FORMAT_VERSION, OutputFile
+from nq.answers.outputs import CSV_HEADER
 from nq.data.documents import opening
-from nq.data.documents.opening import decode_text
 from nq.data.example import OwnId, own_text, shown_id
 from nq.data.readers import containers, formats, questions, spreadsheets
 from nq.data.readers.reading import Source, raw_records
@@ -39,19 +39,16 @@ class SpanAsTime(NqError):
     """A spreadsheet took a span such as 12:34 for a time of day."""
 
 
+class NoGold(NqError):
+    """No question of a source has labels by position."""
+
+
 class GoldLabels(dict[int, tuple[Label, ...]]):
     def __init__(self) -> None:
         self.absent: set[int] = set()  # questions whose answers are not in their pages
 
 
 def read_gold(source: Source) -> dict[int, tuple[Label, ...]]:
-    if not (gold := read_any_gold(source)):
-        lack = "none of its answers is in its page" if gold.absent else "holds no good record"
-        raise NqError.at(source, lack)
-    return gold
-
-
-def read_any_gold(source: Source) -> GoldLabels:
     gold = GoldLabels()
     for raw in raw_records(source, "Reading gold"):
         try:
@@ -71,6 +68,9 @@ def read_any_gold(source: Source) -> GoldLabels:
             source.reject(raw.where, error)
         if len(gold) == source.max_examples:
             break
+    if not gold:
+        lack = "none of its answers is in its page" if gold.absent else "holds no good record"
+        raise NoGold.at(source, lack)
     return gold
 
 
@@ -110,6 +110,8 @@ class _PredictionsFile(msgspec.Struct):
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
+    """Answers by position."""
+
     path: str
     by_id: dict[int, Prediction]
     threshold: float = -math.inf  # An answer that scores below it counts as not given.
@@ -118,21 +120,48 @@ class Predictions:
     def judge(self, gold: Gold) -> AnswerOutcomes:
         """All answers, given or not, in the gold's order. A missing one is a blank."""
         check_overlap(self.path, self.by_id, gold, "count as blank")
-        lowest = min(min(one.long_score, one.short_score) for one in self.by_id.values())
+        lowest = min(min(given.long_score, given.short_score) for given in self.by_id.values())
         blank = Prediction(Label(), lowest, lowest)
         return judge(gold.values(), (self.by_id.get(example_id, blank) for example_id in gold))
 
 
+@dataclasses.dataclass(frozen=True)
+class TextPredictions:
+    by_id: dict[int, str]
+    trained_on: frozenset[int]
+
+
+def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
+    """`own_ids` are gold's, if it holds people's own questions. nq's own files need none."""
+    return _by_position(path, read_submitted(path), own_ids)
+
+
+def read_positions_or_texts(path: str, own_ids: Collection[int]) -> Predictions | TextPredictions:
+    """As `read_predictions`, but the file may also hold answers as text."""
+    content = opening.read_whole(path)
+    text = opening.decode_text(content, path)
+    answers = _text_answers(path, text)
+    if answers is None:
+        containers.check_is_data(path, content.lstrip())
+        return _by_position(path, text, own_ids)
+    _, trained_on = _listed_ids(_checked(path, answers), own_ids)
+    return TextPredictions(answers, trained_on)
+
+
+def read_submitted(path: str) -> str:
+    """Unlike `files.read_text`, it takes what people submit: zipped, or in Excel's encoding."""
+    content = opening.read_whole(path)
+    containers.check_is_data(path, content.lstrip())
+    return opening.decode_text(content, path)
+
+
 def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missing: str) -> None:
     missing = [example_id for example_id in gold if example_id not in ids]
-    absent = (
-        gold.absent if isinstance(gold, GoldLabels) else ()
-    )  # They were listed as gold was read.
-    unknown = [one for one in ids if one not in gold and one not in absent]
-    rounded = {float(one) for one in missing if abs(one) > 2**53 and not own_text(one)}
-    rounded |= {
-        float(f"{example_id:.14e}") for example_id in rounded
-    }  # A spreadsheet keeps 15 digits.
+    # Questions whose answers are absent were named already, as gold was read.
+    absent = gold.absent if isinstance(gold, GoldLabels) else ()
+    unknown = [key for key in ids if key not in gold and key not in absent]
+    rounded = {float(key) for key in missing if abs(key) > 2**53 and not own_text(key)}
+    rounded |= {float(f"{key:.14e}") for key in rounded}  # A spreadsheet keeps 15 digits.
     if any(float(example_id) in rounded for example_id in unknown):
         raise NqError.at(path, "its ids were rounded through floats", "keep ids as text or int64")
     if len(missing) == len(gold):
@@ -147,35 +176,43 @@ def check_overlap(path: str, ids: Collection[int], gold: Mapping, fate_of_missin
         )
 
 
-def read_text(path: str) -> str:
-    content = opening.read_whole(path)
-    containers.check_is_data(path, content.lstrip())
-    return decode_text(content, path)
-
-
-def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
-    """`own_ids` are gold's, if it holds people's own questions. nq's own files need none."""
-    text = read_text(path)
+def _by_position(path: str, text: str, own_ids: Collection[int]) -> Predictions:
+    is_json = text.lstrip()[:1] in ("{", "[")
     try:
-        parse = _from_json if text.lstrip()[:1] in ("{", "[") else _from_csv
-        predictions = parse(path, text, own_ids)
+        predictions = (_from_json if is_json else _from_csv)(path, text, own_ids)
     except (csv.Error, RecursionError) as error:
         raise NqError.at(path, f"cannot be read: {error}") from None
-    if not predictions.by_id:
+    file = _checked(path, predictions.by_id)
+    if is_json:
+        return predictions
+    with_pages, trained_on = _listed_ids(file, own_ids)
+    by_id = {with_pages.get(key, key): given for key, given in predictions.by_id.items()}
+    return Predictions(path, by_id, trained_on=trained_on)
+
+
+def _checked(path: str, by_id: Mapping) -> OutputFile:
+    if not by_id:
         raise NqError.at(path, "holds no predictions")
-    if change := output_files.change(path):  # People edit these files, so it is no error.
+    file = OutputFile(path)
+    if change := file.change():  # People edit these files, so it is no error.
         console.notice(f"{change}, so it was edited or damaged after nq wrote it")
-    if parse is _from_csv and (beside := written_with(path, own_ids)):
-        keys = {key: key for key in beside.by_id}  # These know their pages.
-        by_id = {keys.get(key, key): one for key, one in predictions.by_id.items()}
-        return dataclasses.replace(predictions, by_id=by_id, trained_on=beside.trained_on)
-    return predictions
+    return file
 
 
-def written_with(path: str, own_ids: Collection[int]) -> Predictions | None:
-    """The predictions.json of a CSV or of answers.json, which says what they have no room for."""
-    beside = output_files.listing_beside(path)
-    return _from_json(beside, read_text(beside), own_ids) if beside else None
+def _listed_ids(
+    file: OutputFile, own_ids: Collection[int]
+) -> tuple[dict[int, int], frozenset[int]]:
+    """What only predictions.json has room for: ids that know their pages, and those trained on."""
+    if not (listing := file.written_with()):
+        return {}, frozenset()
+    with_pages, trained_on = {}, set()
+    for question in listing.predictions:
+        is_own = listing.own_ids and isinstance(question.example_id, str)
+        key = _parse_id(question.example_id, own_ids, is_own, question.page_checksum)
+        with_pages[key] = key
+        if question.is_trained_on:
+            trained_on.add(key)
+    return with_pages, frozenset(trained_on)
 
 
 def _parse_id(
@@ -201,7 +238,8 @@ def _from_json(path: str, text: str, own_ids: Collection[int]) -> Predictions:
     except msgspec.DecodeError as error:
         byte = re.search(r"\(byte (\d+)\)", str(error))
         line = ":" + str(text.encode().count(b"\n", 0, int(byte[1])) + 1) if byte else ""
-        raise NqError(f"{path}{line}: is not nq_eval's JSON of predictions: {error}") from None
+        problem = f"is not nq_eval's JSON of predictions: {error}"
+        raise NqError.at(f"{path}{line}", problem) from None
     if isinstance(document, list):
         document = _PredictionsFile(document)
     if document.format_version > FORMAT_VERSION:
@@ -276,9 +314,8 @@ def _from_csv(path: str, text: str, own_ids: Collection[int]) -> Predictions:
     for number, _ in cells:
         long, short = (cells.get((number, kind), Label()) for kind in ("long", "short"))
         by_id[number] = Prediction(short._replace(long=long.long))
-    if lone := [
-        number for number in by_id if not {(number, "long"), (number, "short")} <= cells.keys()
-    ]:
+    lone = [key for key in by_id if (key, "long") not in cells or (key, "short") not in cells]
+    if lone:
         console.notice(
             f"{path} has one row of two for {len(lone):,} ids; the other counts as blank:"
             f" {_some(lone)}"
@@ -301,37 +338,29 @@ def parse_cell(value: str, kind: str) -> Label:
     return Label(shorts=places) if kind == "short" else Label(next(iter(places), None))
 
 
-def _some(ids: list[int]) -> str:
-    return ", ".join(map(shown_id, ids[:3])) + (", ..." if len(ids) > 3 else "")
-
-
-def read_text_predictions(path: str) -> dict[int, str] | None:
+def _text_answers(path: str, text: str) -> dict[int, str] | None:
     """None for a file of another kind."""
-    text = decode_text(opening.read_whole(path), path)
-    answers: dict[int, str] = {}
     if text.lstrip().startswith("{"):
         try:
             by_id = _BY_ID.decode(text)
         except (msgspec.DecodeError, RecursionError):
             return None
-        answers = {OwnId(key): questions.as_text(answer, key) for key, answer in by_id.items()}
-    elif header := spreadsheets.find_header(text, lambda names: set(_COLUMNS) <= set(names)):
-        for line, key, answer in _rows(path, text, header):
-            if answers.setdefault(OwnId(key), answer) != answer:
-                raise NqError.at(
-                    f"{path}:{line}", f"the id {key} occurs earlier with a different answer"
-                )
-    else:
+        return {OwnId(key): questions.as_text(answer, key) for key, answer in by_id.items()}
+    header = spreadsheets.find_header(text, lambda names: set(_COLUMNS) <= set(names))
+    if not header:
         return None
-    if not answers:
-        raise NqError.at(path, "holds no predictions")
-    if change := output_files.change(path):
-        console.notice(f"{change}, so it was edited or damaged after nq wrote it")
+    answers: dict[int, str] = {}
+    for line, row in spreadsheets.table_rows(path, text, header, _COLUMNS, containers.refuse):
+        key = spreadsheets.from_text(row["id"].strip())
+        answer = spreadsheets.from_text(row["answer"])
+        if not key:
+            raise NqError.at(f"{path}:{line}", "has no id")
+        if answers.setdefault(OwnId(key), answer) != answer:
+            raise NqError.at(
+                f"{path}:{line}", f"the id {key} occurs earlier with a different answer"
+            )
     return answers
 
 
-def _rows(path: str, text: str, header: spreadsheets.Header) -> Iterator[tuple[int, str, str]]:
-    for line, row in spreadsheets.table_rows(path, text, header, _COLUMNS, containers.refuse):
-        if not (key := spreadsheets.from_text(row["id"].strip())):
-            raise NqError.at(f"{path}:{line}", "has no id")
-        yield line, key, spreadsheets.from_text(row["answer"])
+def _some(ids: list[int]) -> str:
+    return ", ".join(map(shown_id, ids[:3])) + (", ..." if len(ids) > 3 else "")

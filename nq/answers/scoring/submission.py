@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nq.answers.outputs import CSV_HEADER, row_name
-from nq.answers.scoring.predictions import SpanAsTime, parse_cell, read_text
+from nq.answers.scoring.predictions import SpanAsTime, parse_cell, read_submitted
 from nq.data.example import Example
 from nq.data.readers import formats
 from nq.data.readers.reading import Source, map_examples
@@ -52,7 +52,8 @@ def summarise(problems: Sequence[Problem]) -> Iterator[str]:
         by_kind[problem.fate, problem.kind].append(problem)
     for (fate, kind), found in sorted(by_kind.items()):
         details = [problem.detail for problem in found[:_EXAMPLES_SHOWN]]
-        details += [f"and {len(found) - len(details):,} more"] * (len(found) > len(details))
+        if len(found) > len(details):
+            details.append(f"and {len(found) - len(details):,} more")
         yield f"{found[0].where}: would be {fate}: {kind}: {', '.join(details)}"
 
 
@@ -70,7 +71,7 @@ def _check_page(
 
 
 def _read_rows(path: str) -> tuple[dict[str, _Row], list[Problem]]:
-    reader = csv.reader(io.StringIO(read_text(path), newline=""))
+    reader = csv.reader(io.StringIO(read_submitted(path), newline=""))
     rows: dict[str, _Row] = {}
     problems = []
 

@@ -35,7 +35,9 @@ def read_gold_texts(source: Source) -> dict[int, tuple[str, ...]]:
             source.reject(question.where, NO_ANSWER)
         else:
             kind = str if isinstance(question.page, Context) else _Cell
-            gold[question.id] = tuple(kind(one.text) for one in question.answers if one.is_scored)
+            gold[question.id] = tuple(
+                kind(answer.text) for answer in question.answers if answer.is_scored
+            )
     return gold
 
 
@@ -58,9 +60,8 @@ class TextScores:
                 given = _tokens(answers[key])
                 if any(_is_same_number(text, answers[key]) for text in texts):
                     accepted.append(given)
-                rows.append(
-                    (given in accepted, max(_f1(given, one) for one in accepted), is_yes_no)
-                )
+                best = max(_f1(given, tokens) for tokens in accepted)
+                rows.append((given in accepted, best, is_yes_no))
             else:
                 rows.append((False, 0.0, is_yes_no))
         exact, f1, yes_no = np.array(rows, float).T
@@ -81,20 +82,24 @@ def text_figures(scores: TextScores, other: TextScores | None = None) -> dict[st
     found |= intervals.interval_figures(scores, other)
     for group, rows in zip(_GROUPS, (scores.is_yes_no, ~scores.is_yes_no), strict=True):
         found[f"{group}-questions"] = int(rows.sum())
-        for name, terms in scores.f1_terms().items() if rows.any() else ():
+        if not rows.any():
+            continue
+        for name, terms in scores.f1_terms().items():
             found[f"{group}-{name}"] = float(terms[rows, 0].mean())
     return found
 
 
 def text_table(found: Mapping[str, float]) -> str:
-    def interval(name: str) -> str:
-        return f"{found[f'{name}-low']:.3f} to {found[f'{name}-high']:.3f}"
-
     rows = [
-        [title, found[name], interval(name), *(found.get(f"{one}-{name}") for one in _GROUPS)]
+        [
+            title,
+            found[name],
+            intervals.shown(found, name),
+            *(found.get(f"{group}-{name}") for group in _GROUPS),
+        ]
         for name, title in TITLES.items()
     ]
-    groups = [f"{title} ({found[f'{one}-questions']:,})" for one, title in _GROUPS.items()]
+    groups = [f"{title} ({found[f'{group}-questions']:,})" for group, title in _GROUPS.items()]
     headers = [
         intervals.header(f"As text, {found['questions']:,} questions", found),
         "all",
@@ -104,18 +109,14 @@ def text_table(found: Mapping[str, float]) -> str:
     text = console.table(rows, headers)
     if "exact-match-difference" not in found:
         return text
-    gaps = [
-        [title, found[gap := f"{name}-difference"], interval(gap), found[f"{name}-p-value"]]
-        for name, title in TITLES.items()
-    ]
-    return f"{text}\n\n" + console.table(
-        gaps, [intervals.difference_header(found), "all", "95% interval", "p"]
-    )
+    return f"{text}\n\n{intervals.difference_table(found, TITLES, 'all')}"
 
 
 def _is_same_number(gold: str, given: str) -> bool:
     def shortest(text: str) -> str:
-        return _NUMBER.sub(lambda one: shortest_number(one[0]) or one[0], text.strip("$£€¥% "))
+        return _NUMBER.sub(
+            lambda match: shortest_number(match[0]) or match[0], text.strip("$£€¥% ")
+        )
 
     is_number = isinstance(gold, _Cell) and _NUMBER.fullmatch(gold.strip("-$£€¥% "))
     return bool(is_number) and shortest(gold) == shortest(given.replace("\u2212", "-"))

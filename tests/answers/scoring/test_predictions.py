@@ -6,7 +6,7 @@ import pytest
 from nq.answers.decide import Decider
 from nq.answers.evidence import EvidenceFile
 from nq.answers.outputs import write_outputs
-from nq.answers.scoring.evaluation import _position_tables, evaluate
+from nq.answers.scoring.evaluation import evaluate, tables
 from nq.answers.scoring.predictions import read_predictions
 from nq.system.errors import NqError
 from tests.builders import evidence, label, long_evidence, short_evidence
@@ -56,7 +56,7 @@ def test_the_csv_and_the_json_give_the_same_answers_and_the_json_the_whole_curve
         0,
         1,
     )
-    assert "0.667" in _position_tables(both)
+    assert "0.667" in tables(both)
     stored = list(EvidenceFile(str(tmp_path / "evidence.jsonl")))
     assert [(one.longs, one.shorts) for one in stored] == [
         (one.longs, one.shorts) for one in written
