@@ -212,9 +212,8 @@ class _Scored:
 
     def __init__(self, columns: _Columns, combiner: Summing, weights: Sequence[float]) -> None:
         self.columns, self.shares = columns, columns.table.shares(weights)
-        self.scores = np.append(
-            combiner.weighted_scores(columns.summands, self.shares), -np.inf
-        )  # by column
+        scores = combiner.weighted_scores(columns.summands, self.shares)
+        self.scores = np.append(scores, -np.inf)  # by column; the last is _NONE's
 
     def best(self, is_allowed: np.ndarray | bool = True) -> np.ndarray:
         """[questions]: a column. Of equal ones the first wins, as in a stable sort."""
@@ -231,10 +230,8 @@ class _Block:
     ) -> None:
         self._combiner, self._decider, self._questions = combiner, decider, questions
         # Plain thresholds read only a Choice's spans and scores, and the rest takes most time.
-        thresholds = decider.thresholds
-        self._is_plain = not (
-            decider.rules or thresholds.NEEDS_TYPES or is_user_defined(thresholds)
-        )
+        reads_more = decider.thresholds.NEEDS_TYPES or is_user_defined(decider.thresholds)
+        self._is_plain = not (decider.rules or reads_more)
         # Long answers whose top level only the combined evidence shows, by row and span.
         self._placed: dict[tuple[int, Span], LongEvidence] = {}
         arrays = []

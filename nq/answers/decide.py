@@ -71,6 +71,10 @@ class Thresholds(Part):
 
     NEEDS_TYPES: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        refuse_removed(cls, _values="by_name")
+
     def margins(self, choices: Sequence[Choice]) -> tuple[np.ndarray, np.ndarray]:
         """How far each long and each short answer is above its thresholds."""
         long, short = (self._margins(self._scores(choices, kind)) for kind in KINDS)
