@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from nq.system.runtime import VERSION as __version__
 
 if TYPE_CHECKING:
-    from nq import api
     from nq.asking.answerer import Answerer
 
 __all__ = ["Answerer", "__version__", "api"]

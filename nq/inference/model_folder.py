@@ -15,7 +15,7 @@ from nq.config import code, describe, resolve
 from nq.config.parts import Part, Phase
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import QuestionForm
-from nq.inference import folder_files, unlisted_files
+from nq.inference import folder_files, migrate
 from nq.inference.folder_files import (
     CONFIG,
     DEV,
@@ -117,12 +117,12 @@ class ModelFolder:
         if isinstance(self.config, Recipe):
             encoder, vocabulary = self.config.encoder, self.vocabulary()
             if self._is_unlisted(name := f"{TOKENIZER}/{encoder.tokenizer.FILES[0]}"):
-                unlisted_files.check_vocabulary(self.file(name), vocabulary, encoder.vocab_size)
+                migrate.check_vocabulary(self.file(name), vocabulary, encoder.vocab_size)
             folder_files.check(self.path, self.info.checksums, WEIGHTS)
             self.trained_questions()
             if self._is_unlisted(WEIGHTS):
                 fingerprint = self.info.weights_fingerprint
-                unlisted_files.check_weights(self.file(WEIGHTS), fingerprint, self.info.steps)
+                migrate.check_weights(self.file(WEIGHTS), fingerprint, self.info.steps)
 
     def dev_evidence(self) -> EvidenceFile:
         name = f"{DEV}/{outputs.EVIDENCE}"
@@ -250,11 +250,11 @@ def _open(
     with folder_files.naming(os.path.join(path, CONFIG)):
         config = _build(info, own)
     if CONFIG not in info.checksums and not checksums.are_skipped():
-        unlisted_files.check_config(os.path.join(path, CONFIG), config, own)
+        migrate.check_config(os.path.join(path, CONFIG), config, own)
         if THRESHOLDS in settings:
-            unlisted_files.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
+            migrate.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
             if not info.tuned_on:
-                unlisted_files.compare_with_dev(path, ModelFolder(path, info, config).decider)
+                migrate.compare_with_dev(path, ModelFolder(path, info, config).decider)
     if not allow_imports:
         for name in _unverified(info, config):
             folder_files.check_own(os.path.join(path, name), path)
@@ -280,7 +280,7 @@ def _unverified(info: ModelInfo, config: Recipe | Ensemble) -> list[str]:
         names = [f"{MEMBERS}/{name}" for name in config.models]
     else:
         names = [f"{TOKENIZER}/{name}" for name in config.encoder.tokenizer.FILES]
-        if not unlisted_files.is_of_weights(info.weights_fingerprint, info.steps):
+        if not migrate.is_of_weights(info.weights_fingerprint, info.steps):
             names.append(WEIGHTS)
     return [name for name in names if name not in info.checksums]
 

@@ -13,7 +13,7 @@ from nq.config import describe
 from nq.data.example import KEY_BYTES
 from nq.data.records import mined
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.inference import folder_files, unlisted_files
+from nq.inference import folder_files, migrate
 from nq.inference.folder_files import (
     CONFIG,
     DEV,
@@ -63,7 +63,7 @@ def begin_update(path: str) -> str:
 def update_model_folder(folder: ModelFolder, unfitted: Recipe | Ensemble, staged: str) -> None:
     """Replaces the settings, and any answers on dev that are staged, all in one step."""
     fitted = describe.changed_bindings(unfitted, folder.config)
-    note = unlisted_files.FITTED if fitted else unlisted_files.NOT_FITTED
+    note = migrate.FITTED if fitted else migrate.NOT_FITTED
     texts = {
         CONFIG: describe.gin_text(unfitted),
         THRESHOLDS: note + describe.gin_text(folder.config, fitted),
@@ -127,7 +127,7 @@ def check_place(path: str, is_alone: bool) -> None:
 
 def _is_own_folder(path: str) -> bool:
     thresholds = os.path.join(path, THRESHOLDS)
-    notes = (unlisted_files.FITTED.strip().encode(), unlisted_files.NOT_FITTED.strip().encode())
+    notes = (migrate.FITTED.strip().encode(), migrate.NOT_FITTED.strip().encode())
     checkpoints = files.names_in(os.path.join(path, "training", "checkpoints"))
     return (
         any(files.exists(os.path.join(path, mark)) for mark in _MARKS)

@@ -18,7 +18,6 @@ import pytest
 
 import nq
 from nq import api
-from nq.api import _calls
 from nq.data.readers.reading import Source, read_examples
 from nq.system import runtime
 from nq.training.loop import TrainingLoop
@@ -209,11 +208,11 @@ def test_a_path_may_start_at_home(finished_run, pages, tmp_path, monkeypatch):
 def test_records_leave_a_tpu_usable_for_training_but_not_in_a_command(monkeypatch):
     requests = []
     monkeypatch.setattr(runtime, "local_tpu_generation", lambda: "v5e")
-    monkeypatch.setattr(_calls, "connect", requests.append)
+    monkeypatch.setattr(api, "connect", requests.append)
     monkeypatch.setenv("TPU_LOAD_LIBRARY", "1")
-    _calls.keep_tpu_usable()
+    api._keep_tpu_usable()
     runtime.leave_local_tpu_alone()
-    _calls.keep_tpu_usable()
+    api._keep_tpu_usable()
     assert requests == [api.DeviceRequest()]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from nq import api
-from nq.api._inputs import Reading
+from nq.api import Reading
 from nq.data.readers.reading import raw_records, read_examples
 from nq.system import checksums
 from tests.pipeline.test_own_questions import write_questions

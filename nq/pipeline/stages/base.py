@@ -253,7 +253,7 @@ class ModelStage(Stage):
 
     def run(self, context: RunContext) -> None:
         """Then fits the model's thresholds. A new dev needs only that, and not the work again."""
-        from nq.pipeline.training import refresh
+        from nq.pipeline.dev import refresh
 
         super().run(context)
         folder = context.folder(self.name)

@@ -70,7 +70,7 @@ def store(stage: Pretrained, model_dir: str, dev: Dev | None, device: Device) ->
     """Makes a model folder of the checkpoint, which then needs no network."""
     from nq.inference.predictor import new_model
     from nq.modeling import weights
-    from nq.pipeline.training import refresh
+    from nq.pipeline.dev import refresh
 
     public, recipe = _public_weights(stage), stage.recipe
     if not model_folder.is_model_folder(model_dir):
