@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from nq.asking.answerer import Answerer
 
 __all__ = ["Answerer", "__version__", "api"]
-_IN_API = ("ask", "create_tfrecords", "evaluate", "export", "predict", "report", "run", "train")
+_IN_API = (
+    *("ask", "create_tfrecords", "ensemble", "evaluate", "export", "mine", "predict", "report"),
+    *("run", "train", "tune"),
+)
 
 
 def __getattr__(name: str) -> Any:

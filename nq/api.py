@@ -18,12 +18,14 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, get_args, ov
 
 from nq.answers import output_files, outputs
 from nq.answers.evidence import Answer, EvidenceFile
+from nq.answers.metrics import Metric
 from nq.answers.output_files import EVIDENCE, PREDICTIONS
 from nq.answers.outputs import TextAnswer
 from nq.answers.scoring import evaluation
 from nq.answers.scoring.evaluation import evaluate_files
 from nq.asking.pages import DocumentCache, Page
 from nq.asking.reply import Reply
+from nq.config import resolve
 from nq.config.bindings import did_you_mean
 from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.data.documents.document import Document, shown_tag
@@ -39,7 +41,7 @@ from nq.system.errors import NqError
 from nq.system.overwriting import Results
 
 if TYPE_CHECKING:
-    from nq.pipeline.runner import Execution
+    from nq.pipeline.runner import Runner
 
 __all__ = [
     "DeviceRequest",
@@ -54,114 +56,31 @@ __all__ = [
     "ask",
     "ask_all",
     "create_tfrecords",
+    "ensemble",
     "evaluate",
     "export",
+    "mine",
     "predict",
     "report",
     "run",
     "train",
+    "tune",
 ]
 
 Path = str | os.PathLike
 # Files, folders or globs; or the rows that such a file would hold
 Questions = Path | Iterable[Path] | Rows
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-T = TypeVar("T")
-
 # Files, folders or globs; or what was read from a page
 Pages = Path | Document | Sequence[Path | Document | Page]
-
 Format = Literal["saved_model", "safetensors"]
+Method = Literal["vote", "mean", "logits", "sigmoids"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_FOLDS = 5
 
 
-@overload
-def _path(given: Path) -> str: ...
-@overload
-def _path(given: None) -> None: ...
-def _path(given: Path | None) -> str | None:
-    if not isinstance(given, Path | None):
-        raise NqError(f"a path is expected, but a {type(given).__name__} is given")
-    return None if given is None else files.with_home(os.fspath(given))
-
-
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """How one call reads each of its inputs."""
-
-    max_examples: int | None = None
-    num_workers: int | None = None
-    skip_bad_records: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("max_examples", "num_workers"):
-            if (count := getattr(self, name)) is not None and count < 1:
-                raise NqError(f"{name} is {count}, but must be 1 or more")
-
-    def source(self, name: str, given: Questions) -> Source:
-        settings = dataclasses.asdict(self)
-        items = [given] if isinstance(given, Path) else question_lists.as_items(name, given)
-        if not items:
-            raise NqError(f"<{name}>: holds no question")
-        if all(isinstance(item, Path) for item in items):
-            return Source.of([os.fspath(item) for item in items], **settings)
-        return Source((question_lists.as_file(name, items),), **settings)
-
-    def optional(self, name: str, given: Questions | None) -> Source | None:
-        return None if given is None else self.source(name, given)
-
-
-def _check_holdout(holdout: float) -> None:
-    if not 0 <= holdout <= 0.99:
-        raise NqError(f"holdout is {holdout}, but must be a share from 0 to 0.99")
-
-
-def _entry_point(function: Callable[P, R]) -> Callable[P, R]:
-    @functools.wraps(function)
-    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
-        # Whichever call first imports TensorFlow decides these for all later ones.
-        runtime.quieten_tensorflow()
-        runtime.prepare_tensorflow()
-        prefer_onednn()
-        try:
-            with disk.explaining_full(tempfile.gettempdir()):
-                return function(*arguments, **keywords)
-        except (NqError, KeyboardInterrupt) as error:
-            _drop_locals(error)
-            raise
-
-    return call
-
-
-def _connect(request: DeviceRequest | None) -> Device:
-    """Call it before any file is read, since one in a bucket is read with TensorFlow."""
-    return connect(_device_request(request))
-
-
-def _device_request(request: DeviceRequest | None) -> DeviceRequest:
-    if not isinstance(request, DeviceRequest | None):
-        raise NqError(f"device is {request!r}, but must be like DeviceRequest(require_gpu=True)")
-    return request or DeviceRequest()
-
-
-def _keep_tpu_usable() -> None:
-    """For work that imports TensorFlow but needs no device: no TPU can start after that import.
-
-    A command has no later work, and has said so by `runtime.leave_local_tpu_alone`.
-    """
-    if runtime.local_tpu_generation() and os.environ.get("TPU_LOAD_LIBRARY") != "0":
-        connect(DeviceRequest())
-
-
-def _drop_locals(error: BaseException | None) -> None:
-    """A notebook keeps its last exception, whose frames would keep a model on the device."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            _ = frame.f_locals  # Before Python 3.13 it is a copy, which only reading it empties.
-        error = error.__context__
+# Results. Each can be passed on, in place of the path that it made.
 
 
 class Scores(dict[str, float]):
@@ -211,7 +130,9 @@ class PredictResult:
         self.predictions = os.path.join(output_dir, output_files.PREDICTIONS)
         self.evidence = os.path.join(output_dir, output_files.EVIDENCE)
         if answers is None:  # An earlier call wrote them, or another worker.
-            answers = {one.page_id: one.answer for one in EvidenceFile(self.evidence) if one.answer}
+            answers = {
+                found.page_id: found.answer for found in EvidenceFile(self.evidence) if found.answer
+            }
             source = evaluation.as_answered(source, [self.evidence])
         self._source, self._answers = source, answers
 
@@ -222,9 +143,9 @@ class PredictResult:
         own = list(outputs.text_answers(source, answers))
         if source.own_paths == source.paths:
             return own
-        by_id, order = {one.id: one for one in own}, list(map(shown_id, answers))
-        left = {key: one for key, one in answers.items() if shown_id(key) not in by_id}
-        by_id |= {one.id: one for one in _answers_on_nq_pages(source, left)}
+        by_id, order = {answer.id: answer for answer in own}, list(map(shown_id, answers))
+        left = {key: answer for key, answer in answers.items() if shown_id(key) not in by_id}
+        by_id |= {answer.id: answer for answer in _answers_on_nq_pages(source, left)}
         if missing := [key for key in order if key not in by_id]:
             raise NqError.at(source, f"no longer holds the question {missing[0]}", "predict again")
         return [by_id[key] for key in order]
@@ -275,18 +196,27 @@ class RunResult:
         return value
 
 
-def _answers_on_nq_pages(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
-    for page in read_examples(source):
-        if answer := answers.get(page.example_id):
-            asked = (shown_id(page.example_id), page.question, str(source))
-            yield outputs.text_answer(*asked, _document(page), answer)
+Answers = Path | PredictResult | RunResult
 
 
-def _document(page: Example) -> Document:
-    """NQ's pages have lost their spacing, so it is guessed."""
-    words = [word or " " for word in page.words]
-    shown = [shown_tag(word) or "".join(spelling(words, None, n)) for n, word in enumerate(words)]
-    return Document(words, shown, page.candidates)
+# The functions
+
+
+def _entry_point(function: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        # Whichever call first imports TensorFlow decides these for all later ones.
+        runtime.quieten_tensorflow()
+        runtime.prepare_tensorflow()
+        prefer_onednn()
+        try:
+            with disk.explaining_full(tempfile.gettempdir()):
+                return function(*arguments, **keywords)
+        except (NqError, KeyboardInterrupt) as error:
+            _drop_locals(error)
+            raise
+
+    return call
 
 
 @_entry_point
@@ -319,24 +249,13 @@ def run(
     folder, settings = _path(output_dir), gin_arguments(gin_file, gin_param)
     reading = Reading(max_examples, num_workers, skip_bad_records)
 
-    def begin(connected: Device) -> "Execution":
-        from nq.config import resolve
-        from nq.inference.model_folder import open_model_folder
-        from nq.pipeline.run import load_run, with_casing_as_begun
+    def begin(connected: Device) -> "Runner":
+        from nq.pipeline.run import load_run
         from nq.pipeline.runner import Runner
         from nq.pipeline.stages.base import RunInputs
-        from nq.pipeline.training_job import recover_lost_model
         from nq.recipes.loading import read_settings, sets_casing
 
         stages, bindings = load_run(*settings), read_settings(*settings)
-        folders = {one.name: os.path.join(folder, one.name) for one in stages.stages}
-        for training in stages.training_stages:
-            if train is not None and stage in (None, training.name):
-                folder_of_stage = folders[training.name]
-                connected.on_chief(functools.partial(recover_lost_model, folder_of_stage))
-        if stages.training_stages and not sets_casing(bindings):
-            start = init_from and open_model_folder(_path(init_from), allow_imports=allow_imports)
-            stages = with_casing_as_begun(stages, folders, start or None)
         inputs = RunInputs(
             train=reading.optional("train", train),
             dev=reading.optional("dev", dev),
@@ -345,9 +264,10 @@ def run(
             holdout=holdout,
             init_from=_path(init_from),
             allow_imports=allow_imports,
+            sets_casing=sets_casing(bindings),
             inherited=resolve.inherited(bindings),
         )
-        return Runner(inputs, folder, connected, _path(records_dir))._begin(stages, stage)
+        return Runner.begin(stages, inputs, folder, connected, _path(records_dir), stage)
 
     if stage_processes.is_child():  # `python -m nq.run` starts one for each stage.
         stage_processes.work(_device_request(device), begin, folder)
@@ -425,12 +345,11 @@ def train(
             " --init_from; this run starts from the pretrained weights"
         )
     pages = reading.optional("dev", dev)
-    for name, value in () if pages else vars(reading).items():
-        if value:
-            console.notice(f"--{name} has no effect without --dev")
+    if not pages:
+        _report_unused("without --dev", **vars(reading))
     models = (
-        open_model_folder(_path(one), allow_imports=allow_imports) if one else None
-        for one in (init_from, teacher)
+        open_model_folder(_path(given), allow_imports=allow_imports) if given else None
+        for given in (init_from, teacher)
     )
     folders = (_path(records_dir), _path(model_dir))
     job = TrainingJob(chosen.recipe, *folders, Dev(pages) if pages else None, *models)
@@ -438,22 +357,29 @@ def train(
     return TrainResult(model.path, model.info.steps, dict(model.info.dev_scores))
 
 
-def _run_result(done: "Execution") -> RunResult:
-    context = done.context
-    if not done.reaches_end:
-        return RunResult(context.output_dir, {})
-    model, test = context.model(context.run.result.name), context.inputs.test
-    dev_scores = dict(model.info.dev_scores)
-    for stage in context.run.stages:
-        dev_scores |= stage.dev_figures(context)
-    return RunResult(
-        context.output_dir,
-        dev_scores,
-        model.path,
-        PredictResult(context.output_dir, test, done.answers) if test else None,
-        Scores(done.scores) if done.scores else None,
-        context.held_out_file,
-    )
+@_entry_point
+def mine(
+    input: Questions,
+    output_dir: Path,
+    model_dir: Path,
+    *,
+    gin_file: GinFiles = (),
+    gin_param: GinParams = (),
+    max_examples: int | None = None,
+    num_workers: int | None = None,
+    skip_bad_records: bool = False,
+    allow_imports: bool = False,
+    device: DeviceRequest | None = None,
+) -> str:
+    """Scores every candidate of the training pages. Returns the folder, for `mined_dir`."""
+    connected = _connect(device)
+    from nq.inference.model_folder import open_model_folder
+    from nq.pipeline.stages import mine as mining
+
+    model = open_model_folder(_path(model_dir), *gin_arguments(gin_file, gin_param), allow_imports)
+    source = Reading(max_examples, num_workers, skip_bad_records).source("input", input)
+    mining.mine(model, source, _path(output_dir), connected)
+    return _path(output_dir)
 
 
 @_entry_point
@@ -544,9 +470,6 @@ def ask_all(
     return replies
 
 
-Answers = Path | PredictResult | RunResult
-
-
 @_entry_point
 def evaluate(
     gold: Questions,
@@ -586,17 +509,99 @@ def report(
     return target
 
 
-def _answer_files(name: str, first: Answers, second: Answers | None) -> list[str]:
-    if second is None or (isinstance(second, str) and not second):  # as from --compare_to=
-        return [_answer_file(name, first)]
-    return [_answer_file(name, first), _answer_file(name, second)]
+@_entry_point
+def tune(
+    gold: Questions,
+    *,
+    evidence: Answers | None = None,
+    model_dir: Path | None = None,
+    save: bool = False,
+    apply_to: Answers | None = None,
+    input: Questions | None = None,
+    output_dir: Path | None = None,
+    metric: Metric | None = None,
+    folds: int = _FOLDS,
+    gin_file: GinFiles = (),
+    gin_param: GinParams = (),
+    skip_bad_records: bool = False,
+    allow_imports: bool = False,
+) -> list[str]:
+    """Fits thresholds and rules on stored evidence. Returns what was fitted, as lines of gin."""
+    from nq.answers.decide import Decider
+    from nq.pipeline import tuning
+    from nq.recipes.loading import load
+
+    if not (evidence or model_dir):
+        raise NqError("give --evidence, or a --model_dir that was trained with --dev")
+    if (save and not model_dir) or (apply_to and not output_dir):
+        raise NqError("--save needs --model_dir, and --apply_to needs --output_dir")
+    _check_folds(folds)
+    settings, model = gin_arguments(gin_file, gin_param), None
+    if model_dir:
+        model = tuning.open_to_tune(_path(model_dir), *settings, allow_imports, save)
+    decider = model.decider if model else load(Decider, *settings)
+    decider = dataclasses.replace(decider, metric=metric or decider.metric)
+    if evidence:
+        path = _answer_file(EVIDENCE, evidence)
+    else:
+        assert model
+        path = model.dev_evidence().path
+
+    reading = Reading(skip_bad_records=skip_bad_records)
+    labelled, asked = reading.source("gold", gold), reading.optional("input", input)
+    dev = tuning.Answered.of([path], labelled)
+    if apply_to:
+        target = tuning.Answered.of([_answer_file(EVIDENCE, apply_to)], asked)
+    else:
+        _report_unused("without --apply_to", input=asked)
+        target = dev
+    fitted = tuning.tune(decider, dev, folds, model if save else None, target, _path(output_dir))
+    return tuning.fitted_settings(decider, fitted)
 
 
-def _answer_file(name: str, given: Answers) -> str:
-    """A result or an output folder stands for its file of that name."""
-    given = given.test if isinstance(given, RunResult) else given
-    found = given.output_dir if isinstance(given, PredictResult) else _path(given)
-    return os.path.join(found, name) if files.is_folder(found) else found
+@_entry_point
+def ensemble(
+    *,
+    evidence: Answers | Sequence[Answers] | None = None,
+    dev_evidence: Answers | Sequence[Answers] | None = None,
+    gold: Questions | None = None,
+    input: Questions | None = None,
+    output_dir: Path | None = None,
+    method: Method | None = None,
+    weights: Sequence[float | str] | None = None,
+    fit_weights: bool = False,
+    metric: Metric | None = None,
+    folds: int = _FOLDS,
+    gin_file: GinFiles = (),
+    gin_param: GinParams = (),
+    skip_bad_records: bool = False,
+) -> list[str]:
+    """Combines several models' evidence into answers. Returns what was fitted, as lines of gin."""
+    from nq.pipeline import tuning
+
+    _check_folds(folds)
+    dev_paths = _evidence_files(dev_evidence)
+    paths = _evidence_files(evidence) or dev_paths
+    reading = Reading(skip_bad_records=skip_bad_records)
+    labelled, asked = reading.optional("gold", gold), reading.optional("input", input)
+    if labelled:
+        dev_paths = dev_paths or paths
+    if not paths or not (output_dir or labelled):
+        raise NqError("give each member's --evidence, and --output_dir or --gold")
+    if (dev_paths or fit_weights) and not (labelled and len(dev_paths) == len(paths)):
+        raise NqError("fitting needs --gold, and one --dev_evidence for each --evidence")
+    if not labelled:
+        unused = {"metric": metric, "folds": folds != _FOLDS, "skip_bad_records": skip_bad_records}
+        _report_unused("without --gold", **unused)
+    if not output_dir:
+        _report_unused("without --output_dir", input=asked)
+
+    settings = gin_arguments(gin_file, gin_param)
+    blend = tuning.load_blend(*settings, method, weights, fit_weights, metric)
+    dev = tuning.Answered.of(dev_paths, labelled) if labelled else None
+    target = dev if dev and paths == dev_paths and not asked else tuning.Answered.of(paths, asked)
+    fitted = tuning.ensemble(blend, dev, folds, target, _path(output_dir))
+    return tuning.fitted_settings(blend, fitted)
 
 
 @_entry_point
@@ -633,3 +638,142 @@ def export(
         checksums.write_sha256sums(local)
     console.say(f"Wrote {target}")
     return target
+
+
+# Arguments, devices and results
+
+
+@overload
+def _path(given: Path) -> str: ...
+@overload
+def _path(given: None) -> None: ...
+def _path(given: Path | None) -> str | None:
+    if not isinstance(given, Path | None):
+        raise NqError(f"a path is expected, but a {type(given).__name__} is given")
+    return None if given is None else files.with_home(os.fspath(given))
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How one call reads each of its inputs."""
+
+    max_examples: int | None = None
+    num_workers: int | None = None
+    skip_bad_records: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("max_examples", "num_workers"):
+            if (count := getattr(self, name)) is not None and count < 1:
+                raise NqError(f"{name} is {count}, but must be 1 or more")
+
+    def source(self, name: str, given: Questions) -> Source:
+        settings = dataclasses.asdict(self)
+        items = [given] if isinstance(given, Path) else question_lists.as_items(name, given)
+        if not items:
+            raise NqError(f"<{name}>: holds no question")
+        if all(isinstance(item, Path) for item in items):
+            return Source.of([os.fspath(item) for item in items], **settings)
+        return Source((question_lists.as_file(name, items),), **settings)
+
+    def optional(self, name: str, given: Questions | None) -> Source | None:
+        return None if given is None else self.source(name, given)
+
+
+def _check_holdout(holdout: float) -> None:
+    if not 0 <= holdout <= 0.99:
+        raise NqError(f"holdout is {holdout}, but must be a share from 0 to 0.99")
+
+
+def _answer_files(name: str, first: Answers, second: Answers | None) -> list[str]:
+    if second is None or (isinstance(second, str) and not second):  # as from --compare_to=
+        return [_answer_file(name, first)]
+    return [_answer_file(name, first), _answer_file(name, second)]
+
+
+def _answer_file(name: str, given: Answers) -> str:
+    """A result or an output folder stands for its file of that name."""
+    given = given.test if isinstance(given, RunResult) else given
+    found = given.output_dir if isinstance(given, PredictResult) else _path(given)
+    return os.path.join(found, name) if files.is_folder(found) else found
+
+
+def _evidence_files(given: Answers | Sequence[Answers] | None) -> list[str]:
+    """A result stands for its evidence. A folder or a glob gives all its files."""
+    items = [given] if isinstance(given, Answers) else given or ()
+    is_result = PredictResult | RunResult
+    return files.expand(
+        _answer_file(EVIDENCE, item) if isinstance(item, is_result) else _path(item)
+        for item in items
+    )
+
+
+def _check_folds(folds: int) -> None:
+    if folds < 2:
+        raise NqError(f"folds is {folds}, but must be 2 or more")
+
+
+def _report_unused(when: str, **flags: object) -> None:
+    for name, value in flags.items():
+        if value:
+            console.notice(f"--{name} has no effect {when}")
+
+
+def _connect(request: DeviceRequest | None) -> Device:
+    """Call it before any file is read, since one in a bucket is read with TensorFlow."""
+    return connect(_device_request(request))
+
+
+def _device_request(request: DeviceRequest | None) -> DeviceRequest:
+    if not isinstance(request, DeviceRequest | None):
+        raise NqError(f"device is {request!r}, but must be like DeviceRequest(require_gpu=True)")
+    return request or DeviceRequest()
+
+
+def _keep_tpu_usable() -> None:
+    """For work that imports TensorFlow but needs no device: no TPU can start after that import.
+
+    A command has no later work, and has said so by `runtime.leave_local_tpu_alone`.
+    """
+    if runtime.local_tpu_generation() and os.environ.get("TPU_LOAD_LIBRARY") != "0":
+        connect(DeviceRequest())
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """A notebook keeps its last exception, whose frames would keep a model on the device."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            _ = frame.f_locals  # Before Python 3.13 it is a copy, which only reading it empties.
+        error = error.__context__
+
+
+def _run_result(done: "Runner") -> RunResult:
+    context = done.context
+    if not done.reaches_end:
+        return RunResult(context.output_dir, {})
+    model, test = context.model(context.run.result.name), context.inputs.test
+    dev_scores = dict(model.info.dev_scores)
+    for stage in context.run.stages:
+        dev_scores |= stage.dev_figures(context)
+    return RunResult(
+        context.output_dir,
+        dev_scores,
+        model.path,
+        PredictResult(context.output_dir, test, done.answers) if test else None,
+        Scores(done.scores) if done.scores else None,
+        context.held_out_file,
+    )
+
+
+def _answers_on_nq_pages(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
+    for page in read_examples(source):
+        if answer := answers.get(page.example_id):
+            asked = (shown_id(page.example_id), page.question, str(source))
+            yield outputs.text_answer(*asked, _document(page), answer)
+
+
+def _document(page: Example) -> Document:
+    """NQ's pages have lost their spacing, so it is guessed."""
+    words = [word or " " for word in page.words]
+    shown = [shown_tag(word) or "".join(spelling(words, None, n)) for n, word in enumerate(words)]
+    return Document(words, shown, page.candidates)

@@ -45,7 +45,9 @@ def main(arguments: Sequence[str]) -> None:
 
     def show(reply: Any) -> None:
         text = json.dumps(dataclasses.asdict(reply)) if options.json else str(reply)
-        print("\n" * bool(next(numbers) and not options.json) + text, file=output, flush=True)
+        if next(numbers) and not options.json:
+            print(file=output)
+        print(text, file=output, flush=True)
 
     with contextlib.redirect_stdout(sys.stderr):  # Only pages and answers are results.
         if is_asked:  # before any file, since one in a bucket is read with TensorFlow
@@ -53,12 +55,13 @@ def main(arguments: Sequence[str]) -> None:
         questions = [*(options.question or ())]
         questions += read_questions(options.questions) if options.questions else ()
         pages = DocumentCache(options.skip_bad_records).pages(options.page)
-        for source, document in pages if options.show_page else ():
-            if options.json:
-                text = json.dumps({"page": str(document), "source": source})
-            else:
-                text = printable(f"== {source} ==\n" * (len(pages) > 1) + f"{document}\n")
-            print(text, file=output)
+        if options.show_page:
+            for source, document in pages:
+                title = f"== {source} ==\n" if len(pages) > 1 else ""
+                if options.json:
+                    print(json.dumps({"page": str(document), "source": source}), file=output)
+                else:
+                    print(printable(f"{title}{document}\n"), file=output)
         if questions:
             from nq import api
 

@@ -184,12 +184,6 @@ def api_keywords(options: flags.FlagValues, *kept_back: str) -> dict[str, Any]:
     return keywords | ({"device": device_request(options)} if "tpu" in values else {})
 
 
-def report_unused(options: flags.FlagValues, when: str, *names: str) -> None:
-    for name in names:
-        if options[name].present:
-            console.notice(f"--{name} has no effect {when}")
-
-
 def passed_on(options: flags.FlagValues, kept_back: set[str]) -> list[str]:
     """The flags that were given, as arguments for another command."""
     return [

@@ -12,8 +12,15 @@ from absl import flags
 from nq import cli
 from nq.system.errors import NqError
 
-WINNERS = (
-    *("best", "second_place", "second_place_published", "baseline", "first_place", "third_place"),
+DEFAULT_RECIPES = (
+    *(
+        "best_v2",
+        "second_place",
+        "second_place_published",
+        "baseline",
+        "first_place",
+        "third_place",
+    ),
     *("fourth_place", "sixth_place", "seventh_place", "eighth_place", "ninth_place"),
 )
 COMMAND = cli.Command(__doc__)
@@ -23,7 +30,7 @@ COMMAND.flag(
     "recipe",
     [],
     "A recipe's gin file, read before any --gin_file. The others are compared with the first."
-    " By default: recipes/best.gin, each solution's recipe and the baseline.",
+    " By default: recipes/best_v2.gin, each solution's recipe and the baseline.",
 )
 COMMAND.paths("train", "Labelled pages to train on.", required=True)
 COMMAND.paths("dev", "Labelled pages, for fitting the thresholds.", required=True)
@@ -52,7 +59,7 @@ def main(arguments: Sequence[str]) -> None:
         options.output_dir, "results", ["results.md", "results.png"], comparisons.is_ours
     )
     results.check()
-    recipes = options.recipe or [f"recipes/{name}.gin" for name in WINNERS]
+    recipes = options.recipe or [f"recipes/{name}.gin" for name in DEFAULT_RECIPES]
     entries = entries_for(recipes, options.gin_file, options.gin_param, options.output_dir)
     sources = {name: cli.source(options, name) for name in ("dev", "test")}
     gold = {name: read_gold(source) for name, source in sources.items() if source}

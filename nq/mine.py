@@ -19,14 +19,9 @@ COMMAND.imports_flag()
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    device = cli.device(options)
-    from nq.inference.model_folder import open_model_folder
-    from nq.pipeline.stages.mine import mine
+    from nq import api
 
-    folder = open_model_folder(
-        options.model_dir, options.gin_file, options.gin_param, options.allow_imports
-    )
-    mine(folder, cli.source(options, "input"), options.output_dir, device)
+    api.mine(**cli.api_keywords(options))
 
 
 if __name__ == "__main__":

@@ -64,8 +64,8 @@ class Entry:
         if not all(map(files.exists, paths.values())):
             return None
         found = {name: read_predictions(path) for name, path in paths.items()}
-        judged = {name: one.judge(gold[name]) for name, one in found.items()}
-        trained_on = {name: len(one.trained_on) for name, one in found.items()}
+        judged = {name: answers.judge(gold[name]) for name, answers in found.items()}
+        trained_on = {name: len(answers.trained_on) for name, answers in found.items()}
         predicted = costs.read_predicted(folder) if "test" in gold else None
         seconds = predicted.seconds if predicted else None
         return Result(judged, self.run.costs(folder), seconds, trained_on)
@@ -164,8 +164,8 @@ def _best(row: Row) -> list[str]:
 def _costs(row: Row) -> list[str]:
     def total(field: str, is_training: bool, unit: int = 1) -> Iterable[float | None]:
         for result in row.results:
-            own = [one for one in result.spent if (one.steps is not None) == is_training]
-            values = [getattr(one, field) for one in own]
+            own = [cost for cost in result.spent if (cost.steps is not None) == is_training]
+            values = [getattr(cost, field) for cost in own]
             yield sum(values) / unit if values and None not in values else None
 
     return [
@@ -198,7 +198,8 @@ def png(scores: Mapping[str, Mapping[tuple[str, str], Score]]) -> bytes:
     for pages, kind in columns:
         f1, low, high = np.transpose([own[pages, kind] for own in scores.values()])
         colour, mark, shift = _STYLES[pages]
-        shift *= len(columns) > len(KINDS)  # Dev alone needs no room for test.
+        if len(columns) == len(KINDS):  # Dev alone needs no room for test.
+            shift = 0
         panels[kind].hlines(places + shift, low, high, colour, linewidth=1)
         panels[kind].plot(f1, places + shift, mark, color=colour, markersize=5, label=pages)
     for kind, panel in panels.items():

@@ -19,6 +19,7 @@ from nq.experiments.subprocess_run import LOG, run_in_subprocess
 from nq.inference.model_folder import open_model_folder
 from nq.modeling.encoders import Encoder
 from nq.pipeline.run import Run, load_run
+from nq.pipeline.work import Work
 from nq.recipes.search_space import Trial
 from nq.system import console, files, hub, stored
 from nq.system.errors import Damaged, NqError
@@ -61,8 +62,12 @@ class Trials:
             console.say(
                 f"Trial {number} of {len(own)}: {', '.join(trial.gin_files + trial.gin_params)}"
             )
-            result = self.result(trial)
-            if result and not result.error:
+            result = self._stored_result(trial)
+            if (
+                result
+                and not result.error
+                and self._work(trial, result).is_up_to_date("the trial is run again")
+            ):
                 self._stamp(trial).confirm()
                 console.say("  is finished already")
                 continue
@@ -75,13 +80,20 @@ class Trials:
 
     def result(self, trial: Trial) -> Result | None:
         """None until the trial has ended with these settings and inputs."""
+        result = self._stored_result(trial)
+        return result if result and not self._work(trial, result).changes() else None
+
+    def _stored_result(self, trial: Trial) -> Result | None:
         path = self._path(trial, "result.json")
         try:
-            result = stored.read(path, Result, FORMAT_VERSION) if files.exists(path) else None
+            return stored.read(path, Result, FORMAT_VERSION) if files.exists(path) else None
         except Damaged:  # Its run is finished, so repeating it only writes this again.
             return None
-        is_same = result and result.fingerprint == self._fingerprint(trial)
-        return result if is_same and not self._stamp(trial).changes() else None
+
+    def _work(self, trial: Trial, result: Result) -> Work:
+        key = "a setting or an input"
+        wanted = {key: self._fingerprint(trial)}
+        return Work(self._stamp(trial), wanted, lambda: {key: result.fingerprint})
 
     def _stamp(self, trial: Trial) -> Stamp:
         """Its run would notice these too, but a finished trial starts none."""
@@ -112,7 +124,9 @@ class Trials:
 
     def _most_epochs(self, trial: Trial) -> int:
         try:
-            return max(s.recipe.training.epochs for s in self.resolved(trial).training_stages)
+            return max(
+                stage.recipe.training.epochs for stage in self.resolved(trial).training_stages
+            )
         except NqError:  # The trial will fail, and say why.
             return 0
 
@@ -171,16 +185,17 @@ def rank(results: Sequence[tuple[Trial, Result | None]], metric: Metric) -> list
         setting.waiting += result is None
     keys = ["kaggle-f1"] if metric == "kaggle" else ["long-f1", "short-f1"]
     return sorted(
-        settings.values(), key=lambda s: (not s.finished, -sum(s.mean(k) or 0 for k in keys))
+        settings.values(),
+        key=lambda setting: (not setting.finished, -sum(setting.mean(k) or 0 for k in keys)),
     )
 
 
 def table(settings: Sequence[Setting]) -> str:
     def cell(setting: Setting, score: str) -> str:
         mean, spread = setting.mean(score), setting.spread(score)
-        return (
-            "-" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}")
-        )
+        if mean is None:
+            return "-"
+        return f"{mean:.3f}" if spread is None else f"{mean:.3f} ± {spread:.3f}"
 
     def seeds(setting: Setting) -> str:
         counts = {
@@ -193,12 +208,12 @@ def table(settings: Sequence[Setting]) -> str:
     rows = [
         [
             str(place),
-            *map(str, s.values.values()),
-            *(cell(s, score) for score in SCORES),
-            label_trained_on(seeds(s), s.trained_on),
-            s.name,
+            *map(str, setting.values.values()),
+            *(cell(setting, score) for score in SCORES),
+            label_trained_on(seeds(setting), setting.trained_on),
+            setting.name,
         ]
-        for place, s in enumerate(settings, 1)
+        for place, setting in enumerate(settings, 1)
     ]
     headers = ["rank", *settings[0].values, "long F1", "short F1", "Kaggle F1", "seeds", "trial"]
     return console.table(rows, headers)
@@ -216,15 +231,29 @@ def as_csv(settings: Sequence[Setting]) -> bytes:
     writer = csv.writer(text, lineterminator="\n")
     figures = [f"{score}{suffix}" for score in SCORES for suffix in ("", "-std")]
     has_leak = any(setting.trained_on for setting in settings)
-    figures += [TRAINED_ON] * has_leak
+    if has_leak:
+        figures.append(TRAINED_ON)
     writer.writerow(
         ["rank", "trial", *settings[0].values, *figures, "finished", "failed", "waiting"]
     )
-    for place, s in enumerate(settings, 1):
-        scores = [figure for score in SCORES for figure in (s.mean(score), s.spread(score))]
-        scores += [s.trained_on] * has_leak
-        values = map(_as_text, s.values.values())
-        writer.writerow([place, s.name, *values, *scores, len(s.finished), s.failed, s.waiting])
+    for place, setting in enumerate(settings, 1):
+        scores = [
+            figure for score in SCORES for figure in (setting.mean(score), setting.spread(score))
+        ]
+        if has_leak:
+            scores.append(setting.trained_on)
+        values = map(_as_text, setting.values.values())
+        writer.writerow(
+            [
+                place,
+                setting.name,
+                *values,
+                *scores,
+                len(setting.finished),
+                setting.failed,
+                setting.waiting,
+            ]
+        )
     return text.getvalue().encode()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from nq.answers import outputs
 from nq.config import resolve
+from nq.inference import migrate
 from nq.system import checksums, files
 from nq.system.errors import Damaged, NqError, Untrusted
 
@@ -14,15 +15,17 @@ CONFIG, THRESHOLDS, WEIGHTS = "config.gin", "thresholds.gin", "weights.safetenso
 TOKENIZER, MEMBERS, DEV = "tokenizer", "members", "dev"
 QUESTIONS = "trained-on.bin"  # the key of each question; see Example.key
 DEV_FILES = tuple(f"{DEV}/{name}" for name in outputs.FILE_NAMES)
+FITTED, NOT_FITTED = "# Fitted on dev, and read after config.gin.\n", "# Nothing was fitted.\n"
 STAGED_FILES = (CONFIG, THRESHOLDS, *DEV_FILES)
 
 
 def staging_folder(path: str) -> str:
+    """New files wait here until model.json lists them, so that an update is one step."""
     return files.partial_path(path, "update")
 
 
 def current(path: str, listed: Mapping[str, str], name: str) -> str:
-    """Where the file that model.json means is."""
+    """The file that model.json lists. After a kill during an update, it is still staged."""
     staged = os.path.join(staging_folder(path), name)
     is_staged = (
         name in listed and files.exists(staged) and checksums.of_file(staged) == listed[name]
@@ -51,14 +54,21 @@ def all_names(path: str) -> list[str]:
 
 
 def check(path: str, listed: Mapping[str, str], name: str) -> None:
-    if problem := checksums.mismatch(current(path, listed, name), listed.get(name), INFO):
-        raise damaged(current(path, listed, name), problem.problem)
+    with offering_cures():
+        if damage := checksums.mismatch(current(path, listed, name), listed.get(name), INFO):
+            raise damage
 
 
-def damaged(path: str, problem: str) -> Damaged:
-    refit = ", fit them with nq.tune --save," if os.path.basename(path) == THRESHOLDS else ""
-    cure = f"copy the model folder again{refit} or, {checksums.IF_DELIBERATE}"
-    return Damaged.at(path, problem, cure)
+@contextlib.contextmanager
+def offering_cures() -> Iterator[None]:
+    """Adds to any damage that is found in a model folder what can be done about it."""
+    try:
+        yield
+    except Damaged as error:
+        is_fitted = os.path.basename(error.path or "") == THRESHOLDS
+        refit = ", fit them with nq.tune --save," if is_fitted else ""
+        cure = f"copy the model folder again{refit} or, {checksums.IF_DELIBERATE}"
+        raise error.with_cure(cure) from None
 
 
 def is_own(path: str, folder: str) -> bool:
@@ -70,12 +80,15 @@ def is_own(path: str, folder: str) -> bool:
     # In Hugging Face's cache, all of a folder's files are links into one other folder.
     roots = (os.path.realpath(folder), os.path.dirname(os.path.realpath(f"{folder}/{INFO}")))
     is_in_cache = os.path.basename(roots[1]) == "blobs"
-    return os.path.realpath(path).startswith(tuple(f"{one}/" for one in roots[: 1 + is_in_cache]))
+    return os.path.realpath(path).startswith(
+        tuple(f"{root}/" for root in roots[: 2 if is_in_cache else 1])
+    )
 
 
 def read_settings(
     path: str, listed: Mapping[str, str], name: str, allow_imports: bool
 ) -> list[resolve.Binding]:
+    """One of the folder's gin files, as data: it may be someone else's."""
     own = current(path, listed, name)
 
     def check_included(file: str) -> None:
@@ -94,7 +107,7 @@ def read_settings(
         check(path, listed, name)  # Damage is the likelier cause.
         raise
     check(path, listed, name)
-    return bindings
+    return migrate.without_dropped_settings(bindings)
 
 
 def check_own(file: str, folder: str) -> None:
@@ -104,7 +117,7 @@ def check_own(file: str, folder: str) -> None:
 
 @contextlib.contextmanager
 def naming(path: str) -> Iterator[None]:
-    """Settings that do not work together have no one line."""
+    """Gives the path to an error that has none, as when two settings do not work together."""
     try:
         yield
     except NqError as error:

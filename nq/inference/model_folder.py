@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -80,7 +80,7 @@ class ModelFolder:
 
     @property
     def is_trained(self) -> bool:
-        return bool(self.info.steps) or any(one.is_trained for one in self.members.values())
+        return bool(self.info.steps) or any(member.is_trained for member in self.members.values())
 
     @property
     def fingerprint(self) -> str:
@@ -95,7 +95,7 @@ class ModelFolder:
         return code.checksums(tuple(_configs(self)), Phase.PREDICTION)
 
     def trained_questions(self) -> bytes:
-        """Their keys, joined. A model of nq 0.2.0 or earlier has none."""
+        """The key of each question that it was trained on, joined. Empty if it lists none."""
         if QUESTIONS not in self.info.checksums:
             return b""
         folder_files.check(self.path, self.info.checksums, QUESTIONS)
@@ -114,15 +114,19 @@ class ModelFolder:
         """Refuses damaged weights or vocabularies. Opening a folder checks only its settings."""
         for member in self.members.values():
             member.check_files()
-        if isinstance(self.config, Recipe):
-            encoder, vocabulary = self.config.encoder, self.vocabulary()
-            if self._is_unlisted(name := f"{TOKENIZER}/{encoder.tokenizer.FILES[0]}"):
-                migrate.check_vocabulary(self.file(name), vocabulary, encoder.vocab_size)
-            folder_files.check(self.path, self.info.checksums, WEIGHTS)
+        if not isinstance(self.config, Recipe):
+            return
+        encoder, vocabulary, info = self.config.encoder, self.vocabulary(), self.info
+        with folder_files.offering_cures():
+            name = f"{TOKENIZER}/{encoder.tokenizer.FILES[0]}"
+            if migrate.lacks_checksum(info.checksums, name):
+                pieces = len(encoder.tokenizer.pieces(vocabulary.files))
+                migrate.check_vocabulary(self.file(name), pieces, encoder.vocab_size)
+            folder_files.check(self.path, info.checksums, WEIGHTS)
             self.trained_questions()
-            if self._is_unlisted(WEIGHTS):
-                fingerprint = self.info.weights_fingerprint
-                migrate.check_weights(self.file(WEIGHTS), fingerprint, self.info.steps)
+            if migrate.lacks_checksum(info.checksums, WEIGHTS):
+                path = self.file(WEIGHTS)
+                migrate.check_weights(path, info.weights_fingerprint, info.steps, _read_weights)
 
     def dev_evidence(self) -> EvidenceFile:
         name = f"{DEV}/{outputs.EVIDENCE}"
@@ -131,21 +135,20 @@ class ModelFolder:
         folder_files.check(self.path, self.info.checksums, name)
         return EvidenceFile(folder_files.current(self.path, self.info.checksums, name))
 
-    def dev_damage(self) -> str | None:
+    def dev_damage(self) -> Damaged | None:
         """What is wrong with its answers on dev, if it should have any."""
+        if not self.info.dev_fingerprint:
+            return None
         try:
-            for name in folder_files.DEV_FILES if self.info.dev_fingerprint else ():
+            for name in folder_files.DEV_FILES:
                 folder_files.check(self.path, self.info.checksums, name)
-                if name.endswith(outputs.EVIDENCE) and self._is_unlisted(name):
-                    self.dev_evidence().by_id()
+            if migrate.lacks_checksum(self.info.checksums, f"{DEV}/{outputs.EVIDENCE}"):
+                self.dev_evidence().by_id()
         except MachineError:
             raise
         except NqError as error:
-            return error.summary
+            return Damaged(error.problem, path=error.path)
         return None
-
-    def _is_unlisted(self, name: str) -> bool:
-        return name not in self.info.checksums and not checksums.are_skipped()
 
     def with_decider(self, decider: Decider) -> "ModelFolder":
         if isinstance(self.config, Recipe):
@@ -208,7 +211,7 @@ def stored_config(path: str, info: ModelInfo, allow_imports: bool = False) -> Re
 
 
 def was_trained_with(path: str, recipe: Recipe, only: Sequence[str] = ()) -> bool:
-    """Whether a model with the recipe's training settings is there: `only` these, or else all."""
+    """True if the folder holds a model with the recipe's training settings, or `only` these."""
     info = read_info(path) if is_model_folder(path) else None
     if not info or info.kind != "single":
         return False
@@ -249,12 +252,14 @@ def _open(
     own = [binding for bindings in settings.values() for binding in bindings]
     with folder_files.naming(os.path.join(path, CONFIG)):
         config = _build(info, own)
-    if CONFIG not in info.checksums and not checksums.are_skipped():
-        migrate.check_config(os.path.join(path, CONFIG), config, own)
-        if THRESHOLDS in settings:
-            migrate.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
-            if not info.tuned_on:
-                migrate.compare_with_dev(path, ModelFolder(path, info, config).decider)
+    if migrate.lacks_checksum(info.checksums, CONFIG):
+        with folder_files.offering_cures():
+            migrate.check_config(os.path.join(path, CONFIG), config, own)
+            if THRESHOLDS in settings:
+                migrate.check_thresholds(os.path.join(path, THRESHOLDS), settings[THRESHOLDS])
+        if THRESHOLDS in settings and not info.tuned_on:
+            evidence = EvidenceFile(os.path.join(path, DEV, outputs.EVIDENCE))
+            migrate.compare_with_dev(path, ModelFolder(path, info, config).decider, evidence)
     if not allow_imports:
         for name in _unverified(info, config):
             folder_files.check_own(os.path.join(path, name), path)
@@ -270,7 +275,8 @@ def _open(
     for name, member in members.items():
         found = member.info.weights_fingerprint
         if info.checksums.get(f"{MEMBERS}/{name}", found) != found and not checksums.are_skipped():
-            raise folder_files.damaged(member.path, f"is not the model that {INFO} lists")
+            with folder_files.offering_cures():
+                raise Damaged.at(member.path, f"is not the model that {INFO} lists")
     return ModelFolder(path, info, config, members, allow_imports)
 
 
@@ -280,7 +286,7 @@ def _unverified(info: ModelInfo, config: Recipe | Ensemble) -> list[str]:
         names = [f"{MEMBERS}/{name}" for name in config.models]
     else:
         names = [f"{TOKENIZER}/{name}" for name in config.encoder.tokenizer.FILES]
-        if not migrate.is_of_weights(info.weights_fingerprint, info.steps):
+        if not migrate.is_hash_of_weights(info.weights_fingerprint, info.steps):
             names.append(WEIGHTS)
     return [name for name in names if name not in info.checksums]
 
@@ -295,15 +301,21 @@ def _check_same_model(path: str, trained: Recipe, asked: Recipe) -> None:
     fixed = describe.changes(
         trained, asked, Phase.TRAINING, ("encoder", "partner", "markup", "head")
     )
-    idle = [change for change in fixed if "dropout:" in change]
-    fixed = [change for change in fixed if change not in idle]
+    unused = [change for change in fixed if "dropout:" in change]
+    fixed = [change for change in fixed if change not in unused]
     if fixed or trained.added_tokens != asked.added_tokens:
         change = fixed[0] if fixed else "Recipe.segmenter"
         raise NqError.at(
             path, f"a trained model cannot change {change}", "it needs no gin settings"
         )
-    if idle := describe.changes(trained, asked, Phase.TRAINING, _OF_TRAINING) + idle:
-        console.notice(f"{idle[0]} has no effect on a trained model")
+    if unused := describe.changes(trained, asked, Phase.TRAINING, _OF_TRAINING) + unused:
+        console.notice(f"{unused[0]} has no effect on a trained model")
+
+
+def _read_weights(path: str) -> Mapping[str, Any]:
+    from nq.modeling import weights  # It imports TensorFlow.
+
+    return weights.read(path)
 
 
 def _configs(folder: ModelFolder) -> list[Part]:

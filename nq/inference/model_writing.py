@@ -13,7 +13,7 @@ from nq.config import describe
 from nq.data.example import KEY_BYTES
 from nq.data.records import mined
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.inference import folder_files, migrate
+from nq.inference import folder_files
 from nq.inference.folder_files import (
     CONFIG,
     DEV,
@@ -44,7 +44,8 @@ def write_model_folder(
     staged = staged or begin_update(folder.path)
     listed = folder_files.checksums_in(folder.path, folder_files.all_names(folder.path))
     listed |= {
-        f"{MEMBERS}/{name}": one.info.weights_fingerprint for name, one in folder.members.items()
+        f"{MEMBERS}/{name}": member.info.weights_fingerprint
+        for name, member in folder.members.items()
     }
     info = msgspec.structs.replace(folder.info, checksums=listed)
     update_model_folder(dataclasses.replace(folder, info=info), unfitted, staged)
@@ -60,10 +61,16 @@ def begin_update(path: str) -> str:
     return folder_files.staging_folder(path)
 
 
+def remove_leftovers(path: str) -> None:
+    """What a kill left of an update, or of a copy of an ensemble's members."""
+    begin_update(path)
+    files.remove_leftovers(path, f"{MEMBERS}|{INFO}")
+
+
 def update_model_folder(folder: ModelFolder, unfitted: Recipe | Ensemble, staged: str) -> None:
     """Replaces the settings, and any answers on dev that are staged, all in one step."""
     fitted = describe.changed_bindings(unfitted, folder.config)
-    note = migrate.FITTED if fitted else migrate.NOT_FITTED
+    note = folder_files.FITTED if fitted else folder_files.NOT_FITTED
     texts = {
         CONFIG: describe.gin_text(unfitted),
         THRESHOLDS: note + describe.gin_text(folder.config, fitted),
@@ -95,7 +102,7 @@ def write_questions(path: str, *keys: bytes) -> None:
 
 
 def keep_tuned_thresholds(folder: ModelFolder) -> None:
-    """Before they are fitted again. The folder needs the file until then, so this copies it."""
+    """Copies thresholds of nq.tune to superseded/, before they are fitted again."""
     if folder.info.tuned_on and files.exists(folder.file(THRESHOLDS)):
         target = os.path.join(overwriting.free_place(folder.path, "thresholds"), THRESHOLDS)
         files.copy(folder.file(THRESHOLDS), target)
@@ -103,13 +110,16 @@ def keep_tuned_thresholds(folder: ModelFolder) -> None:
 
 
 def keep_edited_dev(folder: ModelFolder) -> None:
-    """Before dev is answered again. The copies may hold text, so they go beside the folder."""
+    """Copies edited answers on dev before they are replaced: beside the folder, for their text."""
     listed, (parent, own) = folder.info.checksums, os.path.split(folder.path.rstrip("/"))
     paths = {
         name: folder_files.current(folder.path, listed, name) for name in folder_files.DEV_FILES
     }
     present = {name: path for name, path in paths.items() if files.exists(path)}
-    if edited := [p for n, p in present.items() if checksums.mismatch(p, listed.get(n), INFO)]:
+    edited = [
+        path for name, path in present.items() if checksums.mismatch(path, listed.get(name), INFO)
+    ]
+    if edited:
         target = overwriting.free_place(parent, f"{own}-{DEV}")
         for path in edited:
             files.copy(path, os.path.join(target, os.path.basename(path)))
@@ -127,7 +137,7 @@ def check_place(path: str, is_alone: bool) -> None:
 
 def _is_own_folder(path: str) -> bool:
     thresholds = os.path.join(path, THRESHOLDS)
-    notes = (migrate.FITTED.strip().encode(), migrate.NOT_FITTED.strip().encode())
+    notes = (folder_files.FITTED.strip().encode(), folder_files.NOT_FITTED.strip().encode())
     checkpoints = files.names_in(os.path.join(path, "training", "checkpoints"))
     return (
         any(files.exists(os.path.join(path, mark)) for mark in _MARKS)
@@ -144,7 +154,7 @@ def copy_model_folder(source: str, target: str) -> None:
         if files.exists(os.path.join(source, name)):
             files.copy(os.path.join(source, name), os.path.join(target, name))
     for name in files.names_in(os.path.join(source, MEMBERS)):
-        copy_model_folder(*(os.path.join(one, MEMBERS, name) for one in (source, target)))
+        copy_model_folder(os.path.join(source, MEMBERS, name), os.path.join(target, MEMBERS, name))
     begin_update(target)
     if files.exists(evidence := os.path.join(target, DEV, EVIDENCE)):
         with files.reading(evidence) as file:

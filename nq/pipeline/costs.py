@@ -29,7 +29,7 @@ class StageCost(NamedTuple):
 
 
 def check_place(output_dir: str) -> None:
-    """By its opening, so that one of nq's that was cut off counts too."""
+    """Refuses a predicted.json of the user's. One of nq's is known by its start, even if cut."""
     if files.exists(path := os.path.join(output_dir, _PREDICTED)):
         opening = b"".join(files.read_bytes(path).split()).removeprefix(codecs.BOM_UTF8)
         if not (opening[:17] in b'{"format_version"' or b'"fingerprint"' in opening):
@@ -47,9 +47,9 @@ def write_predicted(output_dir: str, fingerprint: str, seconds: float) -> None:
 
 
 def table(spent: Sequence[StageCost], budget: int | None) -> str:
-    rows = [[*one[:3], one.seconds and round(one.seconds)] for one in spent]
+    rows = [[*cost[:3], cost.seconds and round(cost.seconds)] for cost in spent]
     text = console.table(rows, ["stage", "steps", "positions", "seconds"])
     if budget:
-        total = sum(one.positions or 0 for one in spent)
+        total = sum(cost.positions or 0 for cost in spent)
         text += f"\nTrained on {total:,} positions, with TRAIN_POSITIONS = {budget:,}"
     return text

@@ -1,4 +1,4 @@
-"""The dev set's two jobs: choosing the best weights, and fitting the thresholds."""
+"""The dev set's two jobs: fitting a model's thresholds, and choosing the best weights."""
 
 import dataclasses
 import functools
@@ -22,7 +22,8 @@ from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
 from nq.inference.folder_files import DEV
 from nq.inference.model_folder import ModelFolder
-from nq.recipes.recipe import Ensemble, Recipe
+from nq.pipeline.work import Work, reasons
+from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, files, stored
 from nq.system.errors import NqError
 from nq.system.stored import Stamp
@@ -50,12 +51,17 @@ class Dev:
         return self if source is self.source else Dev(source)
 
     def labels(self, evidence: Sequence[Evidence]) -> list[Sequence[Label]]:
-        return [self.gold[int(one.example_id)] for one in evidence]
+        return [self.gold[int(question.example_id)] for question in evidence]
 
-    def record_fit(self, folder: ModelFolder, evidence: Sequence[Evidence]) -> ModelFolder:
-        """Leaves a fitted model's answers on dev in its folder, and notes its scores."""
+    def fit(self, folder: ModelFolder, evidence: Sequence[Evidence], staged: str) -> ModelFolder:
+        """The model with thresholds that are fitted on its evidence, and recorded."""
+        decider = folder.decider.fit(evidence, self.labels(evidence))
+        return self.record(folder.with_decider(decider), evidence, staged)
+
+    def record(self, folder: ModelFolder, evidence: Sequence[Evidence], staged: str) -> ModelFolder:
+        """Writes a fitted model's answers in `staged`, and returns the model with their scores."""
         judged = folder.decider.judge(evidence, self.labels(evidence))
-        outputs.write_without_text(folder.file(DEV), evidence, folder.decider)
+        outputs.write_without_text(os.path.join(staged, DEV), evidence, folder.decider)
         how = "thresholds fitted on it" if folder.decider.fit_on_dev else "fixed thresholds"
         known = intervals.count_trained_on(evidence)
         console.say(score_rows({f"dev, {how}": judged}, known))
@@ -72,12 +78,57 @@ class Dev:
         )
         return dataclasses.replace(folder, info=info)
 
-    def stage_fit(
-        self, folder: ModelFolder, evidence: Sequence[Evidence], staged: str
-    ) -> ModelFolder:
-        """As `record_fit`, with the answers held back until the folder is written."""
-        recorded = self.record_fit(dataclasses.replace(folder, path=staged), evidence)
-        return dataclasses.replace(folder, info=recorded.info)
+
+def refit(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> None:
+    """Brings a finished model's prediction settings, thresholds and answers on dev up to date."""
+    from nq.inference.predictor import Predictor
+
+    device.on_chief(lambda: model_writing.remove_leftovers(model_dir))
+    folder = model_folder.open_model_folder(model_dir)
+    if not files.is_remote(model_dir):  # Remote weights are checked when they are loaded.
+        folder.check_files()
+    unfitted = model_folder.stored_config(model_dir, folder.info)
+    stamp = thresholds_stamp(dataclasses.replace(folder, config=recipe))
+    stored_inputs = describe.bindings(unfitted, Phase.PREDICTION)
+    wanted = describe.bindings(recipe, Phase.PREDICTION)
+    if dev:
+        stored_inputs["--dev"] = str(folder.info.dev_fingerprint)
+        wanted["--dev"] = dev.source.answers_fingerprint
+
+    if changes := Work(stamp, wanted, lambda: stored_inputs).changes():
+        if folder.info.dev_fingerprint and not dev:
+            raise NqError.at(
+                model_dir, "new prediction settings need --dev, to fit the thresholds again"
+            )
+        console.say(
+            f"Updating the prediction settings and thresholds ({reasons(changes)});"
+            " the weights are kept"
+        )
+        device.on_chief(functools.partial(model_writing.keep_tuned_thresholds, folder))
+        info = msgspec.structs.replace(folder.info, tuned_on=None, dev_scores={})
+        folder, unfitted = dataclasses.replace(folder, info=info, config=recipe), recipe
+    elif dev and (damage := folder.dev_damage()):
+        console.notice(f"{damage}, so dev is answered again")
+    else:
+        device.on_chief(stamp.confirm)
+        return
+    evidence = list(Predictor.load(folder, device).evidence(dev.source)) if dev else []
+
+    def write() -> None:
+        model_writing.keep_edited_dev(folder)
+        staged, updated = model_writing.begin_update(model_dir), folder
+        if dev and changes:
+            updated = dev.fit(folder, evidence, staged)
+        elif dev:  # The thresholds may be nq.tune's, and stay.
+            outputs.write_without_text(os.path.join(staged, DEV), evidence, folder.decider)
+        model_writing.update_model_folder(updated, unfitted, staged)
+        stamp.confirm()
+
+    device.on_chief(write)
+
+
+def thresholds_stamp(folder: ModelFolder) -> Stamp:
+    return Stamp(folder.path, "thresholds", folder.own_code)
 
 
 def check_pages(source: Source) -> None:
@@ -133,13 +184,12 @@ class BestWeights:
     def forget_all_but(self, steps: set[int | None]) -> None:
         wanted = {self.path(step) for step in steps if step}
         files.remove(self._note)
-        for path in {
-            os.path.join(self._folder, name) for name in files.names_in(self._folder)
-        } - wanted:
-            files.remove(path)
+        for name in files.names_in(self._folder):
+            if (path := os.path.join(self._folder, name)) not in wanted:
+                files.remove(path)
 
     def has(self, step: int) -> bool:
-        """False if they made room for later ones. Weights that were lost otherwise are refused."""
+        """False if that step's weights were deleted for better ones. Damaged ones are refused."""
         kept = stored.read(self._note, _Kept, _FORMAT_VERSION) if files.exists(self._note) else None
         if kept and kept.step == step:
             problem = checksums.mismatch(self.path(step), kept.weights_checksum, KEPT_NOTE)
@@ -153,73 +203,3 @@ class BestWeights:
     def evidence(self, step: int) -> Sequence[Evidence] | None:
         """None if that step was scored before the run was resumed."""
         return self._kept.get(step)
-
-
-def refresh(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> None:
-    """Brings a finished model's prediction settings and thresholds up to date."""
-    device.on_chief(lambda: _tidy(model_dir))
-    folder = model_folder.open_model_folder(model_dir)
-    if not files.is_remote(model_dir):  # Remote weights are checked when they are loaded.
-        folder.check_files()
-    stored = model_folder.stored_config(model_dir, folder.info)
-    has_new_dev = dev and dev.source.answers_fingerprint != folder.info.dev_fingerprint
-    stamp = prediction_stamp(dataclasses.replace(folder, config=recipe))
-    if not (has_new_dev or stamp.changes() or describe.changes(stored, recipe, Phase.PREDICTION)):
-        device.on_chief(stamp.confirm)
-        if dev and (damage := folder.dev_damage()):
-            console.notice(f"{damage}, so dev is answered again")
-            _answer_dev_again(folder, stored, dev, device)
-        return
-    if folder.info.dev_fingerprint and not dev:
-        raise NqError.at(
-            model_dir, "new prediction settings need --dev, to fit the thresholds again"
-        )
-    console.say("Updating the prediction settings and thresholds; the weights are kept")
-    device.on_chief(functools.partial(model_writing.keep_tuned_thresholds, folder))
-    info = msgspec.structs.replace(folder.info, tuned_on=None, dev_scores={})
-    folder = dataclasses.replace(folder, info=info, config=recipe)
-    from nq.inference.predictor import Predictor
-
-    evidence = list(Predictor.load(folder, device).evidence(dev.source)) if dev else None
-
-    def write() -> None:
-        model_writing.keep_edited_dev(folder)
-        staged = model_writing.begin_update(model_dir)
-        model_writing.update_model_folder(fitted(folder, dev, evidence, staged), recipe, staged)
-        stamp.confirm()
-
-    device.on_chief(write)
-
-
-def prediction_stamp(folder: ModelFolder) -> Stamp:
-    return Stamp(folder.path, "thresholds", folder.own_code)
-
-
-def _tidy(model_dir: str) -> None:
-    model_writing.begin_update(model_dir)
-    files.remove_leftovers(model_dir, model_folder.INFO)
-
-
-def _answer_dev_again(
-    folder: ModelFolder, unfitted: Recipe | Ensemble, dev: Dev, device: Device
-) -> None:
-    from nq.inference.predictor import Predictor
-
-    evidence = list(Predictor.load(folder, device).evidence(dev.source))
-
-    def write() -> None:
-        model_writing.keep_edited_dev(folder)
-        staged = model_writing.begin_update(folder.path)
-        outputs.write_without_text(os.path.join(staged, DEV), evidence, folder.decider)
-        model_writing.update_model_folder(folder, unfitted, staged)
-
-    device.on_chief(write)
-
-
-def fitted(
-    folder: ModelFolder, dev: Dev | None, evidence: Sequence[Evidence] | None, staged: str
-) -> ModelFolder:
-    if not (dev and evidence):
-        return folder
-    decider = folder.decider.fit(evidence, dev.labels(evidence))
-    return dev.stage_fit(folder.with_decider(decider), evidence, staged)

@@ -54,11 +54,11 @@ def check(device: Device, scratch_dir: str | None) -> None:
 def _check(device: Device, folder: Path, records_dir: str) -> None:
     train, dev = (_write_pages(folder, count, seed) for seed, count in enumerate((400, 16)))
     run = Run(stages=(Train(recipe=_write_checkpoint(folder, train)),))
-    runner = Runner(RunInputs(train, dev), str(folder / "run"), device, records_dir)
+    inputs, output_dir = RunInputs(train, dev), str(folder / "run")
     started = time.monotonic()
-    with _quiet_unless_it_fails():
-        model = runner.run(run)
-    assert model
+    with _quiet_unless_it_fails(), device.exclusive(output_dir):
+        runner = Runner.begin(run, inputs, output_dir, device, records_dir).complete()
+    model = runner.context.model(run.result.name)
     first, *_, last = _losses(model)
     console.say(
         f"Trained {model.info.steps} steps in {device.defaults.precision}, in"
@@ -119,10 +119,10 @@ def _write_checkpoint(folder: Path, pages: Source) -> Recipe:
     rng = np.random.default_rng(0)
     with on_this_host():
         weights = QAModel(encoder, recipe.head, len(pieces)).encoder_weights()
-    arrays = {
-        one.name: rng.normal(one.name.endswith("Norm.weight"), 0.02, one.shape).astype(np.float32)
-        for one in weights
-    }
+    arrays = {}
+    for weight in weights:
+        mean = 1 if weight.name.endswith("Norm.weight") else 0
+        arrays[weight.name] = rng.normal(mean, 0.02, weight.shape).astype(np.float32)
     safetensors.numpy.save_file(arrays, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(encoder.checkpoint_config()))
     (folder / "vocab.txt").write_text("\n".join(pieces))
@@ -136,8 +136,8 @@ def _losses(model: ModelFolder) -> list[float]:
         events = map(
             tf.compat.v1.Event.FromString, tf.data.TFRecordDataset(logs).as_numpy_iterator()
         )
-        values = [one for event in events for one in event.summary.value if one.tag == "loss"]
-    return [float(tf.make_ndarray(one.tensor)) for one in values]
+        values = [value for event in events for value in event.summary.value if value.tag == "loss"]
+    return [float(tf.make_ndarray(value.tensor)) for value in values]
 
 
 def _scores(folder: ModelFolder, pages: Source, device: Device) -> tuple[np.ndarray, list[str]]:
@@ -145,4 +145,4 @@ def _scores(folder: ModelFolder, pages: Source, device: Device) -> tuple[np.ndar
     model = load_model(folder, device)
     evidence = Predictor(folder.recipe, folder.vocabulary(), model, device).evidence(pages)
     copies = device.strategy.experimental_local_results(model.encoder.words.embeddings)
-    return np.array([one.longs[0].score for one in evidence]), [one.device for one in copies]
+    return np.array([page.longs[0].score for page in evidence]), [copy.device for copy in copies]

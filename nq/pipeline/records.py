@@ -21,15 +21,109 @@ from nq.data.records.mined import MinedScores
 from nq.data.records.page_records import RecordMaker
 from nq.data.records.writer import FINISHED, remove_leftovers, write_records
 from nq.data.windowing.windowing import QuestionForm
+from nq.inference import migrate
 from nq.pipeline.estimates import disk_needs
+from nq.pipeline.work import Work
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, disk, files
-from nq.system.errors import NqError
+from nq.system.errors import Damaged, NqError
 from nq.system.runtime import on_this_host
 from nq.system.stored import Stamp
 
 # What the ids and labels mean. Records that differ only in other settings can still be trained on.
 _MEANING = ("max_length", "max_title_length", "markup", "segmenter", "head")
+
+
+def create_records(
+    recipe: Recipe,
+    source: Source,
+    folder: str,
+    holdout: float = 0.0,
+    mined_dir: str | None = None,
+    other_folders: Sequence[str] = (),
+) -> Manifest:
+    """Makes the records, unless the folder holds them already.
+
+    `other_folders` may hold unfinished work on the same input, from before it was mended.
+    """
+    if bool(mined_dir) != recipe.sampler.NEEDS_MINED_SCORES:
+        raise NqError("--mined_dir, from nq.mine, and MinedNegatives must be given together")
+
+    def fingerprint_for(pages: Source) -> str:
+        return records_fingerprint(recipe, pages, holdout, mined_dir)
+
+    with files.exclusive(folder):
+        source, found = fingerprinted_for(source, folder), manifests.manifest_to_replace(folder)
+        # A training of an earlier release may be under way on them.
+        if found and found.question_form == "unrecorded" and not source.for_earlier_training:
+            earlier = migrate.as_trained_by("0.2.0", source)
+            source = earlier if found.fingerprint == fingerprint_for(earlier) else source
+        fingerprint, epochs = fingerprint_for(source), _first_epochs(recipe)
+        stamp = Stamp(folder, FINISHED, made_from(recipe, Phase.RECORDS))
+        work = _stored_records(stamp, found, fingerprint, source.checksum)
+        if work.is_up_to_date(f"the records in {folder} are made again") and found:
+            if plan_schedule(recipe, folder, found):
+                remove_leftovers(folder, found)
+                stamp.confirm()
+                console.say(f"The records in {folder} are up to date")
+                return found
+            epochs = epochs_to_make(recipe, found)
+        elif found and found.is_of(fingerprint, source.checksum):  # Another stage may use more.
+            epochs = max(epochs, len(found.epochs))
+        elif source.question_hash.has_wrong_offsets:
+            unchecked = _fingerprint_of(recipe, source.bytes_fingerprint, holdout, mined_dir)
+            _report_wrong_offsets(source, unchecked, [folder, *other_folders])
+
+        form: QuestionForm = "unrecorded" if source.for_earlier_training else "written"
+        maker = dataclasses.replace(record_maker(recipe, holdout, form), epochs=epochs)
+        if mined_dir:
+            mined = MinedScores(mined_dir)
+            mined.check()
+            maker = dataclasses.replace(maker, mined=mined)
+        disk.check_space(disk_needs.for_records(maker, source, folder))
+        while True:  # Under a budget of positions, only the records show how many epochs it takes.
+            with disk.explaining_full(folder, functools.partial(_need, maker, source, folder)):
+                manifest = write_records(
+                    source,
+                    maker,
+                    folder,
+                    fingerprint=fingerprint,
+                    settings=describe.bindings(recipe, Phase.RECORDS),
+                    shuffle_buffer=recipe.shuffle_buffer,
+                    fingerprint_without_input=fingerprint_for(Source((), known_fingerprint="none")),
+                    other_folders=other_folders,
+                    made_from=stamp.checksums,
+                )
+            if plan_schedule(recipe, folder, manifest):
+                break
+            maker = dataclasses.replace(maker, epochs=epochs_to_make(recipe, manifest))
+    held_out = f", of which {manifest.held_out:,} are held out" if manifest.held_out else ""
+    console.say(f"Read {manifest.examples:,} pages{held_out}. The records are in {folder}")
+    console.say(manifest.summary())
+    return manifest
+
+
+def record_maker(
+    recipe: Recipe, holdout: float = 0.0, question_form: QuestionForm = "written"
+) -> RecordMaker:
+    """Without mined scores."""
+    return RecordMaker(
+        windowing=recipe.windowing(recipe.vocabulary(), question_form),
+        augmenters=recipe.augmenters,
+        sampler=recipe.sampler,
+        labeller=recipe.head,
+        epochs=_first_epochs(recipe),
+        seed=recipe.random_seed,
+        fresh_epochs=recipe.fresh_epochs,
+        holdout=holdout,
+        labelling=recipe.labelling,
+        kept_back=recipe.kept_back,
+    )
+
+
+def _first_epochs(recipe: Recipe) -> int:
+    """Under a budget, the first epoch shows how many are needed."""
+    return 1 if recipe.training.positions else recipe.training.epochs
 
 
 def records_fingerprint(
@@ -58,110 +152,29 @@ def _fingerprint_of(recipe: Recipe, pages: str, holdout: float, mined_dir: str |
     )
 
 
-def record_maker(
-    recipe: Recipe, holdout: float = 0.0, question_form: QuestionForm = "written"
-) -> RecordMaker:
-    """Without mined scores."""
-    return RecordMaker(
-        windowing=recipe.windowing(recipe.vocabulary(), question_form),
-        augmenters=recipe.augmenters,
-        sampler=recipe.sampler,
-        labeller=recipe.head,
-        epochs=_first_epochs(recipe),
-        seed=recipe.random_seed,
-        fresh_epochs=recipe.fresh_epochs,
-        holdout=holdout,
-        labelling=recipe.labelling,
-        kept_back=recipe.kept_back,
-    )
+def _stored_records(
+    stamp: Stamp, found: Manifest | None, fingerprint: str, input_checksum: str | None
+) -> Work:
+    wanted = {"the input or a setting": fingerprint}
+    if input_checksum:
+        wanted["the input"] = input_checksum
+
+    def read() -> dict[str, str] | None:
+        if found:  # A checksum that one side lacks contradicts nothing.
+            known = {"the input": found.input_checksum or input_checksum} if input_checksum else {}
+            return {"the input or a setting": found.fingerprint, **known}
+        if manifests.has_manifest(stamp.folder):
+            raise Damaged.at(os.path.join(stamp.folder, manifests.FILE_NAME), "is damaged")
+        return None
+
+    def check_files() -> None:
+        if found and (path := manifests.damaged_file(stamp.folder, found)):
+            raise Damaged.at(path, "is missing or damaged")
+
+    return Work(stamp, wanted, read, check_files)
 
 
-def _first_epochs(recipe: Recipe) -> int:
-    """Under a budget, the first epoch shows how many are needed."""
-    return 1 if recipe.training.positions else recipe.training.epochs
-
-
-def create_records(
-    recipe: Recipe,
-    source: Source,
-    folder: str,
-    holdout: float = 0.0,
-    mined_dir: str | None = None,
-    other_folders: Sequence[str] = (),
-) -> Manifest:
-    """Makes the records, unless the folder holds them already.
-
-    `other_folders` may hold unfinished work on the same input, from before it was mended.
-    """
-    if bool(mined_dir) != recipe.sampler.NEEDS_MINED_SCORES:
-        raise NqError("--mined_dir, from nq.mine, and MinedNegatives must be given together")
-    with files.exclusive(folder):
-        source = fingerprinted_for(source, folder)
-        earlier = dataclasses.replace(source, for_earlier_training=True)
-        if (found := manifests.manifest_to_replace(folder)) and found.question_form == "unrecorded":
-            is_same = found.fingerprint == records_fingerprint(recipe, earlier, holdout, mined_dir)
-            source = earlier if is_same else source  # A training may be under way on them.
-        fingerprint = records_fingerprint(recipe, source, holdout, mined_dir)
-        epochs = _first_epochs(recipe)
-        stamp = Stamp(folder, FINISHED, made_from(recipe, Phase.RECORDS))
-        if changes := stamp.changes():
-            console.notice(f"{changes[0]}, so the records in {folder} are made again")
-        elif found := _earlier_records(folder, fingerprint, source):
-            if path := manifests.damaged_file(folder, found):
-                console.notice(f"{path} is missing or damaged, so the records are made again")
-                epochs = max(epochs, len(found.epochs))
-            elif plan_schedule(recipe, folder, found):
-                remove_leftovers(folder, found)
-                stamp.confirm()
-                console.say(f"The records in {folder} are up to date")
-                return found
-            else:
-                epochs = epochs_to_make(recipe, found)
-        elif source.question_hash.has_wrong_offsets:
-            unchecked = _fingerprint_of(recipe, source.bytes_fingerprint, holdout, mined_dir)
-            _report_wrong_records(source, unchecked, [folder, *other_folders])
-        if mined := MinedScores(mined_dir) if mined_dir else None:
-            mined.check()
-        maker = record_maker(
-            recipe, holdout, "unrecorded" if source.for_earlier_training else "written"
-        )
-        maker = dataclasses.replace(maker, epochs=epochs, mined=mined)
-        disk.check_space(disk_needs.for_records(maker, source, folder))
-        no_input = Source((), known_fingerprint="none")
-        while True:
-            with disk.explaining_full(folder, functools.partial(_need, maker, source, folder)):
-                manifest = write_records(
-                    source,
-                    maker,
-                    folder,
-                    fingerprint=fingerprint,
-                    settings=describe.bindings(recipe, Phase.RECORDS),
-                    shuffle_buffer=recipe.shuffle_buffer,
-                    fingerprint_without_input=records_fingerprint(
-                        recipe, no_input, holdout, mined_dir
-                    ),
-                    other_folders=other_folders,
-                    made_from=stamp.checksums,
-                )
-            if plan_schedule(recipe, folder, manifest):
-                break
-            maker = dataclasses.replace(maker, epochs=epochs_to_make(recipe, manifest))
-    held_out = f", of which {manifest.held_out:,} are held out" if manifest.held_out else ""
-    console.say(f"Read {manifest.examples:,} pages{held_out}. The records are in {folder}")
-    console.say(manifest.summary())
-    return manifest
-
-
-def _earlier_records(folder: str, fingerprint: str, source: Source) -> Manifest | None:
-    """The folder's manifest, if it is of this input and these settings."""
-    found = manifests.manifest_to_replace(folder)
-    if not found and manifests.has_manifest(folder):
-        path = os.path.join(folder, manifests.FILE_NAME)
-        console.notice(f"{path} is damaged, so the records are made again")
-    return found if found and found.is_of(fingerprint, source.checksum) else None
-
-
-def _report_wrong_records(source: Source, fingerprint: str, folders: Sequence[str]) -> None:
+def _report_wrong_offsets(source: Source, fingerprint: str, folders: Sequence[str]) -> None:
     for folder in folders:
         if (found := manifests.manifest_to_replace(folder)) and found.fingerprint == fingerprint:
             console.notice(
@@ -251,7 +264,7 @@ def plan_schedule(recipe: Recipe, folder: str, manifest: Manifest) -> Schedule |
 
 
 def epochs_to_make(recipe: Recipe, manifest: Manifest) -> int:
-    """More than these records hold: enough, unless packing or buckets make the windows cheaper."""
+    """For records that are too few. Enough, unless packing or buckets make windows cheaper."""
     training = recipe.training
     if not training.positions:
         return training.epochs
@@ -273,7 +286,8 @@ def _positions_of_batches(recipe: Recipe, folder: str, manifest: Manifest) -> It
     """The positions of the rows that each whole batch fills in one encoder."""
     size, length = recipe.training.batch_size, recipe.max_length
     if _is_padded(recipe):
-        yield from [size * length] * (sum(epoch.windows for epoch in manifest.epochs) // size)
+        batches = sum(epoch.windows for epoch in manifest.epochs) // size
+        yield from itertools.repeat(size * length, batches)
         return
     import tensorflow as tf
 

@@ -1,8 +1,6 @@
 """A run: the named stages that lead from files to a model folder."""
 
-import dataclasses
-import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from nq.config import describe, resolve
@@ -13,12 +11,9 @@ from nq.config.parts import (
     configurable,
     new_setting,
     parts_within,
-    with_parts,
 )
-from nq.data.windowing.tokenizers import WordPiece
-from nq.inference import model_folder
+from nq.inference import migrate, model_folder
 from nq.inference.model_folder import ModelFolder
-from nq.modeling.encoders import Encoder
 from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
 from nq.pipeline.stages.base import Stage, StageList
@@ -52,8 +47,11 @@ class Run(StageList):
             return
         sharing = [stage for stage in self.training_stages if stage.data == "train"]
         unit = self.train_positions / sum(stage.budget_share for stage in sharing) if sharing else 0
-        budgeted = {one.name: one.with_positions(int(unit * one.budget_share)) for one in sharing}
-        object.__setattr__(self, "stages", tuple(budgeted.get(s.name, s) for s in self.stages))
+        budgeted = {
+            stage.name: stage.with_positions(int(unit * stage.budget_share)) for stage in sharing
+        }
+        stages = tuple(budgeted.get(stage.name, stage) for stage in self.stages)
+        object.__setattr__(self, "stages", stages)
 
     def _append_later_stages(self) -> None:
         """Anything but two lists is left for the check of types to refuse."""
@@ -76,7 +74,7 @@ class Run(StageList):
                 if name not in earlier:
                     raise NqError(f"{needs}, but Run.stages has none of that name before it")
                 if not isinstance(earlier[name], kind):
-                    kinds = " or ".join(one.__name__ for one in _each(kind))
+                    kinds = " or ".join(cls.__name__ for cls in _each(kind))
                     raise NqError(
                         f"{needs} of the kind {kinds}, not {type(earlier[name]).__name__}"
                     )
@@ -90,7 +88,9 @@ class Run(StageList):
         """The seconds for all of NQ. Raises DoesNotFit, with a way to fit."""
         stages = list(self.stages)
         if only_stage:  # with the stages that only read its model, such as mining
-            readers = [one for one in stages if only_stage in one.inputs and not one.LEAVES_MODEL]
+            readers = [
+                stage for stage in stages if only_stage in stage.inputs and not stage.LEAVES_MODEL
+            ]
             named = [stage for stage in self.training_stages if stage.name == only_stage]
             stages = [*(named or [self.training_stage(only_stage)]), *readers]
         return preflight.total({stage.name: stage.estimate(self, preflight) for stage in stages})
@@ -124,22 +124,10 @@ def with_casing_as_begun(
     `folders` has each training stage's, by its name. `init_from` is a model folder.
     """
 
-    def lowered(part: Part, weights: Collection[str]) -> Part:
-        if (
-            isinstance(part, Encoder)
-            and part.weights in weights
-            and hasattr(part.tokenizer, "lower_case")
-        ):
-            tokenizer = dataclasses.replace(part.tokenizer, lower_case=True)  # type: ignore[type-var]
-            if isinstance(tokenizer, WordPiece):
-                tokenizer = dataclasses.replace(tokenizer, keep_accents=False)
-            return dataclasses.replace(part, tokenizer=tokenizer)
-        return part
-
     kept: set[str] = set()
-    for stage in (one for one in parts_within(root) if isinstance(one, Train)):
+    for stage in (part for part in parts_within(root) if isinstance(part, Train)):
         weights = {encoder.weights for encoder in stage.recipe.checkpoints}
-        recipe = with_parts(stage.recipe, functools.partial(lowered, weights=weights))
+        recipe = migrate.with_lower_case(stage.recipe, weights)
         is_start = init_from and recipe.encoder.tokenizer == init_from.recipe.encoder.tokenizer
         if recipe != stage.recipe and (is_start or begun_form(folders[stage.name], recipe)):
             kept |= weights
@@ -148,15 +136,15 @@ def with_casing_as_begun(
             f"{name} is cased or has accents, but the stored model was trained on plain lower case,"
             " and keeps it; another output folder starts with the checkpoint's casing"
         )
-    return with_parts(root, functools.partial(lowered, weights=kept))
+    return migrate.with_lower_case(root, kept)
 
 
 def load_run(
     gin_files: Sequence[str] = (), gin_params: Sequence[str] = (), reads_casing: bool = True
 ) -> Run:
     run = load(Run, gin_files, gin_params, reads_casing)
-    for recipe in () if run.training_stages else run.result.recipes(run)[:1]:
-        for key in describe.changed_bindings(Training(), recipe.training):
+    if not run.training_stages and (recipes := run.result.recipes(run)):
+        for key in describe.changed_bindings(Training(), recipes[0].training):
             console.notice(f"{key} has no effect, since no stage trains")
     return run
 

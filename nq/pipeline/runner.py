@@ -1,7 +1,7 @@
 """Runs a run's stages in order, and then answers the test pages. It knows no kind of stage."""
 
-import contextlib
 import dataclasses
+import functools
 import os
 import shlex
 import time
@@ -15,16 +15,19 @@ from nq.data.readers.reading import Source, own_questions_of, read_examples
 from nq.devices import connection
 from nq.devices.connection import Device
 from nq.inference import model_writing
-from nq.inference.model_folder import DEV, ModelFolder
+from nq.inference.model_folder import DEV, ModelFolder, open_model_folder
 from nq.inference.predicting import predict
 from nq.pipeline import costs
 from nq.pipeline.dev import Dev, check_pages
-from nq.pipeline.run import Run
+from nq.pipeline.run import Run, with_casing_as_begun
 from nq.pipeline.stages.base import SOURCES, RunContext, RunInputs
+from nq.pipeline.training_job import recover_lost_model
+from nq.pipeline.work import Work
 from nq.system import checksums, console, disk, files
-from nq.system.errors import Damaged, NqError
+from nq.system.errors import NqError
 from nq.system.stored import Stamp
 
+_TEST_INPUTS = "the model, --test or a file of its answers"
 _WHY_UNUSED = {
     "train": "no stage of this recipe trains; --dev would fit its thresholds",
     "squad": "only --gin_file=squad_first.gin would add a stage",
@@ -33,58 +36,39 @@ _WHY_UNUSED = {
 }
 
 
-class Runner:
-    def __init__(
-        self, inputs: RunInputs, output_dir: str, device: Device, records_dir: str | None = None
-    ) -> None:
-        self._inputs, self._output_dir, self._device = inputs, output_dir, device
-        self._records_dir = records_dir or os.path.join(output_dir, "records")
-
-    def run(self, run: Run, only_stage: str | None = None) -> ModelFolder | None:
-        """Returns the final model, unless an earlier stage was run alone.
-
-        All stages share this process, and each frees its variables when it ends.
-        """
-        with self._device.exclusive(self._output_dir):
-            execution = self._begin(run, only_stage).complete()
-            return execution.context.model(run.result.name) if execution.reaches_end else None
-
-    def _begin(self, run: Run, only_stage: str | None) -> "Execution":
-        names = [stage.name for stage in run.stages]
-        if only_stage and only_stage not in names:
-            raise NqError(f"--stage={only_stage}: this recipe's stages are {', '.join(names)}")
-        stages = [stage for stage in run.stages if only_stage in (None, stage.name)]
-        inputs = self._fingerprinted_inputs()
-        if inputs.train and not (inputs.dev or inputs.holdout):
-            inputs = dataclasses.replace(inputs, holdout=run.holdout)
-        dev = Dev(inputs.dev) if inputs.dev else None
-        context = RunContext(
-            run, stages, inputs, self._output_dir, self._records_dir, self._device, dev
-        )
-        _check(context)
-        return Execution(context)
-
-    def _fingerprinted_inputs(self) -> RunInputs:
-        folders = [self._output_dir]
-        if not self._records_dir.startswith(os.path.join(self._output_dir, "")):
-            folders.append(self._records_dir)
-        sources = {
-            name: fingerprinted_for(
-                getattr(self._inputs, name), *folders, may_write=self._device.is_chief
-            )
-            for name in SOURCES
-        }
-        return dataclasses.replace(self._inputs, **sources)
-
-
 @dataclasses.dataclass
-class Execution:
+class Runner:
     """A run that has passed its checks. Another process can take it over between two stages."""
 
     context: RunContext
     stages_done: int = 0
     answers: dict[int, Answer] | None = None  # to the test pages, if this process wrote them
     scores: dict[str, float] | None = None  # of those, if they have labels
+
+    @classmethod
+    def begin(
+        cls,
+        run: Run,
+        inputs: RunInputs,
+        output_dir: str,
+        device: Device,
+        records_dir: str | None = None,
+        only_stage: str | None = None,
+    ) -> "Runner":
+        """Checks all that the stages will need. The caller holds the lock on `output_dir`."""
+        names = [stage.name for stage in run.stages]
+        if only_stage and only_stage not in names:
+            raise NqError(f"--stage={only_stage}: this recipe's stages are {', '.join(names)}")
+        records_dir = records_dir or os.path.join(output_dir, "records")
+        run = _as_stored(run, inputs, output_dir, device, only_stage)
+        inputs = _fingerprinted(inputs, output_dir, records_dir, device)
+        if inputs.train and not (inputs.dev or inputs.holdout):
+            inputs = dataclasses.replace(inputs, holdout=run.holdout)
+        stages = [stage for stage in run.stages if only_stage in (None, stage.name)]
+        dev = Dev(inputs.dev) if inputs.dev else None
+        context = RunContext(run, stages, inputs, output_dir, records_dir, device, dev)
+        _check(context)
+        return cls(context)
 
     @property
     def reaches_end(self) -> bool:
@@ -110,7 +94,8 @@ class Execution:
         self.stages_done += 1
         return self.stages_done < len(context.stages) or self.reaches_end
 
-    def complete(self) -> "Execution":
+    def complete(self) -> "Runner":
+        """All stages in this process. Each frees its variables when it ends."""
         while self.advance():
             pass
         return self
@@ -127,6 +112,34 @@ class Execution:
             _offer_report(context.held_out_file, model, context.output_dir)
         for conclusion in filter(None, (stage.conclusion(context) for stage in run.stages)):
             console.say(f"\n{conclusion}")
+
+
+def _as_stored(
+    run: Run, inputs: RunInputs, output_dir: str, device: Device, only_stage: str | None
+) -> Run:
+    """Recovers any model that was lost in part, and keeps the casing of stored trainings."""
+    folders = {stage.name: os.path.join(output_dir, stage.name) for stage in run.training_stages}
+    for name, folder in folders.items():
+        if inputs.train and only_stage in (None, name):
+            device.on_chief(functools.partial(recover_lost_model, folder))
+    if not folders or inputs.sets_casing:
+        return run
+    path = inputs.init_from
+    start = open_model_folder(path, allow_imports=inputs.allow_imports) if path else None
+    return with_casing_as_begun(run, folders, start)
+
+
+def _fingerprinted(
+    inputs: RunInputs, output_dir: str, records_dir: str, device: Device
+) -> RunInputs:
+    folders = [output_dir]
+    if not records_dir.startswith(os.path.join(output_dir, "")):
+        folders.append(records_dir)
+    sources = {
+        name: fingerprinted_for(getattr(inputs, name), *folders, may_write=device.is_chief)
+        for name in SOURCES
+    }
+    return dataclasses.replace(inputs, **sources)
 
 
 def _check(context: RunContext) -> None:
@@ -146,7 +159,8 @@ def _check(context: RunContext) -> None:
     # After the downloads, which may share its disk.
     needs = (need for stage in context.stages for need in stage.disk_needs(context))
     context.device.on_chief(lambda: disk.check_space(needs))
-    _ = context.dev and context.dev.gold
+    if context.dev:
+        _ = context.dev.gold  # This reads all its pages.
     if inputs.test:
         check_pages(inputs.test)
 
@@ -161,10 +175,15 @@ def _predict(
         written = checksums.content_fingerprint(paths)
         return describe.fingerprint(model.fingerprint, test.answers_fingerprint, written)
 
-    before, stamp = None, Stamp(output_dir, "predictions", model.own_code)
-    with contextlib.suppress(Damaged):
-        before = None if stamp.changes() else costs.read_predicted(output_dir)
-    if before and all(map(files.exists, paths)) and before.fingerprint == fingerprint():
+    def read() -> dict[str, str] | None:
+        predicted = costs.read_predicted(output_dir)
+        return {_TEST_INPUTS: predicted.fingerprint} if predicted else None
+
+    stamp = Stamp(output_dir, "predictions", model.own_code)
+    has_answers = all(map(files.exists, paths))
+    if has_answers and Work(stamp, {_TEST_INPUTS: fingerprint()}, read).is_up_to_date(
+        "the test pages are answered again"
+    ):
         device.on_chief(lambda: _remove_leftovers(output_dir))
         device.on_chief(stamp.confirm)
         console.say(f"{paths[0]} is up to date")
@@ -178,8 +197,8 @@ def _predict(
 
 
 def _score(test: Source, output_dir: str) -> dict[str, float] | None:
-    as_text = {one.id for one in own_questions_of(test) if one.answers is not None}
-    if not all(one.annotations or one.example_id in as_text for one in read_examples(test)):
+    as_text = {asked.id for asked in own_questions_of(test) if asked.answers is not None}
+    if not all(page.annotations or page.example_id in as_text for page in read_examples(test)):
         return None
     scores = evaluation.evaluate_files(test, [os.path.join(output_dir, outputs.PREDICTIONS)])
     console.say("\n" + evaluation.tables(scores))
@@ -187,7 +206,7 @@ def _score(test: Source, output_dir: str) -> dict[str, float] | None:
 
 
 def _offer_report(held_out: str, model: ModelFolder, output_dir: str) -> None:
-    """The held-out pages lie in a folder whose name is a hash."""
+    """Prints the command, since the held-out pages lie in a folder whose name is a hash."""
     evidence, output = model.file(DEV, outputs.EVIDENCE), os.path.join(output_dir, "report.html")
     flags = shlex.join([f"--gold={held_out}", f"--evidence={evidence}", f"--output={output}"])
     console.say(f"\nTo see its errors on the held-out pages:\npython -m nq.report {flags}")

@@ -24,7 +24,7 @@ from nq.system.errors import MachineError, Terminated
 
 if TYPE_CHECKING:
     from nq.devices.connection import Device, DeviceRequest
-    from nq.pipeline.runner import Execution
+    from nq.pipeline.runner import Runner
 
 _HANDOVER = "NQ_STAGE_HANDOVER"
 _PR_SET_PDEATHSIG = 1
@@ -64,7 +64,7 @@ def supervise(arguments: Sequence[str], output_dir: str) -> None:
             if code > 0:  # It has said why.
                 raise SystemExit(code)
             if code < 0 and -code not in (signal.SIGINT, signal.SIGTERM):
-                hint = ", perhaps for lack of memory" * (-code == signal.SIGKILL)
+                hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
                 raise MachineError(
                     f"the stage's process ended with {signal.Signals(-code).name}{hint};"
                     " run the same command to resume"
@@ -78,9 +78,7 @@ def supervise(arguments: Sequence[str], output_dir: str) -> None:
     raise Terminated("stopped by SIGTERM; run the same command to resume")
 
 
-def work(
-    request: "DeviceRequest", begin: Callable[["Device"], "Execution"], output_dir: str
-) -> None:
+def work(request: "DeviceRequest", begin: Callable[["Device"], "Runner"], output_dir: str) -> None:
     """A child's part: stages, until one has made a model."""
     import cloudpickle  # as the workers use, so any part that they take is taken here
 
@@ -96,15 +94,15 @@ def work(
         handover.unlink()
         with contextlib.redirect_stdout(io.StringIO()):  # The first child has named the device.
             device = connect(pickle.load(rest))
-        execution = pickle.load(rest)  # only now, since a user's part may import TensorFlow
-        execution.context.device = device
+        runner = pickle.load(rest)  # only now, since a user's part may import TensorFlow
+        runner.context.device = device
     else:
         device = connect(request)
-        execution = begin(device)
-    while execution.advance():
-        if connection.models_made and execution.needs_device:
-            execution.context.device = None  # It cannot be pickled.
-            rest_of_run = (_same_kind(request, device), execution)
+        runner = begin(device)
+    while runner.advance():
+        if connection.models_made and runner.needs_device:
+            runner.context.device = None  # It cannot be pickled.
+            rest_of_run = (_same_kind(request, device), runner)
             handover.write_bytes(b"".join(map(cloudpickle.dumps, rest_of_run)))
             return
 

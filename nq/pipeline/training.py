@@ -1,13 +1,15 @@
-"""One training, from records to a finished model folder."""
+"""One training, from records to a finished model folder. It reads from top to bottom."""
 
 import dataclasses
-import functools
 import os
+from collections.abc import Sequence
 
+from nq.answers.evidence import Evidence
 from nq.config.parts import is_user_defined, parts_within
 from nq.data.records import manifest
 from nq.devices import connection
 from nq.devices.connection import Device, start_xla_quietly
+from nq.devices.hardware import Hardware
 from nq.inference import model_folder, model_writing
 from nq.inference.folder_files import WEIGHTS
 from nq.inference.model_folder import (
@@ -17,13 +19,15 @@ from nq.inference.model_folder import (
 from nq.inference.predictor import Predictor, load_model, new_model
 from nq.modeling import weights
 from nq.modeling.model import QAModel
-from nq.pipeline.dev import BestWeights, fitted, prediction_stamp, refresh
+from nq.pipeline.dev import BestWeights, refit, thresholds_stamp
 from nq.pipeline.estimates import disk_needs
 from nq.pipeline.training_job import TrainingJob, remove_checkpoints
+from nq.pipeline.work import reasons
 from nq.system import checksums, console, disk, files, hub, retries
 from nq.system.errors import NqError
 from nq.system.runtime import on_this_host
-from nq.training.batch_plan import plan_batches
+from nq.training.batch_plan import BatchPlan, plan_batches
+from nq.training.checkpoints import Progress
 from nq.training.loop import RecordsUnreadable, TrainingLoop
 from nq.training.step import TrainStep
 
@@ -38,23 +42,16 @@ def train_model(job: TrainingJob, device: Device) -> ModelFolder:
         job.check()
         if changes := job.changes():
             raise NqError(
-                f"{job.model_dir} was trained with other settings ({'; '.join(changes[:4])});"
-                " put them back, or choose another --model_dir"
+                f"{job.model_dir} was trained with other settings ({reasons(changes)})",
+                "put them back, or choose another --model_dir",
             )
         if model_folder.is_model_folder(job.model_dir):
             steps = model_folder.open_model_folder(job.model_dir).info.steps
             console.say(f"Resuming from step {steps}: {job.model_dir} is trained already")
             device.on_chief(job.stamp.confirm)
-            refresh(job.model_dir, job.recipe, job.dev, device)
-            # A kill may have come just before it.
-            device.on_chief(lambda: remove_checkpoints(job.model_dir))
+            refit(job.model_dir, job.recipe, job.dev, device)
+            device.on_chief(lambda: remove_checkpoints(job.model_dir))  # A kill may have left them.
         else:
-            if files.exists(os.path.join(job.model_dir, WEIGHTS)) and not files.names_in(
-                job.state("checkpoints")
-            ):
-                console.notice(
-                    f"{job.model_dir} has no {model_folder.INFO}, so it is trained again"
-                )
             _check_can_finish(job, device)
             device.on_chief(job.stamp.confirm)
             # A failed read of the records may leave a step half done, so the next try starts from
@@ -70,33 +67,20 @@ def train_model(job: TrainingJob, device: Device) -> ModelFolder:
         return model_folder.open_model_folder(job.model_dir)
 
 
-def _check_can_finish(job: TrainingJob, device: Device) -> None:
-    if job.init_from:
-        job.init_from.check_files()
-    for encoder in () if job.init_from else job.recipe.checkpoints:
-        encoder.check_files()
-    device.check_reads(os.path.join(job.records_dir, manifest.FILE_NAME))
-    saved = disk.used_bytes(job.state())
-    need = disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev), saved)
-    device.on_chief(lambda: disk.check_space([need]))
-
-
-def _need(job: TrainingJob) -> str:
-    size, _ = disk.peak([disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev))])
-    return f"about {disk.readable(size)} in all"
-
-
 def _train(job: TrainingJob, device: Device) -> None:
     recipe, vocabulary = job.recipe, job.recipe.vocabulary()
+    hardware = recipe.hardware.over(device.defaults)
+
+    # The model, and the means to score it on dev
     model = new_model(recipe, vocabulary.size, device)
     if any(map(is_user_defined, parts_within(recipe.head))):
         with on_this_host():
             model.check_head_needs_no_training_mode()
     form, questions = job.manifest.question_form, job.trained_questions()
     predictor = Predictor(recipe, vocabulary, model, device, form, questions)
-    evaluator = None
+    best = None
     if job.dev:
-        evaluator = BestWeights(
+        best = BestWeights(
             job.dev,
             recipe.decider,
             job.state("best"),
@@ -104,72 +88,17 @@ def _train(job: TrainingJob, device: Device) -> None:
             save=lambda path: device.on_chief(lambda: weights.save(model, path)),
             is_chief=device.is_chief,
         )
-    loop = _make_loop(job, model, device, evaluator)
-    progress = loop.run(initialize=functools.partial(_initialize, job, model, device))
-    if progress.step < loop.total_steps:
-        console.say(f"Stopped early at step {progress.step}: F1 on dev has stopped rising")
 
-    evidence = None
-    if evaluator and progress.best_step:
-        weights.load(model, evaluator.path(progress.best_step))
-        evidence = evaluator.evidence(progress.best_step)
-    if job.dev and not evidence:
-        evidence = list(predictor.evidence(job.dev.source))
-
-    def finish() -> None:
-        path = os.path.join(job.model_dir, WEIGHTS)
-        weights.save(model, path)
-        model_writing.write_vocabulary(job.model_dir, vocabulary)
-        model_writing.write_questions(job.model_dir, questions)
-        info = ModelInfo(
-            weights_fingerprint=checksums.content_fingerprint([path]),
-            steps=progress.step,
-            best_step=progress.best_step,
-            positions=job.schedule.spent[progress.step] if job.schedule.spent else None,
-            training_seconds=round(progress.seconds, 1),
-            pretrained=job.began_with() or _origin(job),
-            records=job.manifest.settings,
-            training_fingerprint=job.fingerprint,
-            question_form=form,
-        )
-        staged = model_writing.begin_update(job.model_dir)
-        folder = fitted(ModelFolder(job.model_dir, info, recipe), job.dev, evidence, staged)
-        model_writing.write_model_folder(folder, recipe, staged)
-        prediction_stamp(folder).confirm()
-        remove_checkpoints(job.model_dir)
-
-    device.on_chief(finish)
-    console.say(f"The model is in {job.model_dir}")
-
-
-def _make_loop(
-    job: TrainingJob, model: QAModel, device: Device, evaluator: BestWeights | None
-) -> TrainingLoop:
-    recipe, hardware = job.recipe, job.recipe.hardware.over(device.defaults)
-    teachers = job.teacher.recipe.encoders if job.teacher else ()
-    plan = plan_batches(
-        recipe.training,
-        recipe.encoders,
-        recipe.max_length,
-        device.replicas,
-        device.memory,
-        teachers,
-        hardware,
-        is_gpu=device.kind == "GPU",
-    )
-    steps = job.schedule.steps
-    compiled = " with XLA" if hardware.xla or device.kind == "TPU" else ""
-    console.say(f"Training for {steps:,} steps in {hardware.precision}{compiled}: {plan}")
-    if plan.slots != plan.batch_size and not plan.packing:
-        console.notice(
-            f"BATCH_SIZE does not divide evenly, so each batch is padded to {plan.slots} and masked"
-        )
+    # The step: one batch's gradients, and their update
+    plan, steps = _plan_batches(job, hardware, device), job.schedule.steps
     if device.kind != "TPU":
         start_xla_quietly()
     teacher = load_model(job.teacher, device) if job.teacher else None
     with device.strategy.scope():
         step = TrainStep(model, recipe.training, hardware, plan, steps, recipe.random_seed, teacher)
-    return TrainingLoop(
+
+    # The loop. It resumes from a checkpoint, or else loads the starting weights.
+    progress = TrainingLoop(
         step=step,
         training=recipe.training,
         device=device,
@@ -180,13 +109,48 @@ def _make_loop(
         epoch_windows=[epoch.windows for epoch in job.epochs],
         checkpoint_folder=job.state("checkpoints"),
         tensorboard_folder=job.state("tensorboard"),
-        evaluator=evaluator,
-        has_best=lambda step: bool(evaluator and evaluator.has(step)),
-        metric=lambda: evaluator.metric if evaluator else "",
+        evaluator=best,
+        has_best=lambda step: bool(best and best.has(step)),
+        metric=lambda: best.metric if best else "",
+    ).run(initialize=lambda: _load_starting_weights(job, model, device))
+    if progress.step < steps:
+        console.say(f"Stopped early at step {progress.step}: F1 on dev has stopped rising")
+
+    # The best weights, with thresholds that are fitted on their evidence
+    evidence: Sequence[Evidence] = []
+    if best and progress.best_step:
+        weights.load(model, best.path(progress.best_step))
+        evidence = best.evidence(progress.best_step) or []
+    if job.dev and not evidence:
+        evidence = list(predictor.evidence(job.dev.source))
+    device.on_chief(lambda: _write_model(job, model, progress, questions, evidence))
+    console.say(f"The model is in {job.model_dir}")
+
+
+def _plan_batches(job: TrainingJob, hardware: Hardware, device: Device) -> BatchPlan:
+    recipe = job.recipe
+    plan = plan_batches(
+        recipe.training,
+        recipe.encoders,
+        recipe.max_length,
+        device.replicas,
+        device.memory,
+        job.teacher.recipe.encoders if job.teacher else (),
+        hardware,
+        is_gpu=device.kind == "GPU",
     )
+    compiled = " with XLA" if hardware.xla or device.kind == "TPU" else ""
+    console.say(
+        f"Training for {job.schedule.steps:,} steps in {hardware.precision}{compiled}: {plan}"
+    )
+    if plan.slots != plan.batch_size and not plan.packing:
+        console.notice(
+            f"BATCH_SIZE does not divide evenly, so each batch is padded to {plan.slots} and masked"
+        )
+    return plan
 
 
-def _initialize(job: TrainingJob, model: QAModel, device: Device) -> None:
+def _load_starting_weights(job: TrainingJob, model: QAModel, device: Device) -> None:
     if job.init_from:
         added_ids = (job.init_from.vocabulary().added_ids, job.recipe.vocabulary().added_ids)
         new = weights.load_to_train_on(model, job.init_from.file(WEIGHTS), *added_ids)
@@ -196,10 +160,63 @@ def _initialize(job: TrainingJob, model: QAModel, device: Device) -> None:
             )
     else:
         weights.load_pretrained(model, job.recipe.random_seed)
-    device.on_chief(lambda: job.write_settings(_origin(job)))
+    device.on_chief(lambda: job.write_settings(_pretrained_revisions(job)))
 
 
-def _origin(job: TrainingJob) -> dict[str, str]:
+def _write_model(
+    job: TrainingJob,
+    model: QAModel,
+    progress: Progress,
+    trained_questions: bytes,
+    dev_evidence: Sequence[Evidence],
+) -> None:
+    path = os.path.join(job.model_dir, WEIGHTS)
+    weights.save(model, path)
+    model_writing.write_vocabulary(job.model_dir, job.recipe.vocabulary())
+    model_writing.write_questions(job.model_dir, trained_questions)
+    info = ModelInfo(
+        weights_fingerprint=checksums.content_fingerprint([path]),
+        steps=progress.step,
+        best_step=progress.best_step,
+        positions=job.schedule.spent[progress.step] if job.schedule.spent else None,
+        training_seconds=round(progress.seconds, 1),
+        pretrained=job.began_with() or _pretrained_revisions(job),
+        records=job.manifest.settings,
+        training_fingerprint=job.fingerprint,
+        question_form=job.manifest.question_form,
+    )
+    folder = ModelFolder(job.model_dir, info, job.recipe)
+    staged = model_writing.begin_update(job.model_dir)
+    if job.dev:
+        folder = job.dev.fit(folder, dev_evidence, staged)
+    model_writing.write_model_folder(folder, job.recipe, staged)
+    thresholds_stamp(folder).confirm()
+    remove_checkpoints(job.model_dir)
+
+
+def _pretrained_revisions(job: TrainingJob) -> dict[str, str]:
     if job.init_from:
         return job.init_from.info.pretrained
-    return {one.weights: hub.revision_of(*one.weight_files()) for one in job.recipe.checkpoints}
+    encoders = job.recipe.checkpoints
+    return {encoder.weights: hub.revision_of(*encoder.weight_files()) for encoder in encoders}
+
+
+def _check_can_finish(job: TrainingJob, device: Device) -> None:
+    """Finds now what would otherwise end the training after hours."""
+    has_weights = files.exists(os.path.join(job.model_dir, WEIGHTS))
+    if has_weights and not files.names_in(job.state("checkpoints")):
+        console.notice(f"{job.model_dir} has no {model_folder.INFO}, so it is trained again")
+    if job.init_from:
+        job.init_from.check_files()
+    else:
+        for encoder in job.recipe.checkpoints:
+            encoder.check_files()
+    device.check_reads(os.path.join(job.records_dir, manifest.FILE_NAME))
+    saved = disk.used_bytes(job.state())
+    need = disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev), saved)
+    device.on_chief(lambda: disk.check_space([need]))
+
+
+def _need(job: TrainingJob) -> str:
+    size, _ = disk.peak([disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev))])
+    return f"about {disk.readable(size)} in all"

@@ -1,10 +1,10 @@
-"""What a training run depends on, and whether a model folder was begun with the same."""
+"""What a training depends on, and the state that it keeps in its model folder. No TensorFlow."""
 
 import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
@@ -12,13 +12,14 @@ from nq.config import describe
 from nq.config.parts import Phase
 from nq.data.records.manifest import Epoch, Manifest
 from nq.data.windowing.windowing import QuestionForm
+from nq.inference import migrate
 from nq.inference.folder_files import DEV, INFO, THRESHOLDS, WEIGHTS
 from nq.inference.model_folder import ModelFolder, is_model_folder, read_info, was_trained_with
 from nq.pipeline.dev import KEPT_NOTE, Dev
 from nq.pipeline.records import Schedule, check_records, made_from, plan_schedule
+from nq.pipeline.work import Work
 from nq.recipes.recipe import Recipe
-from nq.system import checksums, console, drive, files, hub, overwriting, stored
-from nq.system.checksums import sampled_fingerprint
+from nq.system import checksums, console, drive, files, overwriting, stored
 from nq.system.errors import NqError
 from nq.system.stored import Stamp
 
@@ -36,48 +37,10 @@ class _Settings(msgspec.Struct, kw_only=True):
     pretrained: dict[str, str] = {}  # the revision of each checkpoint that was loaded
 
 
-def _read_settings(model_dir: str) -> _Settings:
-    return stored.read(os.path.join(model_dir, STATE, _SETTINGS), _Settings, FORMAT_VERSION)
-
-
-def _sound_settings(model_dir: str) -> _Settings | None:
-    """`TrainingJob.changes` deals with a file that is missing or damaged."""
-    with contextlib.suppress(NqError):
-        return _read_settings(model_dir)
-    return None
-
-
-def was_begun_by_first_release(model_dir: str) -> bool:
-    begun = _sound_settings(model_dir)
-    return bool(begun and not begun.checksum)
-
-
-def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
-    """That of the training in the folder. None unless it was begun with the recipe's settings."""
-    if was_trained_with(model_dir, recipe):
-        return read_info(model_dir).question_form
-    if not (begun := _sound_settings(model_dir)):
-        return None
-    is_same = describe.bindings(recipe, Phase.TRAINING).items() <= begun.settings.items()
-    return begun.question_form if is_same else None
-
-
-def check_inherited(recipe: Recipe, model_dir: str, inherited: Mapping[str, str]) -> None:
-    """nq 0.1.0 ignored these bindings. Its work must not be thrown over without the user's say."""
-    if not (before := _sound_settings(model_dir)):
-        return
-    for key, value in () if before.checksum else describe.bindings(recipe, Phase.TRAINING).items():
-        was, where = before.settings.get(key, value), inherited.get(key.rpartition("/")[2])
-        if where and was != value:
-            raise NqError.at(
-                model_dir,
-                f"was trained with {key} = {was}, when nq did not apply {where} to subclasses",
-                f'to keep it, add --gin_param="{key}={was}", or else move it away',
-            )
-
-
 @dataclasses.dataclass(frozen=True)
 class TrainingJob:
+    """One training: a recipe, its records, and the models that it starts or learns from."""
+
     recipe: Recipe
     records_dir: str
     model_dir: str
@@ -107,21 +70,26 @@ class TrainingJob:
 
     @property
     def shards(self) -> list[str]:
-        return [os.path.join(self.records_dir, s.name) for e in self.epochs for s in e.shards]
+        return [
+            os.path.join(self.records_dir, shard.name)
+            for epoch in self.epochs
+            for shard in epoch.shards
+        ]
 
     def state(self, *names: str) -> str:
         return os.path.join(self.model_dir, STATE, *names)
 
     def check(self) -> None:
         """Refuses inputs that cannot work, before any time is spent."""
-        _ = self.schedule, self.dev and self.dev.gold
+        _ = self.schedule  # This checks the records,
+        if self.dev:
+            _ = self.dev.gold  # and this the pages of dev.
         if bool(self.teacher) != self.recipe.training.objective.NEEDS_TEACHER:
             raise NqError("--teacher and the objective Distilled must be given together")
         if self.init_from:
             self._check_same_tokens(self.init_from)
-            ours, theirs = (
-                [e.architecture() for e in r.encoders] for r in (self.recipe, self.init_from.recipe)
-            )
+            ours = [encoder.architecture() for encoder in self.recipe.encoders]
+            theirs = [encoder.architecture() for encoder in self.init_from.recipe.encoders]
             if ours != theirs:
                 raise NqError.at(
                     self.init_from.path, "has another size of encoder", "give its encoder file"
@@ -136,23 +104,25 @@ class TrainingJob:
                 )
 
     def changes(self) -> list[str]:
-        """The settings that differ from those that the folder's weights were trained with."""
+        """Why the folder's weights or checkpoints are not those of this job."""
         is_finished = is_model_folder(self.model_dir)
         if not (is_finished or files.names_in(self.state("checkpoints"))):
             return []
-        if changes := [*self.stamp.changes(), *self._changed_weights()]:
-            return changes
-        if is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint:
-            return []
-        if not files.exists(path := self.state(_SETTINGS)):
-            return [f"{path} is gone"]
-        before = _read_settings(self.model_dir).settings
-        # A finished model may have its thresholds fitted on another dev.
-        after = self._settings() | ({_DEV: before.get(_DEV, "None")} if is_finished else {})
-        if _INPUT not in before.keys() & after.keys():  # Only a large input's is known, if any.
-            before.pop(_INPUT, None)
-            after.pop(_INPUT, None)
-        return describe.differences(before, after)
+        stored, wanted = self._pretrained_revisions()
+        is_known = (
+            is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint
+        )
+        if not is_known:
+            if not files.exists(path := self.state(_SETTINGS)):
+                return [f"{path} is gone"]
+            stored |= migrate.current_settings(_read_settings(self.model_dir).settings)
+            wanted |= self._settings()
+            if is_finished:  # Its thresholds may be fitted on another dev.
+                wanted[_DEV] = stored.get(_DEV, "None")
+            if _INPUT not in stored.keys() & wanted.keys():  # Only a large input's is recorded.
+                stored.pop(_INPUT, None)
+                wanted.pop(_INPUT, None)
+        return Work(self.stamp, wanted, lambda: stored).changes()
 
     @property
     def fingerprint(self) -> str:
@@ -167,7 +137,9 @@ class TrainingJob:
         """The keys of its records' questions, and of those of the models that it learns from."""
         name = self.manifest.questions_file
         own = files.read_bytes(os.path.join(self.records_dir, name)) if name else b""
-        return own + b"".join(m.trained_questions() for m in (self.init_from, self.teacher) if m)
+        return own + b"".join(
+            model.trained_questions() for model in (self.init_from, self.teacher) if model
+        )
 
     def write_settings(self, pretrained: dict[str, str]) -> None:
         form = self.manifest.question_form
@@ -175,22 +147,27 @@ class TrainingJob:
         stored.write(self.state(_SETTINGS), begun)
 
     def began_with(self) -> dict[str, str]:
-        """The pretrained revisions. An unfinished training of nq 0.2.0 or before has none."""
+        """The revision of each pretrained checkpoint, if the folder records them."""
         if is_model_folder(self.model_dir):
             return read_info(self.model_dir).pretrained
         if not files.exists(self.state(_SETTINGS)):
             return {}
         return _read_settings(self.model_dir).pretrained
 
-    def _changed_weights(self) -> Iterator[str]:
-        """A local folder of pretrained weights may be written again, or be deleted."""
+    def _pretrained_revisions(self) -> tuple[dict[str, str], dict[str, str]]:
+        """As recorded and as they are now, for local folders, which may be written again."""
+        stored: dict[str, str] = {}
+        wanted: dict[str, str] = {}
+        if self.init_from:
+            return stored, wanted
         began_with = self.began_with()
-        for encoder in () if self.init_from else self.recipe.checkpoints:
+        for encoder in self.recipe.checkpoints:
             if (before := began_with.get(encoder.weights)) and os.path.isdir(encoder.weights):
-                with contextlib.suppress(NqError):
-                    paths = encoder.weight_files()
-                    if before != hub.revision_of(*paths) and before != sampled_fingerprint(paths):
-                        yield f"the weights in {encoder.weights} have changed"
+                with contextlib.suppress(NqError):  # The files may have been deleted since.
+                    key = f"the weights in {encoder.weights}"
+                    wanted[key] = migrate.revision(encoder.weight_files(), before.__eq__)
+                    stored[key] = before
+        return stored, wanted
 
     def _settings(self) -> dict[str, str]:
         sizes = [shard.bytes for epoch in self.epochs for shard in epoch.shards]
@@ -213,7 +190,31 @@ class TrainingJob:
             raise NqError.at(other.path, "a teacher needs its student's markup")
 
 
+def earlier_release(model_dir: str, recipe: Recipe) -> migrate.Release | None:
+    """The one that began the folder's training, if that has the recipe's settings."""
+    if begun_form(model_dir, recipe) != "unrecorded":
+        return None
+    begun = _sound_settings(model_dir)
+    return "0.1.0" if begun and not begun.checksum else "0.2.0"
+
+
+def begun_form(model_dir: str, recipe: Recipe) -> QuestionForm | None:
+    """How the folder's training gets its questions. None unless it has the recipe's settings."""
+    if was_trained_with(model_dir, recipe):
+        return read_info(model_dir).question_form
+    if not (begun := _sound_settings(model_dir)):
+        return None
+    is_same = describe.bindings(recipe, Phase.TRAINING).items() <= begun.settings.items()
+    return begun.question_form if is_same else None
+
+
+def check_inherited(model_dir: str, recipe: Recipe, inherited: Mapping[str, str]) -> None:
+    if (begun := _sound_settings(model_dir)) and not begun.checksum:
+        migrate.check_inherited(model_dir, begun.settings, recipe, inherited)
+
+
 def remove_checkpoints(model_dir: str) -> None:
+    """Once the finished model is safely stored."""
     if not _remove_once_safe(model_dir):
         console.notice(
             f"{os.path.join(model_dir, STATE, 'checkpoints')} stays until Drive has uploaded the"
@@ -251,4 +252,17 @@ def recover_lost_model(model_dir: str) -> None:
 
 def _remove_once_safe(model_dir: str) -> bool:
     state = [os.path.join(model_dir, STATE, name) for name in ("checkpoints", "best", KEPT_NOTE)]
-    return drive.remove_once_safe(state, [os.path.join(model_dir, n) for n in (WEIGHTS, INFO)])
+    return drive.remove_once_safe(
+        state, [os.path.join(model_dir, name) for name in (WEIGHTS, INFO)]
+    )
+
+
+def _read_settings(model_dir: str) -> _Settings:
+    return stored.read(os.path.join(model_dir, STATE, _SETTINGS), _Settings, FORMAT_VERSION)
+
+
+def _sound_settings(model_dir: str) -> _Settings | None:
+    """`TrainingJob.changes` deals with a file that is missing or damaged."""
+    with contextlib.suppress(NqError):
+        return _read_settings(model_dir)
+    return None

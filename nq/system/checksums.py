@@ -40,7 +40,7 @@ def content_fingerprint(paths: Iterable[str]) -> str:
 
 
 def sampled_fingerprint(paths: Iterable[str]) -> str:
-    """How nq 0.1.0 knew files: as `content_fingerprint`, but past 256 MiB by 256 spaced blocks."""
+    """As `content_fingerprint`, but past 256 MiB of a file it hashes only 256 spaced blocks."""
     digest = hashlib.sha256()
     for path in paths:
         length = files.size(path)
@@ -75,7 +75,9 @@ def local_stamp(paths: Sequence[str]) -> str | None:
     if any(files.is_remote(path) or isinstance(path, files.InMemory) for path in paths):
         return None
     found = map(retried("read")(os.stat), paths)
-    return _hashed([(one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in found])
+    return _hashed(
+        [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in found]
+    )
 
 
 @retried("read")

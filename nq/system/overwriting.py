@@ -35,7 +35,7 @@ class Results:
     names: Sequence[str]
     # Whether nq wrote a file that the ledger does not list, as in a copy or an earlier release.
     is_recognised: Callable[[str], bool] = lambda path: False
-    # Not written this time, but ones that nq wrote earlier would pass for part of these results.
+    # Not written this time. Earlier files of these names are set aside, or they would look current.
     related: Sequence[str] = ()
 
     def check(self) -> None:
@@ -55,8 +55,9 @@ class Results:
             yield open_file
             for file in opened.values():
                 file.flush()
-            new, earlier = {n: _checksum(file.name) for n, file in opened.items()}, self._earlier()
-            self._list({n: [*filter(None, [earlier.get(n)]), one] for n, one in new.items()})
+            new = {name: _checksum(file.name) for name, file in opened.items()}
+            earlier = self._earlier()
+            self._list({name: [*filter(None, [earlier.get(name)]), new[name]] for name in new})
             if earlier.items() - new.items():
                 set_aside_files(
                     self.folder, earlier, self.kind, "came from other inputs or settings"

@@ -1,6 +1,6 @@
 """Versioned JSON documents, such as manifests, and stamps of what a folder's work was made from.
 
-Each holds a checksum of its own values, unless nq 0.1.0 wrote it.
+Each holds a checksum of its own values, which is checked if it is there.
 """
 
 import contextlib
@@ -26,9 +26,9 @@ class _Versioned(msgspec.Struct):
 
 
 def decode(content: bytes, kind: type[T], newest_version: int, where: str) -> T:
-    content = content.removeprefix(b"\xef\xbb\xbf")
     try:
-        found = msgspec.json.decode(content, type=_Versioned)
+        text = content.decode("utf-8-sig")
+        found = msgspec.json.decode(text, type=_Versioned)
         if found.format_version > newest_version:
             raise NqError.at(
                 where,
@@ -37,13 +37,13 @@ def decode(content: bytes, kind: type[T], newest_version: int, where: str) -> T:
                 "upgrade nq",
             )
         is_checked = found.checksum is not None and not checksums.are_skipped()
-        if is_checked and found.checksum != _checksum(msgspec.json.decode(content)):
+        if is_checked and found.checksum != _checksum(msgspec.json.decode(text)):
             raise Damaged.at(
                 where,
                 "does not match its own checksum",
                 f"copy it again or, {checksums.IF_DELIBERATE}",
             )
-        return msgspec.json.decode(content, type=kind)
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Damaged.at(
             where, f"is damaged, or is another kind of file: {error}", "copy or make it again"
@@ -77,6 +77,11 @@ class _Stamps(msgspec.Struct, kw_only=True):
 
 @dataclasses.dataclass(frozen=True)
 class Stamp:
+    """Checksums of what no fingerprint covers, such as a user's code.
+
+    Work that was stored without a stamp stays valid, and gets one when it is next used.
+    """
+
     folder: str
     work: str  # A folder may hold several kinds.
     checksums: Mapping[str, str]  # by what a message calls each thing
@@ -84,7 +89,7 @@ class Stamp:
     def changes(self) -> list[str]:
         before = self._read().get(self.work, {})
         changed = (name for name, now in self.checksums.items() if before.get(name, now) != now)
-        return [f"{name} has changed" for name in changed]
+        return [f"{name} changed" for name in changed]
 
     def write(self) -> None:
         stamps = self._read()

@@ -19,6 +19,7 @@ import pytest
 import nq
 from nq import api
 from nq.data.readers.reading import Source, read_examples
+from nq.data.records.mined import MinedScores
 from nq.system import runtime
 from nq.training.loop import TrainingLoop
 from tests.builders import ROOT, command, live_variables, weights_of
@@ -221,3 +222,20 @@ def test_importing_it_starts_no_tensorflow_and_a_command_s_name_points_to_it():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
     assert done.stderr.endswith("nq.run is a command; from Python, call nq.api.run\n")
     assert inspect.ismodule(importlib.import_module("nq.run"))
+
+
+def test_tuning_an_ensemble_and_mining_take_results_and_return_them(finished_run, pages, tmp_path):
+    model = finished_run / "model"
+    dev = api.predict(pages["dev"], tmp_path / "dev", model_dir=model)
+    fitted = api.tune(pages["dev"], evidence=dev, output_dir=tmp_path / "tuned")
+    assert any(line.startswith("Thresholds.long = ") for line in fitted)
+    again = api.tune(pages["dev"], evidence=dev, gin_param=fitted)
+    assert not [line for line in again if line.startswith("Thresholds")]
+    api.ensemble(evidence=[dev, dev.evidence], gold=pages["dev"], output_dir=tmp_path / "both")
+    tuned, both = (api.evaluate(pages["dev"], tmp_path / name) for name in ("tuned", "both"))
+    assert tuned["long-f1"] == both["long-f1"] > 0
+
+    folder = api.mine(pages["dev"], tmp_path / "mined", model)
+    assert MinedScores(folder).manifest.examples == 20
+    with pytest.raises(api.NqError, match="method is 'median', but must be one of vote"):
+        api.ensemble(evidence=dev, output_dir=tmp_path / "other", method="median")

@@ -4,7 +4,7 @@ import pytest
 
 from nq.answers.evidence import Answer
 from nq.answers.metrics import judge_answers
-from nq.compare import WINNERS
+from nq.compare import DEFAULT_RECIPES
 from nq.config.resolve import SHIPPED
 from nq.data.example import Span
 from nq.experiments import comparisons
@@ -47,7 +47,7 @@ def test_a_row_is_the_mean_of_its_seeds_and_is_paired_with_the_first():
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("comparisons/*.gin")), ids=lambda p: p.stem)
 def test_a_shipped_comparison_differs_from_every_recipe(path):
-    recipes = {load_run([f"recipes/{name}.gin", "standin.gin"]) for name in WINNERS}
+    recipes = {load_run([f"recipes/{name}.gin", "standin.gin"]) for name in DEFAULT_RECIPES}
     assert load_run([str(path), "standin.gin"]) not in recipes
 
 

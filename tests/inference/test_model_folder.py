@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from nq.asking.answerer import Answerer
 from nq.devices.connection import DeviceRequest, connect
+from nq.inference import migrate
 from nq.inference.model_folder import ModelFolder, ModelInfo, open_model_folder
 from nq.inference.model_writing import write_model_folder
 from nq.pipeline.stages.combine import combine
@@ -233,3 +234,19 @@ def test_members_that_double_at_each_level_are_refused(tmp_path, monkeypatch):
         (tmp_path / "members" / name).symlink_to(tmp_path)
     with pytest.raises(NqError, match="an ensemble of over 5 models"):
         open_model_folder(str(tmp_path), allow_imports=True)
+
+
+def test_a_dropped_setting_is_left_out_unless_the_model_used_another_value(model, monkeypatch):
+    recipe = open_model_folder(str(model)).recipe
+    monkeypatch.setenv("NQ_SKIP_CHECKSUMS", "1")
+    with (model / "config.gin").open("a") as file:
+        file.write("Training.momentum = 0.9\n")
+    with pytest.raises(NqError, match="momentum"):
+        open_model_folder(str(model))
+
+    monkeypatch.setitem(migrate.DROPPED_SETTINGS, "Training.momentum", "0.9")
+    assert open_model_folder(str(model)).recipe == recipe
+    assert migrate.current_settings({"a/Training.momentum": "0.9", "b": "1"}) == {"b": "1"}
+    monkeypatch.setitem(migrate.DROPPED_SETTINGS, "Training.momentum", "0.5")
+    with pytest.raises(NqError, match=r"config.gin:\d+: has Training.momentum = 0.9, which is now"):
+        open_model_folder(str(model))

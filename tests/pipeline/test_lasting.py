@@ -42,7 +42,7 @@ OWN_PART = """
 import gc, runpy, sys, tensorflow
 from nq.config.parts import configurable
 from nq.data.records.sampling import Sampler
-from nq.pipeline.runner import Execution
+from nq.pipeline.runner import Runner
 from tests.builders import live_variables
 
 @configurable
@@ -50,12 +50,12 @@ class FirstWindow(Sampler):
     def choose(self, draw):
         return [0]
 
-def advance(self, advance=Execution.advance):
+def advance(self, advance=Runner.advance):
     has_more = advance(self)
     print("variables:", live_variables())
     return has_more
 
-Execution.advance = advance
+Runner.advance = advance
 gc.freeze()  # for speed; every variable is made later
 runpy.run_module("nq.run", run_name="__main__", alter_sys=True)
 """

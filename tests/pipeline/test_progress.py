@@ -105,7 +105,7 @@ def test_only_the_missing_shard_of_scores_is_mined_again(work, lines, tmp_path):
     first, second, third = sorted(tmp_path.glob("out/*.npz"))
     times = [one.stat().st_mtime_ns for one in (first, third)]
     second.unlink()
-    assert f"{second}: is missing, so it is made again" in work("mine", lines)[0]
+    assert f"{second}: is missing, so scores are made again" in work("mine", lines)[0]
     assert second.exists() and times == [one.stat().st_mtime_ns for one in (first, third)]
 
 
@@ -180,7 +180,7 @@ def test_pretrained_weights_that_were_written_again_are_not_passed_over(
     for _ in range(2):
         command("train", gin_param=params, **flags)
     shutil.copy(write_checkpoint(tmp_path / "new", "bert", 1) / "model.safetensors", own)
-    with pytest.raises(NqError, match=f"the weights in {own} have changed"):
+    with pytest.raises(NqError, match=f"the weights in {own} changed"):
         command("train", gin_param=params, **flags)
 
 

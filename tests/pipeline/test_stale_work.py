@@ -108,12 +108,12 @@ def test_other_merges_make_new_records_and_a_new_model(pages, capsys):
 
     (folder / "merges.txt").write_text("".join(merges.splitlines(keepends=True)[:20]))
     (records,) = Path("run/records").iterdir()
-    with pytest.raises(NqError, match=r"merges.txt has changed since the records were made"):
+    with pytest.raises(NqError, match=r"merges.txt changed since the records were made"):
         api.train(records, "other", gin_file="roberta/tiny.gin")
     api.run("run", **flags)
     out, err = capsys.readouterr()
     assert "The records are in" in out and "Training for" in out
-    assert "run/model is out of date (merges.txt has changed)" in err
+    assert "run/model is out of date (merges.txt changed)" in err
 
 
 def test_other_weights_under_the_same_name_are_trained_on(pages, capsys):
@@ -122,7 +122,7 @@ def test_other_weights_under_the_same_name_are_trained_on(pages, capsys):
         shutil.rmtree("bert", ignore_errors=True)
         tiny_checkpoints.write_checkpoint(Path("bert"), "bert", seed)
         api.run("run", **flags)
-    assert "out of date (the weights in bert have changed)" in capsys.readouterr().err
+    assert "out of date (the weights in bert changed)" in capsys.readouterr().err
 
 
 def test_another_question_length_mines_again(finished_run, pages, capsys):

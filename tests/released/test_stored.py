@@ -17,7 +17,7 @@ from nq.answers.evidence import EvidenceFile
 from nq.data.readers.reading import Source, read_examples
 from nq.data.records import mined
 from nq.inference.model_folder import open_model_folder
-from nq.system import files
+from nq.system import checksums
 from nq.system.errors import NqError
 from tests.builders import ROOT, command, weights_of
 from tests.released import runs
@@ -171,13 +171,13 @@ def test_the_saved_model_and_a_new_export_give_the_same_answers():
 def hashed(monkeypatch):
     """The inputs whose content is read for a fingerprint."""
     runs.write_large_pages()
-    paths, original = [], files.content_fingerprint
+    paths, original = [], checksums.content_fingerprint
 
     def noted(given):
         paths.extend(path for path in given if path.endswith(runs.LARGE))
         return original(given)
 
-    monkeypatch.setattr(files, "content_fingerprint", noted)
+    monkeypatch.setattr(checksums, "content_fingerprint", noted)
     return paths
 
 

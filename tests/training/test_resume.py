@@ -131,5 +131,5 @@ def test_weights_that_change_during_a_training_are_noticed(flags, checkpoints, t
         command("train", model_dir=tmp_path / "model", **flags)
     other = tiny_checkpoints.write_checkpoint(tmp_path / "other", "bert", seed=1)
     shutil.copy(other / "model.safetensors", folder)
-    with pytest.raises(NqError, match=r"the weights in .* have changed"):
+    with pytest.raises(NqError, match=r"the weights in .* changed"):
         command("train", model_dir=tmp_path / "model", **flags)

@@ -43,7 +43,7 @@ def training_cost(
     memory = per_weight * _weights(trained) + _PER_FIXED_WEIGHT * _weights(fixed)
     # Only what is trained keeps the activations of every layer.
     is_checkpointed = bool(hardware.gradient_checkpointing)
-    kept = sum(one.kept_activations(length, is_checkpointed) for one in trained)
+    kept = sum(encoder.kept_activations(length, is_checkpointed) for encoder in trained)
     memory += rows * _bytes(kept + _passing_activations(fixed, length), hardware)
     forward_only = _row_seconds([*fixed, *trained] if is_checkpointed else fixed, length)
     per_pass = rows * (_row_seconds(trained, length) + _FORWARD_SHARE * forward_only)
@@ -72,7 +72,7 @@ def share_in_buckets(
     Each `batch` is sorted, and then `at_once` windows wait for the longest of them.
     """
     buckets = recipe.hardware.lengths(recipe.max_length)
-    seconds = np.array([_row_seconds(recipe.encoders, one) for one in buckets])
+    seconds = np.array([_row_seconds(recipe.encoders, length) for length in buckets])
     drawn = np.random.default_rng(0).choice(lengths, [1000, batch])
     longest = -np.sort(-drawn, axis=1)[:, ::at_once]
     return float(seconds[np.searchsorted(buckets, longest)].mean() / seconds[-1])
@@ -81,8 +81,8 @@ def share_in_buckets(
 def is_extrapolated(recipe: Recipe) -> bool:
     """Whether it is unlike any step that the constants were set by or tried on."""
     is_other = any(
-        one.model_family.scores_per_position(one, _LONGEST_TRIED) != _LONGEST_TRIED
-        for one in recipe.encoders
+        encoder.model_family.scores_per_position(encoder, _LONGEST_TRIED) != _LONGEST_TRIED
+        for encoder in recipe.encoders
     )
     is_checkpointed = bool(recipe.hardware.gradient_checkpointing)
     return is_other or is_checkpointed or recipe.max_length > _LONGEST_TRIED
@@ -94,7 +94,7 @@ def _weights(encoders: Sequence[Encoder]) -> int:
 
 def _passing_activations(encoders: Sequence[Encoder], length: int) -> float:
     """Those of one row, if it needs no gradient."""
-    return sum(2 * one.activations_a_layer(length) for one in encoders)
+    return sum(2 * encoder.activations_a_layer(length) for encoder in encoders)
 
 
 def _bytes(values: float, hardware: Hardware) -> int:
@@ -104,15 +104,15 @@ def _bytes(values: float, hardware: Hardware) -> int:
 def _row_seconds(encoders: Sequence[Encoder], length: int) -> float:
     """Forward and back."""
     return sum(
-        one.depth
+        encoder.depth
         * length
         * (
-            _PER_DENSE_PRODUCT * one.model_family.weights_per_layer(one)
+            _PER_DENSE_PRODUCT * encoder.model_family.weights_per_layer(encoder)
             + _PER_ATTENTION_SCORE
-            * one.num_heads
-            * one.model_family.scores_per_position(one, length)
+            * encoder.num_heads
+            * encoder.model_family.scores_per_position(encoder, length)
         )
-        for one in encoders
+        for encoder in encoders
     )
 
 

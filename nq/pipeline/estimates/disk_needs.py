@@ -25,7 +25,8 @@ _ROW = 70  # bytes beside each record in the shuffle file, its index included
 def weights_bytes(recipe: Recipe) -> int:
     """In float32, to about 1%."""
     return 4 * sum(
-        one.num_parameters + one.max_positions * one.hidden_size for one in recipe.encoders
+        encoder.num_parameters + encoder.max_positions * encoder.hidden_size
+        for encoder in recipe.encoders
     )
 
 
@@ -53,16 +54,16 @@ def sampled_for_records(maker: RecordMaker, source: Source, folder: str) -> list
         with contextlib.suppress(NqError):  # The real pass reports a bad record.
             sample.append(one_epoch(formats.parse_example(text)))
     records = [record for page in sample for record in page.records]
-    answers = [one.serialized for one in records if one.label]
-    empty = [one.serialized for one in records if not one.label]
+    answers = [record.serialized for record in records if record.label]
+    empty = [record.serialized for record in records if not record.label]
     quota = maker.sampler.quota(len(answers))
     if quota and maker.sampler.can_boost(maker.boost):  # It draws again until it has enough.
         empty += ((empty or answers) * quota)[: max(0, quota - len(empty))]
     kept = answers + empty[:quota]
     held_out = [page.held_out for page in sample if page.held_out]
-    shards = maker.epochs * sum(len(one) + _FRAMING for one in kept) + sum(map(len, held_out))
-    shuffled = maker.epochs * sum(len(writer.compress(one)) + _ROW for one in answers + empty)
-    shuffled += sum(len(writer.compress(one)) for one in held_out)
+    shards = maker.epochs * sum(len(record) + _FRAMING for record in kept) + sum(map(len, held_out))
+    shuffled = maker.epochs * sum(len(writer.compress(record)) + _ROW for record in answers + empty)
+    shuffled += sum(len(writer.compress(page)) for page in held_out)
     scale = count / max(1, len(sample))
     begun = disk.used_bytes(files.partial_path(scratch, writer.SHUFFLE_FILE))
     return [DiskNeed(folder, scale * shards), DiskNeed(scratch, 0, scale * shuffled - begun)]

@@ -39,7 +39,7 @@ class Estimate:
     disk: tuple[DiskNeed, ...] = ()  # in the order of the work
 
     def __add__(self, other: "Estimate") -> "Estimate":
-        known = [one.seconds for one in (self, other) if one.seconds is not None]
+        known = [part.seconds for part in (self, other) if part.seconds is not None]
         idle = self.idle_seconds + other.idle_seconds
         return Estimate(sum(known) if known else None, idle, self.disk + other.disk)
 
@@ -74,7 +74,7 @@ class Preflight:
             f" pretrained weights: {disk.readable(disk.peak(total.disk)[0])} at most, and"
             f" {disk.readable(kept)} at the end.\n{LEFT_OUT}"
         )
-        if untimed := [name for name, one in estimates.items() if one.seconds is None]:
+        if untimed := [name for name, stage in estimates.items() if stage.seconds is None]:
             console.say(f"These stages give no time, and are left out too: {', '.join(untimed)}")
         return seconds
 
@@ -237,8 +237,13 @@ def _write(program: str, *arguments: object) -> str:
 def _graph(recipe: Recipe) -> Hashable:
     """What shapes a model's program. Its weights' values, and a few more embeddings, do not."""
     encoders = tuple(
-        (*one.architecture().values(), one.dropout, one.attention_dropout, one.shares_dropout)
-        for one in recipe.encoders
+        (
+            *encoder.architecture().values(),
+            encoder.dropout,
+            encoder.attention_dropout,
+            encoder.shares_dropout,
+        )
+        for encoder in recipe.encoders
     )
     return encoders, recipe.partner and recipe.partner.join, recipe.head, recipe.max_length
 

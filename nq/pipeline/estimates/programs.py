@@ -45,6 +45,6 @@ def _model(recipe: Recipe, hardware: Hardware, frozen: bool = False) -> QAModel:
 
 
 def _stablehlo(function: Callable, spec: dict[str, tf.TensorSpec]) -> str:
-    inputs = {name: tf.zeros(one.shape, one.dtype) for name, one in spec.items()}
+    inputs = {name: tf.zeros(tensor.shape, tensor.dtype) for name, tensor in spec.items()}
     compiled = tf.function(lambda features: function(features), jit_compile=True)
     return compiled.experimental_get_compiler_ir(inputs)(stage="stablehlo")

@@ -19,9 +19,10 @@ from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import ModelFolder, ModelInfo, open_model_folder
 from nq.pipeline.costs import StageCost
-from nq.pipeline.dev import Dev
+from nq.pipeline.dev import Dev, refit
 from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import Estimate, Preflight
+from nq.pipeline.work import Work, reasons
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, files, overwriting, stored
 from nq.system.disk import DiskNeed
@@ -32,6 +33,7 @@ SOURCES = ("train", "dev", "test", "squad")
 
 _FORMAT_VERSION = 1
 _STATUS = "stage.json"
+_INPUTS = "a setting or an input"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,7 @@ class RunInputs:
     holdout: float = 0.0  # the share of train pages kept back; they are dev if there is no other
     init_from: str | None = None  # a model folder, for stages that would start from pretrained
     allow_imports: bool = False  # for that folder
+    sets_casing: bool = False  # whether gin does, so that no stored training decides it
     # The settings that reach a part through its base class, and where each is bound
     inherited: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
@@ -95,9 +98,12 @@ class RunContext:
             raise NqError(f"a stage reads {name!r}, but does not list that in its `reads`")
         return self.dev.source if name == "dev" and self.dev else getattr(self.inputs, name)
 
-    def set_aside(self, stage: str, why: str) -> None:
-        """Moves a stage's outdated folder to superseded/, since it may hold hours of work."""
-        self.device.on_chief(lambda: overwriting.set_aside(self.folder(stage), why))
+    def set_aside(self, stage: str, changes: list[str]) -> None:
+        """Moves a stage's folder to superseded/ if anything changed. It may hold hours of work."""
+        if changes:
+            self.device.on_chief(
+                lambda: overwriting.set_aside(self.folder(stage), reasons(changes))
+            )
 
 
 class _Status(msgspec.Struct, kw_only=True):
@@ -142,7 +148,7 @@ class Stage(Part):
 
     def check_ready(self, context: RunContext) -> None:
         """Called before the first stage. Raises NqError for what would stop this one later."""
-        if type(self).run is Stage.run and type(self).work is Stage.work:
+        if type(self).work is Stage.work and type(self).run in (Stage.run, ModelStage.run):
             raise NqError(
                 f"the stage {self.name} does nothing: {type(self).__name__} has no work()"
             )
@@ -161,20 +167,21 @@ class Stage(Part):
                 raise NqError(f"the stage {self.name} needs --{missing[0]}")
             console.say(f"There is no --{missing[0]}, so {folder} is used as it is")
             return
-        fingerprint, before = self.fingerprint(context), _read_status(folder)
+        fingerprint, status = self.fingerprint(context), _read_status(folder)
         made_from = code.checksums(self, Phase.PREDICTION)
         for name in self._input_models(context):
             made_from |= context.model(name).own_code
         stamp = Stamp(folder, "stage", made_from)
-        if changes := stamp.changes():
-            context.set_aside(self.name, "; ".join(changes))
-        elif before and before.fingerprint == fingerprint:
-            if before.seconds is not None:
-                context.device.on_chief(stamp.confirm)
-                console.say(f"{folder} is up to date")
-                return
-        elif files.names_in(folder):
-            context.set_aside(self.name, "its settings or its inputs have changed")
+        stored_inputs = {_INPUTS: status.fingerprint if status else "unknown"}
+        work = Work(
+            stamp, {_INPUTS: fingerprint}, lambda: stored_inputs if files.names_in(folder) else None
+        )
+        if changes := work.changes():
+            context.set_aside(self.name, changes)
+        elif status and status.seconds is not None:
+            context.device.on_chief(stamp.confirm)
+            console.say(f"{folder} is up to date")
+            return
 
         def write_status(seconds: float | None) -> None:
             status = _Status(fingerprint=fingerprint, seconds=seconds)
@@ -233,7 +240,9 @@ class Stage(Part):
 
     def _input_models(self, context: RunContext) -> list[str]:
         stages = map(context.run.stage, self.inputs)
-        return [one.name for one in stages if one.LEAVES_MODEL and not one.is_skipped(context)]
+        return [
+            stage.name for stage in stages if stage.LEAVES_MODEL and not stage.is_skipped(context)
+        ]
 
     def _missing(self, context: RunContext) -> list[str]:
         return [name for name in self.reads if not context.source(name)]
@@ -253,11 +262,9 @@ class ModelStage(Stage):
 
     def run(self, context: RunContext) -> None:
         """Then fits the model's thresholds. A new dev needs only that, and not the work again."""
-        from nq.pipeline.dev import refresh
-
         super().run(context)
         folder = context.folder(self.name)
-        refresh(folder, _unfitted_recipe(context.model(self.name)), context.dev, context.device)
+        refit(folder, _unfitted_recipe(context.model(self.name)), context.dev, context.device)
 
     def save_model(
         self, context: RunContext, arrays: Mapping[str, np.ndarray], like: ModelFolder
@@ -278,7 +285,7 @@ class ModelStage(Stage):
                 question_form=like.info.question_form,
             )
             sources = [like, *map(context.model, self._input_models(context))]
-            model_writing.write_questions(folder, *(one.trained_questions() for one in sources))
+            model_writing.write_questions(folder, *(model.trained_questions() for model in sources))
             model_writing.write_vocabulary(folder, like.vocabulary())
             model_writing.write_model_folder(ModelFolder(folder, info, recipe), recipe)
 

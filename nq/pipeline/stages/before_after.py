@@ -77,13 +77,15 @@ class BeforeAndAfter(Stage):
                     evidence, context.dev.labels(evidence), _FOLDS
                 )
                 answers.append(
-                    dict(zip((int(one.example_id) for one in evidence), found, strict=True))
+                    dict(
+                        zip((int(question.example_id) for question in evidence), found, strict=True)
+                    )
                 )
         gold: dict[int, list[str]] = {}
         texts: list[dict[int, str]] = [{}, {}]
         for page in read_examples(source):
             labels = page.annotations if page.label.has_short else None
-            gold[page.example_id] = [_text(page, one) for one in labels or ()]
+            gold[page.example_id] = [_text(page, label) for label in labels or ()]
             for own, by_id in zip(texts, answers, strict=True):
                 answer = by_id[page.example_id]
                 own[page.example_id] = _text(page, answer) if answer.short_score >= 0 else ""
@@ -116,12 +118,12 @@ class BeforeAndAfter(Stage):
             verdict = f"Training made it worse, so use {context.folder(self.before)}"
         else:
             verdict = "These questions cannot tell training from no training; more would help"
+        if result.yes_no_questions:
+            seen += f", leaving out {result.yes_no_questions:,} with yes or no"
         return (
             f"{verdict}. Exact match went from {result.before:.3f} to {result.after:.3f} on"
-            f" {result.questions:,} questions {seen}"
-            + f", leaving out {result.yes_no_questions:,} with yes or no"
-            * bool(result.yes_no_questions)
-            + f". The change is {result.low:+.3f} to {result.high:+.3f}, with 95% confidence."
+            f" {result.questions:,} questions {seen}. The change is {result.low:+.3f} to"
+            f" {result.high:+.3f}, with 95% confidence."
         )
 
 
@@ -135,7 +137,9 @@ def _compared(
     gold: Mapping[int, Sequence[str]], before: Mapping[int, str], after: Mapping[int, str]
 ) -> _Result:
     is_yes_no = TextScores.of(gold, before).is_yes_no
-    kept = {key: gold[key] for key, one in zip(gold, is_yes_no, strict=True) if not one} or gold
+    kept = {
+        key: gold[key] for key, skipped in zip(gold, is_yes_no, strict=True) if not skipped
+    } or gold
     old, new = (TextScores.of(kept, texts) for texts in (before, after))
     gain = intervals.compare([new], [old])["exact-match"]
     return _Result(

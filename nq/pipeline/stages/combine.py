@@ -9,15 +9,16 @@ import msgspec
 from nq.answers.evidence import Evidence, Packed
 from nq.answers.metrics import Gold, has_long
 from nq.config import describe
-from nq.config.parts import configurable
+from nq.config.parts import Part, configurable
 from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
 from nq.inference.cascade import Shortlist
 from nq.inference.journal import journals_for
 from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
 from nq.inference.predicting import FileCollector
-from nq.pipeline.dev import Dev
+from nq.pipeline.dev import Dev, thresholds_stamp
 from nq.pipeline.stages.base import ModelStage, RunContext, Stage, StageList
+from nq.pipeline.work import Work
 from nq.recipes.recipe import Ensemble, Recipe
 from nq.system import console, disk, files
 from nq.system.errors import Damaged, MachineError, NqError
@@ -40,11 +41,15 @@ class Combine(Stage):
         return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)]
 
     def run(self, context: RunContext) -> None:
-        folder, models = context.folder(self.name), {n: context.model(n) for n in self.inputs}
-        if (info := _earlier_info(folder)) and info.kind == "single":
-            context.set_aside(self.name, "it is now an ensemble")
-        elif info and _has_other_members(info, models):
-            context.set_aside(self.name, "its members have changed")
+        folder = context.folder(self.name)
+        models = {name: context.model(name) for name in self.inputs}
+        if info := _earlier_info(folder):  # With the same members, it is only fitted again.
+            stored, wanted = {"its kind": str(info.kind)}, {"its kind": "ensemble"}
+            if listed := _listed_members(info):
+                stored |= listed
+                wanted |= _member_weights(models)
+            work = Work(Stamp(folder, "members", {}), wanted, lambda: stored)
+            context.set_aside(self.name, work.changes())
         combine(self.ensemble, models, folder, context.dev, context.device)
 
     def fingerprint(self, context: RunContext) -> str:
@@ -52,7 +57,9 @@ class Combine(Stage):
 
     def without_training(self, earlier: Mapping[str, ModelFolder]) -> ModelFolder:
         info = ModelInfo(kind="ensemble", weights_fingerprint="")
-        return PublicWeights(self.name, info, self.ensemble, {n: earlier[n] for n in self.inputs})
+        return PublicWeights(
+            self.name, info, self.ensemble, {name: earlier[name] for name in self.inputs}
+        )
 
 
 def combine(
@@ -63,49 +70,33 @@ def combine(
     device: Device,
 ) -> ModelFolder:
     members = {name: models[name] for name in ensemble.models}
-    identity = describe.fingerprint({name: one.fingerprint for name, one in members.items()})
+    identity = describe.fingerprint({name: model.fingerprint for name, model in members.items()})
     folder = ModelFolder(
         model_dir, ModelInfo(kind="ensemble", weights_fingerprint=identity), ensemble, members
     )
     with device.exclusive(model_dir), disk.explaining_full(model_dir, lambda: _need(members)):
         if dev:
             dev = dev.fingerprinted_for(model_dir, device.is_chief)
-        earlier = _earlier_info(model_dir)
-        stamp = Stamp(model_dir, "thresholds", folder.own_code)
-        if earlier and _is_up_to_date(earlier, folder, dev) and not stamp.changes():
-            device.on_chief(lambda: _remove_leftovers(model_dir))
+        earlier, stamp = _earlier_info(model_dir), thresholds_stamp(folder)
+        if not earlier:
+            device.on_chief(stamp.write)  # It marks the folder as nq's.
+        elif _stored_ensemble(stamp, earlier, folder, dev).is_up_to_date(
+            "the ensemble is made again"
+        ):
+            device.on_chief(lambda: model_writing.remove_leftovers(model_dir))
             device.on_chief(stamp.confirm)
             console.say(f"The ensemble in {model_dir} is up to date")
             return model_folder.open_model_folder(model_dir)
-        if not earlier:
-            device.on_chief(stamp.write)  # It marks the folder as nq's.
         elif files.exists(folder.file(model_folder.THRESHOLDS)):
             tuned = dataclasses.replace(folder, info=earlier)
             device.on_chief(lambda: model_writing.keep_tuned_thresholds(tuned))
             device.on_chief(lambda: model_writing.keep_edited_dev(tuned))
-        evidence: Sequence[Evidence] = []
-        survival = {}
-        if dev:
-            # They hold the questions' text, so they are kept outside the model folder.
-            beside = files.partial_path(*os.path.split(model_dir))
-            with journals_for(beside, device.num_workers == 1) as journals:
-                unchanged = [member.fingerprint for member in members.values()]
-                collector = FileCollector(dev.source, device, journals, unchanged)
-                if (shortlist := collector.shortlist(folder)) is not None:
-                    survival = {"cascade-survival": survival_rate(shortlist, dev.gold)}
-                    console.say(
-                        f"The gold candidate survives the cut to {ensemble.candidates_kept} for"
-                        f" {survival['cascade-survival']:.1%} of dev's answerable questions"
-                    )
-                packed = [list(map(Packed.of, one)) for one in collector.members(folder)]
-            questions = ensemble.blend.unpack(packed)
-            blend = ensemble.blend.fit(questions, dev.labels([members[0] for members in questions]))
-            folder = dataclasses.replace(folder, config=dataclasses.replace(ensemble, blend=blend))
-            evidence = blend.combine_lazily(questions)
+
+        fitted, evidence, figures = _fit(folder, ensemble, dev, device) if dev else (folder, [], {})
 
         def write() -> None:
             # An earlier ensemble stays whole until the slow part, copying, is done.
-            copies = files.partial_path(folder.path, MEMBERS)
+            copies = files.partial_path(model_dir, MEMBERS)
             files.remove(copies)
             for name, member in members.items():
                 model_writing.copy_model_folder(member.path, os.path.join(copies, name))
@@ -113,18 +104,39 @@ def combine(
                 files.remove(folder.file(name))
             files.rename(copies, folder.file(MEMBERS))
             staged = model_writing.begin_update(model_dir)
-            fitted = dev.stage_fit(folder, evidence, staged) if dev else folder
-            info = msgspec.structs.replace(
-                fitted.info, dev_scores=fitted.info.dev_scores | survival
-            )
+            scored = dev.record(fitted, evidence, staged) if dev else fitted
+            info = msgspec.structs.replace(scored.info, dev_scores=scored.info.dev_scores | figures)
             model_writing.write_model_folder(
-                dataclasses.replace(fitted, info=info), ensemble, staged
+                dataclasses.replace(scored, info=info), ensemble, staged
             )
             stamp.confirm()
 
         device.on_chief(write)
     console.say(f"The ensemble is in {model_dir}")
     return model_folder.open_model_folder(model_dir)
+
+
+def _fit(
+    folder: ModelFolder, ensemble: Ensemble, dev: Dev, device: Device
+) -> tuple[ModelFolder, Sequence[Evidence], dict[str, float]]:
+    """The fitted ensemble, its evidence on dev, and the figure for any cascade."""
+    figures = {}
+    # The journals hold the questions' text, so they are kept outside the model folder.
+    beside = files.partial_path(*os.path.split(folder.path))
+    with journals_for(beside, device.num_workers == 1) as journals:
+        unchanged = [member.fingerprint for member in folder.members.values()]
+        collector = FileCollector(dev.source, device, journals, unchanged)
+        if (shortlist := collector.shortlist(folder)) is not None:
+            figures["cascade-survival"] = survival = survival_rate(shortlist, dev.gold)
+            console.say(
+                f"The gold candidate survives the cut to {ensemble.candidates_kept} for"
+                f" {survival:.1%} of dev's answerable questions"
+            )
+        packed = [list(map(Packed.of, members)) for members in collector.members(folder)]
+    questions = ensemble.blend.unpack(packed)
+    blend = ensemble.blend.fit(questions, dev.labels([members[0] for members in questions]))
+    fitted = dataclasses.replace(folder, config=dataclasses.replace(ensemble, blend=blend))
+    return fitted, blend.combine_lazily(questions), figures
 
 
 def survival_rate(shortlist: Shortlist, gold: Gold) -> float:
@@ -150,48 +162,45 @@ def _earlier_info(model_dir: str) -> ModelInfo | None:
         return None
 
 
-def _is_up_to_date(earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None) -> bool:
+def _stored_ensemble(
+    stamp: Stamp, earlier: ModelInfo, wanted: ModelFolder, dev: Dev | None
+) -> Work:
+    cure = "put the ensemble in another folder"
     if earlier.kind != "ensemble":
-        raise NqError.at(wanted.path, "holds a trained model", "put the ensemble in another folder")
+        raise NqError.at(wanted.path, "holds a trained model", cure)
     inside = os.path.realpath(wanted.path) + os.sep
-    if any(os.path.realpath(one.path).startswith(inside) for one in wanted.members.values()):
-        raise NqError.at(
-            wanted.path, "holds one of the members", "put the ensemble in another folder"
-        )
-    try:
-        found = model_folder.open_model_folder(wanted.path)
-        if not files.is_remote(wanted.path):
-            found.check_files()
-        damage = found.dev_damage()
-    except MachineError:
-        raise
-    except NqError as error:
-        damage = error.summary
-    if damage:
-        console.notice(f"{damage}, so the ensemble is made again")
-        return False
-    return (
-        found.info.weights_fingerprint == wanted.info.weights_fingerprint
-        and _weights_of(found) == _weights_of(wanted)
-        and found.info.dev_fingerprint == (dev.source.answers_fingerprint if dev else None)
-        and model_folder.stored_config(found.path, found.info) == wanted.config
-    )
+    if any(os.path.realpath(member.path).startswith(inside) for member in wanted.members.values()):
+        raise NqError.at(wanted.path, "holds one of the members", cure)
+
+    def inputs(folder: ModelFolder, unfitted: Part, dev_fingerprint: str | None) -> dict[str, str]:
+        others = {"a member": folder.info.weights_fingerprint, "--dev": str(dev_fingerprint)}
+        return describe.bindings(unfitted) | _member_weights(folder.members) | others
+
+    def read() -> dict[str, str]:
+        try:
+            found = model_folder.open_model_folder(wanted.path)
+            if not files.is_remote(wanted.path):
+                found.check_files()
+        except MachineError:
+            raise
+        except NqError as error:  # Whatever is wrong with it, its members can make it again.
+            raise Damaged(error.problem, path=error.path) from None
+        if damage := found.dev_damage():
+            raise damage
+        unfitted = model_folder.stored_config(found.path, found.info)
+        return inputs(found, unfitted, found.info.dev_fingerprint)
+
+    dev_fingerprint = dev.source.answers_fingerprint if dev else None
+    return Work(stamp, inputs(wanted, wanted.config, dev_fingerprint), read)
 
 
-def _has_other_members(earlier: ModelInfo, models: Mapping[str, ModelFolder]) -> bool:
-    """If they are the same, the ensemble is only fitted again."""
-    listed = {name: one for name, one in earlier.checksums.items() if name.startswith(MEMBERS)}
-    wanted = {f"{MEMBERS}/{name}": one.info.weights_fingerprint for name, one in models.items()}
-    return bool(listed) and listed != wanted
+def _member_weights(members: Mapping[str, ModelFolder]) -> dict[str, str]:
+    """As an ensemble's model.json lists them."""
+    return {f"{MEMBERS}/{name}": model.info.weights_fingerprint for name, model in members.items()}
 
 
-def _weights_of(ensemble: ModelFolder) -> dict[str, str]:
-    return {name: member.info.weights_fingerprint for name, member in ensemble.members.items()}
-
-
-def _remove_leftovers(model_dir: str) -> None:
-    model_writing.begin_update(model_dir)
-    files.remove_leftovers(model_dir, f"{MEMBERS}|{model_folder.INFO}")
+def _listed_members(info: ModelInfo) -> dict[str, str]:
+    return {name: listed for name, listed in info.checksums.items() if name.startswith(MEMBERS)}
 
 
 def _need(members: Mapping[str, ModelFolder]) -> str:

@@ -21,6 +21,7 @@ from nq.inference.model_folder import ModelFolder, stored_config
 from nq.pipeline.costs import StageCost
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Estimate, Preflight
 from nq.pipeline.stages.base import ModelStage, RunContext, Stage, StageList
+from nq.pipeline.work import Work
 from nq.recipes.recipe import Recipe
 from nq.system import console, disk, files, overwriting, stored
 from nq.system.errors import Damaged
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 PAGES_PER_SHARD = 1000  # the most that an interruption can lose
 _SCORES = "scores"
+_INPUTS = "the model or the input"
 
 
 @configurable
@@ -77,7 +79,7 @@ def mine(folder: ModelFolder, source: Source, output_dir: str, device: Device) -
         only=["max_length", "max_title_length", "markup", "segmenter", "head", "decoder"],
     )
     model: tuple = (folder.info.weights_fingerprint, recipe_settings)
-    # Only where it is not the model's own, so that other stored scores keep their fingerprint.
+    # The question's length counts only if it is not the model's own, as stored scores have it.
     own = stored_config(folder.path, folder.info, folder.is_trusted)
     if isinstance(own, Recipe) and own.question_length != folder.recipe.question_length:
         model += (folder.recipe.question_length,)
@@ -90,9 +92,15 @@ def mine(folder: ModelFolder, source: Source, output_dir: str, device: Device) -
         fingerprint = describe.fingerprint(*model, source.fingerprint)
         earlier = mined.sound_manifest(output_dir)
         if stamp.changes() or not (earlier and earlier.fingerprint == fingerprint):
-            model += tuple(stamp.checksums.values())  # nq 0.2.0 left the user's code out.
+            model += tuple(stamp.checksums.values())  # Scores of nq 0.2.0 go without these.
             fingerprint = describe.fingerprint(*model, source.fingerprint)
-        if _is_whole(output_dir, fingerprint):
+        work = Work(
+            stamp,
+            {_INPUTS: fingerprint},
+            read=lambda: {_INPUTS: earlier.fingerprint} if earlier else None,
+            check_files=lambda: mined.MinedScores(output_dir).check(),
+        )
+        if work.is_up_to_date("scores are made again"):
             device.on_chief(lambda: _remove_leftovers(output_dir, fingerprint))
             device.on_chief(stamp.confirm)
             console.say(f"The scores in {output_dir} are up to date")
@@ -169,18 +177,6 @@ class _Miner:
         return Predictor.load(self.model, self.device)
 
 
-def _is_whole(output_dir: str, fingerprint: str) -> bool:
-    manifest = mined.sound_manifest(output_dir)
-    if not manifest or manifest.fingerprint != fingerprint:
-        return False
-    try:
-        mined.MinedScores(output_dir).check()
-    except Damaged as error:
-        console.notice(f"{error.summary}, so it is made again")
-        return False
-    return True
-
-
 def _sound_shard(path: str) -> dict[int, np.ndarray]:
     try:
         return mined.read_shard(path)
@@ -190,7 +186,8 @@ def _sound_shard(path: str) -> dict[int, np.ndarray]:
 
 def _take_over(log: PageLog, earlier: PageLog, pages: int, is_all: bool) -> bool:
     for index in range(pages // PAGES_PER_SHARD):
-        old, new = (mined.shard_path(log.folder, one.job, index) for one in (earlier, log))
+        old = mined.shard_path(log.folder, earlier.job, index)
+        new = mined.shard_path(log.folder, log.job, index)
         if files.exists(old):
             (files.rename if is_all else files.copy)(old, new)
     return True

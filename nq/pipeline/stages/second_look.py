@@ -23,6 +23,7 @@ from nq.pipeline.records import records_fingerprint
 from nq.pipeline.stages.base import ModelStage, RunContext, StageList
 from nq.pipeline.stages.combine import Combine
 from nq.pipeline.stages.train import Records, Train
+from nq.pipeline.training_job import earlier_release
 from nq.system import checksums, console, disk, files, stored
 from nq.system.disk import DiskNeed
 from nq.system.errors import Damaged, NqError
@@ -67,8 +68,9 @@ class SecondLook(Train):
     def check_in_run(self, run: StageList) -> None:
         ensembles = (stage.ensemble for stage in run.stages if isinstance(stage, Combine))
         if run.result is self or any(
-            self.name in one.models and (one.members[0], one.reviewer) != (self.model, self.name)
-            for one in ensembles
+            self.name in ensemble.models
+            and (ensemble.members[0], ensemble.reviewer) != (self.model, self.name)
+            for ensemble in ensembles
         ):
             raise NqError(
                 f"the stage {self.name} only judges answers; make it the Ensemble.reviewer of a"
@@ -109,8 +111,7 @@ class SecondLook(Train):
 
     def _train(self, context: RunContext) -> None:
         stamp = Stamp(context.folder(self.name), "proposals", context.model(self.model).own_code)
-        if changes := stamp.changes():
-            context.set_aside(self.name, "; ".join(changes))
+        context.set_aside(self.name, stamp.changes())
         folder = self._proposals_folder(context)
         with (
             context.device.exclusive(folder),
@@ -134,7 +135,10 @@ class SecondLook(Train):
             answered = zip(
                 read_examples(source), outputs.with_answers(evidence, first.decider), strict=True
             )
-            pages = (labelled_proposal_page(*one, self.recipe.max_length) for one in answered)
+            pages = (
+                labelled_proposal_page(page, answer, self.recipe.max_length)
+                for page, answer in answered
+            )
             _write_lines(path, map(formats.to_kaggle_json, pages))
             note = _Proposals(proposals_checksum=checksums.of_file(path))
             stored.write(os.path.join(folder, _NOTE), note)
@@ -159,14 +163,15 @@ class SecondLook(Train):
             raise NqError.at(train, f"has too few pages to keep {share:.0%} back for a second look")
 
     def _proposals_folder(self, context: RunContext) -> str:
-        """Not by the first model's thresholds, so that a new dev trains nothing again."""
+        """Its name leaves out the first model's thresholds, so a new dev trains nothing again."""
         first, train = context.model(self.model), context.inputs.train
         assert train
         settings = describe.bindings(
             model_folder.stored_config(first.path, first.info), Phase.PREDICTION
         )
         pages = (train.fingerprint, context.inputs.holdout, self.share, self.recipe.max_length)
-        code = () if self.was_begun_earlier(context) else first.own_code.values()
+        is_earlier = earlier_release(context.folder(self.name), self.recipe)
+        code = () if is_earlier else first.own_code.values()
         name = describe.fingerprint(first.info.weights_fingerprint, settings, pages, *code)
         return os.path.join(context.records_dir, f"proposals-{name}")
 
@@ -183,7 +188,7 @@ class SecondLook(Train):
 
 
 def _has_proposals(folder: str) -> bool:
-    """Whole ones. Any others are found again."""
+    """True if the proposals match their checksum."""
     note = os.path.join(folder, _NOTE)
     try:
         listed = files.exists(note) and stored.read(note, _Proposals, _FORMAT_VERSION)

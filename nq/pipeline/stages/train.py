@@ -10,7 +10,7 @@ from nq.config.parts import Positive, configurable
 from nq.data.readers.reading import Source
 from nq.data.records import mined
 from nq.data.records.manifest import has_manifest, read_manifest
-from nq.inference import model_folder
+from nq.inference import migrate, model_folder
 from nq.inference.model_folder import ModelFolder
 from nq.pipeline.costs import StageCost
 from nq.pipeline.dev import Dev
@@ -22,9 +22,8 @@ from nq.pipeline.stages.mine import Mine
 from nq.pipeline.training_job import (
     STATE,
     TrainingJob,
-    begun_form,
     check_inherited,
-    was_begun_by_first_release,
+    earlier_release,
 )
 from nq.recipes.recipe import Recipe
 from nq.system import checksums, console, disk, files
@@ -35,6 +34,8 @@ _SQUAD_WINDOWS = 132_000  # SQuAD 2.0 has 130,319 training questions, and few ne
 
 
 class Records(NamedTuple):
+    """The arguments of `create_records`, after the recipe."""
+
     source: Source
     folder: str
     holdout: float
@@ -84,8 +85,8 @@ class Train(ModelStage):
     def uses(self, context: RunContext) -> set[str]:
         if not self._has_pages(context):
             return set(self.reads)
-        used = {self.data, "train", *(["holdout"] if self.data == "train" else [])}
-        return used if self._starts_from_stage(context) else {*used, "init_from"}
+        used = {"train", "holdout"} if self.data == "train" else {"train", "squad"}
+        return used if self._starts_from_stage(context) else used | {"init_from"}
 
     def is_skipped(self, context: RunContext) -> bool:
         return self.data == "squad" and not context.inputs.squad
@@ -98,7 +99,7 @@ class Train(ModelStage):
             raise NqError(f"the stage {self.name} draws mined negatives, but has no Train.mined")
         if not self._has_pages(context):
             return
-        check_inherited(self.recipe, context.folder(self.name), context.inputs.inherited)
+        check_inherited(context.folder(self.name), self.recipe, context.inputs.inherited)
         context.device.check_hardware(self.recipe.hardware)
         self.recipe.vocabulary()  # A name that cannot be downloaded fails here.
         if not self._starts_from_stage(context) and not self._starting_model(context):
@@ -163,8 +164,10 @@ class Train(ModelStage):
 
         records, had_dev = self._records(context), bool(context.dev)
         # A folder is named after its input, so work from before a line was mended is in another.
-        others = [os.path.join(context.records_dir, n) for n in files.names_in(context.records_dir)]
-        others = [one for one in others if one != records.folder and files.is_folder(one)]
+        others = [
+            os.path.join(context.records_dir, name) for name in files.names_in(context.records_dir)
+        ]
+        others = [path for path in others if path != records.folder and files.is_folder(path)]
         context.device.on_chief(lambda: create_records(self.recipe, *records, others))
         if not context.dev and (held_out := read_manifest(records.folder).held_out_file):
             paths = (os.path.join(records.folder, held_out),)
@@ -184,7 +187,7 @@ class Train(ModelStage):
         )
         job.check()
         if changes := job.changes():
-            context.set_aside(self.name, "; ".join(changes[:4]))
+            context.set_aside(self.name, changes)
             if records.source.for_earlier_training:  # A new training gets today's records.
                 context.dev = context.dev if had_dev else None
                 self._train(context)
@@ -212,23 +215,17 @@ class Train(ModelStage):
             else None
         )
 
-    def was_begun_earlier(self, context: RunContext) -> bool:
-        """By nq 0.2.0 or before, whose models keep the text that they were given then."""
-        return begun_form(context.folder(self.name), self.recipe) == "unrecorded"
-
     def _as_begun(self, source: Source, context: RunContext) -> Source:
-        is_earlier = self.was_begun_earlier(context)
-        return dataclasses.replace(source, for_earlier_training=True) if is_earlier else source
+        """A training that an earlier release began keeps the text that it was given then."""
+        return migrate.as_trained_by(
+            earlier_release(context.folder(self.name), self.recipe), source
+        )
 
     def _records(self, context: RunContext) -> Records:
         """The folder's name depends on any mined scores, so it is a guess until they exist."""
         source = context.source(self.data)
         assert source
         source = self._as_begun(source, context)
-        # If the records of nq 0.1.0 are gone, they must come out the same, or it trains again.
-        is_sound = source.own_paths and not source.question_hash.suffix
-        if is_sound and was_begun_by_first_release(context.folder(self.name)):
-            source = dataclasses.replace(source, as_first_release=True)
         holdout = context.inputs.holdout if self.data == "train" else 0.0
         mined_dir = context.folder(self.mined) if self.mined else None
         is_mined = mined_dir and mined.sound_manifest(mined_dir)
