@@ -28,7 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell p
 workers.SECONDS_BEFORE_WORKERS, writer.COMMIT_SECONDS, reading._TASK_BYTES = 0, 0.05, 2000
 predictor._POSITIONS_PER_TASK = 1
 slowed = lambda function: lambda *given: time.sleep(0.03) or function(*given)
-shuffle.DiskShuffle.add = slowed(shuffle.DiskShuffle.add)
+writer.DiskShuffle.add = slowed(writer.DiskShuffle.add)
 journal._line = slowed(journal._line)
 runpy.run_module("nq." + sys.argv.pop(1), run_name="__main__", alter_sys=True)
 """
