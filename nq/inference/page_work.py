@@ -88,6 +88,7 @@ class Windower:
         about = (example.example_id, question, bool(len(example.candidates)))
         if self.is_vectorized and windows:
             table = WindowTable(page, windows)
+            table.check(type(self.windowing.segmenter).__name__)
             lengths = table.lengths.tolist()
             return PageInputs(
                 *about, lengths, table.input_ids(), table.roles, CompressedPickle(table)

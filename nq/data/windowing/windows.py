@@ -9,9 +9,11 @@ import numpy as np
 
 from nq.data.example import Example, Span
 from nq.data.words import TAG, following, is_within, ranges
+from nq.system.errors import NqError
 
 Places = np.ndarray | slice
 EVERYWHERE = slice(None)
+_ANY = -1  # in place of the candidate of a window that is not about one alone
 
 
 class Role:
@@ -96,6 +98,16 @@ class Window:
     before: int = 0
     after: int = 0
     header: tuple[int, int] = (0, 0)  # the range of pieces that is shown first: a table's header
+
+    def __init_subclass__(cls) -> None:
+        for name, member in vars(Window).items():
+            is_method = callable(member) or isinstance(member, property | functools.cached_property)
+            if is_method and not name.startswith("_") and getattr(cls, name) is not member:
+                raise NqError(
+                    f"{cls.__name__}.{name} would be ignored in prediction, which reads only a"
+                    " Window's fields",
+                    "set those in Segmenter.windows, or override Segmenter.offers",
+                )
 
     def __len__(self) -> int:
         return (
@@ -200,7 +212,7 @@ class Window:
 
 
 class Pairs(NamedTuple):
-    """Each is [pairs], window by window."""
+    """Each window with each of its `candidates`, window by window. Each field is [pairs]."""
 
     windows: np.ndarray
     candidates: np.ndarray
@@ -211,13 +223,22 @@ class Pairs(NamedTuple):
 
 
 class WindowTable:
-    """For windows that slide forward, or that each hold one candidate. There is at least one."""
+    """A page's windows, in any order, laid end to end. A position in that row is a *place*."""
 
     def __init__(self, page: TokenizedPage, windows: Sequence[Window]) -> None:
+        if windows:
+            page = windows[0].page  # A segmenter may have changed it.
         self.page, self.windows = page, windows
-        rows = [(one.start, one.end, one.before, one.after, *one.header) for one in windows]
-        self._starts, self._ends, self._befores, self._afters, *header = np.array(rows).T
-        self._header_starts, self._header_sizes = header[0], header[1] - header[0]
+        rows = [
+            (window.start, window.end, window.before, window.after, *window.header)
+            for window in windows
+        ]
+        columns = np.array(rows, np.int64).reshape(-1, 6).T
+        self._starts, self._ends, self._befores, self._afters, self._header_starts = columns[:5]
+        self._header_sizes = columns[5] - self._header_starts
+        self._candidates = np.array(
+            [_ANY if window.candidate is None else window.candidate for window in windows], np.int64
+        )
         lead, mark = self._header_sizes + self._befores, len(page.marks) // 2
         context = lead + self._afters
         self.lengths = page.max_length - page.room + self._ends - self._starts + context
@@ -227,6 +248,25 @@ class WindowTable:
 
     def __reduce__(self) -> tuple:
         return WindowTable, (self.page, self.windows)  # without caches
+
+    def check(self, segmenter: str) -> None:
+        """Refuses a window that would read, or mark, the places of another."""
+        page, starts, ends = self.page, self._starts, self._ends
+        if any(window.page is not page for window in self.windows):
+            raise NqError(f"{segmenter}.windows must give all of a page's windows the same `page`")
+        sizes = (ends - starts, self._befores, self._afters, self._header_sizes)
+        firsts = (starts - self._befores, self._header_starts)
+        stops = (ends + self._afters, self._header_starts + self._header_sizes)
+        is_bad = (np.min(sizes + firsts, axis=0) < 0) | (np.max(stops, axis=0) > len(page.ids))
+        own = np.flatnonzero(self._candidates != _ANY)
+        opens, closes = page.opens[self._candidates[own]], page.closes[self._candidates[own]]
+        is_bad[own] |= (ends[own] < opens) | (closes + 1 < starts[own])
+        if is_bad.any():
+            window = self.windows[is_bad.argmax()]
+            raise NqError(
+                f"{segmenter}.windows gave the pieces {window.start}:{window.end}, which with their"
+                f" context must lie within the page's {len(page.ids)}, and reach their candidate"
+            )
 
     def by_place(self, by_window: np.ndarray) -> np.ndarray:
         """[windows] to [places]."""
@@ -244,16 +284,12 @@ class WindowTable:
 
     @functools.cached_property
     def pairs(self) -> Pairs:
-        page = self.page
-        if self.windows[0].candidate is None:
-            firsts = np.searchsorted(self._ends, page.opens[page.offered], "right")
-            counts = np.searchsorted(self._starts, page.closes[page.offered], "right") - firsts
-            windows, candidates = ranges(firsts, counts), np.repeat(page.offered, counts)
+        page, own = self.page, np.flatnonzero(self._candidates != _ANY)
+        windows, candidates = own, self._candidates[own]
+        if len(own) < len(self.windows):
+            windows, candidates = np.concatenate([(windows, candidates), self._overlaps()], axis=1)
             order = np.argsort(windows, kind="stable")
             windows, candidates = windows[order], candidates[order]
-        else:
-            candidates = np.array([one.candidate for one in self.windows])
-            windows = np.arange(len(candidates))
         opens, closes = page.opens[candidates], page.closes[candidates]
         starts, ends, offsets = self._starts[windows], self._ends[windows], self.offsets[windows]
         before = starts + offsets - 1 if page.marks else self.openings[windows]
@@ -312,6 +348,19 @@ class WindowTable:
         roles = self.roles if on_tags else self.roles_off_tags
         ends_word = following(roles & Role.WORD_END > 0, width)
         return is_within(room[firsts], width) & ends_word[:, firsts]
+
+    def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each window that is not about one candidate, with each offered one that it overlaps."""
+        page, by_start = self.page, np.flatnonzero(self._candidates == _ANY)
+        by_start = by_start[np.argsort(self._starts[by_start], kind="stable")]
+        # A candidate's windows lie between the first that reaches it and the last that starts in it.
+        reach = np.maximum.accumulate(self._ends[by_start])
+        firsts = reach.searchsorted(page.opens[page.offered], "right")
+        stops = self._starts[by_start].searchsorted(page.closes[page.offered], "right")
+        counts = np.maximum(stops - firsts, 0)
+        windows, candidates = by_start[ranges(firsts, counts)], page.offered.repeat(counts)
+        overlaps = page.opens[candidates] < self._ends[windows]
+        return windows[overlaps], candidates[overlaps]
 
     @functools.cached_property
     def _sources(self) -> np.ndarray:

@@ -7,8 +7,10 @@ from nq.data.example import AnswerType, Span
 from nq.data.readers import synthetic
 from nq.data.records.augment import Crop, DropYesNo, ShuffleSentences
 from nq.data.records.labels import PageGold
-from nq.data.windowing.windows import Role
+from nq.data.windowing.windows import Role, Window, WindowTable
+from nq.system.errors import NqError
 from tests.builders import page, recipe_of
+from tests.data.windowing.odd_segmenters import ORDERS, OddWindows
 
 TEXT = '<H1> Hall </H1> <P> red fox </P> <Table> <Tr> <Td_colspan="2"> owl </Td> </Tr> </Table>'
 
@@ -207,3 +209,55 @@ def test_a_header_is_cut_to_leave_room_and_is_that_of_the_innermost_table(window
         assert texts[-1].count("red") == shown and texts[-1].endswith("oak </Td> </Tr> [SEP]")
     nested = f"<Table> {HEADED} <Tr> <Td> <Table> {ROWS} </Table> </Td> </Tr> </Table>"
     assert "red" not in windows_of(page(nested), *BY_CANDIDATE, "CandidateWindows.header=9")[1][-1]
+
+
+@pytest.mark.parametrize("marks", [False, True])
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_table_holds_what_its_windows_hold_in_any_order(order, marks, tiny):
+    recipe = dataclasses.replace(recipe_of(tiny), segmenter=OddWindows(order=order, marks=marks))
+    windowing = recipe.windowing(recipe.vocabulary())
+    cropped = dataclasses.replace(page(f"<P> {'red ' * 90}</P> {TEXT}"), crop=Span(30, 102))
+    for example in (*synthetic.generate(3, seed=3), page(""), page("no candidates"), cropped):
+        tokenized = windowing.page(example, training=False)
+        windows = windowing.windows(tokenized, training=False)
+        table = WindowTable(tokenized, windows)
+        table.check("OddWindows")
+        assert table.lengths.tolist() == list(map(len, windows))
+        assert table.input_ids().tolist() == [i for w in windows for i in w.input_ids()]
+        assert table.roles.tolist() == [role for w in windows for role in w.roles]
+        pairs = []
+        for number, (window, opening) in enumerate(zip(windows, table.openings, strict=True)):
+            for candidate, first, last in zip(window.candidates, *window.edges, strict=True):
+                inside = window.positions_in(candidate)
+                places = opening + np.array([first, last, inside.start, inside.stop])
+                pairs.append((number, candidate, *places))
+        assert list(zip(*table.pairs, strict=True)) == pairs
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"end": 99},
+        {"start": 5},
+        {"before": 1},
+        {"after": 99},
+        {"header": (3, 99)},
+        {"candidate": 2},
+    ],
+)
+def test_a_window_off_its_page_or_its_candidate_is_refused(fields, windows_of):
+    (window,), _ = windows_of(page(TEXT))
+    bad = dataclasses.replace(Window(window.page, 0, 4), **fields)
+    with pytest.raises(NqError, match=rf"Mine.windows gave the pieces {bad.start}:{bad.end}, "):
+        WindowTable(window.page, [window, bad]).check("Mine")
+
+
+def test_what_a_table_would_ignore_is_refused(windows_of):
+    (window,), _ = windows_of(page(TEXT))
+    other = Window(dataclasses.replace(window.page, ids=window.page.ids[::-1]), 0, 4)
+    with pytest.raises(NqError, match="the same `page`"):
+        WindowTable(window.page, [window, other]).check("Mine")
+    for name in ("input_ids", "roles", "candidates"):
+        with pytest.raises(NqError, match=f"Mine.{name} would be ignored"):
+            type("Mine", (Window,), {name: lambda self: None})
+    type("Labelled", (Window,), {"label": lambda self: None})
