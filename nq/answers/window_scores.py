@@ -1,17 +1,191 @@
-"""A head's scores for one window, in the form that every decoder reads."""
+"""A model's outputs for a page's windows, and the scores that a head makes of them.
 
+Arrays are by place, by window or by pair of a window and a candidate: see WindowTable.
+"""
+
+import copy
 import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nq.data.example import AnswerType, Span, hull
-from nq.data.windowing.windows import Window
+from nq.data.windowing.windows import Places, Window, WindowTable
+from nq.data.words import is_within
+from nq.system.errors import NqError
 
 Outputs = Mapping[str, np.ndarray]  # a model's outputs for one window
+# Outputs by name, each with the axis that counts a window's positions, or None if it has none
+Axes = Mapping[str, int | None]
 IMPOSSIBLE = -1e4  # the logit of what a head cannot predict
 _LIMIT = 1e-15
+
+
+class PageOutputs(Sequence[Outputs]):
+    """Each window's outputs. `joined` gives one output for all the windows."""
+
+    def __init__(self, by_window: Sequence[Outputs], lengths: Sequence[int], axes: Axes) -> None:
+        self._by_window, self._lengths, self._axes = by_window, lengths, axes
+        self._joined: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __getitem__(self, window: Any) -> Any:
+        if not self._by_window:
+            self._by_window = self._split()
+        return self._by_window[window]
+
+    def joined(self, name: str) -> np.ndarray:
+        """[places, ...] if the output counts positions, and else [windows, ...]."""
+        if name not in self._joined:
+            if name not in self._axes:
+                raise NqError(
+                    f"the output {name!r} is read, but was not asked of the model",
+                    "name it in the OUTPUTS of the part that reads it, or set NEEDS_SPANS = True"
+                    " in a head or decoder that scores long answers by their spans",
+                )
+            self._joined[name] = self._end_to_end(name, self._axes[name])
+        return self._joined[name]
+
+    def compact(self) -> None:
+        """Keeps only the outputs in `axes`, without the padding that is most of a packed window."""
+        if self._by_window:
+            self._joined = {name: self.joined(name) for name in self._axes}
+            self._by_window = ()
+
+    def has_nan(self) -> bool:
+        kept = self._by_window or [self._joined]
+        return any(np.isnan(values).any() for outputs in kept for values in outputs.values())
+
+    def changed(
+        self, names: Iterable[str], change: Callable[[np.ndarray], np.ndarray]
+    ) -> "PageOutputs":
+        """A copy with `change` applied to those of `names` that it has, each of them [places]."""
+        changed = copy.copy(self)
+        changed._joined = dict(self._joined)
+        changed._by_window = by_window = [dict(outputs) for outputs in self._by_window]
+        for name in (by_window[0] if by_window else self._joined).keys() & names:
+            before = self._end_to_end(name, 0) if by_window else self._joined[name]
+            changed._joined[name] = after = change(before)
+            for outputs, places in zip(by_window, self._places(), strict=False):
+                padding = outputs[name][places.stop - places.start :]
+                outputs[name] = np.concatenate([after[places], padding])
+        return changed
+
+    def _places(self) -> Iterable[slice]:
+        bounds = itertools.pairwise(itertools.accumulate(self._lengths, initial=0))
+        return itertools.starmap(slice, bounds)
+
+    def _end_to_end(self, name: str, axis: int | None) -> np.ndarray:
+        parts = [outputs[name] for outputs in self._by_window]
+        if axis is None:
+            parts = [part[None] for part in parts]
+        else:
+            if axis:
+                parts = [part.swapaxes(0, axis) for part in parts]
+            parts = [part[:length] for part, length in zip(parts, self._lengths, strict=True)]
+        # On a CPU, a batch of very short windows has fewer spans and starts to give.
+        if parts[0].ndim == 2 and len(widths := {part.shape[1] for part in parts}) > 1:
+            gaps = ([(0, 0), (0, max(widths) - part.shape[1])] for part in parts)
+            parts = list(map(functools.partial(np.pad, constant_values=IMPOSSIBLE), parts, gaps))
+        return np.concatenate(parts)
+
+    def _split(self) -> list[Outputs]:
+        def own(name: str, window: int, places: slice) -> np.ndarray:
+            values, axis = self._joined[name], self._axes[name]
+            return values[window] if axis is None else values[places].swapaxes(0, axis)
+
+        return [
+            {name: own(name, window, places) for name in self._joined}
+            for window, places in enumerate(self._places())
+        ]
+
+
+class PageScores:
+    """What a decoder reads. Each is computed when first wanted, so mining seldom scores spans."""
+
+    def __init__(self, table: WindowTable, outputs: PageOutputs, head: "Scorer") -> None:
+        self.table, self.outputs, self.head = table, outputs, head
+
+    @functools.cached_property
+    def longs(self) -> "PageLongs":
+        return self.head.score_longs(self)
+
+    @functools.cached_property
+    def spans(self) -> "PageSpans":
+        width = min(self.head.spans.max_pieces, int(self.table.lengths.max()))
+        return self.head.spans.score_spans(self.table, self.outputs, width)
+
+    @functools.cached_property
+    def type_logits(self) -> np.ndarray:
+        """[windows, 5], in AnswerType's order. Only for a head with types."""
+        return self.head.types.score_types(self.outputs)
+
+    @functools.cached_property
+    def long_log_odds(self) -> np.ndarray:
+        """[windows]: of 1 - P(none)."""
+        some = np.logaddexp.reduce(self.type_logits[:, AnswerType.YES :], 1, np.float64)
+        return some - self.type_logits[:, AnswerType.NONE]
+
+
+class Scorer(Protocol):
+    """What a decoder needs of a Head, which this package may not import."""
+
+    @property
+    def spans(self) -> Any: ...
+
+    @property
+    def types(self) -> Any: ...
+
+    def outputs_read(self, with_spans: bool) -> Axes: ...
+
+    def score_longs(self, page: PageScores) -> "PageLongs": ...
+
+
+class PageLongs(NamedTuple):
+    logits: np.ndarray  # [pairs]
+    null_logits: np.ndarray  # [windows], for "no answer"
+    probabilities: np.ndarray  # [pairs]
+
+
+class PageSpans(NamedTuple):
+    """A span's logit is kept as two terms, since few of the sums are ever wanted."""
+
+    start_logits: np.ndarray  # [places]
+    end_logits: np.ndarray  # [width, places], for the span from i to i + k
+    start_log_probabilities: np.ndarray  # [places]
+    log_normalizers: np.ndarray  # [windows]. A span's probability is exp(its logit - this).
+    several: Mapping[int, "SpanSet"] = {}  # for the few windows that have one
+
+    def logits(self, firsts: Places) -> np.ndarray:
+        """[width, firsts]. That of a span which leaves its window means nothing."""
+        return self.start_logits[firsts] + self.end_logits[:, firsts]
+
+    def in_window(self, table: WindowTable, window: int) -> "SpanScores":
+        places, length = table.places_of(window), table.lengths[window]
+        starts, ends = self.start_logits[places], self.end_logits[:length, places]
+        ends = np.where(is_within(np.arange(length, 0, -1), len(ends)), ends, IMPOSSIBLE)
+        return SpanScores(
+            (starts + ends).T,
+            starts,
+            self.start_log_probabilities[places],
+            float(self.log_normalizers[window]),
+            self.several.get(window),
+        )
+
+    @classmethod
+    def of_one_window(cls, spans: "SpanScores") -> "PageSpans":
+        return cls(
+            spans.start_logits,
+            spans.logits.T.astype(np.float64) - spans.start_logits,
+            spans.start_log_probabilities,
+            np.array([spans.log_normalizer]),
+            {0: spans.several} if spans.several else {},
+        )
 
 
 class SpanSet(NamedTuple):
@@ -22,7 +196,7 @@ class SpanSet(NamedTuple):
     total_logit: float  # of all answers of several spans together
 
     def spans(self, window: Window, inside_candidates: bool) -> tuple[Span, ...]:
-        """Without tags at their edges. None, unless two or more are left that go together."""
+        """The spans, trimmed of tags. Empty unless two or more are left, in one candidate."""
         may_be_edge = np.zeros(len(window), bool)
         may_be_edge[window.text] = ~window.is_tag[window.text]
         texts = (words[may_be_edge[words]] for words in self.words)
@@ -30,11 +204,15 @@ class SpanSet(NamedTuple):
         if len(spans) < 2:
             return ()
         around = window.page.example.candidates.around(hull(spans))
-        return spans if not inside_candidates or np.isin(around, window.candidates).any() else ()
+        if inside_candidates and not np.isin(around, window.candidates).any():
+            return ()
+        return spans
 
 
 @dataclasses.dataclass(frozen=True)
 class SpanScores:
+    """PageSpans for one window, as `Head.read_long` gets them."""
+
     logits: np.ndarray  # [positions, width], for the span from i to i + k; [0, 0] is "no answer"
     start_logits: np.ndarray  # [positions]
     start_log_probabilities: np.ndarray  # [positions]
@@ -44,6 +222,8 @@ class SpanScores:
 
 @dataclasses.dataclass(frozen=True)
 class LongScores:
+    """PageLongs for one window, as `Head.read_long` returns them."""
+
     logits: np.ndarray  # [window.candidates]
     null_logit: float
     probabilities: np.ndarray  # [window.candidates]
@@ -51,24 +231,22 @@ class LongScores:
 
 @dataclasses.dataclass(frozen=True)
 class WindowScores:
-    window: Window
-    spans: SpanScores
-    long: LongScores
-    type_logits: np.ndarray | None = None  # [5], in AnswerType's order
+    type_logits: np.ndarray | None = None
 
 
-class Interpreter(Protocol):
-    """What a decoder needs of a head."""
-
-    def read(self, window: Window, outputs: Outputs) -> WindowScores: ...
+def refuse_overrides(part: type, replaced: Mapping[str, str]) -> None:
+    """Refuses a class with a method that nq no longer calls. `replaced` has what took its place."""
+    for name, instead in replaced.items():
+        if callable(getattr(part, name, None)):
+            raise NqError(
+                f"{part.__name__}.{name} would never be called, since all of a page's windows are"
+                " decoded at once",
+                f"override {instead} instead, as docs/extending.md shows",
+            )
 
 
 def log_sum_exp(logits: np.ndarray) -> float:
     return float(np.logaddexp.reduce(np.ravel(logits), dtype=np.float64))
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    return np.exp(np.asarray(logits, np.float64) - log_sum_exp(logits))
 
 
 def sigmoid(log_odds: float) -> float:
@@ -77,10 +255,6 @@ def sigmoid(log_odds: float) -> float:
 
 def sigmoids(log_odds: np.ndarray | float) -> np.ndarray:
     return np.exp(-np.logaddexp(0.0, -log_odds))
-
-
-def log_odds(probability: float) -> float:
-    return float(log_odds_of(probability))
 
 
 def log_odds_of(probabilities: np.ndarray | float) -> np.ndarray:

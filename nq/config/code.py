@@ -30,18 +30,20 @@ from nq.config.parts import Phase, is_user_defined, parts_within
 # The first result that each of a head's methods changes. Any other counts for all of them.
 _PHASES = {
     **dict.fromkeys(("make_layers", "call", "loss"), Phase.TRAINING),
-    **dict.fromkeys(("read", "read_long"), Phase.PREDICTION),
+    **dict.fromkeys(("read_long", "score_longs", "score_spans", "score_types"), Phase.PREDICTION),
+    **dict.fromkeys(("OUTPUTS", "NEEDS_SPANS", "outputs_read"), Phase.PREDICTION),
+    "CALLS_READ_LONG": Phase.NONE,  # Head sets it.
 }
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _LAYOUT = ("NOP", "EXTENDED_ARG", "PUSH_NULL")  # These vary with lines, and from cell to file.
 _FUSED = re.compile("([A-Z]+_FAST)_([A-Z]+_FAST)")  # Python 3.13 joins two on one line.
 _PLAIN = (bool, int, float, complex, str, bytes, range, PurePath, type(None))
-# What can change may be a cache, so it counts as it was first seen. Holding it keeps its id.
+# A mutable value may be a cache, so it counts as first seen. Holding it keeps its id from reuse.
 _first_seen: dict[int, tuple[object, str]] = {}
 
 
 def checksums(root: Any, phase: Phase) -> dict[str, str]:
-    """For each of the user's classes that matters up to `phase`. Pythons compile differently."""
+    """For each of the user's classes that matters up to `phase`. Bytecode varies with Python."""
     classes = {type(part) for part in parts_within(root, phase) if is_user_defined(part)}
     return {
         f"the code of {cls.__name__} (Python {platform.python_version()})": hashlib.sha256(
@@ -111,26 +113,35 @@ class _Describer:
         members = [
             (name, self._constant(member))
             for name, member in sorted(vars(cls).items())
-            if name not in fields and not (is_part and _PHASES.get(name, 0) > self.phase)
+            if name not in fields and not (is_part and self._first_phase(name) > self.phase)
             if not name.startswith("__") or _is_written_by_hand(member)
+            if not (inspect.isfunction(member) and hasattr(member, "derived_from"))
         ]
         return repr((self.describe(cls.__bases__), members))
+
+    def _first_phase(self, member: str) -> Phase:
+        """A helper of the user's that only shares a name with a head's method counts for all."""
+        shipped = (base for base in self.part.__mro__ if base.__module__.startswith("nq."))
+        if member in _PHASES and any(member in vars(base) for base in shipped):
+            return _PHASES[member]
+        return Phase.RECORDS
 
     def _function(self, function: types.FunctionType) -> str:
         code = function.__code__
         steps = list(_all_instructions(code))
-        assigned = {one.argval for one in steps if one.opname == "STORE_GLOBAL"}
-        attributes = sorted({one.argval for one in steps if one.opcode in dis.hasname})
+        assigned = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+        attributes = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         named = [function.__defaults__, tuple((function.__kwdefaults__ or {}).items())]
-        for name in sorted({one.argval for one in steps if one.opname == "LOAD_GLOBAL"} - assigned):
+        loaded = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        for name in sorted(loaded - assigned):
             value = function.__globals__.get(name)
             if inspect.ismodule(value) and self._is_own(value.__name__):
-                value = tuple(vars(value).get(one) for one in attributes)
+                value = tuple(vars(value).get(attribute) for attribute in attributes)
             named.append(value)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__" and cell != types.CellType():
                 named.append(cell.cell_contents)
-        imported = sorted({one.argval for one in steps if one.opname == "IMPORT_NAME"})
+        imported = sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"})
         return repr([*map(self._constant, (code, *named)), *map(_own_source, imported)])
 
     def _is_own(self, module: str | None) -> bool:
@@ -145,19 +156,13 @@ def _own_source(module: str) -> str:
     """Of a user's module that a function imports, and that may not be imported yet."""
     package = module.partition(".")[0]
     spec = importlib.util.find_spec(package) if package not in ("", "nq", "__main__") else None
-    if (
-        not spec
-        or not (spec.origin or "").endswith(".py")
-        or str(spec.origin).startswith(_LIBRARIES)
-    ):
+    origin = spec.origin if spec else None
+    if not origin or not origin.endswith(".py") or origin.startswith(_LIBRARIES):
         return module
     found = importlib.util.find_spec(module)
     with contextlib.suppress(OSError, SyntaxError):  # The import itself will say what is wrong.
-        return (
-            ast.unparse(ast.parse(Path(found.origin).read_bytes()))
-            if found and found.origin
-            else ""
-        )
+        if found and found.origin:
+            return ast.unparse(ast.parse(Path(found.origin).read_bytes()))
     return ""
 
 
@@ -177,14 +182,14 @@ def _is_written_by_hand(member: Any) -> bool:
 def _instructions(code: types.CodeType) -> Iterator[tuple]:
     """A jump's target is counted in instructions, and not in bytes."""
     steps: list[tuple[dis.Instruction, str, Any]] = []
-    for one in dis.get_instructions(code):
-        if fused := _FUSED.fullmatch(one.opname):
-            steps += [(one, *pair) for pair in zip(fused.groups(), one.argval, strict=True)]
-        elif one.opname not in _LAYOUT:
-            steps.append((one, one.opname.replace("LOAD_METHOD", "LOAD_ATTR"), one.argval))
-    offsets = [one.offset for one, *_ in steps]
-    for one, name, value in steps:
-        is_jump = one.opcode in (*dis.hasjrel, *dis.hasjabs)
+    for step in dis.get_instructions(code):
+        if fused := _FUSED.fullmatch(step.opname):
+            steps += [(step, *pair) for pair in zip(fused.groups(), step.argval, strict=True)]
+        elif step.opname not in _LAYOUT:
+            steps.append((step, step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), step.argval))
+    offsets = [step.offset for step, *_ in steps]
+    for step, name, value in steps:
+        is_jump = step.opcode in (*dis.hasjrel, *dis.hasjabs)
         yield name, bisect.bisect_left(offsets, value) if is_jump else value
 
 

@@ -1,4 +1,4 @@
-"""The heads' scores, and a page's best candidates and spans, inside a graph."""
+"""The twins of the heads' scoring and of the decoders. The tables at the end pair them up."""
 
 import math
 from typing import NamedTuple
@@ -31,204 +31,12 @@ class Sets(NamedTuple):
         return tf.reduce_min(tf.where(starts < 0, tf.int32.max, starts), 1), tf.reduce_max(ends, 1)
 
 
-def log_share_of_one(scorer: TaggedSpans, outputs: Logits) -> tf.Tensor:
-    """[windows]"""
-    return -tf.nn.softplus(_log_odds(scorer, outputs))
-
-
-def read_sets(
-    scorer: SpanScorer,
-    windows: Windows,
-    outputs: Logits,
-    singles: tf.Tensor,
-    inside_candidates: bool,
-) -> Sets:
-    """`singles` holds the logits of single spans, as Scores.spans does."""
-    count = tf.size(windows.start)
-    if not isinstance(scorer, TaggedSpans):
-        return Sets(tf.fill([count, 1, 2], -1), *[tf.fill([count], -math.inf)] * 2)
-    any_set = tf.reduce_logsumexp(singles[:, 1:], [1, 2]) + _log_odds(scorer, outputs)
-    inputs = (outputs["tags"], windows.word_edges[0], windows.is_tag)
-    spans, log_probabilities = tf.map_fn(
-        lambda window: _tagged(*window),
-        (*inputs, windows.along(windows.pieces.words)),
-        fn_output_signature=(tf.TensorSpec([windows.length, 2], tf.int32), tf.float32),
-    )
-    log_shares = outputs["hull_log_share"][:, 0] + scorer.tag_power * log_probabilities
-    sets = Sets(spans, any_set + log_shares, any_set)
-    is_set = spans[:, 1, 0] >= 0
-    if inside_candidates:
-        holds = tf.gather_nd(windows.page.contains(*sets.hulls), windows.pairs)
-        is_set &= (
-            tf.math.unsorted_segment_sum(tf.cast(holds, tf.int32), windows.pairs[:, 0], count) > 0
-        )
-    return sets._replace(logits=tf.where(is_set, sets.logits, -math.inf))
-
-
-def _log_odds(scorer: TaggedSpans, outputs: Logits) -> tf.Tensor:
-    log_odds = scorer._log_odds(outputs["several"])
-    return tf.where(log_odds > LEAST_LOG_ODDS, log_odds, -math.inf)
-
-
-def _tagged(
-    logits: tf.Tensor, is_word: tf.Tensor, is_tag: tf.Tensor, words: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """One window's spans, [length, 2], and the log-probability of its tags."""
-    length = tf.size(is_word)
-    logits, is_tag, words = logits[is_word], is_tag[is_word], words[is_word]
-    tags = tf.argmax(logits, axis=1, output_type=tf.int32)
-    chosen = tf.reduce_max(tf.nn.log_softmax(logits), axis=1)
-    begins = (tags == BEGINS) | (tf.concat([[OUTSIDE], tags], 0)[:-1] == OUTSIDE)
-    # Segment -1 is dropped.
-    numbers = tf.where(tags == OUTSIDE, -1, tf.cumsum(tf.cast(begins, tf.int32)) - 1)
-    of_edges = tf.where(is_tag, -1, numbers)
-    starts = tf.math.unsorted_segment_min(words, of_edges, length)
-    lasts = tf.math.unsorted_segment_max(words, of_edges, length)
-    sums = tf.where(lasts < 0, -math.inf, tf.math.unsorted_segment_sum(chosen, numbers, length))
-    spans = tf.where(lasts[:, None] < 0, -1, tf.stack([starts, lasts + 1], axis=1))
-    return tf.gather(spans, tf.argsort(-sums, stable=True)), tf.reduce_sum(chosen)
-
-
 class Scores(NamedTuple):
     spans: tf.Tensor  # [windows, length, width]; [:, 0, 0] is "no answer"
     starts: tf.Tensor  # [windows, length]
     types: tf.Tensor  # [windows, 5]; zeros if the head has none
     longs: tf.Tensor | None = None  # [pairs]
     null_longs: tf.Tensor | None = None  # [windows]
-
-
-def read(head: Head, windows: Windows, outputs: Logits) -> Scores:
-    width = min(head.spans.max_pieces, windows.length)
-    spans, starts = twin_of(head.spans, "read", _SPANS)(outputs, windows, width)
-    if isinstance(head.spans, TaggedSpans):
-        is_span = tf.range(windows.length)[:, None] > 0
-        spans += tf.where(is_span, log_share_of_one(head.spans, outputs)[:, None, None], 0)
-    types = tf.zeros([tf.size(windows.start), 5])
-    if head.types:
-        types = twin_of(head.types, "read", _TYPES)(outputs)
-    scores = Scores(spans, starts, types)
-    longs, nulls = twin_of(head, "read_long", _LONGS)(head, windows, outputs, scores)
-    return scores._replace(longs=longs, null_longs=nulls)
-
-
-def following(values: tf.Tensor, width: int, fill: float | bool = IMPOSSIBLE) -> tf.Tensor:
-    """[..., length] to [..., length, width]: each position's value and those after it."""
-    padding = [[0, 0]] * (values.shape.rank - 1) + [[0, width - 1]]
-    indices = tf.range(tf.shape(values)[-1])[:, None] + tf.range(width)
-    return tf.gather(tf.pad(values, padding, constant_values=fill), indices, axis=-1)
-
-
-def possible_spans(
-    windows: Windows, width: int, inside_candidates: bool, on_tags: bool = True
-) -> tf.Tensor:
-    """[windows, length, width]"""
-    limits = tf.where(windows.is_text, (windows.end + windows.offset)[:, None], 0)
-    if inside_candidates:
-        is_inside, stops = windows.insides
-        limits = tf.math.unsorted_segment_max(
-            tf.where(is_inside, stops, 0), windows.pairs[:, 0], tf.size(windows.start)
-        )
-    starts_word, ends_word = windows.word_edges
-    if not on_tags:
-        starts_word, ends_word = starts_word & ~windows.is_tag, ends_word & ~windows.is_tag
-    lasts = tf.range(windows.length)[:, None] + tf.range(width)
-    return starts_word[..., None] & following(ends_word, width, False) & (lasts < limits[..., None])
-
-
-def long_log_odds(types: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_logsumexp(types[..., 1:], -1) - types[..., 0]
-
-
-def short_log_odds(types: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_logsumexp(types[..., 1:4], -1) - tf.reduce_logsumexp(types[..., ::4], -1)
-
-
-def _start_end(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
-    return outputs["start"][..., None] + following(outputs["end"], width), outputs["start"]
-
-
-def _cross(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
-    spans, starts = _start_end(outputs, windows, width)
-    return spans + outputs["cross"][..., :width], starts
-
-
-def _conditional(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
-    starts = tf.nn.log_softmax(outputs["start"])
-    is_chosen = outputs["starts"][:, None] == tf.range(windows.length)[:, None]
-    ends = following(tf.nn.log_softmax(outputs["ends"]), width)  # [windows, starts, length, width]
-    ends = tf.where(tf.transpose(is_chosen, [0, 2, 1])[..., None], ends, 2 * IMPOSSIBLE)
-    return starts[..., None] + tf.reduce_max(ends, axis=1), starts
-
-
-def _no_spans(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
-    impossible = tf.fill(tf.shape(windows.piece), IMPOSSIBLE)
-    return following(impossible, width), impossible
-
-
-def _five(none: tf.Tensor, short: tf.Tensor, long: tf.Tensor | float = IMPOSSIBLE) -> tf.Tensor:
-    zero = tf.zeros_like(none)
-    return tf.stack([none, zero + IMPOSSIBLE, zero + IMPOSSIBLE, short, zero + long], axis=1)
-
-
-def _two_types(outputs: Logits) -> tf.Tensor:
-    none, some = tf.unstack(outputs["has_long"], 2, axis=1)
-    long, short = tf.unstack(tf.nn.log_softmax(outputs["has_short"]), 2, axis=1)
-    return _five(none, some + short, some + long)
-
-
-def _at(values: tf.Tensor, windows: Windows, positions: tf.Tensor) -> tf.Tensor:
-    return tf.gather_nd(values, tf.stack([windows.pairs[:, 0], positions], axis=1))
-
-
-def _opening_tag(head: OpeningTagHead, windows: Windows, outputs: Logits, _: Scores) -> tuple:
-    long, window = outputs["long"], windows.pairs[:, 0]
-    if head.candidate_starts_only:
-        firsts = windows.edges()[0]
-        is_here = firsts >= tf.gather(windows.start + windows.offset, window)
-        return tf.where(is_here, _at(long, windows, firsts), IMPOSSIBLE), long[:, 0]
-    rows = tf.range(tf.size(window))[:, None]
-    innermost = tf.math.unsorted_segment_max(
-        tf.where(windows.insides[0], rows, -1), window, tf.size(windows.start)
-    )
-    own = tf.where(tf.gather(innermost, window) == rows, tf.gather(long, window), IMPOSSIBLE)
-    return tf.reduce_max(own, axis=1), long[:, 0]
-
-
-def _joint(head: Head, windows: Windows, outputs: Logits, scores: Scores) -> tuple:
-    possible = possible_spans(windows, min(head.spans.max_pieces, windows.length), True)
-    by_start = tf.reduce_max(tf.where(possible, scores.spans, 2 * IMPOSSIBLE), axis=2)
-    inside = tf.where(windows.insides[0], tf.gather(by_start, windows.pairs[:, 0]), 2 * IMPOSSIBLE)
-    return tf.reduce_max(inside, axis=1), scores.spans[:, 0, 0]
-
-
-def _boundary(head: Head, windows: Windows, outputs: Logits, _: Scores) -> tuple:
-    (firsts, lasts), start, end = windows.edges(), outputs["start"], outputs["end"]
-    return _at(start, windows, firsts) + _at(end, windows, lasts), start[:, 0] + end[:, 0]
-
-
-def _candidate(head: Head, windows: Windows, outputs: Logits, scores: Scores) -> tuple:
-    log_odds = long_log_odds(scores.types)
-    return log_odds, tf.zeros_like(log_odds)
-
-
-_SPANS: dict = {
-    StartEnd.read: _start_end,
-    TaggedSpans.read: _cross,
-    CrossSpans.read: _cross,
-    ConditionalEnd.read: _conditional,
-    NoSpans.read: _no_spans,
-}
-_TYPES: dict = {
-    FiveTypes.read: lambda outputs: outputs["type"],
-    TwoTypes.read: _two_types,
-    BinaryType.read: lambda outputs: _five(*tf.unstack(outputs["type"], 2, axis=1)),
-}
-_LONGS: dict = {
-    OpeningTagHead.read_long: _opening_tag,
-    JointHead.read_long: _joint,
-    BoundaryHead.read_long: _boundary,
-    CandidateHead.read_long: _candidate,
-}
 
 
 class Listed(NamedTuple):
@@ -257,8 +65,9 @@ class _Ratings(NamedTuple):
 def decode(
     decoder: Decoder, head: Head, windows: Windows, outputs: Logits
 ) -> tuple[Listed, Listed]:
-    twins = {BestWindow.rate: _best_window, MeanOverWindows.rate: _mean, Votes.rate: _votes}
-    ratings = twin_of(decoder, "rate", twins)(decoder, head, windows, outputs)  # type: ignore[arg-type]
+    """The twin of Decoder.decode: the long answers and the short ones."""
+    outputs = twin_of(decoder, "revise_outputs", _REVISIONS)(decoder, windows, outputs)
+    ratings = twin_of(decoder, "rate_longs", _RATINGS)(decoder, head, windows, outputs)
     window, candidate = tf.unstack(windows.pairs, axis=1)
     by_candidate = tf.argsort(candidate, stable=True)  # so that ties go to the earlier one
     ranked = tf.gather(by_candidate, _ranked(tf.gather(ratings.long_ranks, by_candidate)))
@@ -297,7 +106,7 @@ def _singles(
     places = tf.gather(places, _ranked(tf.gather_nd(ratings.span_ranks, places)))
     window, first, extra = tf.unstack(places, 3, axis=1)
     piece = first - tf.gather(windows.offset, window)
-    starts, ends = (tf.gather(windows.pieces.words, one) for one in (piece, piece + extra))
+    starts, ends = (tf.gather(windows.pieces.words, edge) for edge in (piece, piece + extra))
     keys = tf.cast(starts, tf.int64) * 2**32 + tf.cast(ends, tf.int64)
 
     def best(is_allowed: tf.Tensor, count: int) -> tf.Tensor:
@@ -348,7 +157,7 @@ def _possible(decoder: Decoder, head: Head, windows: Windows, scores: Scores) ->
     """The long and the span logits, with -inf for what cannot be an answer."""
     width = min(head.spans.max_pieces, windows.length)
     inside = decoder.spans_inside_candidates
-    is_span = possible_spans(windows, width, inside, on_tags=False)
+    is_span = _possible_spans(windows, width, inside, on_tags=False)
     return (
         tf.where(scores.longs > IMPOSSIBLE / 2, scores.longs, -math.inf),  # type: ignore[operator]
         tf.where(is_span & (scores.spans > IMPOSSIBLE / 2), scores.spans, -math.inf),
@@ -356,7 +165,7 @@ def _possible(decoder: Decoder, head: Head, windows: Windows, scores: Scores) ->
 
 
 def _best_window(decoder: BestWindow, head: Head, windows: Windows, outputs: Logits) -> _Ratings:
-    scores = read(head, windows, outputs)
+    scores = _score(head, windows, outputs)
     longs, spans = _possible(decoder, head, windows, scores)
     window, candidate = tf.unstack(windows.pairs, axis=1)
     if decoder.most_context_only and not windows.one_candidate_each:
@@ -368,7 +177,7 @@ def _best_window(decoder: BestWindow, head: Head, windows: Windows, outputs: Log
         spans = tf.where(is_own[..., None], spans, -math.inf)
     long_margins = longs - tf.gather(scores.null_longs, window)
     span_margins = spans - scores.spans[:, :1, :1]
-    sets = read_sets(head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates)
+    sets = _score_sets(head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates)
     set_ranks, set_margins = sets.logits, sets.logits - scores.spans[:, 0, 0]
     if decoder.rank_by == "margin":
         longs, spans, set_ranks = long_margins, span_margins, set_margins
@@ -384,7 +193,7 @@ def _most_context(windows: Windows) -> tf.Tensor:
     return tf.math.unsorted_segment_min(numbers, pieces, size)
 
 
-def _mean(decoder: MeanOverWindows, head: Head, windows: Windows, outputs: Logits) -> _Ratings:
+def _mean(decoder: MeanOverWindows, windows: Windows, outputs: Logits) -> Logits:
     pieces, averaged = tf.where(windows.is_text, windows.piece, -1), dict(outputs)
     for name in outputs.keys() & decoder.BY_POSITION:
         sums, counts = (
@@ -393,11 +202,11 @@ def _mean(decoder: MeanOverWindows, head: Head, windows: Windows, outputs: Logit
         )
         means = windows.along(sums / tf.maximum(counts, 1.0))
         averaged[name] = tf.where(windows.is_text, means, outputs[name])
-    return _best_window(decoder, head, windows, averaged)
+    return averaged
 
 
 def _votes(decoder: Votes, head: Head, windows: Windows, outputs: Logits) -> _Ratings:
-    scores, window = read(head, windows, outputs), windows.pairs[:, 0]
+    scores, window = _score(head, windows, outputs), windows.pairs[:, 0]
     longs, spans = _possible(decoder, head, windows, scores)
     best = tf.math.unsorted_segment_max(longs, window, tf.size(windows.start))
     longs -= tf.gather(tf.maximum(best, 2 * IMPOSSIBLE), window)
@@ -406,7 +215,7 @@ def _votes(decoder: Votes, head: Head, windows: Windows, outputs: Logits) -> _Ra
     shared = tf.sigmoid(has_long) / tf.maximum(tied, 2.0)
     has_long = tf.where(tied < 2, has_long, tf.math.log(shared) - tf.math.log1p(-shared))
     longs += tf.gather(has_long, window)
-    sets = read_sets(head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates)
+    sets = _score_sets(head.spans, windows, outputs, scores.spans, decoder.spans_inside_candidates)
     best = tf.maximum(tf.reduce_max(spans, axis=[1, 2]), tf.maximum(sets.logits, 2 * IMPOSSIBLE))
     spans -= best[:, None, None]
     best_span = short_log_odds(scores.types)
@@ -419,3 +228,203 @@ def _votes(decoder: Votes, head: Head, windows: Windows, outputs: Logits) -> _Ra
     spans += best_span[:, None, None]
     set_ranks = sets.logits - best + best_span
     return _Ratings(scores, longs, longs, spans, spans, sets, set_ranks, set_ranks)
+
+
+def _score(head: Head, windows: Windows, outputs: Logits) -> Scores:
+    width = min(head.spans.max_pieces, windows.length)
+    spans, starts = twin_of(head.spans, "score_spans", _SPANS)(outputs, windows, width)
+    if isinstance(head.spans, TaggedSpans):
+        is_span = tf.range(windows.length)[:, None] > 0
+        spans += tf.where(is_span, _log_share_of_one(head.spans, outputs)[:, None, None], 0)
+    types = tf.zeros([tf.size(windows.start), 5])
+    if head.types:
+        types = twin_of(head.types, "score_types", _TYPES)(outputs)
+    scores = Scores(spans, starts, types)
+    longs, nulls = twin_of(head, "score_longs", _LONGS)(head, windows, outputs, scores)
+    return scores._replace(longs=longs, null_longs=nulls)
+
+
+def _following(values: tf.Tensor, width: int, fill: float | bool = IMPOSSIBLE) -> tf.Tensor:
+    """[..., length] to [..., length, width]: each position's value and those after it."""
+    padding = [[0, 0]] * (values.shape.rank - 1) + [[0, width - 1]]
+    indices = tf.range(tf.shape(values)[-1])[:, None] + tf.range(width)
+    return tf.gather(tf.pad(values, padding, constant_values=fill), indices, axis=-1)
+
+
+def _possible_spans(
+    windows: Windows, width: int, inside_candidates: bool, on_tags: bool = True
+) -> tf.Tensor:
+    """[windows, length, width]"""
+    limits = tf.where(windows.is_text, (windows.end + windows.offset)[:, None], 0)
+    if inside_candidates:
+        is_inside, stops = windows.insides
+        limits = tf.math.unsorted_segment_max(
+            tf.where(is_inside, stops, 0), windows.pairs[:, 0], tf.size(windows.start)
+        )
+    starts_word, ends_word = windows.word_edges
+    if not on_tags:
+        starts_word, ends_word = starts_word & ~windows.is_tag, ends_word & ~windows.is_tag
+    lasts = tf.range(windows.length)[:, None] + tf.range(width)
+    return (
+        starts_word[..., None] & _following(ends_word, width, False) & (lasts < limits[..., None])
+    )
+
+
+def long_log_odds(types: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_logsumexp(types[..., 1:], -1) - types[..., 0]
+
+
+def short_log_odds(types: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_logsumexp(types[..., 1:4], -1) - tf.reduce_logsumexp(types[..., ::4], -1)
+
+
+def _start_end(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    return outputs["start"][..., None] + _following(outputs["end"], width), outputs["start"]
+
+
+def _cross(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    spans, starts = _start_end(outputs, windows, width)
+    return spans + outputs["cross"][..., :width], starts
+
+
+def _conditional(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    starts = tf.nn.log_softmax(outputs["start"])
+    is_chosen = outputs["starts"][:, None] == tf.range(windows.length)[:, None]
+    ends = _following(tf.nn.log_softmax(outputs["ends"]), width)  # [windows, starts, length, width]
+    ends = tf.where(tf.transpose(is_chosen, [0, 2, 1])[..., None], ends, 2 * IMPOSSIBLE)
+    return starts[..., None] + tf.reduce_max(ends, axis=1), starts
+
+
+def _no_spans(outputs: Logits, windows: Windows, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    impossible = tf.fill(tf.shape(windows.piece), IMPOSSIBLE)
+    return _following(impossible, width), impossible
+
+
+def _five(none: tf.Tensor, short: tf.Tensor, long: tf.Tensor | float = IMPOSSIBLE) -> tf.Tensor:
+    zero = tf.zeros_like(none)
+    return tf.stack([none, zero + IMPOSSIBLE, zero + IMPOSSIBLE, short, zero + long], axis=1)
+
+
+def _two_types(outputs: Logits) -> tf.Tensor:
+    none, some = tf.unstack(outputs["has_long"], 2, axis=1)
+    long, short = tf.unstack(tf.nn.log_softmax(outputs["has_short"]), 2, axis=1)
+    return _five(none, some + short, some + long)
+
+
+def _at(values: tf.Tensor, windows: Windows, positions: tf.Tensor) -> tf.Tensor:
+    return tf.gather_nd(values, tf.stack([windows.pairs[:, 0], positions], axis=1))
+
+
+def _opening_tag(head: OpeningTagHead, windows: Windows, outputs: Logits, _: Scores) -> tuple:
+    long, window = outputs["long"], windows.pairs[:, 0]
+    if head.candidate_starts_only:
+        firsts = windows.edges()[0]
+        is_here = firsts >= tf.gather(windows.start + windows.offset, window)
+        return tf.where(is_here, _at(long, windows, firsts), IMPOSSIBLE), long[:, 0]
+    rows = tf.range(tf.size(window))[:, None]
+    innermost = tf.math.unsorted_segment_max(
+        tf.where(windows.insides[0], rows, -1), window, tf.size(windows.start)
+    )
+    own = tf.where(tf.gather(innermost, window) == rows, tf.gather(long, window), IMPOSSIBLE)
+    return tf.reduce_max(own, axis=1), long[:, 0]
+
+
+def _joint(head: Head, windows: Windows, outputs: Logits, scores: Scores) -> tuple:
+    possible = _possible_spans(windows, min(head.spans.max_pieces, windows.length), True)
+    by_start = tf.reduce_max(tf.where(possible, scores.spans, 2 * IMPOSSIBLE), axis=2)
+    inside = tf.where(windows.insides[0], tf.gather(by_start, windows.pairs[:, 0]), 2 * IMPOSSIBLE)
+    return tf.reduce_max(inside, axis=1), scores.spans[:, 0, 0]
+
+
+def _boundary(head: Head, windows: Windows, outputs: Logits, _: Scores) -> tuple:
+    (firsts, lasts), start, end = windows.edges(), outputs["start"], outputs["end"]
+    return _at(start, windows, firsts) + _at(end, windows, lasts), start[:, 0] + end[:, 0]
+
+
+def _candidate(head: Head, windows: Windows, outputs: Logits, scores: Scores) -> tuple:
+    log_odds = long_log_odds(scores.types)
+    return log_odds, tf.zeros_like(log_odds)
+
+
+def _log_share_of_one(scorer: TaggedSpans, outputs: Logits) -> tf.Tensor:
+    """[windows]"""
+    return -tf.nn.softplus(_log_odds(scorer, outputs))
+
+
+def _score_sets(
+    scorer: SpanScorer,
+    windows: Windows,
+    outputs: Logits,
+    singles: tf.Tensor,
+    inside_candidates: bool,
+) -> Sets:
+    """`singles` holds the logits of single spans, as Scores.spans does."""
+    count = tf.size(windows.start)
+    if not isinstance(scorer, TaggedSpans):
+        return Sets(tf.fill([count, 1, 2], -1), *[tf.fill([count], -math.inf)] * 2)
+    any_set = tf.reduce_logsumexp(singles[:, 1:], [1, 2]) + _log_odds(scorer, outputs)
+    inputs = (outputs["tags"], windows.word_edges[0], windows.is_tag)
+    spans, log_probabilities = tf.map_fn(
+        lambda window: _tagged(*window),
+        (*inputs, windows.along(windows.pieces.words)),
+        fn_output_signature=(tf.TensorSpec([windows.length, 2], tf.int32), tf.float32),
+    )
+    log_shares = outputs["hull_log_share"][:, 0] + scorer.tag_power * log_probabilities
+    sets = Sets(spans, any_set + log_shares, any_set)
+    is_set = spans[:, 1, 0] >= 0
+    if inside_candidates:
+        holds = tf.gather_nd(windows.page.contains(*sets.hulls), windows.pairs)
+        is_set &= (
+            tf.math.unsorted_segment_sum(tf.cast(holds, tf.int32), windows.pairs[:, 0], count) > 0
+        )
+    return sets._replace(logits=tf.where(is_set, sets.logits, -math.inf))
+
+
+def _log_odds(scorer: TaggedSpans, outputs: Logits) -> tf.Tensor:
+    log_odds = scorer.log_odds_of_several(outputs["several"])
+    return tf.where(log_odds > LEAST_LOG_ODDS, log_odds, -math.inf)
+
+
+def _tagged(
+    logits: tf.Tensor, is_word: tf.Tensor, is_tag: tf.Tensor, words: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """One window's spans, [length, 2], and the log-probability of its tags."""
+    length = tf.size(is_word)
+    logits, is_tag, words = logits[is_word], is_tag[is_word], words[is_word]
+    tags = tf.argmax(logits, axis=1, output_type=tf.int32)
+    chosen = tf.reduce_max(tf.nn.log_softmax(logits), axis=1)
+    begins = (tags == BEGINS) | (tf.concat([[OUTSIDE], tags], 0)[:-1] == OUTSIDE)
+    # Segment -1 is dropped.
+    numbers = tf.where(tags == OUTSIDE, -1, tf.cumsum(tf.cast(begins, tf.int32)) - 1)
+    of_edges = tf.where(is_tag, -1, numbers)
+    starts = tf.math.unsorted_segment_min(words, of_edges, length)
+    lasts = tf.math.unsorted_segment_max(words, of_edges, length)
+    sums = tf.where(lasts < 0, -math.inf, tf.math.unsorted_segment_sum(chosen, numbers, length))
+    spans = tf.where(lasts[:, None] < 0, -1, tf.stack([starts, lasts + 1], axis=1))
+    return tf.gather(spans, tf.argsort(-sums, stable=True)), tf.reduce_sum(chosen)
+
+
+# Each method that a graph serves, with its twin
+_SPANS: dict = {
+    StartEnd.score_spans: _start_end,
+    TaggedSpans.score_spans: _cross,
+    CrossSpans.score_spans: _cross,
+    ConditionalEnd.score_spans: _conditional,
+    NoSpans.score_spans: _no_spans,
+}
+_TYPES: dict = {
+    FiveTypes.score_types: lambda outputs: outputs["type"],
+    TwoTypes.score_types: _two_types,
+    BinaryType.score_types: lambda outputs: _five(*tf.unstack(outputs["type"], 2, axis=1)),
+}
+_LONGS: dict = {
+    OpeningTagHead.score_longs: _opening_tag,
+    JointHead.score_longs: _joint,
+    BoundaryHead.score_longs: _boundary,
+    CandidateHead.score_longs: _candidate,
+}
+_REVISIONS: dict = {
+    Decoder.revise_outputs: lambda decoder, windows, outputs: outputs,
+    MeanOverWindows.revise_outputs: _mean,
+}
+_RATINGS: dict = {BestWindow.rate_longs: _best_window, Votes.rate_longs: _votes}  # and the spans

@@ -1,7 +1,7 @@
 """Which parts a SavedModel can serve.
 
 A SavedModel holds no Python, so the graph_*.py files repeat each step from markup to decider in
-TensorFlow: its twin. The list is frozen, so that a new part need not be written twice. Add to it
+TensorFlow: its twin. The table is frozen, so that a new part need not be written twice. Add to it
 only when someone needs the part served, with a case in tests/exporting/test_twins.py.
 """
 
@@ -9,29 +9,53 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 
-from nq.answers import decide, decode, rules
+from nq.answers import rules
 from nq.answers.confidence import Calibration, YesNoQuestions
-from nq.answers.decide import Decider
+from nq.answers.decide import Decider, FourThresholds, Thresholds
+from nq.answers.decode import BestWindow, MeanOverWindows, Votes
 from nq.config.parts import Part, Phase
-from nq.data.windowing import markup, segment
-from nq.data.windowing.markup import HeadedText
-from nq.modeling.heads import answer_types, boundary, candidate, joint, opening_tag, spans
+from nq.data.windowing.markup import (
+    ContextMarkers,
+    HeadedText,
+    PlainText,
+    SimplifiedTags,
+    TagTokens,
+)
+from nq.data.windowing.segment import CandidateWindows, SlidingWindows
+from nq.modeling.heads.answer_types import BinaryType, FiveTypes, TwoTypes
+from nq.modeling.heads.boundary import BoundaryHead
+from nq.modeling.heads.candidate import CandidateHead
+from nq.modeling.heads.joint import JointHead
+from nq.modeling.heads.opening_tag import OpeningTagHead
+from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEnd
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.recipes.recipe import Recipe
 from nq.system.errors import NqError
 
-SERVED: tuple[type[Part], ...] = (
-    *(Recipe, markup.TagTokens, markup.SimplifiedTags, markup.PlainText, markup.ContextMarkers),
-    *(segment.SlidingWindows, segment.CandidateWindows),
-    *(opening_tag.OpeningTagHead, joint.JointHead, boundary.BoundaryHead, candidate.CandidateHead),
-    *(spans.StartEnd, spans.CrossSpans, spans.ConditionalEnd, spans.NoSpans),
-    *(TaggedSpans, HeadedText, Calibration, YesNoQuestions),
-    *(answer_types.FiveTypes, answer_types.TwoTypes, answer_types.BinaryType),
-    *(decode.BestWindow, decode.MeanOverWindows, decode.Votes),
-    *(Decider, decide.Thresholds, decide.FourThresholds),
-    *(rules.TypeRule, rules.TypeScores, rules.YesNoThresholds, rules.ListItemRule),
-    *(rules.TopLevelRule, rules.Verifier, rules.YesOrNo, rules.LevelRule, rules.Rivals),
-)
+SERVED: dict[str, tuple[type[Part], ...]] = {
+    "recipe": (Recipe,),
+    "markup": (TagTokens, SimplifiedTags, PlainText, ContextMarkers, HeadedText),
+    "segmenter": (SlidingWindows, CandidateWindows),
+    "head": (OpeningTagHead, JointHead, BoundaryHead, CandidateHead),
+    "spans": (StartEnd, CrossSpans, ConditionalEnd, TaggedSpans, NoSpans),
+    "types": (FiveTypes, TwoTypes, BinaryType),
+    "decoder": (BestWindow, MeanOverWindows, Votes),
+    "decider": (Decider,),
+    "thresholds": (Thresholds, FourThresholds),
+    "rules": (
+        rules.TypeRule,
+        rules.TypeScores,
+        rules.YesNoThresholds,
+        rules.YesOrNo,
+        rules.ListItemRule,
+        rules.TopLevelRule,
+        rules.LevelRule,
+        rules.Rivals,
+        rules.Verifier,
+        YesNoQuestions,
+        Calibration,
+    ),
+}
 # A subclass may override these and still be served.
 _OVERRIDABLE = {
     # The graph calls or reads them.
@@ -43,6 +67,8 @@ _OVERRIDABLE = {
     *("max_answer_pieces", "predicts_yes_no", "PREDICTS_YES_NO", "HAS_END_LOGITS"),
     *("NEEDS_TYPES", "NEEDS_STARTS", "_target_spans", "_fit", "_abc_impl"),
     *("PREDICTS_SEVERAL", "predicts_several_spans"),
+    # They only say which outputs Python is to be sent.
+    *("OUTPUTS", "NEEDS_SPANS", "CALLS_READ_LONG", "outputs_read"),
 }
 # Settings that are newer than the release, and that the twins know or that prediction does not read
 _KNOWN_SETTINGS = ("header", "hidden", "labelling", "kept_back", "predict_nearest")
@@ -71,7 +97,8 @@ def twin_of(part: Part, method: str, twins: Mapping[Callable, Callable]) -> Call
 
 
 def _nearest_served(part: Part) -> type[Part] | None:
-    return next((base for base in type(part).__mro__ if base in SERVED), None)
+    served = {kind for kinds in SERVED.values() for kind in kinds}
+    return next((base for base in type(part).__mro__ if base in served), None)
 
 
 def _parts_read_by_twins(value: object) -> Iterator[Part]:
@@ -93,9 +120,9 @@ def _differences(part: Part) -> Iterator[str]:
         return
     fields = {field.name: field for field in dataclasses.fields(served)}  # type: ignore[arg-type]
     for name in sorted(set(dir(served)) - _OVERRIDABLE - set(fields)):
-        own, inherited = (inspect.getattr_static(one, name) for one in (kind, served))
+        own, inherited = (inspect.getattr_static(cls, name) for cls in (kind, served))
         if own is not inherited and not name.startswith("__"):
-            yield f"{kind.__name__}, which has its own {name}"
+            yield f"{kind.__name__}, which has its own {getattr(own, 'derived_from', name)}"
     for name, field in fields.items():
         # A setting that is newer than the twins. Those of training are in the layers themselves.
         is_unknown = field.metadata.get("is_new") and getattr(part, name) != field.default

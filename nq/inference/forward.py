@@ -18,8 +18,9 @@ from nq.training.batch_plan import WINDOWS_PER_PACKED_ROW
 
 _BATCHES_PER_CHUNK = 8
 _POSITIONS_PER_CALL = 64  # On a CPU, one more call costs about as much as this much padding.
-# Beside a narrower encoder's work a call costs more, so more windows are sorted and more padded.
-_WIDE, _MOST_TIMES_MORE = 384, 16
+# For an encoder narrower than this, a call's fixed cost weighs more, so a CPU's batches are larger.
+_WIDE = 384
+_LARGEST_BATCH_FACTOR = 16
 _Inputs = tuple[np.ndarray, np.ndarray]  # a window's ids and roles
 
 
@@ -48,7 +49,7 @@ class Forward:
         self._rows, self._precision = hardware.predict_batch_size, hardware.precision
         self._is_static = device.kind != "CPU" or bool(hardware.xla)
         self._packs = self._is_static and bool(hardware.packing)
-        narrowness = min(max(1, (_WIDE // model.spec.hidden_size) ** 2), _MOST_TIMES_MORE)
+        narrowness = min(max(1, (_WIDE // model.spec.hidden_size) ** 2), _LARGEST_BATCH_FACTOR)
         self._small_encoder_batch_factor = 1 if self._is_static else narrowness
         self._slots = self._rows * (WINDOWS_PER_PACKED_ROW if self._packs else 1)
 
@@ -67,21 +68,28 @@ class Forward:
             return tf.function(self._on_all_replicas, input_signature=specs)
 
         # Each is traced when it is first used.
-        self._steps = {n: step(self._slots_of(n), n) for n in self._lengths if self._is_static}
-        self._step = self._steps.get(max_length) or step(None, None)
+        self._steps: dict[int | None, Callable]
+        if self._is_static:
+            self._steps = {length: step(self._slots_of(length), length) for length in self._lengths}
+        else:
+            self._steps = {None: step(None, None)}
+
+    def step(self, length: int) -> Callable:
+        """The `tf.function` that runs a batch of rows of that length."""
+        return self._steps[length if self._is_static else None]
 
     def share_of_chunk(self, window: Sized) -> float:
         """The window's share of one call's work. Full calls waste the least on padding."""
         length = len(window)
         if self._is_static and not self._packs:
-            length = next((one for one in self._lengths if one >= length), self._max_length)
+            length = next((row for row in self._lengths if row >= length), self._max_length)
         return length / self._positions_per_chunk
 
     def __call__(self, windows: Sequence[Window]) -> list[Outputs]:
-        """Each window's outputs, in the order given."""
-        return self._outputs([(window.input_ids(), window.roles) for window in windows])
+        return self.outputs([(window.input_ids(), window.roles) for window in windows])
 
-    def _outputs(self, windows: Sequence[_Inputs]) -> list[Outputs]:
+    def outputs(self, windows: Sequence[_Inputs]) -> list[Outputs]:
+        """Each window's outputs, in the order given."""
         outputs: dict[int, Outputs] = {}
         for batch in self.batches(np.array([len(ids) for ids, _ in windows], np.int32)):
             results = self._run(windows, batch).items()
@@ -92,6 +100,8 @@ class Forward:
             for index, slot in zip(batch.windows.tolist(), batch.slots.tolist(), strict=True):
                 outputs[index] = {name: values[slot] for name, values in results}
         return [outputs[index] for index in range(len(windows))]
+
+    _outputs = outputs
 
     def batches(self, lengths: np.ndarray) -> Iterator[_Batch]:
         if not self._is_static:
@@ -158,7 +168,7 @@ class Forward:
         offsets[batch.slots] = batch.offsets
         try:
             with tf.device(self._device.host):  # A new thread does not inherit it.
-                outputs = self._steps.get(batch.length, self._step)(
+                outputs = self.step(batch.length)(
                     inputs.reshape(2, replicas, -1, batch.length), offsets.reshape(replicas, -1, 1)
                 )
             if self._names:  # Unlike `numpy`, this makes no copy.

@@ -21,7 +21,7 @@ from nq.devices.connection import Device
 from nq.inference.cascade import Shortlist
 from nq.inference.forward import Forward
 from nq.inference.model_folder import WEIGHTS, ModelFolder, PublicWeights
-from nq.inference.page_work import Decoding, PageInputs, PageOutputs, Windower
+from nq.inference.page_work import Decoding, DecodingTask, PageInputs, Windower
 from nq.modeling import weights
 from nq.modeling.model import QAModel
 from nq.recipes.recipe import Recipe
@@ -84,10 +84,9 @@ class Predictor:
 
     @classmethod
     def load(cls, folder: ModelFolder, device: Device) -> "Predictor":
-        training = (folder.info.question_form, folder.trained_questions())
-        return cls(
-            folder.recipe, folder.vocabulary(), load_model(folder, device), device, *training
-        )
+        question_form, trained = folder.info.question_form, folder.trained_questions()
+        vocabulary, model = folder.vocabulary(), load_model(folder, device)
+        return cls(folder.recipe, vocabulary, model, device, question_form, trained)
 
     def evidence(
         self,
@@ -100,12 +99,15 @@ class Predictor:
         decoder = self._recipe.decoder
         if shortlist is not None:
             decoder = dataclasses.replace(decoder, spans_inside_candidates=True)
-        decoding = Decoding.of(self._recipe, decoder, False)
-        decoding = dataclasses.replace(decoding, encodes=as_json, trained=self._trained)
+        decoding = Decoding(
+            decoder, self._recipe.head, is_mining=False, encodes=as_json, trained=self._trained
+        )
         return self._read(source, skip, shortlist, decoding)
 
     def candidate_scores(self, source: Source, skip: int = 0) -> Iterator[tuple[int, np.ndarray]]:
-        return self._read(source, skip, None, Decoding.of(self._recipe, self._recipe.decoder, True))
+        """For mining: each page's id, and a score for each of its candidates."""
+        decoding = Decoding(self._recipe.decoder, self._recipe.head, is_mining=True)
+        return self._read(source, skip, None, decoding)
 
     def _read(
         self,
@@ -115,7 +117,7 @@ class Predictor:
         decoding: Decoding,
     ) -> Iterator[Any]:
         """Workers cut pages into windows, a thread runs the model, and other workers decode."""
-        windower = Windower(self._windowing, shortlist, bool(decoding.names))
+        windower = Windower(self._windowing, shortlist)
         if isinstance(source, Source):
             count = source.num_workers or self._num_workers
             description = "Mining" if decoding.is_mining else "Predicting"
@@ -127,40 +129,43 @@ class Predictor:
         with (
             contextlib.closing(pages),
             error_at_end(self._noting_oddities(pages, notice)) as good,
-            contextlib.closing(self._outputs(good, decoding)) as tasks,
-            contextlib.closing(workers.map_in_processes(decoding, tasks, count)) as results,
+            contextlib.closing(self._run_model(good, decoding)) as batches,
+            contextlib.closing(workers.map_in_processes(decoding, batches, count)) as results,
         ):
             yield from itertools.chain.from_iterable(results)
 
-    def _outputs(
+    def _run_model(
         self, pages: Iterable[PageInputs], decoding: Decoding
-    ) -> Generator[list[PageOutputs], None, None]:
+    ) -> Generator[list[DecodingTask], None, None]:
         """A few pages at a time, as soon as the model has read all their windows."""
         forward = self._forward(decoding.names)
         waiting: collections.deque[PageInputs] = collections.deque()
         ready: collections.deque[Outputs] = collections.deque()
-        results = workers.map_in_thread(forward._outputs, _chunks(pages, waiting, forward), ahead=2)
+        results = workers.map_in_thread(forward.outputs, _chunks(pages, waiting, forward), ahead=2)
         with contextlib.closing(results):
             for outputs in results:
                 ready.extend(outputs)
-                task, size = [], 0
+                tasks, size = [], 0
                 while waiting and len(waiting[0].lengths) <= len(ready):
                     page = waiting.popleft()
-                    task.append(decoding.gathered(page, [ready.popleft() for _ in page.lengths]))
+                    tasks.append(decoding.task(page, [ready.popleft() for _ in page.lengths]))
                     if (size := size + len(page.ids)) >= _POSITIONS_PER_TASK:
-                        yield task
-                        task, size = [], 0
-                if task:
-                    yield task
+                        yield tasks
+                        tasks, size = [], 0
+                if tasks:
+                    yield tasks
 
     def _noting_oddities(
         self, pages: Iterable[PageInputs], notice: Callable[[str], None]
     ) -> Iterator[PageInputs]:
+        """Passes the pages on, and then reports cut questions and pages without candidates."""
         cut: list[str] = []
         bare: list[int] = []
         for page in pages:
-            cut += filter(None, [page.cut_question])
-            bare += [page.example_id] * (not page.has_candidates)
+            if page.cut_question:
+                cut.append(page.cut_question)
+            if not page.has_candidates:
+                bare.append(page.example_id)
             yield page
         if cut:
             notice(self._windowing.cut_notice(f"{len(cut):,} question(s), such as {cut[0][:80]!r}"))
@@ -172,6 +177,7 @@ class Predictor:
 def _chunks(
     pages: Iterable[PageInputs], waiting: collections.deque, forward: Forward
 ) -> Iterator[list[tuple[np.ndarray, np.ndarray]]]:
+    """The windows, as many at a time as fill the model's calls. Each page joins `waiting`."""
     chunk, filled = [], 0.0
     for page in pages:
         waiting.append(page)

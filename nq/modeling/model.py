@@ -52,9 +52,8 @@ class QAModel(tf_keras.Model):
             )
 
         # Model Garden's layers take their precision from the global policy, until they are built.
-        with _global_policy(
-            precision if frozen or precision == "float32" else f"mixed_{precision}"
-        ):
+        policy = precision if frozen or precision == "float32" else f"mixed_{precision}"
+        with _global_policy(policy):
             self.encoder = encoder.model_family.make_layers(encoder, vocabulary_size, "encoder")
             self.second_encoder = None
             width = encoder.hidden_size
@@ -63,7 +62,8 @@ class QAModel(tf_keras.Model):
                 self.second_encoder = second.model_family.make_layers(
                     second, vocabulary_size, "partner"
                 )
-                width += second.hidden_size * (partner.join == "concatenation")
+                if partner.join == "concatenation":
+                    width += second.hidden_size
             self._width = width
             with _global_policy("float32"):  # for a head's own layers too, like its input
                 self.head_layers = head.make_layers(dense, width)
@@ -116,7 +116,7 @@ class QAModel(tf_keras.Model):
                     yield Weight(f"{name}.{index}", variable, tuple(variable.shape))
 
     def check_head_needs_no_training_mode(self) -> None:
-        """Keras's is never on, since its random state would keep a run from resuming exactly."""
+        """Keras's training mode stays off: its random state would prevent an exact resume."""
         ids = tf.ones([2, 16], tf.int32)
         hidden = tf.zeros([2, 16, self._width])
 
@@ -128,7 +128,7 @@ class QAModel(tf_keras.Model):
             layer: Any = HeadAlone(name="head")
             call = tf.function(lambda: layer(hidden, training=training))
             graph = call.get_concrete_function().graph
-            return [one.name for one in graph.get_operations() if _TRAINS_ONLY.search(one.type)]
+            return [op.name for op in graph.get_operations() if _TRAINS_ONLY.search(op.type)]
 
         if len(found := noisy_or_updating(True)) > len(noisy_or_updating(False)):
             raise NqError(
@@ -140,8 +140,9 @@ class QAModel(tf_keras.Model):
 
     def encoder_weights(self) -> Iterator[Weight]:
         yield from self.encoder.named_weights()
-        for weight in self.second_encoder.named_weights() if self.second_encoder else ():
-            yield weight._replace(name=f"partner.{weight.name}")
+        if self.second_encoder:
+            for weight in self.second_encoder.named_weights():
+                yield weight._replace(name=f"partner.{weight.name}")
 
 
 @tf.autograph.experimental.do_not_convert
@@ -152,7 +153,8 @@ def _encode(encoder: Transformer, *inputs: tf.Tensor | None) -> tf.Tensor:
 
 def _check_named(encoder: Transformer) -> None:
     """A weight without a proper name would be left out of checkpoints or exports, in silence."""
-    named = {id(w.variable) for w in encoder.named_weights() if w.name.startswith(ENCODER_WEIGHTS)}
+    weights = encoder.named_weights()
+    named = {id(weight.variable) for weight in weights if weight.name.startswith(ENCODER_WEIGHTS)}
     if unnamed := [variable.name for variable in encoder.weights if id(variable) not in named]:
         raise NqError(
             f"{type(encoder).__name__}.named_weights must yield {unnamed[0]}, under a name that"
@@ -162,15 +164,12 @@ def _check_named(encoder: Transformer) -> None:
 
 def _check_types(head: Head, logits: Logits) -> None:
     """A subclass inherits the recipe's types, but its own `call` may leave them out."""
-    try:
-        if head.types and type(head).read is Head.read:
-            head.types.read({name: np.zeros(one.shape[1:]) for name, one in logits.items()})
-    except KeyError as error:
+    if head.types and (missing := [name for name in head.types.OUTPUTS if name not in logits]):
         name = type(head).__name__
         raise NqError(
-            f"{name}.types is set, but {name}.call gives no logits {error}; build on"
-            f" super().make_layers and super().call, or set {name}.types = None"
-        ) from None
+            f"{name}.types is set, but {name}.call gives no logits {missing[0]!r}",
+            f"build on super().make_layers and super().call, or set {name}.types = None",
+        )
 
 
 def _join(partner: Partner, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

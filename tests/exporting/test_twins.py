@@ -106,8 +106,8 @@ def test_the_twins_survive_saving_and_loading(name, tiny, tmp_path):
 def test_the_cases_cover_every_twin(tiny):
     recipes = [recipe_of(f"recipes/{name}.gin", tiny, params=CASES[name]) for name in CASES]
     parts = [part for recipe in recipes for part in twins.serving_parts(recipe)]
-    nearest = {next(one for one in type(part).__mro__ if one in twins.SERVED) for part in parts}
-    assert nearest == set(twins.SERVED)
+    served = {kind for kinds in twins.SERVED.values() for kind in kinds}
+    assert {next(one for one in type(part).__mro__ if one in served) for part in parts} == served
     assert {recipe.decider.link for recipe in recipes} == set(typing.get_args(Link))
 
 
@@ -169,7 +169,7 @@ def test_a_part_that_only_trains_otherwise_is_served_but_not_a_new_setting(tiny,
     class Later(BestWindow):
         temperature: float = new_setting(1.0, Phase.PREDICTION)
 
-    monkeypatch.setattr(twins, "SERVED", (*twins.SERVED, Later))
+    monkeypatch.setitem(twins.SERVED, "later", (Later,))
     recipe = dataclasses.replace(recipe_of(tiny), head=Weighted(), decoder=Later())
     twins.check_served(recipe)
     with pytest.raises(NqError, match=r"cannot serve Later\.temperature = 2\.0"):

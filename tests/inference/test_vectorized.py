@@ -23,14 +23,16 @@ from nq.inference import predictor
 from nq.inference.model_folder import open_model_folder
 from nq.inference.page_work import Decoding, Windower
 from nq.modeling.heads.answer_types import BinaryType, FiveTypes, TwoTypes
-from nq.modeling.heads.candidate import CandidateHead
+from nq.modeling.heads.boundary import BoundaryHead
 from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.opening_tag import OpeningTagHead
-from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEnd
+from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.system import workers
 from nq.system.errors import NqError
 from tests.builders import NO_TRAINING, RECIPES, page, recipe_of, untrained_folder
+from tests.data.windowing.odd_segmenters import ORDERS, OddWindows
+from tests.inference import plain_decoding
 
 ROWS = " ".join(f"<Tr> <Td> row {'fox ' * number}</Td> </Tr>" for number in range(12))
 PAGES = [
@@ -46,12 +48,14 @@ NO_WORD = np.float32([0, IMPOSSIBLE, IMPOSSIBLE])
 TRAINED = [name for name in RECIPES if name not in NO_TRAINING]
 
 
-def random_outputs(head, lengths, rng, decimals):
+def random_outputs(head, lengths, rng, decimals, ruled_out=0.02):
     """As a CPU gives them: padded, and narrower for a very short window."""
 
     def logits(*shape):
         values = rng.normal(0, 3, shape).round(decimals).astype(np.float32)
-        return np.where(rng.random(shape) < 0.02 * (shape[0] > 5), np.float32(IMPOSSIBLE), values)
+        return np.where(
+            rng.random(shape) < ruled_out * (shape[0] > 5), np.float32(IMPOSSIBLE), values
+        )
 
     for length in lengths:
         padded, starts = length + 2, min(6, length + 2)
@@ -71,18 +75,25 @@ def random_outputs(head, lengths, rng, decimals):
         }
 
 
-def both_ways(recipe, example, is_mining=False, shortlist=None, decimals=9):
-    fast = Decoding.of(recipe, recipe.decoder, is_mining)
-    assert fast.names
-    results, inputs, windowing = [], [], windowing_of(recipe)
-    for decoding in (fast, dataclasses.replace(fast, names=None)):
-        cut = Windower(windowing, shortlist, bool(decoding.names))(example)
-        outputs = random_outputs(recipe.head, cut.lengths, np.random.default_rng(0), decimals)
-        task = pickle.loads(pickle.dumps([decoding.gathered(cut, list(outputs))]))
-        results += decoding(task)
-        inputs.append((cut.lengths, cut.ids.tolist(), cut.roles.tolist()))
-    assert inputs[0] == inputs[1]
-    return results
+def decoded(recipe, example, is_mining=False, shortlist=None, decimals=9, **options):
+    """The result, with the page's inputs and each window's outputs."""
+    decoding = Decoding(recipe.decoder, recipe.head, is_mining)
+    cut = Windower(windowing_of(recipe), shortlist)(example)
+    outputs = list(
+        random_outputs(recipe.head, cut.lengths, np.random.default_rng(0), decimals, **options)
+    )
+    (result,) = decoding(pickle.loads(pickle.dumps([decoding.task(cut, outputs)])))
+    return result[1] if is_mining else result, cut, outputs
+
+
+def both_ways(recipe, example, is_mining=False, **options):
+    given, cut, outputs = decoded(recipe, example, is_mining, **options)
+    tokenized, windows = cut.windows.open()
+    inputs = [(ids.tolist(), roles.tolist()) for ids, roles in cut.by_window()]
+    assert inputs == [(window.input_ids().tolist(), window.roles.tolist()) for window in windows]
+    plain = plain_decoding.twin_of(recipe.decoder)
+    method = plain.candidate_scores if is_mining else plain.decode
+    return given, method(tokenized, windows, outputs, recipe.head)
 
 
 @functools.cache
@@ -106,7 +117,7 @@ def assert_close(given, wanted):
 def assert_same(recipe, examples, **options):
     for example in examples:
         assert_close(*both_ways(recipe, example, **options))
-        (_, given), (_, wanted) = both_ways(recipe, example, is_mining=True, **options)
+        given, wanted = both_ways(recipe, example, is_mining=True, **options)
         np.testing.assert_allclose(given, wanted, atol=2e-5)
 
 
@@ -148,6 +159,20 @@ def test_other_settings(segmenter, head, tiny):
         assert_same(changed, PAGES[2:-1])
 
 
+@pytest.mark.parametrize("order", ORDERS)
+def test_windows_that_do_not_slide_forward(order, tiny):
+    base, decoders = (
+        recipe_of(tiny),
+        itertools.cycle(DECODERS[ORDERS.index(order) % 3 :] + DECODERS),
+    )
+    for head in (*HEADS, BoundaryHead()):
+        segmenter = OddWindows(order=order, marks=isinstance(head, BoundaryHead))
+        recipe = dataclasses.replace(base, segmenter=segmenter, head=head, decoder=next(decoders))
+        # The mean of IMPOSSIBLE and a logit is a number that float32 rounds coarsely.
+        ruled_out = 0 if isinstance(recipe.decoder, MeanOverWindows) else 0.02
+        assert_same(recipe, [PAGES[0], *PAGES[6:8]], ruled_out=ruled_out)
+
+
 @pytest.mark.parametrize("name", ["recipes/second_place.gin", "recipes/best.gin"])
 def test_a_cascades_shortlist(name, tiny):
     for spans in ([], [PAGES[0].candidates.span(1), PAGES[0].candidates.span(4)]):
@@ -163,38 +188,17 @@ def test_ties_change_no_best_score(tiny):
 
 def test_nan_is_an_error(tiny):
     recipe = recipe_of(tiny)
-    decoding = Decoding.of(recipe, recipe.decoder, is_mining=False)
-    cut = Windower(windowing_of(recipe), None, True)(PAGES[0])
+    decoding = Decoding(recipe.decoder, recipe.head, is_mining=False)
+    cut = Windower(windowing_of(recipe), None)(PAGES[0])
     outputs = list(random_outputs(recipe.head, cut.lengths, np.random.default_rng(0), 9))
     outputs[-1]["end"][3] = np.nan
     with pytest.raises(NqError, match=f"NaN for example {PAGES[0].example_id}"):
-        decoding([decoding.gathered(cut, outputs)])
-
-
-@pytest.mark.parametrize(
-    ("seam", "method"),
-    [
-        *(("decoder", name) for name in ("rate", "decode", "candidate_scores", "span_logits")),
-        ("head", "read"),
-        ("head", "read_long"),
-        ("spans", "read"),
-        ("types", "read"),
-        ("segmenter", "windows"),
-        ("head", "loss"),
-    ],
-)
-def test_only_a_part_that_reads_in_its_own_way_goes_window_by_window(seam, method, tiny):
-    parts = {"decoder": Votes, "head": CandidateHead, "spans": StartEnd, "types": FiveTypes}
-    parts["segmenter"] = CandidateWindows
-    parts[seam] = type("Own", (parts[seam],), {method: lambda *_: None})
-    head = parts["head"](spans=parts["spans"](), types=parts["types"]())
-    recipe = dataclasses.replace(recipe_of(tiny), head=head, segmenter=parts["segmenter"]())
-    assert bool(Decoding.of(recipe, parts["decoder"](), False).names) == (method == "loss")
+        decoding([decoding.task(cut, outputs)])
 
 
 def test_mining_asks_the_model_for_no_spans(tiny):
     recipe = recipe_of("recipes/best.gin", tiny)
-    assert Decoding.of(recipe, recipe.decoder, is_mining=True).names == {"type"}
+    assert Decoding(recipe.decoder, recipe.head, is_mining=True).names == {"type"}
 
 
 @configurable

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import re
 from pathlib import Path
 
 import gin
@@ -16,6 +17,12 @@ from tests.released import interface, own_parts
 
 RELEASES = [json.loads(path.read_text()) for path in Path(__file__).parent.glob("*/interface.json")]
 each_release = pytest.mark.parametrize("release", RELEASES)
+# In docs/upgrading.md. No doc showed how to write these, and a part that has one is refused.
+KNOWN_CHANGES = re.compile(
+    r"nq\.answers\.decode\.\w+: rate is gone"
+    r"|nq\.modeling\.heads\.[\w.]+: read is gone"
+    r"|[\w.]+\.(Decoder|SpanScorer|TypeClassifier): a subclass must define more"
+)
 
 
 def broken_calls(old, function):
@@ -57,11 +64,12 @@ def broken_names(owner, names):
 
 @each_release
 def test_modules_names_and_parameters(release):
-    assert not [
+    problems = [
         f"{module}.{problem}"
         for module, names in release["names"].items()
         for problem in broken_names(importlib.import_module(module), names)
     ]
+    assert not [problem for problem in problems if not KNOWN_CHANGES.fullmatch(problem)]
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,10 @@ _PAGES = 2000
 def costs(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     for name in ("second_place", "first_place"):
         files = [f"recipes/{name}.gin", "encoders/bert_tiny.gin"]
-        params = ["EPOCHS=2", "uniform/Recipe.encoder=@bert_tiny/Encoder()"]
-        recipe = load_run(files, params[: 1 + (name == "first_place")]).training_stage().recipe
+        params = ["EPOCHS=2"]
+        if name == "first_place":
+            params.append("uniform/Recipe.encoder=@bert_tiny/Encoder()")
+        recipe = load_run(files, params).training_stage().recipe
         yield f"{name}: {_records(recipe, pages, scratch / name)}"
 
 
@@ -42,10 +44,12 @@ def _records(recipe: Recipe, pages: Sequence[Example], folder: Path) -> str:
         took.append([seconds(alone), seconds(shared, time.process_time)])
     whole, serial = np.subtract(took[2], took[1]) / (3 * _PAGES) * 1000
     made = f"{folder}/{_PAGES}"
-    lengths = [len(one["roles"]) for one in viewer.read_windows(made, read_manifest(made), 1)]
+    windows = viewer.read_windows(made, read_manifest(made), 1)
+    lengths = [len(window["roles"]) for window in windows]
     size = sum(path.stat().st_size for path in Path(made).glob("*.tfrecord")) / 2 / len(lengths)
-    records = [one.serialized for page in map(record_maker(recipe), pages) for one in page.records]
-    share = sum(len(writer.compress(one)) for one in records) / sum(map(len, records))
+    recorded = map(record_maker(recipe), pages)
+    records = [record.serialized for page in recorded for record in page.records]
+    share = sum(len(writer.compress(record)) for record in records) / sum(map(len, records))
     return (
         f"{whole:.2f} ms a page on one core, and {serial:.2f} in the main process with workers;"
         f" {sum(lengths) / len(lengths):.0f} pieces and {size:,.0f} bytes a window,"

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import time
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,24 +14,23 @@ import numpy as np
 def _replace_model() -> None:
     import tensorflow as tf
 
+    from nq.inference import predictor
     from nq.inference.forward import Forward
 
-    make = Forward.__init__
-    logits: dict[str, tf.Tensor] = {}
+    rng = np.random.default_rng(0)
+    logits: dict[int, dict[str, tf.Tensor]] = {}  # by the length of a row
 
-    def init(self: Any, *arguments: Any, **options: Any) -> None:
-        make(self, *arguments, **options)
-        real, rng = self._step, np.random.default_rng(0)
+    class RandomLogits(Forward):
+        def step(self, length: int) -> Callable:
+            if length not in logits:  # The shapes are static, so one batch serves for all.
+                outputs = super().step(length).get_concrete_function().structured_outputs  # type: ignore[attr-defined]
+                logits[length] = {
+                    name: tf.constant(rng.normal(0, 2, output.shape), output.dtype)
+                    for name, output in outputs.items()
+                }
+            return lambda *_: logits[length]
 
-        def step(*_: object) -> dict[str, tf.Tensor]:
-            if not logits:  # The shapes are static, so one batch serves for all.
-                for name, one in real.get_concrete_function().structured_outputs.items():
-                    logits[name] = tf.constant(rng.normal(0, 2, one.shape), one.dtype)
-            return logits
-
-        self._step = step
-
-    Forward.__init__ = init  # type: ignore[method-assign]
+    vars(predictor)["Forward"] = RandomLogits
 
 
 def _time(command: str, runs: list[list[str]]) -> list[tuple[float, float]]:

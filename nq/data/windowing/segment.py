@@ -59,8 +59,11 @@ class SlidingWindows(Segmenter):
 
     def windows(self, page: TokenizedPage, training: bool) -> Iterator[Window]:
         stride = self.strides()["STRIDE" if training else "PREDICT_STRIDE"]
-        for start, end in _slide(0, len(page.ids), page.room, stride):
+        for start in range(0, len(page.ids), stride):
+            end = min(len(page.ids), start + page.room)
             yield Window(page, start, end)
+            if end == len(page.ids):
+                return
 
 
 @configurable
@@ -119,7 +122,7 @@ class CandidateWindows(Segmenter):
                     break
 
     def _splits(self, page: TokenizedPage) -> np.ndarray:
-        """[page.offered]"""
+        """[page.offered]: whether each gets more windows if it overruns one."""
         candidates = page.example.candidates
         is_parent = np.append(candidates.starts[1:] < candidates.ends[:-1], False)
         return self.split & (self.split_parents | ~is_parent[page.offered])
@@ -149,10 +152,3 @@ def _header_rows(example: Example, table: Span) -> Span:
             break
         end = index + 1 if word == "</Tr>" else end
     return Span(start, end)
-
-
-def _slide(start: int, end: int, room: int, stride: int) -> Iterator[tuple[int, int]]:
-    for first in range(start, end, stride):
-        yield first, min(end, first + room)
-        if first + room >= end:
-            return

@@ -48,7 +48,7 @@ class TokenizedPage:
     leads: np.ndarray | None = None  # [candidates, 2], the pieces that a markup shows before each
 
     def __post_init__(self) -> None:
-        if len(self.is_tag) != len(self.ids):  # A page that was made, or changed, by other code
+        if len(self.is_tag) != len(self.ids):  # A user's code made or changed the page.
             tags = [bool(TAG.fullmatch(self.example.words[word])) for word in self.words.tolist()]
             object.__setattr__(self, "is_tag", np.array(tags, bool))
 
@@ -164,7 +164,7 @@ class Window:
     def roles(self) -> np.ndarray:
         roles = np.full(len(self), Role.REAL | Role.SECOND_SEGMENT, np.int32)
         roles[: self.page.first_segment] = Role.REAL
-        if self.candidate is None and not self.page.marks:  # the same, without finding the edges
+        if self.candidate is None and not self.page.marks:  # a shortcut that needs no `edges`
             roles[self.text] = self.page.text_roles[self.start : self.end]
         else:
             roles[self.text] |= self.page.word_roles[self.start : self.end]
@@ -187,28 +187,10 @@ class Window:
         return Span(int(words[first - self.offset]), int(words[last - self.offset]) + 1)
 
     def positions_in(self, candidate: int) -> slice:
+        """The positions of as much of a candidate as the window's text holds."""
         start, end = self.page.extent(candidate)
         start = max(start, self.start)
         return slice(start + self.offset, max(start, min(end, self.end)) + self.offset)
-
-    def possible_spans(
-        self, width: int, within: np.ndarray | None, on_tags: bool = True
-    ) -> np.ndarray:
-        """[positions, width]: is there a span of whole words from position i to i + k?
-
-        With `within`, a span must also lie inside one of those candidates. Without `on_tags`,
-        neither its first nor its last word is a tag.
-        """
-        limits = np.zeros(len(self), np.int64)
-        if within is None:
-            limits[self.text] = self.text.stop
-        for inside in () if within is None else map(self.positions_in, within):
-            np.maximum(limits[inside], inside.stop, out=limits[inside])
-        roles = self.roles if on_tags else self.roles * ~self.is_tag
-        limits[roles & Role.WORD_START == 0] = 0
-        lasts = np.arange(len(self))[:, None] + np.arange(width)
-        ends_word = np.pad(roles & Role.WORD_END > 0, (0, width))
-        return (lasts < limits[:, None]) & ends_word[lasts]
 
 
 class Pairs(NamedTuple):
@@ -239,15 +221,13 @@ class WindowTable:
         self._candidates = np.array(
             [_ANY if window.candidate is None else window.candidate for window in windows], np.int64
         )
+        self.is_about_one_candidate = self._candidates != _ANY  # [windows]
         lead, mark = self._header_sizes + self._befores, len(page.marks) // 2
         context = lead + self._afters
         self.lengths = page.max_length - page.room + self._ends - self._starts + context
         self.openings = np.cumsum(self.lengths) - self.lengths  # the place of each [CLS]
         # Added to a piece, it gives its place.
         self.offsets = self.openings + len(page.prefix) + lead + mark - self._starts
-
-    def __reduce__(self) -> tuple:
-        return WindowTable, (self.page, self.windows)  # without caches
 
     def check(self, segmenter: str) -> None:
         """Refuses a window that would read, or mark, the places of another."""
@@ -258,7 +238,7 @@ class WindowTable:
         firsts = (starts - self._befores, self._header_starts)
         stops = (ends + self._afters, self._header_starts + self._header_sizes)
         is_bad = (np.min(sizes + firsts, axis=0) < 0) | (np.max(stops, axis=0) > len(page.ids))
-        own = np.flatnonzero(self._candidates != _ANY)
+        own = np.flatnonzero(self.is_about_one_candidate)
         opens, closes = page.opens[self._candidates[own]], page.closes[self._candidates[own]]
         is_bad[own] |= (ends[own] < opens) | (closes + 1 < starts[own])
         if is_bad.any():
@@ -275,6 +255,26 @@ class WindowTable:
     def window_at(self, places: np.ndarray) -> np.ndarray:
         return self.openings.searchsorted(places, "right") - 1
 
+    def places_of(self, window: int) -> slice:
+        return slice(self.openings[window], self.openings[window] + self.lengths[window])
+
+    def log_sum_exp(self, logits: np.ndarray) -> np.ndarray:
+        """[places] to [windows]."""
+        peaks = np.maximum.reduceat(logits, self.openings)
+        shares = np.exp(logits - self.by_place(peaks))
+        return peaks + np.log(np.add.reduceat(shares, self.openings, dtype=np.float64))
+
+    def subtract_per_window(self, logits: np.ndarray, by_window: np.ndarray) -> np.ndarray:
+        """[places] less [windows], in the precision of the first."""
+        return logits - self.by_place(by_window.astype(logits.dtype))
+
+    def reduce_inside(self, reduction: np.ufunc, values: np.ndarray, empty: float) -> np.ndarray:
+        """[places] to [pairs]: reduces over the places that each candidate has in its window."""
+        starts, stops = self.pairs.starts, self.pairs.stops
+        padded = np.concatenate([values, values[:1]])  # `reduceat` cannot stop at the very end.
+        reduced = reduction.reduceat(padded, np.stack([starts, stops], axis=1).ravel())[::2]
+        return np.where(starts < stops, reduced, empty)
+
     @functools.cached_property
     def text(self) -> tuple[np.ndarray, np.ndarray]:
         """The places where answers may lie, and the piece at each."""
@@ -284,7 +284,7 @@ class WindowTable:
 
     @functools.cached_property
     def pairs(self) -> Pairs:
-        page, own = self.page, np.flatnonzero(self._candidates != _ANY)
+        page, own = self.page, np.flatnonzero(self.is_about_one_candidate)
         windows, candidates = own, self._candidates[own]
         if len(own) < len(self.windows):
             windows, candidates = np.concatenate([(windows, candidates), self._overlaps()], axis=1)
@@ -302,6 +302,18 @@ class WindowTable:
             np.maximum(opens, starts) + offsets,
             np.minimum(closes + 1, ends) + offsets,
         )
+
+    @functools.cached_property
+    def most_context(self) -> np.ndarray:
+        """[pieces]: the window in which each is farthest from an edge, or -1."""
+        best, owners = np.full((2, len(self.page.ids)), -1.0)
+        for number, window in enumerate(self.windows):
+            pieces = np.arange(window.start, window.end)
+            context = np.minimum(pieces - window.start, window.end - 1 - pieces)
+            context = context + 0.01 * len(pieces)  # A longer window wins a tie.
+            wins = context > best[pieces]
+            best[pieces[wins]], owners[pieces[wins]] = context[wins], number
+        return owners
 
     def input_ids(self) -> np.ndarray:
         """[places]"""
@@ -351,9 +363,9 @@ class WindowTable:
 
     def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
         """Each window that is not about one candidate, with each offered one that it overlaps."""
-        page, by_start = self.page, np.flatnonzero(self._candidates == _ANY)
+        page, by_start = self.page, np.flatnonzero(~self.is_about_one_candidate)
         by_start = by_start[np.argsort(self._starts[by_start], kind="stable")]
-        # A candidate's windows lie between the first that reaches it and the last that starts in it.
+        # A candidate's windows are among those from the first to reach it to the last to start.
         reach = np.maximum.accumulate(self._ends[by_start])
         firsts = reach.searchsorted(page.opens[page.offered], "right")
         stops = self._starts[by_start].searchsorted(page.closes[page.offered], "right")

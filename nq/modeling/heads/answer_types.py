@@ -1,11 +1,11 @@
 """Classifiers of a window's answer type."""
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE, Outputs
+from nq.answers.window_scores import IMPOSSIBLE, Axes, PageOutputs, refuse_overrides
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType
 from nq.data.windowing.windows import Role
@@ -15,8 +15,13 @@ from nq.modeling.lazy import Layer, Tensor, tf
 
 class TypeClassifier(Part, abc.ABC):
     UNITS: ClassVar[int]
+    OUTPUTS: ClassVar[Axes] = {"type": None}  # that `score_types` reads
     PREDICTS_YES_NO: ClassVar[bool] = False
     NEEDS_STARTS: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        refuse_overrides(cls, {"read": "score_types"})
 
     def make_layers(self, dense: MakeDense, width: int) -> dict[str, Layer]:
         # `pooler` is inherited from a checkpoint that has one.
@@ -33,8 +38,8 @@ class TypeClassifier(Part, abc.ABC):
     def loss(self, logits: Logits, features: Features) -> Tensor: ...
 
     @abc.abstractmethod
-    def read(self, outputs: Outputs) -> np.ndarray:
-        """Five logits, in AnswerType's order."""
+    def score_types(self, outputs: PageOutputs) -> np.ndarray:
+        """[windows, 5]: logits in AnswerType's order, in NumPy."""
 
 
 @configurable
@@ -47,8 +52,8 @@ class FiveTypes(TypeClassifier):
     def loss(self, logits: Logits, features: Features) -> Tensor:
         return cross_entropy(logits["type"], features["answer_type"])
 
-    def read(self, outputs: Outputs) -> np.ndarray:
-        return outputs["type"]
+    def score_types(self, outputs: PageOutputs) -> np.ndarray:
+        return outputs.joined("type")
 
 
 @configurable
@@ -87,6 +92,7 @@ class TwoTypes(TypeClassifier):
     """Two questions: is there a long answer, and if so, is there a short span?"""
 
     UNITS = 4
+    OUTPUTS: ClassVar[Axes] = {"has_long": None, "has_short": None}
 
     def call(self, layers: Layers, hidden: Tensor) -> Logits:
         has_long, has_short = tf.split(super().call(layers, hidden)["type"], 2, axis=-1)
@@ -98,10 +104,11 @@ class TwoTypes(TypeClassifier):
         short = cross_entropy(logits["has_short"], has_short) * tf.cast(has_long[:, 0], tf.float32)
         return cross_entropy(logits["has_long"], has_long) + short
 
-    def read(self, outputs: Outputs) -> np.ndarray:
-        none, some = outputs["has_long"]
-        long, short = outputs["has_short"] - np.logaddexp(*outputs["has_short"])
-        return np.array([none, IMPOSSIBLE, IMPOSSIBLE, some + short, some + long])
+    def score_types(self, outputs: PageOutputs) -> np.ndarray:
+        none, some = outputs.joined("has_long").T
+        kinds = outputs.joined("has_short").T
+        long, short = kinds - np.logaddexp(*kinds)
+        return _without_yes_no(none, some + short, some + long)
 
 
 @configurable
@@ -113,9 +120,9 @@ class BinaryType(TypeClassifier):
     def loss(self, logits: Logits, features: Features) -> Tensor:
         return cross_entropy(logits["type"], tf.minimum(features["answer_type"], 1))
 
-    def read(self, outputs: Outputs) -> np.ndarray:
-        none, some = outputs["type"]
-        return np.array([none, IMPOSSIBLE, IMPOSSIBLE, some, IMPOSSIBLE])
+    def score_types(self, outputs: PageOutputs) -> np.ndarray:
+        none, some = outputs.joined("type").T
+        return _without_yes_no(none, some, IMPOSSIBLE)
 
 
 @configurable
@@ -150,3 +157,8 @@ class Relevance(BinaryType):
     def call(self, layers: Layers, hidden: Tensor) -> Logits:
         logit = layers["classifier"](layers["pooler"](hidden[:, 0]))
         return {"type": tf.pad(logit, [[0, 0], [1, 0]])}  # against 0 for "not here"
+
+
+def _without_yes_no(none: np.ndarray, short: np.ndarray, long: np.ndarray | float) -> np.ndarray:
+    """[windows, 5]"""
+    return np.stack(np.broadcast_arrays(none, IMPOSSIBLE, IMPOSSIBLE, short, long), axis=1)

@@ -1,25 +1,66 @@
 """What every head has: a span scorer, perhaps answer types, and scores for the long answer."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
-from nq.answers.window_scores import LongScores, Outputs, SpanScores, WindowScores
+import numpy as np
+
+from nq.answers.window_scores import (
+    Axes,
+    LongScores,
+    Outputs,
+    PageLongs,
+    PageOutputs,
+    PageScores,
+    PageSpans,
+    SpanScores,
+    refuse_overrides,
+)
 from nq.config.parts import Part, configurable
 from nq.data.example import AnswerType
 from nq.data.records.labels import Positions, Targets, WindowGold
 from nq.data.windowing.segment import Segmenter
-from nq.data.windowing.windows import Window
+from nq.data.windowing.windows import Window, WindowTable
 from nq.modeling.heads.answer_types import TypeClassifier
 from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense
 from nq.modeling.heads.spans import NoSpans, SpanScorer, StartEnd
 from nq.modeling.lazy import Layer, Tensor
 from nq.system.errors import NqError
 
+_abstract_unless_derived = abc.abstractmethod  # An alias, since mypy cannot see the deriving.
+
 
 @configurable
 class Head(Part, abc.ABC):
+    """A subclass scores long answers in `score_longs` or in `read_long`, and is given the other."""
+
     spans: SpanScorer = StartEnd()
     types: TypeClassifier | None = None
+
+    OUTPUTS: ClassVar[Axes] = {}  # that `score_longs` reads
+    NEEDS_SPANS: ClassVar[bool] = False  # in `score_longs`; otherwise mining computes none
+    CALLS_READ_LONG: ClassVar[bool] = False  # That hook may read any output, so all are kept.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Derives whichever of the two methods the class lacks from the one that it has.
+
+        The derived one is tied to this class's method, so that `super()` works in either.
+        """
+        super().__init_subclass__(**options)
+        refuse_overrides(cls, {"read": "read_long or score_longs"})
+        both = {"read_long", "score_longs"}
+        if vars(cls).keys() >= both:
+            raise NqError(
+                f"{cls.__name__}.read_long would never be called beside its score_longs",
+                "keep one of the two",
+            )
+        nearest = next(found for base in cls.__mro__ if (found := vars(base).keys() & both))
+        if nearest == {"read_long"}:
+            cls.score_longs = _score_longs_from(cls.read_long)  # type: ignore[method-assign]
+            cls.CALLS_READ_LONG = True
+        elif nearest == {"score_longs"}:
+            cls.read_long = _read_long_from(cls.score_longs)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,14 +88,23 @@ class Head(Part, abc.ABC):
     def loss(self, logits: Logits, features: Features) -> Tensor:
         """[batch]"""
 
-    @abc.abstractmethod
+    @_abstract_unless_derived
     def read_long(self, window: Window, outputs: Outputs, spans: SpanScores) -> LongScores:
         """Scores `window.candidates`, in NumPy."""
+        raise NotImplementedError
 
-    def read(self, window: Window, outputs: Outputs) -> WindowScores:
-        spans = self.spans.read(outputs, len(window))
-        type_logits = self.types.read(outputs) if self.types else None
-        return WindowScores(window, spans, self.read_long(window, outputs, spans), type_logits)
+    def score_longs(self, page: PageScores) -> PageLongs:
+        """Scores the candidates of all of a page's windows, in the order of `page.table.pairs`."""
+        return _loop_over_windows(type(self).read_long, self, page)
+
+    def outputs_read(self, with_spans: bool) -> Axes:
+        """The outputs that decoding needs of the model."""
+        axes = dict(self.OUTPUTS)
+        if self.types:
+            axes |= self.types.OUTPUTS
+        if with_spans or self.NEEDS_SPANS or self.CALLS_READ_LONG:
+            axes |= self.spans.OUTPUTS
+        return axes
 
     def check_segmenter(self, segmenter: Segmenter) -> None:
         """Raises NqError if the head cannot read such windows."""
@@ -80,3 +130,41 @@ class Head(Part, abc.ABC):
 
     def type_loss(self, logits: Logits, features: Features) -> Tensor:
         return self.types.loss(logits, features) if self.types else 0.0
+
+
+def _score_longs_from(read_long: Callable) -> Any:
+    def score_longs(self: Head, page: PageScores) -> PageLongs:
+        return _loop_over_windows(read_long, self, page)
+
+    # Checksums of a user's code leave out a method with this mark, and nq.export names its source.
+    vars(score_longs)["derived_from"] = getattr(read_long, "derived_from", "read_long")
+    return score_longs
+
+
+def _read_long_from(score_longs: Callable) -> Any:
+    def read_long(self: Head, window: Window, outputs: Outputs, spans: SpanScores) -> LongScores:
+        by_name = PageOutputs([outputs], [len(window)], self.outputs_read(with_spans=True))
+        page = PageScores(WindowTable(window.page, [window]), by_name, self)
+        page.spans = PageSpans.of_one_window(spans)
+        longs = score_longs(self, page)
+        return LongScores(longs.logits, float(longs.null_logits[0]), longs.probabilities)
+
+    vars(read_long)["derived_from"] = getattr(score_longs, "derived_from", "score_longs")
+    return read_long
+
+
+def _loop_over_windows(read_long: Callable, head: Head, page: PageScores) -> PageLongs:
+    table, found = page.table, []
+    counts = np.bincount(table.pairs.windows, minlength=len(table.windows))
+    for number, (window, outputs) in enumerate(zip(table.windows, page.outputs, strict=True)):
+        scores = read_long(head, window, outputs, page.spans.in_window(table, number))
+        if not len(scores.logits) == len(scores.probabilities) == counts[number]:
+            raise NqError(
+                f"{type(head).__name__}.read_long must give a logit and a probability for each of"
+                f" window.candidates, but gave {len(scores.logits)} and"
+                f" {len(scores.probabilities)} for {counts[number]}"
+            )
+        found.append(scores)
+    logits = np.concatenate([scores.logits for scores in found])
+    nulls = np.array([scores.null_logit for scores in found], np.result_type(logits, np.float32))
+    return PageLongs(logits, nulls, np.concatenate([scores.probabilities for scores in found]))

@@ -1,10 +1,14 @@
 """The head that finds long and short answers with one pair of start and end logits."""
 
-from nq.answers.window_scores import LongScores, Outputs, SpanScores, softmax
+from typing import ClassVar
+
+import numpy as np
+
+from nq.answers.window_scores import Axes, PageLongs, PageScores
 from nq.config.parts import configurable
 from nq.data.records.labels import Targets, WindowGold
 from nq.data.windowing.segment import Segmenter
-from nq.data.windowing.windows import Role, Window
+from nq.data.windowing.windows import Role
 from nq.modeling.heads.answer_types import FiveTypes, TypeClassifier
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits, cross_entropy, exists, masked
@@ -22,6 +26,8 @@ class BoundaryHead(Head):
 
     spans: SpanScorer = CrossSpans(gold_spans=8)
     types: TypeClassifier = FiveTypes()
+
+    OUTPUTS: ClassVar[Axes] = {"start": 0, "end": 0}
 
     def check(self) -> None:
         if not self.spans.HAS_END_LOGITS:
@@ -42,13 +48,16 @@ class BoundaryHead(Head):
     def loss(self, logits: Logits, features: Features) -> Tensor:
         start = masked(logits["start"], features, Role.CANDIDATE_START)
         end = masked(logits["end"], features, Role.CANDIDATE_END)
-        long = cross_entropy(start, features["long_start"]) + cross_entropy(
-            end, features["long_end"]
-        )
+        long = cross_entropy(start, features["long_start"])
+        long += cross_entropy(end, features["long_end"])
         short = self.spans.loss(logits, features) * exists(features["short_starts"])
         return long * exists(features["long_start"]) + short + self.type_loss(logits, features)
 
-    def read_long(self, window: Window, outputs: Outputs, spans: SpanScores) -> LongScores:
-        (firsts, lasts), start, end = window.edges, outputs["start"], outputs["end"]
-        logits = start[firsts] + end[lasts]
-        return LongScores(logits, float(start[0] + end[0]), softmax(logits))
+    def score_longs(self, page: PageScores) -> PageLongs:
+        table, pairs = page.table, page.table.pairs
+        start, end = page.outputs.joined("start"), page.outputs.joined("end")
+        logits = start[pairs.firsts] + end[pairs.lasts]
+        totals = np.full(len(table.windows), -np.inf)
+        np.logaddexp.at(totals, pairs.windows, logits)
+        nulls = start[table.openings] + end[table.openings]
+        return PageLongs(logits, nulls, np.exp(logits - totals[pairs.windows]))

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from nq.answers.window_scores import LongScores, Outputs, SpanScores, long_log_odds, sigmoid
+from nq.answers.window_scores import PageLongs, PageScores, sigmoids
 from nq.config.parts import configurable
 from nq.data.records.labels import Targets, WindowGold
 from nq.data.windowing.segment import Segmenter
-from nq.data.windowing.windows import Window
 from nq.modeling.heads.answer_types import FiveTypes, TypeClassifier
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits, exists
@@ -31,6 +30,6 @@ class CandidateHead(Head):
         short = self.spans.loss(logits, features) * exists(features["short_starts"])
         return short + self.type_loss(logits, features)
 
-    def read_long(self, window: Window, outputs: Outputs, spans: SpanScores) -> LongScores:
-        log_odds = long_log_odds(self.types.read(outputs))
-        return LongScores(np.array([log_odds]), 0.0, np.array([sigmoid(log_odds)]))
+    def score_longs(self, page: PageScores) -> PageLongs:
+        log_odds = page.long_log_odds[page.table.pairs.windows]
+        return PageLongs(log_odds, np.zeros(len(page.table.windows)), sigmoids(log_odds))

@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE, LongScores, Outputs, SpanScores
+from nq.answers.window_scores import IMPOSSIBLE, PageLongs, PageScores
 from nq.config.parts import configurable
 from nq.data.example import AnswerType
 from nq.data.records.labels import Positions, Targets, WindowGold
-from nq.data.windowing.windows import Window
+from nq.data.windowing.windows import EVERYWHERE
 from nq.modeling.heads.answer_types import FiveTypes, TypeClassifier
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Logits
@@ -23,6 +23,8 @@ class JointHead(Head):
 
     types: TypeClassifier | None = FiveTypes()
     target: Literal["hull", "first"] = "hull"  # of an answer with several spans
+
+    NEEDS_SPANS = True
 
     def check(self) -> None:
         if isinstance(self.spans, NoSpans):
@@ -41,14 +43,14 @@ class JointHead(Head):
         total = self.spans.loss(logits, features) + self.type_loss(logits, features)
         return total / (3 if self.types else 2)
 
-    def read_long(self, window: Window, outputs: Outputs, spans: SpanScores) -> LongScores:
-        possible = window.possible_spans(spans.logits.shape[1], within=window.candidates)
-        best_by_start = np.where(possible, spans.logits, 2 * IMPOSSIBLE).max(axis=1)
-        insides = map(window.positions_in, window.candidates)
-        logits = np.array([best_by_start[inside].max(initial=2 * IMPOSSIBLE) for inside in insides])
-        starts = np.exp(spans.start_log_probabilities)
-        probabilities = [starts[window.positions_in(c)].sum() for c in window.candidates]
-        return LongScores(logits, float(spans.logits[0, 0]), np.array(probabilities))
+    def score_longs(self, page: PageScores) -> PageLongs:
+        table, spans = page.table, page.spans
+        room = table.room_for_spans(inside_candidates=True, on_tags=True)
+        possible = table.possible_spans(len(spans.end_logits), room, EVERYWHERE, on_tags=True)
+        best_by_start = np.where(possible, spans.logits(EVERYWHERE), 2 * IMPOSSIBLE).max(axis=0)
+        logits = table.reduce_inside(np.maximum, best_by_start, empty=2 * IMPOSSIBLE)
+        probabilities = table.reduce_inside(np.add, np.exp(spans.start_log_probabilities), empty=0)
+        return PageLongs(logits, spans.logits(table.openings)[0], probabilities)
 
     def _target_spans(self, gold: WindowGold) -> list[Positions]:
         if not gold.shorts:

@@ -1,11 +1,14 @@
 """The head that finds a long answer by its opening tag."""
 
+from typing import ClassVar
+
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE, LongScores, Outputs, SpanScores, log_sum_exp
+from nq.answers.window_scores import IMPOSSIBLE, Axes, PageLongs, PageScores
 from nq.config.parts import affects_prediction, configurable
 from nq.data.records.labels import Targets, WindowGold
-from nq.data.windowing.windows import Role, Window
+from nq.data.windowing.windows import Role
+from nq.data.words import ranges
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense, cross_entropy, masked
 from nq.modeling.lazy import Layer, Tensor
@@ -19,6 +22,8 @@ class OpeningTagHead(Head):
     short_needs_tag: bool = False
     # False lets any position win, and answers with the innermost candidate around it.
     candidate_starts_only: bool = affects_prediction(True)
+
+    OUTPUTS: ClassVar[Axes] = {"long": 0}
 
     def targets(self, gold: WindowGold) -> Targets:
         shorts = [span for span in gold.shorts[: self.spans.gold_spans] if span]
@@ -39,15 +44,17 @@ class OpeningTagHead(Head):
         long = cross_entropy(logits["long"], features["long_start"])
         return (short + long + self.type_loss(logits, features)) / (3 if self.types else 2)
 
-    def read_long(self, window: Window, outputs: Outputs, spans: SpanScores) -> LongScores:
-        by_position = outputs["long"][: len(window)]
+    def score_longs(self, page: PageScores) -> PageLongs:
+        table, pairs, by_place = page.table, page.table.pairs, page.outputs.joined("long")
         if self.candidate_starts_only:
-            firsts = window.edges[0]
-            logits = np.where(firsts >= window.text.start, by_position[firsts], IMPOSSIBLE)
+            opens_here = pairs.firsts == pairs.starts
+            logits = np.where(opens_here, by_place[pairs.firsts], IMPOSSIBLE)
         else:
-            logits = np.full(len(window.candidates), IMPOSSIBLE)
-            innermost = np.full(len(window), -1)
-            for row, candidate in enumerate(window.candidates):  # Parents come first.
-                innermost[window.positions_in(candidate)] = row
-            np.maximum.at(logits, innermost[innermost >= 0], by_position[innermost >= 0])
-        return LongScores(logits, float(by_position[0]), np.exp(logits - log_sum_exp(by_position)))
+            sizes = pairs.stops - pairs.starts
+            numbers = np.arange(len(sizes)).repeat(sizes)
+            innermost = np.full(len(by_place), -1)  # Parents come first, so it is the last pair.
+            np.maximum.at(innermost, ranges(pairs.starts, sizes), numbers)
+            logits, is_inside = np.full(len(sizes), IMPOSSIBLE), innermost >= 0
+            np.maximum.at(logits, innermost[is_inside], by_place[is_inside].astype(float))
+        totals = table.log_sum_exp(by_place)[pairs.windows]
+        return PageLongs(logits, by_place[table.openings], np.exp(logits - totals))

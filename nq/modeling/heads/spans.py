@@ -2,14 +2,15 @@
 
 import abc
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE, Outputs, SpanScores, log_sum_exp
+from nq.answers.window_scores import IMPOSSIBLE, Axes, PageOutputs, PageSpans, refuse_overrides
 from nq.config.parts import Count, Part, affects_prediction, affects_training, configurable
 from nq.data.records.labels import Positions
-from nq.data.windowing.windows import Role
+from nq.data.windowing.windows import Role, WindowTable
+from nq.data.words import following, is_within
 from nq.modeling.heads.logits import (
     Features,
     Layers,
@@ -26,16 +27,23 @@ from nq.system.errors import NqError
 @configurable
 class SpanScorer(Part, abc.ABC):
     max_pieces: Count = affects_prediction(30)
-    gold_spans: Count = (
-        1  # Above 1, the loss sums the likelihoods of that many of an answer's spans.
-    )
+    # Above 1, the loss sums the likelihoods of that many of an answer's spans.
+    gold_spans: Count = 1
 
+    OUTPUTS: ClassVar[Axes] = {}  # that `score_spans` reads
     HAS_END_LOGITS: ClassVar[bool] = True
     PREDICTS_SEVERAL: ClassVar[bool] = False
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        refuse_overrides(cls, {"read": "score_spans"})
+
     def targets(self, spans: Sequence[Positions]) -> dict[str, list[int]]:
         padded = [*spans, *[(0, 0)] * self.gold_spans][: self.gold_spans]
-        return {"short_starts": [s for s, _ in padded], "short_ends": [e for _, e in padded]}
+        return {
+            "short_starts": [first for first, _ in padded],
+            "short_ends": [last for _, last in padded],
+        }
 
     def loss(self, logits: Logits, features: Features) -> Tensor:
         """[batch]: the negative log-likelihood of the gold spans, or of [CLS] if there are none."""
@@ -55,13 +63,8 @@ class SpanScorer(Part, abc.ABC):
     def call(self, layers: Layers, hidden: Tensor, features: Features) -> Logits: ...
 
     @abc.abstractmethod
-    def read(self, outputs: Outputs, length: int) -> SpanScores: ...
-
-    def _following(self, logits: np.ndarray) -> np.ndarray:
-        """[length] to [length, width]: each position's logit and those after it."""
-        width = min(self.max_pieces, len(logits))
-        padded = np.concatenate([logits, np.full(width - 1, IMPOSSIBLE, logits.dtype)])
-        return np.lib.stride_tricks.sliding_window_view(padded, width)
+    def score_spans(self, table: WindowTable, outputs: PageOutputs, width: int) -> PageSpans:
+        """Scores the spans of up to `width` pieces in all of a page's windows, in NumPy."""
 
 
 @configurable
@@ -69,6 +72,8 @@ class StartEnd(SpanScorer):
     """One softmax for the start, and one for the end."""
 
     hidden_units: Count | None = affects_training(None)  # a dense + ReLU layer before each
+
+    OUTPUTS: ClassVar[Axes] = {"start": 0, "end": 0}
 
     def make_layers(self, dense: MakeDense, width: int) -> dict[str, Layer]:
         if not self.hidden_units:
@@ -87,11 +92,11 @@ class StartEnd(SpanScorer):
             "end": masked(end, features, Role.REAL),
         }
 
-    def read(self, outputs: Outputs, length: int) -> SpanScores:
-        start, end = outputs["start"][:length], outputs["end"][:length]
-        total = log_sum_exp(start)
-        logits = start[:, None] + self._following(end)
-        return SpanScores(logits, start, start - total, total + log_sum_exp(end))
+    def score_spans(self, table: WindowTable, outputs: PageOutputs, width: int) -> PageSpans:
+        start, end = outputs.joined("start"), outputs.joined("end")
+        total = table.log_sum_exp(start)
+        log_starts = table.subtract_per_window(start, total)
+        return PageSpans(start, following(end, width), log_starts, total + table.log_sum_exp(end))
 
 
 @configurable
@@ -99,6 +104,8 @@ class CrossSpans(StartEnd):
     """Start + end + a bilinear score of the pair, with one softmax over all possible pairs."""
 
     rank: Count = affects_training(64)
+
+    OUTPUTS: ClassVar[Axes] = {"start": 0, "end": 0, "cross": 0}
 
     def make_layers(self, dense: MakeDense, width: int) -> dict[str, Layer]:
         return super().make_layers(dense, width) | {"cross_outputs": dense(2 * self.rank)}
@@ -129,7 +136,10 @@ class CrossSpans(StartEnd):
     def _band(self, firsts: Tensor, lasts: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """[batch, length, width], for the span from i to i + k. Prediction needs no longer one."""
         batch, length = tf.shape(starts)[0], starts.shape[1] or tf.shape(starts)[1]
-        width = (min if starts.shape[1] else tf.minimum)(self.max_pieces, length)
+        if starts.shape[1]:  # A static length must give a static width.
+            width = min(self.max_pieces, length)
+        else:
+            width = tf.minimum(self.max_pieces, length)
         blocks = (length + width - 1) // width
 
         def two_blocks(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,13 +164,15 @@ class CrossSpans(StartEnd):
         rows = tf.matmul(tf.one_hot(features["short_starts"], length), pairs)
         return tf.reduce_sum(rows * tf.one_hot(features["short_ends"], length), axis=-1)
 
-    def read(self, outputs: Outputs, length: int) -> SpanScores:
-        plain = super().read(outputs, length)
-        logits = plain.logits + outputs["cross"][:length, : plain.logits.shape[1]]
-        peaks = logits.max(axis=1)
-        by_start = peaks + np.log(np.exp(logits - peaks[:, None]).sum(axis=1))
-        total = log_sum_exp(by_start)
-        return SpanScores(logits, plain.start_logits, by_start - total, total)
+    def score_spans(self, table: WindowTable, outputs: PageOutputs, width: int) -> PageSpans:
+        start, end = outputs.joined("start"), outputs.joined("end")
+        room = table.by_place(table.openings + table.lengths) - np.arange(len(start))
+        ends = np.where(is_within(room, width), following(end, width), IMPOSSIBLE)
+        ends += outputs.joined("cross")[:, :width].T
+        peaks = ends.max(axis=0)
+        by_start = start + peaks + np.log(np.exp(ends - peaks).sum(axis=0))
+        total = table.log_sum_exp(by_start)
+        return PageSpans(start, ends, table.subtract_per_window(by_start, total), total)
 
 
 @configurable
@@ -169,6 +181,7 @@ class ConditionalEnd(SpanScorer):
 
     num_starts: Count = affects_prediction(5)  # how many of the best starts get an end
 
+    OUTPUTS: ClassVar[Axes] = {"start": 0, "starts": None, "ends": 1}
     HAS_END_LOGITS = False
 
     def check(self) -> None:
@@ -190,9 +203,8 @@ class ConditionalEnd(SpanScorer):
         start = masked(start, features, Role.REAL)
         is_training = "short_starts" in features
         starts = features["short_starts"] if is_training else self._best_starts(start, features)
-        vectors = tf.matmul(
-            tf.one_hot(starts, tf.shape(hidden)[1]), hidden
-        )  # [batch, starts, width]
+        is_start = tf.one_hot(starts, tf.shape(hidden)[1])
+        vectors = tf.matmul(is_start, hidden)  # [batch, starts, width]
         joined = layers["end_position"](hidden)[:, None] + layers["end_start"](vectors)[:, :, None]
         ends = layers["end_given_start"](tf.tanh(joined))[..., 0] + plain_end[:, None]
         ends = tf.where(has_role(features, Role.REAL)[:, None], ends, IMPOSSIBLE)
@@ -200,13 +212,16 @@ class ConditionalEnd(SpanScorer):
             return {"start": start, "end": ends[:, 0]}
         return {"start": start, "starts": starts, "ends": ends}  # ends: [batch, starts, length]
 
-    def read(self, outputs: Outputs, length: int) -> SpanScores:
-        start = outputs["start"][:length] - log_sum_exp(outputs["start"][:length])
-        logits = np.full((length, min(self.max_pieces, length)), 2 * IMPOSSIBLE, np.float32)
-        for first, end in zip(outputs["starts"], outputs["ends"][:, :length], strict=True):
-            if first < length:
-                logits[first] = start[first] + self._following(end)[first] - log_sum_exp(end)
-        return SpanScores(logits, start, start, 0.0)
+    def score_spans(self, table: WindowTable, outputs: PageOutputs, width: int) -> PageSpans:
+        start = outputs.joined("start")
+        start = table.subtract_per_window(start, table.log_sum_exp(start))
+        ends = np.full((width, len(start)), 2 * IMPOSSIBLE, np.float32)
+        # Each window's first chosen start, then each one's second, and so on
+        for firsts, end in zip(outputs.joined("starts").T, outputs.joined("ends").T, strict=True):
+            places = (table.openings + firsts)[(firsts >= 0) & (firsts < table.lengths)]
+            log_ends = table.subtract_per_window(end, table.log_sum_exp(end))
+            ends[:, places] = following(log_ends, width)[:, places]
+        return PageSpans(start, ends, start, np.zeros(len(table.lengths)))
 
     def _best_starts(self, start: Tensor, features: Features) -> Tensor:
         """[CLS], then the best starts of words."""
@@ -230,6 +245,7 @@ class NoSpans(SpanScorer):
     def loss(self, logits: Logits, features: Features) -> Tensor:
         return 0.0
 
-    def read(self, outputs: Outputs, length: int) -> SpanScores:
-        impossible = np.full(length, IMPOSSIBLE, np.float32)
-        return SpanScores(impossible[:, None], impossible, impossible, 0.0)
+    def score_spans(self, table: WindowTable, outputs: PageOutputs, width: int) -> PageSpans:
+        impossible = np.full(table.lengths.sum(), IMPOSSIBLE, np.float32)
+        ends = np.zeros_like(impossible[None])
+        return PageSpans(impossible, ends, impossible, np.zeros(len(table.lengths)))

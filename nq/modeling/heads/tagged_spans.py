@@ -1,13 +1,12 @@
 """The span scorer that can answer with several spans."""
 
-import dataclasses
-from typing import NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
-from nq.answers.window_scores import IMPOSSIBLE, Outputs, SpanScores, SpanSet, log_sum_exp
+from nq.answers.window_scores import IMPOSSIBLE, Axes, PageOutputs, PageSpans, SpanSet, log_sum_exp
 from nq.config.parts import Count, NonNegative, affects_prediction, configurable
-from nq.data.windowing.windows import Role
+from nq.data.windowing.windows import Role, WindowTable
 from nq.modeling.heads.logits import (
     Features,
     Layers,
@@ -25,11 +24,6 @@ _PRIOR = -4.0  # A new layer starts near how seldom a word splits an answer.
 LEAST_LOG_ODDS = -3.0  # Below this a window has no set, so few windows need a search for one.
 
 
-class _Several(NamedTuple):
-    log_share_of_one: float  # the log-probability that the answer is a single span
-    best: SpanSet
-
-
 @configurable
 class TaggedSpans(CrossSpans):
     """The best pair is the whole stretch of an answer, its hull. Tags may then split it.
@@ -43,6 +37,12 @@ class TaggedSpans(CrossSpans):
     # Below 1, doubt about the tags counts less against a set.
     tag_power: NonNegative = affects_prediction(1.0)
 
+    OUTPUTS: ClassVar[Axes] = {
+        **CrossSpans.OUTPUTS,
+        "tags": 0,
+        "several": None,
+        "hull_log_share": None,
+    }
     PREDICTS_SEVERAL = True
 
     def check(self) -> None:
@@ -86,38 +86,42 @@ class TaggedSpans(CrossSpans):
         hull = -self.log_likelihoods(logits, {"short_starts": first, "short_ends": last})[:, 0]
         return hull + several + tf.where(is_several[:, 0], tags, 0.0)
 
-    def read(self, outputs: Outputs, length: int) -> SpanScores:
-        plain = super().read(outputs, length)
-        if not self._may_be_several(outputs["several"]):
-            return plain
-        several = self._several(outputs, length, log_sum_exp(plain.logits[1:]))
-        plain.logits[1:] += several.log_share_of_one
-        return dataclasses.replace(plain, several=several.best)
+    def score_spans(self, table: WindowTable, outputs: PageOutputs, width: int) -> PageSpans:
+        singles = super().score_spans(table, outputs, width)
+        log_odds = self.log_odds_of_several(outputs.joined("several"))
+        sets, shifts = {}, np.zeros_like(singles.start_logits)
+        for window in np.flatnonzero(log_odds > LEAST_LOG_ODDS).tolist():
+            places = table.places_of(window)
+            after_null = slice(places.start + 1, places.stop)
+            any_span = log_sum_exp(singles.start_log_probabilities[after_null])
+            any_span += singles.log_normalizers[window]
+            # Single spans and sets share the probability that the spans had.
+            shifts[after_null] = log_share_of_one = -float(np.logaddexp(0, log_odds.item(window)))
+            any_set = any_span + log_odds.item(window) + log_share_of_one
+            words, log_probability = _best_tagging(outputs.joined("tags")[places])
+            hull_logit = any_set + outputs.joined("hull_log_share").item(window, 0)
+            sets[window] = SpanSet(words, hull_logit + self.tag_power * log_probability, any_set)
+        if not sets:
+            return singles
+        return singles._replace(end_logits=singles.end_logits + shifts, several=sets)
 
-    def _log_odds(self, several: np.ndarray) -> np.ndarray:
+    def log_odds_of_several(self, several: np.ndarray) -> np.ndarray:
+        """[windows, 2] to [windows]. It takes tensors too."""
         return several[..., 1] - several[..., 0] + self.several_bias
 
-    def _may_be_several(self, several: np.ndarray) -> np.ndarray:
-        return self._log_odds(several) > LEAST_LOG_ODDS
 
-    def _several(self, outputs: Outputs, length: int, any_span: float) -> _Several:
-        """`any_span` is the logit of all single spans together, which the sets get a share of."""
-        log_odds = float(self._log_odds(outputs["several"]))
-        log_share_of_one = -float(np.logaddexp(0, log_odds))
-        any_set = any_span + log_odds + log_share_of_one
-
-        words = np.flatnonzero(outputs["tags"][:length, BEGINS] > IMPOSSIBLE / 2)
-        logits = outputs["tags"][words].astype(np.float64)
-        tags = logits.argmax(axis=1)
-        chosen = logits.max(axis=1) - np.logaddexp.reduce(logits, axis=1)
-        # A span also begins where a word is tagged as inside one, but the last was outside.
-        before = np.append(OUTSIDE, tags[:-1])
-        numbers = np.cumsum((tags == BEGINS) | (before == OUTSIDE)) * (tags != OUTSIDE)
-        spans = [numbers == number for number in np.unique(numbers[numbers > 0])]
-        spans.sort(key=lambda is_own: -chosen[is_own].sum())
-        logit = any_set + float(outputs["hull_log_share"][0]) + self.tag_power * chosen.sum()
-        best = SpanSet([words[is_own] for is_own in spans], logit, any_set)
-        return _Several(log_share_of_one, best)
+def _best_tagging(tag_logits: np.ndarray) -> tuple[list[np.ndarray], float]:
+    """From one window's [positions, 3]: SpanSet.words, and the log-probability of those tags."""
+    words = np.flatnonzero(tag_logits[:, BEGINS] > IMPOSSIBLE / 2)
+    logits = tag_logits[words].astype(np.float64)
+    tags = logits.argmax(axis=1)
+    chosen = logits.max(axis=1) - np.logaddexp.reduce(logits, axis=1)
+    # A span also begins where a word is tagged as inside one, but the last was outside.
+    before = np.append(OUTSIDE, tags[:-1])
+    numbers = np.cumsum((tags == BEGINS) | (before == OUTSIDE)) * (tags != OUTSIDE)
+    spans = [numbers == number for number in np.unique(numbers[numbers > 0])]
+    spans.sort(key=lambda is_own: -chosen[is_own].sum())
+    return [words[is_own] for is_own in spans], chosen.sum()
 
 
 def _gold_hull(features: Features) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,6 @@ from nq.config.parts import Phase
 from nq.data.example import Annotation, Candidates, Example, Span
 from nq.data.records.page_records import RecordMaker
 from nq.data.windowing.tokenizers import Split, Tokenizer, Vocabulary
-from nq.inference.page_work import Decoding
 from nq.recipes.recipe import Recipe
 from nq.system.disk import DiskNeed
 
@@ -47,6 +46,8 @@ class Counts(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Letters(Tokenizer):
+    """Makes one piece of each letter."""
+
     FILES = ()
 
     def pieces(self, files: Mapping[str, bytes]) -> list[str]:
@@ -70,14 +71,15 @@ def count_windows(recipe: Recipe) -> Counts:
 def _count(recipe: Recipe) -> Counts:
     windowing = recipe.windowing(Vocabulary(_Letters(), {}, recipe.added_tokens))
     maker = RecordMaker(windowing, recipe.augmenters, recipe.sampler, recipe.head, 1, seed=0)
-    chosen = [(len(one), bool(label)) for page in _pages() for one, label in maker.sample(page)]
+    sampled = (pair for page in _pages() for pair in maker.sample(page))
+    chosen = [(len(window), bool(label)) for window, label in sampled]
     answers = [length for length, has_answer in chosen if has_answer]
     empty = [length for length, has_answer in chosen if not has_answer]
     quota = recipe.sampler.quota(len(answers))
     if quota is not None and (quota < len(empty) or recipe.sampler.can_boost(1.0)):
         empty = np.random.default_rng(0).choice(empty or answers, quota).tolist()
     pages = (windowing.page(page, training=False) for page in _pages())
-    read = [len(one) for page in pages for one in windowing.windows(page, training=False)]
+    read = [len(window) for page in pages for window in windowing.windows(page, training=False)]
     trained = len(answers) + len(empty)
     return Counts(
         trained=trained / _PAGES,
@@ -150,8 +152,8 @@ class _Work(NamedTuple):
 _RECORDS_PER_PAGE = {False: _Work(4.6, 0.64), True: _Work(4.0, 0.32)}  # for two epochs
 _PREDICTION_PER_WINDOW = {False: _Work(0.2, 0.063), True: _Work(0.14, 0.028)}
 _MINING_PER_WINDOW = _Work(0.037, 0.013)  # of one candidate
-# For parts with no vectorized form: the rate of nq 0.1.0, and the larger share above.
-_ONE_BY_ONE_PER_WINDOW = _Work(0.8, 0.063)
+# For a head with its own `read_long`, which is called for each window
+_READ_LONG_PER_WINDOW = _Work(0.8, 0.063)
 
 
 def records_key(recipe: Recipe, mined: str | None) -> Hashable:
@@ -178,8 +180,8 @@ def prediction(recipe: Recipe, is_mining: bool, cores: int) -> float:
     """The seconds for one page."""
     is_by_candidate = recipe.segmenter.ONE_CANDIDATE_A_WINDOW
     work = _PREDICTION_PER_WINDOW[is_by_candidate]
-    if not Decoding.of(recipe, recipe.decoder, is_mining).names:
-        work = _ONE_BY_ONE_PER_WINDOW
+    if recipe.head.CALLS_READ_LONG:
+        work = _READ_LONG_PER_WINDOW
     elif is_mining and is_by_candidate:
         work = _MINING_PER_WINDOW
     counts = count_windows(recipe)

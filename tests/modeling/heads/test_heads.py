@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from nq.answers.window_scores import softmax
-from nq.data.windowing.windows import Role
+from nq.answers.window_scores import PageOutputs
+from nq.data.windowing.windows import Role, TokenizedPage, Window, WindowTable
 from nq.modeling.heads.answer_types import BinaryType, FiveTypes, LocatedType, RankedTypes, TwoTypes
 from nq.modeling.heads.boundary import BoundaryHead
 from nq.modeling.heads.candidate import CandidateHead
@@ -17,6 +17,8 @@ from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import ConditionalEnd, CrossSpans, NoSpans, StartEnd
 from nq.system.errors import NqError
 from nq.training.settings import Distilled
+from tests.builders import page
+from tests.inference.plain_decoding import softmax
 
 WORD = Role.REAL | Role.WORD_START | Role.WORD_END
 ROLES = [
@@ -75,14 +77,18 @@ def test_the_loss_is_marginal_over_all_gold_spans():
     )
 
 
+def type_logits(types, outputs):
+    return types.score_types(PageOutputs([outputs], [4], types.OUTPUTS))[0]
+
+
 def test_two_types_and_one():
     logits = logs(has_long=[0.2, 0.8], has_short=[0.75, 0.25], type=[0.3, 0.7])
     assert TwoTypes().loss(logits, SHORT).numpy() == pytest.approx([-log(0.8 * 0.25)])
     assert TwoTypes().loss(logits, EMPTY).numpy() == pytest.approx([-log(0.2)])
     assert BinaryType().loss(logits, SHORT).numpy() == pytest.approx([-log(0.7)])
     outputs = {name: values[0].numpy() for name, values in logits.items()}
-    assert softmax(TwoTypes().read(outputs)) == pytest.approx([0.2, 0, 0, 0.2, 0.6])
-    assert softmax(BinaryType().read(outputs)) == pytest.approx([0.3, 0, 0, 0.7, 0])
+    assert softmax(type_logits(TwoTypes(), outputs)) == pytest.approx([0.2, 0, 0, 0.2, 0.6])
+    assert softmax(type_logits(BinaryType(), outputs)) == pytest.approx([0.3, 0, 0, 0.7, 0])
     assert FiveTypes.PREDICTS_YES_NO and not TwoTypes.PREDICTS_YES_NO
 
 
@@ -102,6 +108,27 @@ def test_an_answer_that_starts_in_a_neighbour_does_not_count_for_the_candidate()
         CandidateHead(types=LocatedType(), spans=NoSpans())
 
 
+def span_scores(spans, logits):
+    """For a window of [CLS] and three words."""
+    none, words = np.zeros(0, int), np.arange(3)
+    layout = {
+        "prefix": np.zeros(1),
+        "first_segment": 1,
+        "suffix": none,
+        "marks": (),
+        "max_length": 4,
+    }
+    text = {"ids": words, "words": words, "is_inserted": words < 0}
+    tokenized = TokenizedPage(
+        page("a b c"), **layout, **text, offered=none, opens=none, closes=none
+    )
+    table = WindowTable(tokenized, [Window(tokenized, 0, 3)])
+    outputs = PageOutputs(
+        [{name: values[0].numpy() for name, values in logits.items()}], [4], spans.OUTPUTS
+    )
+    return spans.score_spans(table, outputs, 4).in_window(table, 0)
+
+
 def test_the_cross_head_has_one_softmax_over_the_possible_pairs():
     spans = CrossSpans(rank=1)
     layers = {
@@ -115,10 +142,7 @@ def test_the_cross_head_has_one_softmax_over_the_possible_pairs():
     assert spans.loss(spans.call(layers, HIDDEN, targets), targets).numpy() == pytest.approx(
         [-log(0.4)]
     )
-    outputs = {
-        name: values[0].numpy() for name, values in spans.call(layers, HIDDEN, features()).items()
-    }
-    scores = spans.read(outputs, 4)
+    scores = span_scores(spans, spans.call(layers, HIDDEN, features()))
     assert np.exp(scores.logits[1, 1] - scores.log_normalizer) == pytest.approx(0.4)
     assert np.exp(scores.start_log_probabilities) == pytest.approx([0.1, 0.6, 0.2, 0.1])
 
@@ -154,7 +178,7 @@ def test_the_end_depends_on_the_start_alike_in_training_and_prediction():
     assert not np.allclose(softmax(ends[1]), softmax(ends[2]), atol=1e-3)
     targets = features(short_starts=starts[1], short_ends=3)
     loss = spans.loss(spans.call(layers, HIDDEN, targets), targets)[0]
-    scores = spans.read({name: values[0].numpy() for name, values in predicted.items()}, 4)
+    scores = span_scores(spans, predicted)
     assert scores.logits[starts[1], 3 - starts[1]] == pytest.approx(-float(loss), abs=1e-5)
 
 
