@@ -26,7 +26,7 @@ from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.system.errors import NqError
 from tests.builders import documented, recipe_of
 from tests.inference import plain_decoding
-from tests.inference.test_vectorized import HEADS, PAGES, assert_close, decoded
+from tests.inference.test_page_decoding import HEADS, PAGES, assert_close, decoded
 
 
 def subclass(*bases, **members):
