@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
+from nq import migrate
 from nq.answers import outputs
 from nq.config import resolve
-from nq.inference import migrate
 from nq.system import checksums, files
 from nq.system.errors import Damaged, NqError, Untrusted
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from nq import migrate
 from nq.answers import outputs
 from nq.answers.decide import Decider
 from nq.answers.evidence import EvidenceFile
@@ -15,7 +16,7 @@ from nq.config import code, describe, resolve
 from nq.config.parts import Part, Phase
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import QuestionForm
-from nq.inference import folder_files, migrate
+from nq.inference import folder_files
 from nq.inference.folder_files import (
     CONFIG,
     DEV,

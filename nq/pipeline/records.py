@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nq import migrate
 from nq.config import code, describe
 from nq.config.parts import Phase
 from nq.data.readers.input_log import fingerprinted_for
@@ -21,7 +22,6 @@ from nq.data.records.mined import MinedScores
 from nq.data.records.page_records import RecordMaker
 from nq.data.records.writer import FINISHED, remove_leftovers, write_records
 from nq.data.windowing.windowing import QuestionForm
-from nq.inference import migrate
 from nq.pipeline.estimates import disk_needs
 from nq.pipeline.work import Work
 from nq.recipes.recipe import Recipe

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+from nq import migrate
 from nq.config import describe, resolve
 from nq.config.parts import (
     BelowOne,
@@ -12,7 +13,7 @@ from nq.config.parts import (
     new_setting,
     parts_within,
 )
-from nq.inference import migrate, model_folder
+from nq.inference import model_folder
 from nq.inference.model_folder import ModelFolder
 from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)

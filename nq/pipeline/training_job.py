@@ -8,11 +8,11 @@ from collections.abc import Mapping
 
 import msgspec
 
+from nq import migrate
 from nq.config import describe
 from nq.config.parts import Phase
 from nq.data.records.manifest import Epoch, Manifest
 from nq.data.windowing.windowing import QuestionForm
-from nq.inference import migrate
 from nq.inference.folder_files import DEV, INFO, THRESHOLDS, WEIGHTS
 from nq.inference.model_folder import ModelFolder, is_model_folder, read_info, was_trained_with
 from nq.pipeline.dev import KEPT_NOTE, Dev

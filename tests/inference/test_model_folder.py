@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from nq import migrate
 from nq.asking.answerer import Answerer
 from nq.devices.connection import DeviceRequest, connect
-from nq.inference import migrate
 from nq.inference.model_folder import ModelFolder, ModelInfo, open_model_folder
 from nq.inference.model_writing import write_model_folder
 from nq.pipeline.stages.combine import combine

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+from nq import migrate
 from nq.config import describe
 from nq.config.parts import Phase, configurable
 from nq.data.windowing.tokenizers import WordPiece
 from nq.data.windowing.windowing import QuestionForm
 from nq.devices.connection import Device
-from nq.inference import migrate, model_folder, model_writing
+from nq.inference import model_folder, model_writing
 from nq.inference.model_folder import WEIGHTS, ModelFolder, ModelInfo, PublicWeights
 from nq.pipeline.dev import refit
 from nq.pipeline.records import made_from

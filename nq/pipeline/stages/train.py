@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterator
 from typing import ClassVar, Literal, NamedTuple
 
+from nq import migrate
 from nq.config.parts import Positive, configurable
 from nq.data.readers.reading import Source
 from nq.data.records import mined
 from nq.data.records.manifest import has_manifest, read_manifest
-from nq.inference import migrate, model_folder
+from nq.inference import model_folder
 from nq.inference.model_folder import ModelFolder
 from nq.pipeline.costs import StageCost
 from nq.pipeline.dev import Dev
