@@ -1,7 +1,8 @@
 """What earlier releases stored, and how it is read today. docs/upgrading.md tells users.
 
-Each function is called where such a file is loaded, and takes plain values. A field that a release
-lacked needs nothing here: it has a default in its Struct.
+Each function is called where such a file is loaded. This module lies below those that define a
+Source or Evidence, so it takes them as `Any`. A field that a release lacked needs nothing here: it
+has a default in its Struct.
 """
 
 import contextlib
@@ -11,10 +12,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
+import msgspec
+
 from nq.config import describe
 from nq.config.bindings import Binding
 from nq.config.parts import Part, Phase, is_user_defined, parts_within, with_parts
-from nq.system import checksums, console, files, hub
+from nq.system import checksums, console, files, hub, stored
 from nq.system.errors import Damaged, NqError
 
 T = TypeVar("T")
@@ -45,24 +48,24 @@ def without_dropped_settings(bindings: Sequence[Binding]) -> list[Binding]:
     return [binding for binding in bindings if binding.name not in DROPPED_SETTINGS]
 
 
-def current_settings(stored: Mapping[str, str]) -> dict[str, str]:
+def current_settings(recorded: Mapping[str, str]) -> dict[str, str]:
     """The settings that a training recorded, without those that have been dropped since."""
     return {
         key: value
-        for key, value in stored.items()
+        for key, value in recorded.items()
         if DROPPED_SETTINGS.get(key.rpartition("/")[2]) != value
     }
 
 
 def check_inherited(
-    model_dir: str, stored: Mapping[str, str], recipe: Part, inherited: Mapping[str, str]
+    model_dir: str, recorded: Mapping[str, str], recipe: Part, inherited: Mapping[str, str]
 ) -> None:
     """nq 0.1.0 did not apply a binding to subclasses. Its training is not redone for that unasked.
 
     `inherited` has the settings that reach a part through its base class, and where each is bound.
     """
     for key, value in describe.bindings(recipe, Phase.TRAINING).items():
-        was, where = stored.get(key, value), inherited.get(key.rpartition("/")[2])
+        was, where = recorded.get(key, value), inherited.get(key.rpartition("/")[2])
         if where and was != value:
             raise NqError.at(
                 model_dir,
@@ -85,7 +88,7 @@ def with_lower_case(root: T, weights: Collection[str]) -> T:
     return with_parts(root, lowered)
 
 
-# Inputs
+# Inputs and answers
 
 
 def as_trained_by(release: Release | None, source: Any) -> Any:
@@ -95,9 +98,52 @@ def as_trained_by(release: Release | None, source: Any) -> Any:
     """
     if not release:
         return source
-    is_sound_squad = source.own_paths and not source.question_hash.suffix
-    as_first_release = release == "0.1.0" and bool(is_sound_squad)
-    return dataclasses.replace(source, for_earlier_training=True, as_first_release=as_first_release)
+    if release == "0.1.0" and (not source.own_paths or source.question_hash.suffix):
+        release = "0.2.0"  # Only a SQuAD file with sound offsets is numbered as it was then.
+    return dataclasses.replace(source, read_as=release)
+
+
+def as_answered(source: Any, have_own_ids: Iterable[bool]) -> Any:
+    """A Source, with its words numbered as they were for some files of answers.
+
+    Answers to SQuAD that lack its ids are from nq 0.1.0, which made one paragraph of each context.
+    """
+    kinds = set(have_own_ids) if source.own_paths else set()
+    if False not in kinds or not source.question_hash.has_other_positions:
+        return source
+    if True in kinds:
+        raise NqError.at(
+            source,
+            "one set of answers is from nq 0.1.0, which numbered these words in another way",
+            "score it alone, or predict it again",
+        )
+    return dataclasses.replace(source, read_as="0.1.0")
+
+
+def with_earlier_question(example: Any, text: str, release: Release) -> Any:
+    """An Example of an own question, in lower case as the release gave it to a model."""
+    question = (
+        " ".join(text.lower().strip(" ?").split()) if release == "0.1.0" else example.question
+    )
+    return dataclasses.replace(example, question=question, written_question=None)
+
+
+def with_own_ids(evidence: Iterable[Any], own_questions: Iterable[Any]) -> Iterable[Any]:
+    """Evidence that nq 0.1.0 left in an interrupted run, or in a model's dev/, has only hashes."""
+    if all(question.id for question in evidence):
+        return evidence
+    texts = {str(question.id): question.id.text for question in own_questions}
+    return [
+        msgspec.structs.replace(question, id=texts.get(question.example_id, question.id))
+        for question in evidence
+    ]
+
+
+def is_whole_line(line: bytes, kind: type, newest_version: int) -> bool:
+    """A line of a journal of nq 0.1.0, which has no CRC."""
+    with contextlib.suppress(Damaged):
+        return bool(stored.decode(line, kind, newest_version, "the journal")) and line[-1:] == b"\n"
+    return False
 
 
 def revision(paths: Sequence[str], is_stored: Callable[[str], bool]) -> str:

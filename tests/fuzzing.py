@@ -301,7 +301,7 @@ def fuzz_predictions(rng, path):
     with mock.patch("nq.answers.scoring.intervals.RESAMPLES", 100):
         figures = evaluation.evaluate(labels, read_predictions(str(path)))
     json.dumps(figures, allow_nan=False)
-    evaluation._position_tables(figures)
+    evaluation.tables(figures)
 
 
 def fuzz_evidence(rng, path):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nq.answers.combine import Aligned, Combiner, Summing, Table, WeightedMean, refuse_removed
+from nq.answers.combine import Aligned, Combiner, Summing, Table, WeightedMean
 from nq.answers.decide import Decider, split_into_folds
 from nq.answers.evidence import Answer, Evidence, LongEvidence, Mapped, Packed, ShortEvidence
 from nq.answers.metrics import AnswerOutcomes, judge_answers, remembering
@@ -43,7 +43,9 @@ class Blend(Part):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        refuse_removed(cls, combine="Combiner.combine")
+        if hasattr(cls, "combine"):
+            problem = f"{cls.__name__}.combine is not called by nq"
+            raise NqError(problem, "override Combiner.combine instead")
 
     @staticmethod
     def unpack(questions: Iterable[Sequence[Packed]]) -> Members:
@@ -58,8 +60,17 @@ class Blend(Part):
         """Give the result in place of `questions`, and several calls will share their work."""
         if isinstance(questions, Trials) and questions.setup == _setup(self):
             return questions
-        _check_is_fitted_on_choices(type(self.decider))
+        self.check_can_be_fitted()
         return Trials(questions, range(len(questions)), _chooser(self, questions), _setup(self))
+
+    def check_can_be_fitted(self) -> None:
+        decider = type(self.decider)
+        for name, replacement in _DECIDER_STEPS.items():
+            if getattr(decider, name) is not getattr(Decider, name):
+                raise NqError(
+                    f"{decider.__name__}.{name} is not called by nq when it fits an ensemble",
+                    f"override {replacement} instead",
+                )
 
     def fit(self, questions: Members, gold: Labels) -> "Blend":
         """Fits the decider and, if asked, tries a few other weights for each member in turn."""
@@ -120,15 +131,6 @@ class Trials(Mapped[Sequence[Evidence]]):
 
     def only(self, rows: Sequence[int]) -> "Trials":
         return Trials(self._questions, [self._rows[row] for row in rows], self._choose, self.setup)
-
-
-def _check_is_fitted_on_choices(decider: type[Decider]) -> None:
-    for name, replacement in _DECIDER_STEPS.items():
-        if getattr(decider, name) is not getattr(Decider, name):
-            raise NqError(
-                f"{decider.__name__}.{name} is not called by nq when it fits an ensemble",
-                f"override {replacement} instead",
-            )
 
 
 def _setup(blend: Blend) -> tuple:

@@ -31,15 +31,6 @@ _TYPES = 5
 Listed = TypeVar("Listed", LongEvidence, ShortEvidence)
 
 
-def refuse_removed(cls: type, **replacements: str) -> None:
-    """Refuses a subclass that defines a method which nq once called, and names its replacement."""
-    for name, replacement in replacements.items():
-        if hasattr(cls, name):
-            raise NqError(
-                f"{cls.__name__}.{name} is not called by nq", f"override {replacement} instead"
-            )
-
-
 @dataclasses.dataclass(frozen=True)
 class Opinion(Generic[Listed]):
     """One member's view of one answer."""
@@ -66,11 +57,6 @@ class Combiner(Part, abc.ABC):
     # Declared here, they stay out of the checksum of a user's class.
     SCORES_BY_SUMS: ClassVar[bool] = False
     COMBINES_BY_SUMS: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        refuse_removed(cls, _longs="longs_of", _shorts="shorts_of", _scores="score_all")
-        refuse_removed(cls, _weights="weights_for", _align="align_members")
 
     @abc.abstractmethod
     def score(self, answer: Listed, opinions: Sequence[Opinion]) -> float:
@@ -142,9 +128,6 @@ class Summing(Combiner):
     def __init_subclass__(cls) -> None:
         """A subclass's own method takes effect, in place of the sums that stood for it."""
         super().__init_subclass__()
-        refuse_removed(
-            cls, _values="summands", _from_sums="score_of_sums", _total="weighted_scores"
-        )
         hooks = ("score", "score_all", "combine")
         own = [name for name in hooks if getattr(cls, name) is not getattr(Summing, name)]
         cls.SCORES_BY_SUMS, cls.COMBINES_BY_SUMS = "score" not in own, not own

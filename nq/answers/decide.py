@@ -7,7 +7,6 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from nq.answers.combine import refuse_removed
 from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence
 from nq.answers.metrics import AnswerOutcomes, Metric, Outcomes, judge_answers
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
@@ -70,10 +69,6 @@ class Thresholds(Part):
     short_brings_long: bool = False
 
     NEEDS_TYPES: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        refuse_removed(cls, _values="by_name")
 
     def margins(self, choices: Sequence[Choice]) -> tuple[np.ndarray, np.ndarray]:
         """How far each long and each short answer is above its thresholds."""
@@ -203,11 +198,6 @@ class Decider(Part):
     thresholds: Thresholds = Thresholds()
     fit_on_dev: bool = True
     metric: Metric = "nq_eval"  # what is fitted, and what chooses the best weights
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        refuse_removed(cls, _choose="choose", _choice="choice_of", _answer="apply_rules")
-        refuse_removed(cls, _apply_thresholds="apply_thresholds", _fit="fit_choices")
 
     @property
     def needs_types(self) -> list[str]:

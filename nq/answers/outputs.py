@@ -15,10 +15,10 @@ from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence, encode, without_text
 from nq.answers.output_files import AS_TEXT, EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
 from nq.data.documents.document import Document
-from nq.data.documents.passages import PassageFormatter
+from nq.data.documents.passages import passage
 from nq.data.example import Span, answered_page, hull, own_text, page_checksum
 from nq.data.readers import spreadsheets
-from nq.data.readers.labelling import Pages
+from nq.data.readers.labelling import PageReader
 from nq.data.readers.reading import Source, own_questions_of
 from nq.system import checksums, files, stored
 from nq.system.errors import NqError, located, printable
@@ -65,17 +65,6 @@ def results_in(folder: str, source: Source | None) -> Results:
 
 def file_names(source: Source | None) -> tuple[str, ...]:
     return FILE_NAMES + (AS_TEXT if source and source.own_paths else ())
-
-
-def with_own_ids(evidence: Iterable[Evidence], source: Source) -> Iterable[Evidence]:
-    """What nq 0.1.0 left in an interrupted run, or in a model's dev folder, lacks them."""
-    if not source.own_paths or all(question.id for question in evidence):
-        return evidence
-    texts = {str(question.id): question.id.text for question in own_questions_of(source)}
-    return [
-        msgspec.structs.replace(question, id=texts.get(question.example_id, question.id))
-        for question in evidence
-    ]
 
 
 def _write(
@@ -136,7 +125,7 @@ def _submission_csv(answers: dict[int, Answer]) -> bytes:
 
 def row_name(example_id: int, kind: str) -> str:
     own = own_text(example_id)
-    return spreadsheets.as_text(f"{own}_{kind}") if own else f"{example_id}_{kind}"
+    return spreadsheets.escape_formula(f"{own}_{kind}") if own else f"{example_id}_{kind}"
 
 
 def _cell(spans: Iterable[Span]) -> str:
@@ -190,7 +179,7 @@ class TextAnswer(NamedTuple):
 
 def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
     """For those of the source's own questions that have an answer, in the source's order."""
-    pages, left = Pages(source.as_first_release), len(answers)
+    pages, left = PageReader(source.read_as), len(answers)
     page_checksums = {key: answered_page(key) for key in answers}
     for question in own_questions_of(source):
         if answer := answers.get(question.id):
@@ -230,7 +219,6 @@ def text_answer(
     is_given = bool(text) and answer.short_score >= 0
     has_long = answer.long and (answer.long_score >= 0 or is_given)
     long = answer.long if has_long else None
-    formatter = PassageFormatter.of(document)
     if is_given and answer.shorts and not (long and long.contains(hull(answer.shorts))):
         around = document.candidates.around(hull(answer.shorts))
         long = document.candidates.span(around[-1]) if around else long
@@ -238,13 +226,11 @@ def text_answer(
         id,
         question,
         text if is_given else "",
-        formatter.passage(long, answer.shorts) if long else "",
+        passage(document, long, answer.shorts) if long else "",
         source,
-        float(
-            f"{answer.short_score:.4g}"
-        ),  # Significant digits, so that a tiny score keeps its sign.
+        float(f"{answer.short_score:.4g}"),  # A tiny score must keep its sign.
         answer.short_probability and round(answer.short_probability, 3),
-        (long and formatter.heading(long.start)) or "",
+        (long and document.heading(long.start)) or "",
     )
 
 
@@ -257,7 +243,9 @@ def _text_files(source: Source, answers: Mapping[int, Answer]) -> dict[str, byte
     writer.writerow(TextAnswer._fields)
     for row in rows:
         writer.writerow(
-            spreadsheets.as_text(printable(cell)[:_LONGEST_CELL]) if isinstance(cell, str) else cell
+            spreadsheets.escape_formula(printable(cell)[:_LONGEST_CELL])
+            if isinstance(cell, str)
+            else cell
             for cell in row
         )
     by_id = msgspec.json.encode({row.id: row.answer for row in rows})

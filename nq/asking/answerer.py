@@ -128,7 +128,7 @@ def _reply(question: str, excerpt: Excerpt, best: Answer, others: list[Answer]) 
         is_known = reply.short_answer or reply.long_answer or len(excerpt.pages) == 1
         return dataclasses.replace(reply, source=page.source if is_known else None)
 
-    alternatives = tuple(made(Reply._guess, other) for other in others)
+    alternatives = tuple(made(Reply.guess, other) for other in others)
     return dataclasses.replace(made(Reply.of, best), alternatives=alternatives)
 
 

@@ -42,7 +42,7 @@ class Reply:
         return cls._of(question, document, answer, answer.short_score >= 0, answer.long_score >= 0)
 
     @classmethod
-    def _guess(cls, question: str, document: Document, answer: Answer) -> "Reply":
+    def guess(cls, question: str, document: Document, answer: Answer) -> "Reply":
         """Shows the answer whatever its scores."""
         has_short = _has_span(answer) or answer.yes_no != "NONE"
         return cls._of(question, document, answer, has_short, has_long=True)

@@ -15,6 +15,7 @@ from nq.answers.metrics import Metric
 from nq.answers.scoring.intervals import TRAINED_ON, label_trained_on
 from nq.config import code, describe
 from nq.config.parts import Phase, parts_within
+from nq.data.readers.spreadsheets import escape_formula
 from nq.experiments.subprocess_run import LOG, run_in_subprocess
 from nq.inference.model_folder import open_model_folder
 from nq.modeling.encoders import Encoder
@@ -242,7 +243,7 @@ def as_csv(settings: Sequence[Setting]) -> bytes:
         ]
         if has_leak:
             scores.append(setting.trained_on)
-        values = map(_as_text, setting.values.values())
+        values = (escape_formula(str(value)) for value in setting.values.values())
         writer.writerow(
             [
                 place,
@@ -274,9 +275,3 @@ def write_hparams(folder: str, results: Sequence[tuple[Trial, Result | None]]) -
                 for score in result.scores.keys() & {*SCORES, TRAINED_ON}:
                     tf.summary.scalar(score, result.scores[score])
             writer.close()
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run text such as @KeepRate() as a formula."""
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else "None" if value is None else value

@@ -8,11 +8,12 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
+from nq import migrate
 from nq.answers.evidence import FORMAT_VERSION, Evidence, EvidenceFile, encode
 from nq.data.readers.input_log import PageLog, clear_logs
 from nq.data.readers.reading import Source
-from nq.system import console, files, overwriting, retries, stored
-from nq.system.errors import Damaged, resumable
+from nq.system import console, files, overwriting, retries
+from nq.system.errors import resumable
 
 _Produce = Callable[[int], Iterable[Evidence | bytes]]
 _EVIDENCE = "evidence"
@@ -120,9 +121,7 @@ def _sound_lines(path: str) -> list[int]:
     def is_sound(line: bytes) -> bool:
         if match := _WITH_CRC.fullmatch(line):
             return zlib.crc32(match[1]) == int(match[2])
-        with contextlib.suppress(Damaged):  # nq 0.1.0 wrote no CRC.
-            return bool(stored.decode(line, Evidence, FORMAT_VERSION, path)) and line[-1:] == b"\n"
-        return False
+        return migrate.is_whole_line(line, Evidence, FORMAT_VERSION)
 
     with open(path, "rb") as journal:
         return list(map(len, itertools.takewhile(is_sound, journal)))

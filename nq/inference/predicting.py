@@ -6,13 +6,14 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from nq import migrate
 from nq.answers import outputs
 from nq.answers.evidence import Answer, Evidence, EvidenceFile, restore_text
 from nq.answers.scoring.submission import check_submission, summarise
 from nq.config import describe
 from nq.data.example import Example
 from nq.data.readers.input_log import fingerprinted_for
-from nq.data.readers.reading import Source, read_examples
+from nq.data.readers.reading import Source, own_questions_of, read_examples
 from nq.devices.connection import Device
 from nq.inference.cascade import Collector, Job, Produce, Store
 from nq.inference.journal import Journals, journals_for
@@ -39,7 +40,11 @@ def predict(
     written: dict[int, Answer] = {}
 
     def write() -> None:
-        named = outputs.with_own_ids(evidence, source)
+        named = (
+            migrate.with_own_ids(evidence, own_questions_of(source))
+            if source.own_paths
+            else evidence
+        )
         written.update(outputs.write_outputs(output_dir, named, folder.decider, source))
         _report(written.values(), source, output_dir)
 
@@ -142,12 +147,6 @@ class InMemory(Store):
         if key not in self.predictors:
             self.predictors[key] = _load(job.model, self.device)
         return self.predictors[key]
-
-
-def FileCollector(
-    source: Source, device: Device, journals: Journals, unchanged: Collection[str] = ()
-) -> Collector:
-    return Collector(OnDisk(source, device, journals, unchanged))
 
 
 def _identity(model: ModelFolder) -> tuple:

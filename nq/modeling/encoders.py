@@ -55,12 +55,12 @@ class Encoder(EncoderSpec):
     def num_parameters(self) -> int:
         return self.model_family.num_parameters(self)
 
-    def activations_a_layer(self, length: int) -> float:
+    def activations_per_layer(self, length: int) -> float:
         return self.model_family.activations_per_layer(self, length)
 
     def kept_activations(self, length: int, is_checkpointed: bool) -> float:
         """About how many values all the layers hold at once, for one window's gradient."""
-        layer = self.activations_a_layer(length)
+        layer = self.activations_per_layer(length)
         if not is_checkpointed:
             return self.depth * layer
         # Each layer's input, perhaps in float32; then one layer's values and their gradients.

@@ -55,7 +55,7 @@ def create_records(
     with files.exclusive(folder):
         source, found = fingerprinted_for(source, folder), manifests.manifest_to_replace(folder)
         # A training of an earlier release may be under way on them.
-        if found and found.question_form == "unrecorded" and not source.for_earlier_training:
+        if found and found.question_form == "unrecorded" and not source.read_as:
             earlier = migrate.as_trained_by("0.2.0", source)
             source = earlier if found.fingerprint == fingerprint_for(earlier) else source
         fingerprint, epochs = fingerprint_for(source), _first_epochs(recipe)
@@ -74,7 +74,7 @@ def create_records(
             unchecked = _fingerprint_of(recipe, source.bytes_fingerprint, holdout, mined_dir)
             _report_wrong_offsets(source, unchecked, [folder, *other_folders])
 
-        form: QuestionForm = "unrecorded" if source.for_earlier_training else "written"
+        form: QuestionForm = "unrecorded" if source.read_as else "written"
         maker = dataclasses.replace(record_maker(recipe, holdout, form), epochs=epochs)
         if mined_dir:
             mined = MinedScores(mined_dir)
@@ -130,9 +130,9 @@ def records_fingerprint(
     recipe: Recipe, source: Source, holdout: float = 0.0, mined_dir: str | None = None
 ) -> str:
     """Leaves out the number of epochs: records with more serve a run with fewer."""
-    # Elsewhere, nq 0.2.0 gave the model the same questions, so its records still serve.
+    # Only these differ from the questions of earlier releases, whose other records still serve.
     has_mark = recipe.markup.question_words("why")[-1:] == ["?"]
-    is_written = (source.own_paths or has_mark) and not source.for_earlier_training
+    is_written = (source.own_paths or has_mark) and not source.read_as
     pages = f"{source.fingerprint}, as written" if is_written else source.fingerprint
     return _fingerprint_of(recipe, pages, holdout, mined_dir)
 

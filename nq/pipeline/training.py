@@ -110,8 +110,6 @@ def _train(job: TrainingJob, device: Device) -> None:
         checkpoint_folder=job.state("checkpoints"),
         tensorboard_folder=job.state("tensorboard"),
         evaluator=best,
-        has_best=lambda step: bool(best and best.has(step)),
-        metric=lambda: best.metric if best else "",
     ).run(initialize=lambda: _load_starting_weights(job, model, device))
     if progress.step < steps:
         console.say(f"Stopped early at step {progress.step}: F1 on dev has stopped rising")

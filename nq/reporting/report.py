@@ -22,7 +22,7 @@ from nq.answers.scoring.predictions import check_overlap, read_gold
 from nq.answers.scoring.text_scores import TextScores, read_gold_texts
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import Example, shown_id
-from nq.data.readers.labelling import Pages
+from nq.data.readers.labelling import PageReader
 from nq.data.readers.reading import Source, has_pages, own_questions_of, read_examples
 from nq.reporting.questions import LENGTHS, SUCCESSES, VERDICTS, Attempt, OwnWording, describe
 from nq.system import console, files
@@ -80,7 +80,7 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
     described = {}
     if with_pages := has_pages(source):
         asked = {int(own.id): own for own in own_questions_of(source)}
-        pages = Pages(source.as_first_release)
+        pages = PageReader(source.read_as)
         for example in read_examples(source.labelled(), "Reading pages"):
             if (key := example.example_id) in gold:
                 own = None

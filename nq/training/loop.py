@@ -33,7 +33,14 @@ class RecordsUnreadable(OSError):
 class DevEvaluator(Protocol):
     """Scores the model on dev, and keeps the weights that it is told to."""
 
+    @property
+    def metric(self) -> str:
+        """What its last score is, in words."""
+
     def score(self) -> float: ...
+
+    def has(self, step: int) -> bool:
+        """Whether it still holds that step's weights."""
 
     def keep(self, step: int) -> None: ...
 
@@ -53,8 +60,6 @@ class TrainingLoop:
     checkpoint_folder: str
     tensorboard_folder: str
     evaluator: DevEvaluator | None = None  # None without dev
-    has_best: Callable[[int], bool] = bool  # whether the evaluator still holds a step's weights
-    metric: Callable[[], str] = str  # what the evaluator's last score is, in words
 
     def run(self, initialize: Callable[[], object]) -> Progress:
         """Trains from the last checkpoint, or else from the weights that `initialize` loads."""
@@ -105,7 +110,9 @@ class TrainingLoop:
         if progress := checkpoints.restore():
             console.say(f"Resuming from step {progress.step}")
             self._keep_if_best(progress)  # A kill may have come between saving and keeping.
-            if progress.best_step and not self.has_best(progress.best_step):
+            if progress.best_step and not (
+                self.evaluator and self.evaluator.has(progress.best_step)
+            ):
                 # Its weights were deleted for a later best step, which training will reach again.
                 progress.deleted_best_score = _highest_score(progress)
                 progress.best_step = progress.best_score = None
@@ -169,7 +176,7 @@ class TrainingLoop:
         # On a tie the later weights win, since they have seen more data.
         if progress.best_score is None or score >= progress.best_score:
             progress.best_step, progress.best_score = progress.step, score
-        named = f"{metric}; " if (metric := self.metric()) else ""
+        named = f"{evaluator.metric}; "
         console.say(
             f"Dev score at step {progress.step}: {score:.3f}"
             f" ({named}best: step {progress.best_step})"

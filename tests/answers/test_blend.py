@@ -20,11 +20,11 @@ from nq.answers.decide import Decider, Link, Thresholds
 from nq.answers.evidence import Candidate, Packed, encode
 from nq.answers.rules import Rivals, Rule, TopLevelRule
 from nq.config import code
-from nq.config.parts import Phase
+from nq.config.parts import Phase, configurable
 from nq.data.example import Span
 from nq.pipeline import tuning
 from nq.system.errors import NqError
-from tests.builders import candidate, evidence, label, long_evidence, short_evidence
+from tests.builders import candidate, command, evidence, label, long_evidence, short_evidence
 
 COMBINERS = [WeightedMean(by_word=True), WeightedMean(), LogitSum(), RankedSpans()]
 COMBINERS += [SigmoidSum(), MajorityVote()]
@@ -130,13 +130,21 @@ def test_a_score_from_a_mixin_takes_effect_and_adds_nothing_to_the_checksum_of_t
     assert code.checksums(Mixed(), Phase.PREDICTION) == before
 
 
-@pytest.mark.parametrize(
-    ("base", "method"),
-    [(LogitSum, "_values"), (Combiner, "_shorts"), (Decider, "_choose"), (Blend, "combine")],
-)
-def test_an_override_of_a_method_that_is_gone_is_refused(base, method):
-    with pytest.raises(NqError, match=rf"Own\.{method} is not called by nq; override \S+ instead"):
-        type("Own", (base,), {method: lambda self: None})
+def test_an_override_of_a_method_that_is_gone_is_refused():
+    with pytest.raises(NqError, match=r"Own\.combine is not called by nq; override \S+ instead"):
+        type("Own", (Blend,), {"combine": lambda self: None})
+
+
+def test_a_decider_that_cannot_be_fitted_is_refused_before_any_training(tiny, pages, tmp_path):
+    @configurable
+    class OwnFit(Decider):
+        def fit(self, evidence, gold):
+            return self
+
+    flags = {"gin_file": ["ensembles/seventh_place_cde.gin", tiny], **pages}
+    with pytest.raises(NqError, match=r"OwnFit\.fit is not called by nq when it fits"):
+        command("run", output_dir=tmp_path, gin_param="Blend.decider=@OwnFit()", **flags)
+    assert not list(tmp_path.glob("*/training"))
 
 
 @pytest.mark.parametrize("method", ["decide", "fit", "judge", "cross_validate"])

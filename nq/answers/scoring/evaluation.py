@@ -2,11 +2,11 @@
 
 import collections
 import contextlib
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from nq import migrate
 from nq.answers.evidence import Answer
 from nq.answers.metrics import (
     PRECISION_TARGETS,
@@ -57,7 +57,7 @@ def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
     read = {path: read_positions_or_texts(path, gold_texts) for path in paths}
     placed = {path: file for path, file in read.items() if isinstance(file, Predictions)}
     texts = {path: file.by_id for path, file in read.items() if not isinstance(file, Predictions)}
-    source = _as_numbered(source, (_has_own_ids(file.by_id) for file in placed.values()))
+    source = migrate.as_answered(source, (_has_own_ids(file.by_id) for file in placed.values()))
 
     def trained_on(gold: Mapping[int, object]) -> Figures:
         counts = (len(read[path].trained_on & gold.keys()) for path in paths)
@@ -195,27 +195,13 @@ def text_scores(source: Source, gold: GoldTexts, answers: Mapping[int, Answer]) 
 def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
     """The source, with its words numbered as they were for this evidence."""
     firsts = (next(containers.read_records(path), None) for path in evidence_paths)
-    return _as_numbered(
+    return migrate.as_answered(
         source,
         (
             not first or b'"page_checksum":' in first.text or b'"id":' in first.text
             for first in firsts
         ),
     )
-
-
-def _as_numbered(source: Source, have_own_ids: Iterable[bool]) -> Source:
-    """Answers to SQuAD that lack its ids are from nq 0.1.0, which made one paragraph of each."""
-    kinds = set(have_own_ids) if source.own_paths else set()
-    if False not in kinds or not source.question_hash.has_other_positions:
-        return source
-    if True in kinds:
-        raise NqError.at(
-            source,
-            "one set of answers is from nq 0.1.0, which numbered these words in another way",
-            "score it alone, or predict it again",
-        )
-    return dataclasses.replace(source, as_first_release=True)
 
 
 def _has_own_ids(ids: Iterable[int]) -> bool:

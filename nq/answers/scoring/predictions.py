@@ -304,7 +304,7 @@ def _from_csv(path: str, text: str, own_ids: Collection[int]) -> Predictions:
         with located(f"{path}:{header + reader.line_num}"):
             row += [""] * len(names)
             name, value = (row[names.index(column)].strip() for column in wanted)
-            example_id, _, kind = spreadsheets.from_text(name).rpartition("_")
+            example_id, _, kind = spreadsheets.unescape_formula(name).rpartition("_")
             if (kind := kind.lower()) not in ("long", "short"):
                 raise NqError(f"{name!r} is neither <id>_long nor <id>_short")
             label = parse_cell(value, kind)
@@ -345,14 +345,14 @@ def _text_answers(path: str, text: str) -> dict[int, str] | None:
             by_id = _BY_ID.decode(text)
         except (msgspec.DecodeError, RecursionError):
             return None
-        return {OwnId(key): questions.as_text(answer, key) for key, answer in by_id.items()}
+        return {OwnId(key): questions.field_text(answer, key) for key, answer in by_id.items()}
     header = spreadsheets.find_header(text, lambda names: set(_COLUMNS) <= set(names))
     if not header:
         return None
     answers: dict[int, str] = {}
     for line, row in spreadsheets.table_rows(path, text, header, _COLUMNS, containers.refuse):
-        key = spreadsheets.from_text(row["id"].strip())
-        answer = spreadsheets.from_text(row["answer"])
+        key = spreadsheets.unescape_formula(row["id"].strip())
+        answer = spreadsheets.unescape_formula(row["answer"])
         if not key:
             raise NqError.at(f"{path}:{line}", "has no id")
         if answers.setdefault(OwnId(key), answer) != answer:

@@ -1,6 +1,5 @@
 """A long answer as plain text: tables in columns, and big ones cut to the rows that matter."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Sequence
 
@@ -37,24 +36,6 @@ def passage(
         if element.name == "Table" and element.span == long:
             return _cut_text(document, element, set(element.parts), marked)
     return document.text(long, marked)
-
-
-@dataclasses.dataclass
-class PassageFormatter:
-    document: Document
-
-    @staticmethod
-    def of(document: Document) -> "PassageFormatter":
-        return PassageFormatter(document)
-
-    def heading(self, word: int) -> str | None:
-        return self.document.heading(word)
-
-    def place(self, span: Span) -> tuple[int, int] | None:
-        return self.document.offsets(span)
-
-    def passage(self, long: Span, focus: Sequence[Span], marked: Sequence[Span] = ()) -> str:
-        return passage(self.document, long, focus, marked)
 
 
 def _cut_text(

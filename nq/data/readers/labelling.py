@@ -17,6 +17,7 @@ import cachetools
 import msgspec
 import numpy as np
 
+from nq import migrate
 from nq.data.documents import limits
 from nq.data.documents.document import Document, find_words
 from nq.data.example import Annotation, Candidates, Example, Span
@@ -29,6 +30,7 @@ from nq.data.readers.questions import (
     SavedFile,
 )
 from nq.data.words import WORD
+from nq.migrate import Release
 from nq.system import checksums, files
 from nq.system.errors import MachineError, NqError, located
 
@@ -74,11 +76,11 @@ class SearchablePage:
         return [candidates.span(index) for index in candidates.around(span)][::-1] if span else []
 
 
-class Pages:
+class PageReader:
     """Reads the questions' pages, for one pass in which no document is expected to change."""
 
-    def __init__(self, as_first_release: bool = False) -> None:
-        self._as_first_release = as_first_release
+    def __init__(self, read_as: Release | None = None) -> None:
+        self._read_as = read_as
         self._fingerprints: dict[str, str] = {}
 
     def fingerprint(self, file: SavedFile) -> str:
@@ -97,13 +99,13 @@ class Pages:
             return _read_file(page.path, self.fingerprint(page))
         if isinstance(page, PlainText):
             return _read_plain_text(page.text)
-        return _read_context(page, self._as_first_release)
+        return _read_context(page, as_first_release=self._read_as == "0.1.0")
 
 
 class Labeller:
-    def __init__(self, notice: Callable[[str], None], as_first_release: bool = False) -> None:
-        self._notice, self._as_first_release = notice, as_first_release
-        self._pages = Pages(as_first_release)
+    def __init__(self, notice: Callable[[str], None], read_as: Release | None = None) -> None:
+        self._notice, self._read_as = notice, read_as
+        self._pages = PageReader(read_as)
         self._counts: collections.Counter[str] = collections.Counter()
 
     def example(self, question: OwnQuestion) -> Example:
@@ -112,9 +114,8 @@ class Labeller:
             page = self._pages.read(question.page)
             annotations = None if question.answers is None else self._annotations(question, page)
         example = page.document.example(question.text, question.id)
-        if self._as_first_release:
-            plain = " ".join(question.text.lower().strip(" ?").split())
-            example = dataclasses.replace(example, question=plain, written_question=None)
+        if self._read_as:
+            example = migrate.with_earlier_question(example, question.text, self._read_as)
         return dataclasses.replace(example, annotations=annotations)
 
     def summary(self) -> Iterator[str]:
@@ -248,7 +249,7 @@ class QuestionFileHash(NamedTuple):
 
 def hash_questions(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionFileHash:
     """`are_all` says that the files hold nothing else. Reading them reports what is wrong."""
-    digest, pages, last = hashlib.sha256(), Pages(), None
+    digest, pages, last = hashlib.sha256(), PageReader(), None
     has_flat = has_contexts = has_wrong_offsets = has_other_positions = False
     try:
         for question in questions:
@@ -274,7 +275,7 @@ def hash_questions(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionF
     return QuestionFileHash(flat, is_all_flat, has_wrong_offsets, has_other_positions)
 
 
-def _content(page: SavedFile | PlainText, pages: Pages) -> list[str]:
+def _content(page: SavedFile | PlainText, pages: PageReader) -> list[str]:
     if isinstance(page, PlainText):
         return [page.text]
     try:

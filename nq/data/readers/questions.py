@@ -93,7 +93,7 @@ class QuestionRows:
 
     def add(self, record: dict[str, Any], path: str, line: int) -> None:
         row = by_column(record)
-        text = " ".join(as_text(row.get("question"), "question").split())
+        text = " ".join(field_text(row.get("question"), "question").split())
         given = [name for name in ("answers", "answer") if name in row]
         answers = sum((_read_answers(row[name]) for name in given), ()) if given else None
         page = self._page(row, answers)
@@ -120,8 +120,8 @@ class QuestionRows:
     def _page(
         self, row: dict[str, Any], answers: tuple[GivenAnswer, ...] | None
     ) -> SavedFile | PlainText | Context | None:
-        name = as_text(row.get("document"), "document").strip()
-        text = as_text(row.get("context"), "context")
+        name = field_text(row.get("document"), "document").strip()
+        text = field_text(row.get("context"), "context")
         has_offsets = any(answer.start is not None for answer in answers or ())
         if name and text.strip():
             raise NqError("has both a document and a context", "give one of them")
@@ -133,7 +133,7 @@ class QuestionRows:
             return None
         # By the file's form and not by its labels, so that a page is the same without them.
         if has_offsets or {"answers", "title", "qid"} & row.keys():
-            title = as_text(row.get("title"), "title")
+            title = field_text(row.get("title"), "title")
             return Context(self._texts.setdefault(text, text), title, has_markers="qid" in row)
         text = "\n".join(text.strip().splitlines())
         return PlainText(self._texts.setdefault(text, text))
@@ -254,7 +254,7 @@ def by_column(row: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(name).strip().lower(): value for name, value in row.items()}
 
 
-def as_text(value: Any, name: str) -> str:
+def field_text(value: Any, name: str) -> str:
     """The JSON value of the field `name`, as a person would have typed it."""
     if isinstance(value, list | dict):
         raise NqError(f"`{name}` is a list or an object, where text is expected")
@@ -267,7 +267,7 @@ def as_text(value: Any, name: str) -> str:
 
 def _own_id(value: Any, question: str, page: str) -> OwnId:
     """A missing id is made from the content, so that a row's place in its file does not count."""
-    if not (text := as_text(value, "id")).strip():
+    if not (text := field_text(value, "id")).strip():
         content = " ".join(unicodedata.normalize("NFC", f"{question}\0{page}").split())
         return OwnId("q" + hashlib.sha256(content.encode()).hexdigest()[:12])
     if printable(text) != text or "\n" in text:
@@ -289,14 +289,14 @@ def _read_answers(value: Any) -> tuple[GivenAnswer, ...]:
 
 def _answer(value: Any) -> GivenAnswer:
     if not isinstance(value, dict):
-        return GivenAnswer(as_text(value, "answer").strip())
+        return GivenAnswer(field_text(value, "answer").strip())
     if (category := value.get("answer_category")) in ("YES", "NO"):  # Haystack's annotation tool
         return GivenAnswer(category.lower())
     if "text" not in value:
         raise NqError("an answer has no `text`")
-    start = as_text(value.get("answer_start"), "answer_start")
+    start = field_text(value.get("answer_start"), "answer_start")
     is_unknown = start in ("", "-1")
     try:
-        return GivenAnswer(as_text(value["text"], "text"), None if is_unknown else int(start))
+        return GivenAnswer(field_text(value["text"], "text"), None if is_unknown else int(start))
     except ValueError:
         raise NqError(f"the answer_start {start!r} is not a whole number") from None

@@ -16,6 +16,7 @@ from nq.data.readers.containers import RawRecord, read_records, refuse
 from nq.data.readers.labelling import Labeller, QuestionFileHash, hash_questions
 from nq.data.readers.questions import NO_ANSWER, OwnQuestion
 from nq.data.words import Words
+from nq.migrate import Release
 from nq.system import checksums, console, files, workers
 from nq.system.errors import MachineError, NqError, error_at_end, located, printable
 
@@ -39,10 +40,9 @@ class Source:
     checksum: str | None = None  # of all their bytes, where that fingerprint may be of samples
     # Is told each distinct example's index, and a hash of it.
     on_page: Callable[[int, bytes], object] | None = dataclasses.field(default=None, compare=False)
-    # Numbers the words of a SQuAD file as nq 0.1.0 did, for the work that it stored.
-    as_first_release: bool = False
-    # Reads as nq 0.2.0 did, for the records of a training that it began: no capitals, no twins.
-    for_earlier_training: bool = False
+    # For the work that an earlier release stored. Neither knew capitals or twins, and 0.1.0
+    # numbered the words of a SQuAD file in another way.
+    read_as: Release | None = None
     finds_twins: bool = False  # Gives each example its `first_twin`.
 
     @classmethod
@@ -117,7 +117,7 @@ def map_examples(
     was interrupted has their results already. `at_once` is a faster form of `function`, for
     several examples.
     """
-    needs = (source.needs_labels, source.finds_twins and not source.for_earlier_training)
+    needs = (source.needs_labels, source.finds_twins and not source.read_as)
     with (
         contextlib.closing(_Seen(source)) as seen,
         contextlib.closing(raw_records(source, description)) as raw,  # Ends the progress bar.
@@ -168,7 +168,7 @@ def has_pages(source: Source) -> bool:
 
 def raw_records(source: Source, description: str) -> Generator[RawRecord, None, None]:
     """Each question's record. One of another format is given as Kaggle's."""
-    labeller, own = Labeller(source.notice, source.as_first_release), set()
+    labeller, own = Labeller(source.notice, source.read_as), set()
     with contextlib.closing(_entries(source, description)) as entries:
         for entry in entries:
             if isinstance(entry, RawRecord):
@@ -178,8 +178,6 @@ def raw_records(source: Source, description: str) -> Generator[RawRecord, None, 
                 if source.needs_labels and entry.answers is None:
                     raise NqError(NO_ANSWER)
                 example = labeller.example(entry)
-                if source.for_earlier_training:
-                    example = dataclasses.replace(example, written_question=None)
             except MachineError:
                 raise
             except NqError as error:

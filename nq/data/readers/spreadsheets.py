@@ -99,14 +99,14 @@ def table_rows(
         yield line, {column: cells[place] for column, place in places.items()}
 
 
-def as_text(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Escapes what a spreadsheet would run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell.lstrip(" ")) and not _NUMBER.fullmatch(cell) else cell
 
 
-def from_text(cell: str) -> str:
-    """Undoes `as_text`."""
-    return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
+def unescape_formula(cell: str) -> str:
+    """Undoes `escape_formula`."""
+    return cell[1:] if cell[:1] == "'" and escape_formula(cell[1:]) == cell else cell
 
 
 def _names_questions(names: Sequence[str]) -> bool:

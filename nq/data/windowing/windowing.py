@@ -8,16 +8,14 @@ from typing import Literal
 import cachetools
 import numpy as np
 
+from nq.config.parts import is_user_defined
 from nq.data.documents.bm25 import LexicalIndex, has_id
 from nq.data.example import Candidates, Example, Span, own_text
 from nq.data.windowing.markup import (
-    ContextMarkers,
     Headed,
-    HeadedText,
     Marked,
     Marker,
     Markup,
-    TagTokens,
 )
 from nq.data.windowing.pieces import PieceCache
 from nq.data.windowing.segment import Segmenter
@@ -29,8 +27,6 @@ PARENT_TOKENS = 200  # of a table or list are indexed, since a window shows only
 LEAD_TOKENS = 32  # of the headings above a candidate are indexed with it
 
 _KEPT_PIECES = 4_000_000  # of the pages that were asked about last
-# These never read the question. A markup with another `mark` may, so its pages are not cached.
-_CACHEABLE_MARKS = (Markup.mark, TagTokens.mark, ContextMarkers.mark, HeadedText.mark)
 # How a model was given its questions in training, and so must be given them. "unrecorded" is a
 # model of nq 0.2.0 or earlier: own questions in lower case, and any question mark after a space.
 QuestionForm = Literal["written", "lower_case", "unrecorded"]
@@ -117,7 +113,7 @@ class Windowing:
         """None unless the page may be asked about again, and its pieces would be the same."""
         words, candidates = example.words, example.candidates
         may_return = isinstance(words, list) or own_text(example.example_id)
-        if not may_return or type(self.markup).mark not in _CACHEABLE_MARKS:
+        if not may_return or is_user_defined(self.markup):  # A user's markup may read the question.
             return None
         text = words.joined() if isinstance(words, Words) else tuple(words)
         bounds = (candidates.starts, candidates.ends, candidates.top_level)

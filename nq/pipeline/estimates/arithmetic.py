@@ -94,7 +94,7 @@ def _weights(encoders: Sequence[Encoder]) -> int:
 
 def _passing_activations(encoders: Sequence[Encoder], length: int) -> float:
     """Those of one row, if it needs no gradient."""
-    return sum(2 * encoder.activations_a_layer(length) for encoder in encoders)
+    return sum(2 * encoder.activations_per_layer(length) for encoder in encoders)
 
 
 def _bytes(values: float, hardware: Hardware) -> int:

@@ -11,8 +11,9 @@ from nq.answers.scoring.text_scores import TextScores
 from nq.config.parts import configurable
 from nq.data.example import Annotation, Example
 from nq.data.readers.reading import read_examples
+from nq.inference.cascade import Collector
 from nq.inference.journal import journals_for
-from nq.inference.predicting import FileCollector
+from nq.inference.predicting import OnDisk
 from nq.pipeline.stages.base import ModelStage, RunContext, Stage
 from nq.pipeline.stages.combine import Combine
 from nq.system import console, files, stored
@@ -69,7 +70,7 @@ class BeforeAndAfter(Stage):
         answers: list[dict[int, Answer]] = []
         known = 0
         with journals_for(folder, context.device.num_workers == 1) as journals:
-            collector = FileCollector(source, context.device, journals, [models[1].fingerprint])
+            collector = Collector(OnDisk(source, context.device, journals, [models[1].fingerprint]))
             for model in models:
                 evidence = list(collector.evidence(model))
                 known = max(known, intervals.count_trained_on(evidence))

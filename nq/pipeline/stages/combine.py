@@ -12,10 +12,10 @@ from nq.config import describe
 from nq.config.parts import Part, configurable
 from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
-from nq.inference.cascade import Shortlist
+from nq.inference.cascade import Collector, Shortlist
 from nq.inference.journal import journals_for
 from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
-from nq.inference.predicting import FileCollector
+from nq.inference.predicting import OnDisk
 from nq.pipeline.dev import Dev, thresholds_stamp
 from nq.pipeline.stages.base import ModelStage, RunContext, Stage, StageList
 from nq.pipeline.work import Work
@@ -39,6 +39,11 @@ class Combine(Stage):
 
     def recipes(self, run: StageList) -> list[Recipe]:
         return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)]
+
+    def check_ready(self, context: RunContext) -> None:
+        super().check_ready(context)
+        if context.inputs.dev or context.inputs.holdout:
+            self.ensemble.blend.check_can_be_fitted()
 
     def run(self, context: RunContext) -> None:
         folder = context.folder(self.name)
@@ -125,7 +130,7 @@ def _fit(
     beside = files.partial_path(*os.path.split(folder.path))
     with journals_for(beside, device.num_workers == 1) as journals:
         unchanged = [member.fingerprint for member in folder.members.values()]
-        collector = FileCollector(dev.source, device, journals, unchanged)
+        collector = Collector(OnDisk(dev.source, device, journals, unchanged))
         if (shortlist := collector.shortlist(folder)) is not None:
             figures["cascade-survival"] = survival = survival_rate(shortlist, dev.gold)
             console.say(

@@ -14,8 +14,9 @@ from nq.data.readers import formats
 from nq.data.readers.reading import Source, map_examples, read_examples
 from nq.data.records.page_records import is_held_out, is_kept_back
 from nq.inference import model_folder
+from nq.inference.cascade import Collector
 from nq.inference.journal import journals_for
-from nq.inference.predicting import FileCollector
+from nq.inference.predicting import OnDisk
 from nq.inference.second_look import labelled_proposal_page
 from nq.pipeline.estimates import disk_needs
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES, Estimate, Preflight
@@ -145,7 +146,7 @@ class SecondLook(Train):
             files.remove(kept_back)
 
         with journals_for(folder, device.num_workers == 1) as journals:
-            evidence = FileCollector(source, device, journals).evidence(first)
+            evidence = Collector(OnDisk(source, device, journals)).evidence(first)
             device.on_chief(write)
 
     def _keep_back(self, train: Source, holdout: float, path: str) -> None:

@@ -189,7 +189,7 @@ class Train(ModelStage):
         job.check()
         if changes := job.changes():
             context.set_aside(self.name, changes)
-            if records.source.for_earlier_training:  # A new training gets today's records.
+            if records.source.read_as:  # A new training gets today's records.
                 context.dev = context.dev if had_dev else None
                 self._train(context)
                 return
