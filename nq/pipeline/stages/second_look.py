@@ -126,7 +126,7 @@ class SecondLook(Train):
     def _find_proposals(self, context: RunContext, folder: str) -> None:
         train, device, first = context.inputs.train, context.device, context.model(self.model)
         assert train
-        train = self._as_begun(train, context)
+        train = self.as_begun(train, context)
         kept_back, path = os.path.join(folder, _KEPT_BACK), os.path.join(folder, _PROPOSALS)
         if device.total(int(not files.exists(kept_back))):
             device.on_chief(lambda: self._keep_back(train, context.inputs.holdout, kept_back))
@@ -183,7 +183,7 @@ class SecondLook(Train):
             num_workers=1,
             known_fingerprint=os.path.basename(folder),
         )
-        source = self._as_begun(source, context)
+        source = self.as_begun(source, context)
         name = records_fingerprint(self.recipe, source)
         return Records(source, os.path.join(context.records_dir, name), 0.0, None)
 

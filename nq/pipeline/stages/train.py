@@ -216,7 +216,7 @@ class Train(ModelStage):
             else None
         )
 
-    def _as_begun(self, source: Source, context: RunContext) -> Source:
+    def as_begun(self, source: Source, context: RunContext) -> Source:
         """A training that an earlier release began keeps the text that it was given then."""
         return migrate.as_trained_by(
             earlier_release(context.folder(self.name), self.recipe), source
@@ -226,7 +226,7 @@ class Train(ModelStage):
         """The folder's name depends on any mined scores, so it is a guess until they exist."""
         source = context.source(self.data)
         assert source
-        source = self._as_begun(source, context)
+        source = self.as_begun(source, context)
         holdout = context.inputs.holdout if self.data == "train" else 0.0
         mined_dir = context.folder(self.mined) if self.mined else None
         is_mined = mined_dir and mined.sound_manifest(mined_dir)
