@@ -14,7 +14,6 @@ import numpy as np
 from isal import isal_zlib
 
 from nq.answers import output_files
-from nq.answers.window_scores import WindowScores
 from nq.data.documents import limits
 from nq.data.example import Example, Span, YesNo, hull, own_text, page_checksum, shown_id
 from nq.data.readers.containers import read_records
@@ -235,10 +234,6 @@ def span_text(example: Example, span: Span) -> str:
 
 def candidate_of(example: Example, index: int) -> Candidate:
     return Candidate(index, example.candidates.span(index), example.tag(index))
-
-
-def type_logits(scores: WindowScores) -> tuple | None:
-    return None if scores.type_logits is None else tuple(map(round_score, scores.type_logits))
 
 
 def round_score(value: float | np.floating) -> float:

@@ -229,11 +229,6 @@ class LongScores:
     probabilities: np.ndarray  # [window.candidates]
 
 
-@dataclasses.dataclass(frozen=True)
-class WindowScores:
-    type_logits: np.ndarray | None = None
-
-
 def refuse_overrides(part: type, replaced: Mapping[str, str]) -> None:
     """Refuses a class with a method that nq no longer calls. `replaced` has what took its place."""
     for name, instead in replaced.items():

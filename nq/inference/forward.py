@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from nq.answers.window_scores import Outputs
-from nq.data.windowing.windows import Window
 from nq.devices.connection import Device
 from nq.devices.hardware import FLOAT16_ADVICE, Hardware
 from nq.modeling import packing
@@ -85,10 +84,7 @@ class Forward:
             length = next((row for row in self._lengths if row >= length), self._max_length)
         return length / self._positions_per_chunk
 
-    def __call__(self, windows: Sequence[Window]) -> list[Outputs]:
-        return self.outputs([(window.input_ids(), window.roles) for window in windows])
-
-    def outputs(self, windows: Sequence[_Inputs]) -> list[Outputs]:
+    def __call__(self, windows: Sequence[_Inputs]) -> list[Outputs]:
         """Each window's outputs, in the order given."""
         outputs: dict[int, Outputs] = {}
         for batch in self.batches(np.array([len(ids) for ids, _ in windows], np.int32)):
@@ -100,8 +96,6 @@ class Forward:
             for index, slot in zip(batch.windows.tolist(), batch.slots.tolist(), strict=True):
                 outputs[index] = {name: values[slot] for name, values in results}
         return [outputs[index] for index in range(len(windows))]
-
-    _outputs = outputs
 
     def batches(self, lengths: np.ndarray) -> Iterator[_Batch]:
         if not self._is_static:

@@ -61,7 +61,6 @@ class Windower:
 
     windowing: Windowing
     shortlist: Shortlist | None
-    is_vectorized: bool = True  # unread
 
     def __call__(self, example: Example) -> PageInputs:
         return self.at_once([example])[0]

@@ -141,7 +141,7 @@ class Predictor:
         forward = self._forward(decoding.names)
         waiting: collections.deque[PageInputs] = collections.deque()
         ready: collections.deque[Outputs] = collections.deque()
-        results = workers.map_in_thread(forward.outputs, _chunks(pages, waiting, forward), ahead=2)
+        results = workers.map_in_thread(forward, _chunks(pages, waiting, forward), ahead=2)
         with contextlib.closing(results):
             for outputs in results:
                 ready.extend(outputs)

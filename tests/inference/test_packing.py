@@ -37,6 +37,7 @@ def test_a_window_has_the_same_logits_alone_grouped_padded_and_packed(family, ch
     windows = [window for page in pages for window in windowing.windows(page, False)]
     lengths = np.array([len(window) for window in windows], np.int32)
     alone = [model({"input_ids": w.input_ids()[None], "roles": w.roles[None]}) for w in windows]
+    inputs = [(window.input_ids(), window.roles) for window in windows]
     calls = {}
     for xla, packs in ((False, False), (True, False), (True, True)):
         hardware = dataclasses.replace(
@@ -44,7 +45,7 @@ def test_a_window_has_the_same_logits_alone_grouped_padded_and_packed(family, ch
         )
         forward = Forward(model, device, hardware, recipe.max_length)
         calls[xla, packs] = len(list(forward.batches(lengths)))
-        for given, wanted in zip(forward(windows), alone, strict=True):
+        for given, wanted in zip(forward(inputs), alone, strict=True):
             for name, values in wanted.items():
                 np.testing.assert_allclose(given[name][: values.shape[1]], values[0], atol=1e-5)
     assert calls[True, True] <= calls[True, False] / 2

@@ -100,6 +100,7 @@ def test_static_prediction_has_a_few_shapes_and_the_same_logits(checkpoints):
     )
     batches = static.batches(np.array([len(window) for window in windows]))
     assert {(batch.size, batch.length) for batch in batches} == {(1, 128), (2, 64), (4, 32)}
-    for window, one, other in zip(windows, static(windows), dynamic(windows), strict=True):
+    inputs = [(window.input_ids(), window.roles) for window in windows]
+    for window, one, other in zip(windows, static(inputs), dynamic(inputs), strict=True):
         for name, logits in one.items():
             np.testing.assert_allclose(logits[: len(window)], other[name][: len(window)], atol=1e-4)

@@ -111,7 +111,7 @@ def with_texts(pages: Sequence[Example]) -> list[tuple[Example, str]]:
 
 def cut_into_windows(windowing: Windowing, pages: Sequence[tuple[Example, str]]) -> None:
     """From each page's text, like the peer, to ids and roles. Workers get 20 pages at a time."""
-    windower = Windower(windowing, None, is_vectorized=True)
+    windower = Windower(windowing, None)
     for first in range(0, len(pages), 20):
         some = pages[first : first + 20]
         windower.at_once([dataclasses.replace(page, words=Words.of(text)) for page, text in some])

@@ -80,7 +80,7 @@ def _reader(recipe: Recipe, is_loaded: bool) -> Callable[[np.ndarray], float]:
 
     def read(rows: np.ndarray) -> float:
         windows = [(ids, np.ones_like(ids)) for ids in rows]
-        return min(seconds(lambda: call._outputs(windows)) for _ in range(2))
+        return min(seconds(lambda: call(windows)) for _ in range(2))
 
     return read
 
