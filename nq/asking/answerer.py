@@ -13,7 +13,7 @@ from nq.data.documents.document import Document
 from nq.data.example import Example
 from nq.data.readers.question_lists import QuestionList, question_texts
 from nq.devices.connection import Device, DeviceRequest, connect
-from nq.inference.cascade import Collector
+from nq.inference.collector import Collector
 from nq.inference.model_folder import ModelFolder
 from nq.inference.predicting import InMemory
 from nq.pipeline.run import open_model

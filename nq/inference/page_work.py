@@ -18,7 +18,7 @@ from nq.answers.window_scores import Axes, Outputs, PageOutputs
 from nq.data.example import Example
 from nq.data.windowing.windowing import Windowing
 from nq.data.windowing.windows import TokenizedPage, WindowTable
-from nq.inference.cascade import Shortlist
+from nq.inference.collector import Shortlist
 from nq.modeling.heads.base import Head
 
 

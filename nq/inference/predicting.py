@@ -15,7 +15,7 @@ from nq.data.example import Example
 from nq.data.readers.input_log import fingerprinted_for
 from nq.data.readers.reading import Source, own_questions_of, read_examples
 from nq.devices.connection import Device
-from nq.inference.cascade import Collector, Job, Produce, Store
+from nq.inference.collector import Collector, Job, Produce, Store
 from nq.inference.journal import Journals, journals_for
 from nq.inference.model_folder import ModelFolder
 from nq.system import console, disk

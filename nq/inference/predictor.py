@@ -18,7 +18,7 @@ from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import QuestionForm
 from nq.devices import connection
 from nq.devices.connection import Device
-from nq.inference.cascade import Shortlist
+from nq.inference.collector import Shortlist
 from nq.inference.forward import Forward
 from nq.inference.model_folder import WEIGHTS, ModelFolder, PublicWeights
 from nq.inference.page_work import Decoding, DecodingTask, PageInputs, Windower

@@ -11,7 +11,7 @@ from nq.answers.scoring.text_scores import TextScores
 from nq.config.parts import configurable
 from nq.data.example import Annotation, Example
 from nq.data.readers.reading import read_examples
-from nq.inference.cascade import Collector
+from nq.inference.collector import Collector
 from nq.inference.journal import journals_for
 from nq.inference.predicting import OnDisk
 from nq.pipeline.stages.base import ModelStage, RunContext, Stage

@@ -12,7 +12,7 @@ from nq.config import describe
 from nq.config.parts import Part, configurable
 from nq.devices.connection import Device
 from nq.inference import model_folder, model_writing
-from nq.inference.cascade import Collector, Shortlist
+from nq.inference.collector import Collector, Shortlist
 from nq.inference.journal import journals_for
 from nq.inference.model_folder import MEMBERS, ModelFolder, ModelInfo, PublicWeights
 from nq.inference.predicting import OnDisk

@@ -14,7 +14,7 @@ from nq.data.readers import formats
 from nq.data.readers.reading import Source, map_examples, read_examples
 from nq.data.records.page_records import is_held_out, is_kept_back
 from nq.inference import model_folder
-from nq.inference.cascade import Collector
+from nq.inference.collector import Collector
 from nq.inference.journal import journals_for
 from nq.inference.predicting import OnDisk
 from nq.inference.second_look import labelled_proposal_page
