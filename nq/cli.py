@@ -119,6 +119,17 @@ class Command:
             )
         return values
 
+    def calling(self, function: str) -> Callable[[Sequence[str]], None]:
+        """The `main` of a command that only passes its flags to that function of nq.api."""
+
+        def main(arguments: Sequence[str]) -> None:
+            options = self.parse(arguments)
+            from nq import api  # only now, so that --help and a wrong flag answer at once
+
+            getattr(api, function)(**api_keywords(options))
+
+        return main
+
     def run(self, main: Callable[[Sequence[str]], None]) -> None:
         """Runs `main` as the program, and exits."""
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -3,8 +3,6 @@
 python -m nq.create_tfrecords --input=simplified-nq-train.jsonl --output_dir=runs/records
 """
 
-from collections.abc import Sequence
-
 from nq import cli
 
 COMMAND = cli.Command(__doc__)
@@ -16,13 +14,7 @@ COMMAND.holdout_flag()
 COMMAND.gin_flags()
 COMMAND.reading_flags()
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.create_tfrecords(**cli.api_keywords(options))
-
+main = COMMAND.calling("create_tfrecords")
 
 if __name__ == "__main__":
     COMMAND.run(main)

@@ -5,8 +5,6 @@ python -m nq.ensemble --method=mean --fit_weights --gold=nq-dev-all.jsonl.gz \\
     --evidence=a/evidence.jsonl --evidence=b/evidence.jsonl --output_dir=runs/ensemble
 """
 
-from collections.abc import Sequence
-
 from absl import flags
 
 from nq import cli
@@ -29,13 +27,7 @@ COMMAND.flag(flags.DEFINE_bool, "fit_weights", False, "Search for the weights on
 COMMAND.fitting_flags()
 COMMAND.gin_flags()
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.ensemble(**cli.api_keywords(options))
-
+main = COMMAND.calling("ensemble")
 
 if __name__ == "__main__":
     COMMAND.run(main)

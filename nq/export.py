@@ -3,8 +3,6 @@
 python -m nq.export --model_dir=runs/model --output_dir=runs/served
 """
 
-from collections.abc import Sequence
-
 from absl import flags
 
 from nq import cli
@@ -22,13 +20,7 @@ COMMAND.flag(
 COMMAND.gin_flags()
 COMMAND.imports_flag()
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.export(**cli.api_keywords(options))
-
+main = COMMAND.calling("export")
 
 if __name__ == "__main__":
     COMMAND.run(main)

@@ -3,8 +3,6 @@
 python -m nq.mine --model_dir=runs/uniform --input=simplified-nq-train.jsonl --output_dir=runs/mined
 """
 
-from collections.abc import Sequence
-
 from nq import cli
 
 COMMAND = cli.Command(__doc__)
@@ -16,13 +14,7 @@ COMMAND.device_flags()
 COMMAND.reading_flags()
 COMMAND.imports_flag()
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.mine(**cli.api_keywords(options))
-
+main = COMMAND.calling("mine")
 
 if __name__ == "__main__":
     COMMAND.run(main)

@@ -5,8 +5,6 @@ Your own questions, such as a CSV of question and document, also get answers.csv
 python -m nq.predict --model_dir=runs/model --input=simplified-nq-test.jsonl --output_dir=runs/test
 """
 
-from collections.abc import Sequence
-
 from nq import cli
 
 COMMAND = cli.Command(__doc__)
@@ -18,13 +16,7 @@ COMMAND.device_flags()
 COMMAND.reading_flags()
 COMMAND.imports_flag()
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.predict(**cli.api_keywords(options))
-
+main = COMMAND.calling("predict")
 
 if __name__ == "__main__":
     COMMAND.run(main)

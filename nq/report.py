@@ -4,8 +4,6 @@ python -m nq.report --gold=nq-dev-all.jsonl.gz --evidence=runs/model/dev/evidenc
     --output=report.html
 """
 
-from collections.abc import Sequence
-
 from nq import cli
 
 COMMAND = cli.Command(__doc__)
@@ -15,13 +13,7 @@ COMMAND.path("compare_to", "A second run's evidence, to set beside the first.")
 COMMAND.path("output", "The HTML file to write.", required=True)
 COMMAND.reading_flags(with_workers=False)
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.report(**cli.api_keywords(options))
-
+main = COMMAND.calling("report")
 
 if __name__ == "__main__":
     COMMAND.run(main)

@@ -28,13 +28,8 @@ COMMAND.device_flags()
 COMMAND.reading_flags()
 COMMAND.imports_flag()
 
-
-def main(arguments: Sequence[str]) -> None:
-    """All stages in this process, where any part that it has defined is known."""
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.run(**cli.api_keywords(options))
+# All stages in this process, where any part that it has defined is known
+main = COMMAND.calling("run")
 
 
 def _main_with_stage_processes(arguments: Sequence[str]) -> None:

@@ -3,8 +3,6 @@
 python -m nq.train --records_dir=runs/records --model_dir=runs/model --dev=nq-dev-all.jsonl.gz
 """
 
-from collections.abc import Sequence
-
 from nq import cli
 
 COMMAND = cli.Command(__doc__)
@@ -19,13 +17,7 @@ COMMAND.device_flags()
 COMMAND.reading_flags()
 COMMAND.imports_flag()
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.train(**cli.api_keywords(options))
-
+main = COMMAND.calling("train")
 
 if __name__ == "__main__":
     COMMAND.run(main)

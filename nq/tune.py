@@ -5,8 +5,6 @@ python -m nq.tune --evidence=runs/dev/evidence.jsonl --gold=nq-dev-all.jsonl.gz 
     --gin_file=recipes/ninth_place.gin --apply_to=runs/test/evidence.jsonl --output_dir=runs/tuned
 """
 
-from collections.abc import Sequence
-
 from absl import flags
 
 from nq import cli
@@ -23,13 +21,7 @@ COMMAND.fitting_flags()
 COMMAND.gin_flags()
 COMMAND.imports_flag()
 
-
-def main(arguments: Sequence[str]) -> None:
-    options = COMMAND.parse(arguments)
-    from nq import api
-
-    api.tune(**cli.api_keywords(options))
-
+main = COMMAND.calling("tune")
 
 if __name__ == "__main__":
     COMMAND.run(main)

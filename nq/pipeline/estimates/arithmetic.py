@@ -1,7 +1,7 @@
 """A step's memory and time on a TPU, by arithmetic, for when the compiler is not there.
 
-The constants were set by the compiler's figures for BERT-large on a v5e. docs/tpu.md gives those
-figures, and the error on others. Other generations are scaled by their peak rate alone.
+The constants were set by the compiler's figures for BERT-large on a v5e. test_estimates.py has
+those figures, and the error on others. Other generations are scaled by their peak rate alone.
 """
 
 from collections.abc import Sequence
