@@ -1,22 +1,31 @@
 """Every command, flag, gin file, gin name, path and link that the docs mention exists."""
 
+import collections
+import functools
 import importlib
+import inspect
 import re
+import sys
 
 import pytest
 
 from nq.config import resolve
-from nq.config.parts import Part
 from nq.data.records.labels import PageGold
+from nq.data.windowing.windows import WindowTable
 from tests.builders import ROOT, page, recipe_of
 
 DOCS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def parts(cls=Part):
-    return {sub.__name__: sub for sub in cls.__subclasses__()} | {
-        name: part for sub in cls.__subclasses__() for name, part in parts(sub).items()
-    }
+@functools.cache
+def members():
+    """The fields and attributes of each class of nq, by its name."""
+    resolve.read_file("base.gin")  # It imports every part.
+    found = collections.defaultdict(set)
+    for module in [module for name, module in sys.modules.items() if name.startswith("nq.")]:
+        for name, cls in inspect.getmembers(module, inspect.isclass):
+            found[name] |= {*dir(cls), *getattr(cls, "__dataclass_fields__", ())}
+    return found
 
 
 @pytest.mark.parametrize("path", DOCS, ids=lambda path: path.name)
@@ -29,7 +38,7 @@ def test_what_a_page_names_exists(path, capsys):
     for name in re.findall(r"(?:recipes|comparisons|encoders|ensembles|sweeps)/\w+\.gin", text):
         resolve.find_file(name)
     for owner, setting in re.findall(r"[`/=]([A-Z][a-z]\w+)\.(?!html)([a-z_]+)[`= ]", text):
-        assert setting in parts()[owner].__dataclass_fields__
+        assert setting in members()[owner], f"{owner}.{setting}"
     for name in re.findall(r"`((?:nq|tools|tests|gin|notebooks)/[\w/]+\.\w+)`", text):
         assert (ROOT / name).exists()
 
@@ -65,6 +74,8 @@ def test_the_guided_reading_shows_what_the_code_does(tiny):
     shown = [" ".join(pieces[piece] for piece in one.input_ids()) for one in (empty, second)]
     assert "\n".join(shown) in text
     assert all("`{}:{}`".format(*example.candidates.span(index)) in text for index in (0, 1))
+    table = WindowTable(tokenized, [empty, second])
+    assert f"is at place {table.openings[1]}." in text and len(table.pairs.windows) == 3
     gold = PageGold.of(tokenized)
     targets = recipe.head.targets(gold.in_window(second)).features
     assert gold.in_window(empty) is None and second.word_span(17, 18) == (21, 23)
