@@ -200,7 +200,8 @@ def passed_on(options: flags.FlagValues, kept_back: set[str]) -> list[str]:
     return [
         argument
         for name in sorted(set(options) - kept_back)
-        for argument in (options[name].serialize().splitlines() if options[name].present else ())
+        if options[name].present
+        for argument in options[name].serialize().splitlines()
     ]
 
 

@@ -62,7 +62,7 @@ def row(name: str, counts: list[tuple[int, int, int]]) -> list:
     reached, visible, with_headings = np.array(counts).T
     shares = (reached.sum() / visible.sum(), reached.sum() / with_headings.sum())
     whole = np.mean(reached >= 0.99 * visible)
-    return [name, len(counts), int(visible.sum()), *(f"{one:.2%}" for one in (*shares, whole))]
+    return [name, len(counts), int(visible.sum()), *(f"{share:.2%}" for share in (*shares, whole))]
 
 
 def main(arguments: list[str]) -> None:
@@ -79,7 +79,7 @@ def main(arguments: list[str]) -> None:
             paths = random.Random(SEED.value).sample(paths, min(len(paths), PAGES.value))
             with context.new_page() as browser:
                 counts = {path: measure(browser, path) for path in paths}
-            for path in sorted(counts, key=lambda one: counts[one][0] - counts[one][1])[:_WORST]:
+            for path in sorted(counts, key=lambda key: counts[key][0] - counts[key][1])[:_WORST]:
                 console.say(f"{path}: {counts[path][0]:,} of {counts[path][1]:,} words")
             rows.append(row(folder.name, list(counts.values())))
             everything += counts.values()

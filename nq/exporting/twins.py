@@ -65,7 +65,7 @@ _OVERRIDABLE = {
     *("targets", "make_targets", "target_sizes", "loss", "type_loss", "log_likelihoods"),
     *("fit", "judge", "cross_validate", "candidate_scores", "check", "check_segmenter"),
     *("max_answer_pieces", "predicts_yes_no", "PREDICTS_YES_NO", "HAS_END_LOGITS"),
-    *("NEEDS_TYPES", "NEEDS_STARTS", "_target_spans", "_fit", "_abc_impl"),
+    *("NEEDS_TYPES", "NEEDS_STARTS", "_target_spans", "fit_choices", "_abc_impl"),
     *("PREDICTS_SEVERAL", "predicts_several_spans"),
     # They only say which outputs Python is to be sent.
     *("OUTPUTS", "NEEDS_SPANS", "CALLS_READ_LONG", "outputs_read"),

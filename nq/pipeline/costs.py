@@ -1,6 +1,5 @@
 """What a run's stages cost, as their folders record it."""
 
-import codecs
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,8 +30,8 @@ class StageCost(NamedTuple):
 def check_place(output_dir: str) -> None:
     """Refuses a predicted.json of the user's. One of nq's is known by its start, even if cut."""
     if files.exists(path := os.path.join(output_dir, _PREDICTED)):
-        opening = b"".join(files.read_bytes(path).split()).removeprefix(codecs.BOM_UTF8)
-        if not (opening[:17] in b'{"format_version"' or b'"fingerprint"' in opening):
+        opening = "".join(files.read_bytes(path).decode("utf-8-sig", "replace").split())
+        if not (opening[:17] in '{"format_version"' or '"fingerprint"' in opening):
             raise overwriting.refusal(path)
 
 

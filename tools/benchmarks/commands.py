@@ -57,8 +57,9 @@ def _scoring_files(pages: Sequence[Example], count: int, scratch: Path) -> list[
         {"example_id": n, "annotations": (labels[n % len(pages)] * 5)[:5]} for n in range(count)
     ]
     predictions = [
-        {"example_id": n, "long_answer_score": n, "short_answers_score": n} | one["annotations"][0]
-        for n, one in enumerate(gold)
+        {"example_id": n, "long_answer_score": n, "short_answers_score": n}
+        | record["annotations"][0]
+        for n, record in enumerate(gold)
     ]
     (scratch / "gold").write_text("\n".join(map(json.dumps, gold)))
     (scratch / "predictions").write_text(json.dumps({"predictions": predictions}))

@@ -37,7 +37,7 @@ def finding(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
         document = Document([word or " " for word in page.words], shown, page.candidates)
         found = Finder(document).places(document.text(page.label.shorts[0]), page.question)
         if len(spans := [place.span for place in found]) > 1:
-            gold = {span for one in page.annotations or () for span in one.shorts}
+            gold = {span for label in page.annotations or () for span in label.shorts}
             ambiguous += 1
             by_question += spans[0] in gold
             by_order += min(spans) in gold

@@ -42,7 +42,7 @@ def write_inputs(pages: Sequence[Example], count: int, folder: Path) -> None:
     pools = [_pool(page, rng) for page in pages if len(page.candidates) >= 10]
     folder.mkdir()
     with contextlib.ExitStack() as stack:
-        gold, *members = (stack.enter_context((folder / one).open("wb")) for one in _file_names())
+        gold, *members = (stack.enter_context((folder / name).open("wb")) for name in _file_names())
         for number, pool in zip(range(count), itertools.cycle(pools)):
             _, longs, shorts = pool
             # What all members see: [candidates, 1 + spans], a candidate and then its spans.

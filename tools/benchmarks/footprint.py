@@ -14,7 +14,7 @@ from nq.data.example import Example
 from nq.pipeline.estimates.preflight import NQ_TRAIN_PAGES
 
 _SETTINGS = ("MAX_LENGTH=128", "STRIDE=64", "BATCH_SIZE=8", "MAX_STEPS=4", "CHECKPOINT_EVERY=1")
-_MINILM = ["--gin_file=encoders/minilm.gin", *(f"--gin_param={one}" for one in _SETTINGS)]
+_MINILM = ["--gin_file=encoders/minilm.gin", *(f"--gin_param={line}" for line in _SETTINGS)]
 _RECORD_PAGES = 5000
 _Gauge = Callable[[psutil.Process], int]
 
@@ -29,11 +29,11 @@ def stages(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
         params = [f"Run.stages=[{', '.join(f'@{name}/Train()' for name in names)}]"]
         params += [f"{name}/Train.name='{name}'" for name in names]
         flags = ["--gin_file=recipes/second_place.gin", *_MINILM]
-        flags += [f"--gin_param={one}" for one in params]
+        flags += [f"--gin_param={line}" for line in params]
         flags += [f"--train={train}", f"--dev={dev}", f"--output_dir={scratch}/{count}"]
         peaks.append(_peak("run", flags, _memory))
-    one, six = (peak >> 20 for peak in peaks)
-    yield f"one stage {one:,} MiB, six {six:,} MiB: {six / one:.2f} times, all processes counted"
+    single, six = (peak >> 20 for peak in peaks)
+    yield f"one stage {single:,} MiB, six {six:,} MiB: {six / single:.2f} times, all processes counted"
 
 
 def disk(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _peaks(process: psutil.Popen, gauges: Sequence[_Gauge], pause: float) -> lis
 
 
 def _memory(process: psutil.Process) -> int:
-    return sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))
+    return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
 
 
 def _size(folder: Path) -> int:

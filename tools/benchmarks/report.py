@@ -109,5 +109,5 @@ def _choice(page: Example, rng: np.random.Generator) -> Annotation:
     weights = (candidates.ends - candidates.starts) * (wanted if wanted.any() else 1)
     long = candidates.span(rng.choice(len(candidates), p=weights / weights.sum()))
     places = rng.integers(*long, 10).tolist()
-    start = next((one for one in places if not TAG.fullmatch(page.words[one])), long.start)
+    start = next((word for word in places if not TAG.fullmatch(page.words[word])), long.start)
     return Annotation(long, (Span(start, min(long.end, start + int(rng.integers(1, 5)))),))
