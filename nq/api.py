@@ -580,7 +580,7 @@ def ensemble(
     from nq.pipeline import tuning
 
     _check_folds(folds)
-    dev_paths = _evidence_files(dev_evidence)
+    dev_paths = _evidence_files(dev_evidence, is_dev=True)
     paths = _evidence_files(evidence) or dev_paths
     reading = Reading(skip_bad_records=skip_bad_records)
     labelled, asked = reading.optional("gold", gold), reading.optional("input", input)
@@ -697,14 +697,21 @@ def _answer_file(name: str, given: Answers) -> str:
     return os.path.join(found, name) if files.is_folder(found) else found
 
 
-def _evidence_files(given: Answers | Sequence[Answers] | None) -> list[str]:
-    """A result stands for its evidence. A folder or a glob gives all its files."""
-    items = [given] if isinstance(given, Answers) else given or ()
-    is_result = PredictResult | RunResult
-    return files.expand(
-        _answer_file(EVIDENCE, item) if isinstance(item, is_result) else _path(item)
-        for item in items
-    )
+def _evidence_files(given: Answers | Sequence[Answers] | None, is_dev: bool = False) -> list[str]:
+    """A result or an output folder stands for its evidence. Another folder gives all its files."""
+    paths = []
+    for item in [given] if isinstance(given, Answers) else given or ():
+        if is_dev and isinstance(item, RunResult):
+            paths.append(item.dev_evidence)
+        elif isinstance(item, PredictResult | RunResult) or _is_output_folder(_path(item)):
+            paths.append(_answer_file(EVIDENCE, item))
+        else:
+            paths.append(_path(item))
+    return files.expand(paths)
+
+
+def _is_output_folder(path: str) -> bool:
+    return all(files.exists(os.path.join(path, name)) for name in (EVIDENCE, PREDICTIONS))
 
 
 def _check_folds(folds: int) -> None:

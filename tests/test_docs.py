@@ -75,7 +75,7 @@ def test_the_guided_reading_shows_what_the_code_does(tiny):
     assert "\n".join(shown) in text
     assert all("`{}:{}`".format(*example.candidates.span(index)) in text for index in (0, 1))
     table = WindowTable(tokenized, [empty, second])
-    assert f"is at place {table.openings[1]}." in text and len(table.pairs.windows) == 3
+    assert f"is at place {table.cls_places[1]}." in text and len(table.pairs.windows) == 3
     gold = PageGold.of(tokenized)
     targets = recipe.head.targets(gold.in_window(second)).features
     assert gold.in_window(empty) is None and second.word_span(17, 18) == (21, 23)

@@ -27,7 +27,7 @@ from nq.data.example import AnswerType, shown_id
 from nq.data.windowing.windows import EVERYWHERE, TokenizedPage, Window, WindowTable
 from nq.system.errors import NqError
 
-MOST_GAP = 50.0  # between logits whose exponent is taken
+MAX_LOGIT_GAP = 50.0  # between logits whose exponent is taken
 
 
 @configurable
@@ -122,7 +122,7 @@ class BestWindow(Decoder):
         return LongRatings(ranks, margins, page.longs.probabilities)
 
     def rate_spans(self, page: PageScores, possible: PossibleSpans) -> SpanRatings:
-        to_margin = -page.spans.logits(page.table.openings)[0]
+        to_margin = -page.spans.logits(page.table.cls_places)[0]
         zeros, ones = np.zeros_like(to_margin), np.ones_like(to_margin)
         if self.rank_by == "margin":
             return SpanRatings(to_margin, zeros, ones)
@@ -186,14 +186,16 @@ class Votes(Decoder):
         types = page.type_logits.T.astype(np.float64)  # [5, windows]
         none, yes, no, short, long = types
         has_short = np.logaddexp.reduce([yes, no, short]) - np.logaddexp(none, long)
-        best = np.maximum.reduceat(logits.max(axis=0, initial=2 * IMPOSSIBLE), table.openings)
+        best = np.maximum.reduceat(logits.max(axis=0, initial=2 * IMPOSSIBLE), table.cls_places)
         best = np.maximum(best, possible.set_logits.astype(best.dtype))
         votes = has_short
         if self.span_confidence:
             by_start = np.exp(logits - table.by_place(best)).sum(axis=0)
-            totals = np.add.reduceat(by_start, table.openings, dtype=np.float64)
+            totals = np.add.reduceat(by_start, table.cls_places, dtype=np.float64)
             for window, several in page.spans.several.items():
-                totals[window] += np.exp(min(several.total_logit - best.item(window), MOST_GAP))
+                totals[window] += np.exp(
+                    min(several.total_logit - best.item(window), MAX_LOGIT_GAP)
+                )
             share = 1 / np.maximum(1, totals)
             probabilities = np.exp(types - np.logaddexp.reduce(types))
             yes, no, short = probabilities[AnswerType.YES : AnswerType.LONG]

@@ -143,7 +143,7 @@ class Listing:
         return list(distinct.values())[:count]
 
     def _set(self, window: int) -> _Ranked:
-        spans, null = self._page.spans, self._table.openings[window]
+        spans, null = self._page.spans, self._table.cls_places[window]
         several, prior = spans.several[window], self._ratings.priors[window]
         rank = several.logit + self._ratings.logit_to_rank[window]
         return rank, of_several_spans(
@@ -202,7 +202,7 @@ class Listing:
         spans, windows = self._page.spans, self._table.window_at(firsts)
         starts, ends = spans.start_logits[firsts], spans.end_logits[ahead, firsts]
         log_probabilities = starts + ends - spans.log_normalizers[windows]
-        log_starts, nulls = spans.start_log_probabilities[firsts], self._table.openings[windows]
+        log_starts, nulls = spans.start_log_probabilities[firsts], self._table.cls_places[windows]
         figures = {
             "score": ranks + self._ratings.rank_to_score[windows],
             "probability": np.exp(log_probabilities) * self._ratings.priors[windows],

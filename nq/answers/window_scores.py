@@ -45,8 +45,8 @@ class PageOutputs(Sequence[Outputs]):
             if name not in self._axes:
                 raise NqError(
                     f"the output {name!r} is read, but was not asked of the model",
-                    "name it in the OUTPUTS of the part that reads it, or set NEEDS_SPANS = True"
-                    " in a head or decoder that scores long answers by their spans",
+                    "name it in the part's OUTPUTS, which replaces that of its base class, or set"
+                    " NEEDS_SPANS = True in a head or decoder that scores long answers by spans",
                 )
             self._joined[name] = self._end_to_end(name, self._axes[name])
         return self._joined[name]
@@ -82,6 +82,11 @@ class PageOutputs(Sequence[Outputs]):
 
     def _end_to_end(self, name: str, axis: int | None) -> np.ndarray:
         parts = [outputs[name] for outputs in self._by_window]
+        if axis is not None and not 0 <= axis < parts[0].ndim:
+            raise NqError(
+                f"OUTPUTS gives {name!r} the axis {axis}, but one window's has the shape"
+                f" {parts[0].shape}"
+            )
         if axis is None:
             parts = [part[None] for part in parts]
         else:
@@ -113,7 +118,16 @@ class PageScores:
 
     @functools.cached_property
     def longs(self) -> "PageLongs":
-        return self.head.score_longs(self)
+        longs = self.head.score_longs(self)
+        pairs, windows = len(self.table.pairs.windows), len(self.table.windows)
+        wanted = [(pairs,), (windows,), (pairs,)]
+        if not isinstance(longs, PageLongs) or list(map(np.shape, longs)) != wanted:
+            given = list(map(np.shape, longs)) if isinstance(longs, tuple) else type(longs).__name__
+            raise NqError(
+                f"{type(self.head).__name__}.score_longs must give PageLongs(logits [pairs],"
+                f" null_logits [windows], probabilities [pairs]), here {wanted}, but gave {given}"
+            )
+        return longs
 
     @functools.cached_property
     def spans(self) -> "PageSpans":

@@ -25,14 +25,15 @@ from typing import Any
 
 import numpy as np
 
-from nq.config.parts import Phase, is_user_defined, parts_within
+from nq.config.parts import Phase, is_user_defined, parts_within, setting_names
 
 # The first result that each of a head's methods changes. Any other counts for all of them.
 _PHASES = {
     **dict.fromkeys(("make_layers", "call", "loss"), Phase.TRAINING),
     **dict.fromkeys(("read_long", "score_longs", "score_spans", "score_types"), Phase.PREDICTION),
     **dict.fromkeys(("OUTPUTS", "NEEDS_SPANS", "outputs_read"), Phase.PREDICTION),
-    "CALLS_READ_LONG": Phase.NONE,  # Head sets it.
+    # A base class sets these in each subclass.
+    **dict.fromkeys(("CALLS_READ_LONG", "SCORES_BY_SUMS", "COMBINES_BY_SUMS"), Phase.NONE),
 }
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _LAYOUT = ("NOP", "EXTENDED_ARG", "PUSH_NULL")  # These vary with lines, and from cell to file.
@@ -109,7 +110,8 @@ class _Describer:
 
     def _class(self, cls: type) -> str:
         is_part = issubclass(self.part, cls)
-        fields = getattr(cls, "__dataclass_fields__", ()) if is_part else ()  # They are settings.
+        # A part's fields are settings, which fingerprints cover. Its ClassVars are code.
+        fields = setting_names(cls) if is_part and dataclasses.is_dataclass(cls) else []
         members = [
             (name, self._constant(member))
             for name, member in sorted(vars(cls).items())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from nq.answers.decode import MOST_GAP, BestWindow, Decoder, MeanOverWindows, Votes
+from nq.answers.decode import MAX_LOGIT_GAP, BestWindow, Decoder, MeanOverWindows, Votes
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.exporting.graph_windows import Windows
 from nq.exporting.twins import twin_of
@@ -221,7 +221,7 @@ def _votes(decoder: Votes, head: Head, windows: Windows, outputs: Logits) -> _Ra
     best_span = short_log_odds(scores.types)
     if decoder.span_confidence:
         none, yes, no, short, long = tf.unstack(tf.nn.softmax(scores.types), 5, axis=1)
-        of_sets = tf.exp(tf.minimum(sets.total_logits - best, MOST_GAP))
+        of_sets = tf.exp(tf.minimum(sets.total_logits - best, MAX_LOGIT_GAP))
         share = 1 / tf.maximum(1.0, tf.reduce_sum(tf.exp(spans), axis=[1, 2]) + of_sets)
         right = share**decoder.span_confidence
         best_span = tf.math.log((yes + no + short * right) / (none + long + short * (1 - right)))

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -115,7 +115,32 @@ class QAModel(tf_keras.Model):
                 for index, variable in enumerate(layer.weights):
                     yield Weight(f"{name}.{index}", variable, tuple(variable.shape))
 
-    def check_head_needs_no_training_mode(self) -> None:
+    def check_head(self, feature_sizes: Mapping[str, int]) -> None:
+        """Traces a user's head alone, for mistakes that would pass in silence or show late."""
+        self._check_head_needs_no_training_mode()
+        head, name = self.head, type(self.head).__name__
+
+        @tf.function
+        def run() -> tuple[Logits, tf.Tensor]:
+            features = {key: tf.ones([2, size], tf.int32) for key, size in feature_sizes.items()}
+            hidden = tf.zeros([2, feature_sizes["roles"], self._width])
+            inputs = {key: features[key] for key in ("input_ids", "roles")}
+            loss = head.loss(head.call(self.head_layers, hidden, features), features)
+            return head.call(self.head_layers, hidden, inputs), loss
+
+        outputs, loss = run.get_concrete_function().structured_outputs
+        if loss.shape.rank not in (1, None):  # It would broadcast against the windows' weights.
+            raise NqError(
+                f"{name}.loss must have the shape [batch], but for 2 windows has {loss.shape}"
+            )
+        missing = head.outputs_read(with_spans=True).keys() - outputs.keys()
+        if missing and not head.CALLS_READ_LONG:  # That hook reads whichever it likes.
+            raise NqError(
+                f"OUTPUTS names {min(missing)!r}, but the `call` of {name} gives only"
+                f" {', '.join(sorted(outputs))}"
+            )
+
+    def _check_head_needs_no_training_mode(self) -> None:
         """Keras's training mode stays off: its random state would prevent an exact resume."""
         ids = tf.ones([2, 16], tf.int32)
         hidden = tf.zeros([2, 16, self._width])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from nq.config import describe
 from nq.system import console, files, overwriting, stored
 
 FORMAT_VERSION = 1
@@ -18,6 +19,7 @@ class PredictionSummary(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     fingerprint: str  # of the model, the pages and the files written
     seconds: float  # loading the model included
+    inputs: dict[str, str] = {}  # the same three apart, so that a rerun can say which changed
 
 
 class StageCost(NamedTuple):
@@ -40,9 +42,10 @@ def read_predicted(output_dir: str) -> PredictionSummary | None:
     return stored.read(path, PredictionSummary, FORMAT_VERSION) if files.exists(path) else None
 
 
-def write_predicted(output_dir: str, fingerprint: str, seconds: float) -> None:
+def write_predicted(output_dir: str, inputs: dict[str, str], seconds: float) -> None:
     path = os.path.join(output_dir, _PREDICTED)
-    stored.write(path, PredictionSummary(fingerprint=fingerprint, seconds=seconds))
+    fingerprint = describe.fingerprint(*inputs.values())
+    stored.write(path, PredictionSummary(fingerprint=fingerprint, seconds=seconds, inputs=inputs))
 
 
 def table(spent: Sequence[StageCost], budget: int | None) -> str:

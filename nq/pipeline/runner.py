@@ -24,10 +24,9 @@ from nq.pipeline.stages.base import SOURCES, RunContext, RunInputs
 from nq.pipeline.training_job import recover_lost_model
 from nq.pipeline.work import Work
 from nq.system import checksums, console, disk, files
-from nq.system.errors import NqError
+from nq.system.errors import Damaged, NqError
 from nq.system.stored import Stamp
 
-_TEST_INPUTS = "the model, --test or a file of its answers"
 _WHY_UNUSED = {
     "train": "no stage of this recipe trains; --dev would fit its thresholds",
     "squad": "only --gin_file=squad_first.gin would add a stage",
@@ -171,19 +170,25 @@ def _predict(
     console.say("\n== Test ==")
     paths = [os.path.join(output_dir, name) for name in outputs.file_names(test)]
 
-    def fingerprint() -> str:
-        written = checksums.content_fingerprint(paths)
-        return describe.fingerprint(model.fingerprint, test.answers_fingerprint, written)
+    def inputs() -> dict[str, str]:
+        return {
+            "the model": model.fingerprint,
+            "--test": test.answers_fingerprint,
+            "a file of answers": checksums.content_fingerprint(paths),
+        }
 
     def read() -> dict[str, str] | None:
-        predicted = costs.read_predicted(output_dir)
-        return {_TEST_INPUTS: predicted.fingerprint} if predicted else None
+        if not (predicted := costs.read_predicted(output_dir)):
+            return None
+        if predicted.fingerprint == describe.fingerprint(*wanted.values()):
+            return wanted
+        if not predicted.inputs:  # Earlier releases kept only their joint fingerprint.
+            raise Damaged("the model, --test or a file of answers changed")
+        return predicted.inputs
 
     stamp = Stamp(output_dir, "predictions", model.own_code)
-    has_answers = all(map(files.exists, paths))
-    if has_answers and Work(stamp, {_TEST_INPUTS: fingerprint()}, read).is_up_to_date(
-        "the test pages are answered again"
-    ):
+    wanted = inputs() if all(map(files.exists, paths)) else {}
+    if wanted and Work(stamp, wanted, read).is_up_to_date("the test pages are answered again"):
         device.on_chief(lambda: _remove_leftovers(output_dir))
         device.on_chief(stamp.confirm)
         console.say(f"{paths[0]} is up to date")
@@ -191,7 +196,7 @@ def _predict(
     started = time.monotonic()
     answers = predict(model, test, output_dir, device)
     seconds = round(time.monotonic() - started, 1)
-    device.on_chief(lambda: costs.write_predicted(output_dir, fingerprint(), seconds))
+    device.on_chief(lambda: costs.write_predicted(output_dir, inputs(), seconds))
     device.on_chief(stamp.confirm)
     return answers
 

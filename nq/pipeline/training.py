@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nq.answers.evidence import Evidence
 from nq.config.parts import is_user_defined, parts_within
+from nq.data.readers import synthetic
 from nq.data.records import manifest
 from nq.devices import connection
 from nq.devices.connection import Device, start_xla_quietly
@@ -75,9 +76,12 @@ def _train(job: TrainingJob, device: Device) -> None:
     model = new_model(recipe, vocabulary.size, device)
     if any(map(is_user_defined, parts_within(recipe.head))):
         with on_this_host():
-            model.check_head_needs_no_training_mode()
+            model.check_head(recipe.feature_sizes)
     form, questions = job.manifest.question_form, job.trained_questions()
     predictor = Predictor(recipe, vocabulary, model, device, form, questions)
+    if any(map(is_user_defined, parts_within((recipe.head, recipe.decoder)))):
+        # A mistake in their scoring would otherwise show only after the training.
+        list(predictor.evidence(list(synthetic.generate(1, seed=0))))
     best = None
     if job.dev:
         best = BestWeights(

@@ -97,7 +97,7 @@ class TrainStep:
 
         lengths = self.plan.lengths
         longest = tf.reduce_max(tf.math.count_nonzero(features["roles"], axis=1, dtype=tf.int32))
-        if not is_compiled():  # One graph then serves any length, so it can come nearer.
+        if not is_compiled():  # One graph then serves any length, so the cut can be closer.
             unit = max(16, lengths[0] // 8)
             return cut_to((tf.maximum(longest, 1) + unit - 1) // unit * unit)
         bucket = tf.math.count_nonzero(longest > lengths, dtype=tf.int32)

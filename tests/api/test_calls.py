@@ -231,7 +231,7 @@ def test_tuning_an_ensemble_and_mining_take_results_and_return_them(finished_run
     assert any(line.startswith("Thresholds.long = ") for line in fitted)
     again = api.tune(pages["dev"], evidence=dev, gin_param=fitted)
     assert not [line for line in again if line.startswith("Thresholds")]
-    members = [dev, dev.evidence]
+    members = [dev, model / "dev"]
     assert api.ensemble(evidence=members, gold=pages["dev"], output_dir=tmp_path / "both")
     tuned, both = (api.evaluate(pages["dev"], tmp_path / name) for name in ("tuned", "both"))
     assert tuned["long-f1"] > 0 and both["long-f1"] > 0

@@ -9,7 +9,7 @@ import pytest
 from tests.builders import ROOT
 
 MODULE = """
-import dataclasses, functools, re, types
+import dataclasses, functools, re, types, typing
 import numpy as np
 from nq.config import code
 from nq.config.parts import Part, Phase, configurable
@@ -32,6 +32,8 @@ CONFIG = Config()
 
 @configurable
 class Mine(Part):
+    SCALE: typing.ClassVar[float] = 8.5
+
     def add(self, first, second):
         return max(first, second) if first else second
 
@@ -64,5 +66,6 @@ def test_it_is_the_same_in_any_process_and_layout(checksum):
 def test_each_edit_changes_it(checksum):
     edits = [("x{1}", "x{9}"), ("[2.0]", "[9.0]"), ("(3)", "(9)"), ("=4", "=9"), ("=5", "=9")]
     edits += [("= 6", "= 9"), ("* 7", "* 9"), ('"of"', '"on"'), ("[10, 20]", "[20, 10]")]
+    edits += [("= 8.5", "= 9.5")]
     found = [checksum(MODULE.replace(*edit)) for edit in edits]
     assert len({checksum(MODULE), checksum(MODULE, "scale = 9"), *found}) == len(edits) + 2

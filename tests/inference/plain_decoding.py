@@ -7,7 +7,7 @@ import numpy as np
 
 from nq.answers import decode as shipped
 from nq.answers import evidence
-from nq.answers.decode import MOST_GAP
+from nq.answers.decode import MAX_LOGIT_GAP
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges
 from nq.answers.window_scores import (
     IMPOSSIBLE,
@@ -404,7 +404,7 @@ class Votes(Decoder):
         best, vote = spans.max(initial=max(2 * IMPOSSIBLE, set_logit)), has_short
         if self.span_confidence:
             _, yes, no, short, _ = softmax(scores.type_logits)
-            of_sets = np.exp(min(several.total_logit - best, MOST_GAP)) if several else 0.0
+            of_sets = np.exp(min(several.total_logit - best, MAX_LOGIT_GAP)) if several else 0.0
             share = 1 / max(1.0, np.exp(spans - best).sum() + of_sets)
             vote = _log_odds(yes + no + short * share**self.span_confidence)
         probabilities = np.exp(-np.logaddexp(0, -long))

@@ -2,12 +2,14 @@
 
 import dataclasses
 import pickle
+from typing import ClassVar
 
 import cloudpickle
 import numpy as np
 import pytest
 
 from nq.answers.decode import BestWindow, Decoder, LongRatings, MeanOverWindows, Votes
+from nq.answers.evidence import EvidenceFile
 from nq.answers.window_scores import IMPOSSIBLE, LongScores
 from nq.config import code
 from nq.config.parts import Phase, configurable
@@ -24,7 +26,7 @@ from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import SpanScorer, StartEnd
 from nq.modeling.heads.tagged_spans import TaggedSpans
 from nq.system.errors import NqError
-from tests.builders import documented, recipe_of
+from tests.builders import command, documented, recipe_of
 from tests.inference import plain_decoding
 from tests.inference.test_page_decoding import HEADS, PAGES, assert_close, decoded
 
@@ -166,7 +168,7 @@ def test_the_documented_scoring_works_in_both_forms(scores_with, tmp_path):
 def test_an_own_decoder_rates_and_says_what_it_reads(scores_with):
     class ByNullSpan(BestWindow):
         def rate_longs(self, page):
-            scores = page.spans.start_logits[page.table.openings][page.table.pairs.windows]
+            scores = page.spans.start_logits[page.table.cls_places][page.table.pairs.windows]
             return LongRatings(scores, scores, scores)
 
     with pytest.raises(NqError, match=r"'start' is read, but was not asked.*NEEDS_SPANS"):
@@ -249,3 +251,87 @@ def test_own_scoring_is_not_exported_and_changes_only_prediction(seam, method, t
 def test_a_samplers_helper_with_the_name_of_a_heads_method_changes_the_records(name):
     first, second = (subclass(EmptyShare, **{name: value})() for value in (1, 2))
     assert code.checksums(first, Phase.RECORDS) != code.checksums(second, Phase.RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "gave"),
+    [
+        (lambda longs: longs.logits, "ndarray"),
+        (lambda longs: longs._replace(null_logits=longs.logits), r"\[\((\d+),\), \(\1,\), "),
+        (lambda longs: longs._replace(logits=longs.logits[:, None]), r"\[\(\d+, 1\)"),
+    ],
+)
+def test_long_scores_of_another_shape_are_refused(wrong, gave, scores_with):
+    class Own(OpeningTagHead):
+        def score_longs(self, page):
+            return wrong(super().score_longs(page))
+
+    with pytest.raises(NqError, match=rf"Own.score_longs must give PageLongs.* but gave {gave}"):
+        scores_with(head=Own())
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"read_longs": len}, "name it read_long"),
+        ({"score_long": len}, "name it score_longs"),
+        ({"OUTPUTS": ("long",)}, "must give each an axis"),
+    ],
+)
+def test_a_slip_in_a_heads_definition_is_refused(members, message):
+    with pytest.raises(NqError, match=message):
+        subclass(OpeningTagHead, **members)
+
+
+@configurable
+class WithoutLong(OpeningTagHead):
+    def make_layers(self, dense, width):
+        return Head.make_layers(self, dense, width)
+
+    def call(self, layers, hidden, features):
+        return Head.call(self, layers, hidden, features)
+
+    def loss(self, logits, features):
+        return self.spans.loss(logits, features)
+
+    def read_long(self, window, outputs, spans):
+        firsts = outputs["start"][window.edges[0]]
+        return LongScores(firsts, outputs["start"][0], np.ones(len(firsts)))
+
+
+def test_a_hook_needs_none_of_the_outputs_that_its_base_reads(tiny, pages, tmp_path):
+    params = ["Recipe.head=@WithoutLong()", "MAX_STEPS=1"]
+    sources = {"train": pages["dev"], "test": pages["test"]}
+    command("run", output_dir=tmp_path, gin_file=tiny, gin_param=params, **sources)
+    assert all(found.longs for found in EvidenceFile(f"{tmp_path}/evidence.jsonl"))
+
+
+@configurable
+class MisspeltOutput(OpeningTagHead):
+    OUTPUTS: ClassVar = {"lung": 0}
+
+
+@configurable
+class WrongAxis(OpeningTagHead):
+    OUTPUTS: ClassVar = {"long": 1}
+
+
+@configurable
+class LossInAColumn(OpeningTagHead):
+    def loss(self, logits, features):
+        return super().loss(logits, features)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("head", "message"),
+    [
+        ("MisspeltOutput", "OUTPUTS names 'lung', but .* gives only end, long, start$"),
+        ("WrongAxis", "OUTPUTS gives 'long' the axis 1"),
+        ("LossInAColumn", r"LossInAColumn.loss must have the shape \[batch\], but .* \(2, 1\)$"),
+    ],
+)
+def test_a_mistake_in_a_head_stops_the_run_before_any_step(head, message, tiny, pages, tmp_path):
+    flags = {"gin_file": tiny, "gin_param": f"Recipe.head=@{head}()", "train": pages["dev"]}
+    with pytest.raises(NqError, match=f"^{message}"):
+        command("run", output_dir=tmp_path, **flags)
+    assert not list(tmp_path.glob("model/training/checkpoints/*"))

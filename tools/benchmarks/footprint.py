@@ -33,7 +33,7 @@ def stages(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
         flags += [f"--train={train}", f"--dev={dev}", f"--output_dir={scratch}/{count}"]
         peaks.append(_peak("run", flags, _memory))
     single, six = (peak >> 20 for peak in peaks)
-    yield f"one stage {single:,} MiB, six {six:,} MiB: {six / single:.2f} times, all processes counted"
+    yield f"one stage {single:,} MiB, six {six:,} MiB: {six / single:.2f} times, all processes"
 
 
 def disk(pages: Sequence[Example], scratch: Path) -> Iterator[str]:

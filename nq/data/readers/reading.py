@@ -40,8 +40,8 @@ class Source:
     checksum: str | None = None  # of all their bytes, where that fingerprint may be of samples
     # Is told each distinct example's index, and a hash of it.
     on_page: Callable[[int, bytes], object] | None = dataclasses.field(default=None, compare=False)
-    # For the work that an earlier release stored. Neither knew capitals or twins, and 0.1.0
-    # numbered the words of a SQuAD file in another way.
+    # For the work that an earlier release stored. nq 0.1.0 and 0.2.0 put questions in lower case
+    # and did not look for repeated ones; 0.1.0 also numbered a SQuAD file's words in another way.
     read_as: Release | None = None
     finds_twins: bool = False  # Gives each example its `first_twin`.
 

@@ -198,10 +198,10 @@ class Pairs(NamedTuple):
 
     windows: np.ndarray
     candidates: np.ndarray
-    firsts: np.ndarray  # places, as in Window.edges
-    lasts: np.ndarray
-    starts: np.ndarray  # places, as in Window.positions_in
-    stops: np.ndarray
+    firsts: np.ndarray  # the place of its opening tag; beyond the window, as in Window.edges
+    lasts: np.ndarray  # likewise, of its closing tag
+    starts: np.ndarray  # the first place of as much of it as the window shows
+    stops: np.ndarray  # the place after the last of those
 
 
 class WindowTable:
@@ -225,9 +225,9 @@ class WindowTable:
         lead, mark = self._header_sizes + self._befores, len(page.marks) // 2
         context = lead + self._afters
         self.lengths = page.max_length - page.room + self._ends - self._starts + context
-        self.openings = np.cumsum(self.lengths) - self.lengths  # the place of each [CLS]
+        self.cls_places = np.cumsum(self.lengths) - self.lengths
         # Added to a piece, it gives its place.
-        self.offsets = self.openings + len(page.prefix) + lead + mark - self._starts
+        self.offsets = self.cls_places + len(page.prefix) + lead + mark - self._starts
 
     def check(self, segmenter: str) -> None:
         """Refuses a window that would read, or mark, the places of another."""
@@ -253,16 +253,16 @@ class WindowTable:
         return np.repeat(by_window, self.lengths)
 
     def window_at(self, places: np.ndarray) -> np.ndarray:
-        return self.openings.searchsorted(places, "right") - 1
+        return self.cls_places.searchsorted(places, "right") - 1
 
     def places_of(self, window: int) -> slice:
-        return slice(self.openings[window], self.openings[window] + self.lengths[window])
+        return slice(self.cls_places[window], self.cls_places[window] + self.lengths[window])
 
     def log_sum_exp(self, logits: np.ndarray) -> np.ndarray:
         """[places] to [windows]."""
-        peaks = np.maximum.reduceat(logits, self.openings)
+        peaks = np.maximum.reduceat(logits, self.cls_places)
         shares = np.exp(logits - self.by_place(peaks))
-        return peaks + np.log(np.add.reduceat(shares, self.openings, dtype=np.float64))
+        return peaks + np.log(np.add.reduceat(shares, self.cls_places, dtype=np.float64))
 
     def subtract_per_window(self, logits: np.ndarray, by_window: np.ndarray) -> np.ndarray:
         """[places] less [windows], in the precision of the first."""
@@ -292,7 +292,7 @@ class WindowTable:
             windows, candidates = windows[order], candidates[order]
         opens, closes = page.opens[candidates], page.closes[candidates]
         starts, ends, offsets = self._starts[windows], self._ends[windows], self.offsets[windows]
-        before = starts + offsets - 1 if page.marks else self.openings[windows]
+        before = starts + offsets - 1 if page.marks else self.cls_places[windows]
         after = ends + offsets if page.marks else before
         return Pairs(
             windows,
@@ -331,7 +331,7 @@ class WindowTable:
         roles = roles.take(self._sources)
         roles[self.pairs.firsts] |= Role.CANDIDATE_START
         roles[self.pairs.lasts] |= Role.CANDIDATE_END
-        roles[self.openings] = Role.NO_ANSWER
+        roles[self.cls_places] = Role.NO_ANSWER
         return roles
 
     @functools.cached_property

@@ -1,7 +1,7 @@
 """What every head has: a span scorer, perhaps answer types, and scores for the long answer."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,7 +38,8 @@ class Head(Part, abc.ABC):
     spans: SpanScorer = StartEnd()
     types: TypeClassifier | None = None
 
-    OUTPUTS: ClassVar[Axes] = {}  # that `score_longs` reads
+    # The outputs that `score_longs` reads, each with the axis that counts positions, if any.
+    OUTPUTS: ClassVar[Axes] = {}
     NEEDS_SPANS: ClassVar[bool] = False  # in `score_longs`; otherwise mining computes none
     CALLS_READ_LONG: ClassVar[bool] = False  # That hook may read any output, so all are kept.
 
@@ -49,6 +50,11 @@ class Head(Part, abc.ABC):
         """
         super().__init_subclass__(**options)
         refuse_overrides(cls, {"read": "read_long or score_longs"})
+        for slip, method in (("read_longs", "read_long"), ("score_long", "score_longs")):
+            if slip in vars(cls):
+                raise NqError(f"{cls.__name__}.{slip} would never be called", f"name it {method}")
+        if not isinstance(cls.OUTPUTS, Mapping):
+            raise NqError(f'{cls.__name__}.OUTPUTS must give each an axis, as in {{"long": 0}}')
         both = {"read_long", "score_longs"}
         if vars(cls).keys() >= both:
             raise NqError(
@@ -158,11 +164,14 @@ def _loop_over_windows(read_long: Callable, head: Head, page: PageScores) -> Pag
     counts = np.bincount(table.pairs.windows, minlength=len(table.windows))
     for number, (window, outputs) in enumerate(zip(table.windows, page.outputs, strict=True)):
         scores = read_long(head, window, outputs, page.spans.in_window(table, number))
-        if not len(scores.logits) == len(scores.probabilities) == counts[number]:
+        if not isinstance(scores, LongScores):
+            raise NqError(f"{type(head).__name__}.read_long must give LongScores")
+        shapes = np.shape(scores.logits), np.shape(scores.probabilities)
+        if shapes != ((counts[number],), (counts[number],)):
             raise NqError(
                 f"{type(head).__name__}.read_long must give a logit and a probability for each of"
-                f" window.candidates, but gave {len(scores.logits)} and"
-                f" {len(scores.probabilities)} for {counts[number]}"
+                f" window.candidates, but gave the shapes {shapes[0]} and {shapes[1]} for"
+                f" {counts[number]}"
             )
         found.append(scores)
     logits = np.concatenate([scores.logits for scores in found])

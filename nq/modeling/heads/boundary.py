@@ -59,5 +59,5 @@ class BoundaryHead(Head):
         logits = start[pairs.firsts] + end[pairs.lasts]
         totals = np.full(len(table.windows), -np.inf)
         np.logaddexp.at(totals, pairs.windows, logits)
-        nulls = start[table.openings] + end[table.openings]
+        nulls = start[table.cls_places] + end[table.cls_places]
         return PageLongs(logits, nulls, np.exp(logits - totals[pairs.windows]))

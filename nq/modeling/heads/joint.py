@@ -50,7 +50,7 @@ class JointHead(Head):
         best_by_start = np.where(possible, spans.logits(EVERYWHERE), 2 * IMPOSSIBLE).max(axis=0)
         logits = table.reduce_inside(np.maximum, best_by_start, empty=2 * IMPOSSIBLE)
         probabilities = table.reduce_inside(np.add, np.exp(spans.start_log_probabilities), empty=0)
-        return PageLongs(logits, spans.logits(table.openings)[0], probabilities)
+        return PageLongs(logits, spans.logits(table.cls_places)[0], probabilities)
 
     def _target_spans(self, gold: WindowGold) -> list[Positions]:
         if not gold.shorts:

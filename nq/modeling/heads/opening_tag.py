@@ -57,4 +57,4 @@ class OpeningTagHead(Head):
             logits, is_inside = np.full(len(sizes), IMPOSSIBLE), innermost >= 0
             np.maximum.at(logits, innermost[is_inside], by_place[is_inside].astype(float))
         totals = table.log_sum_exp(by_place)[pairs.windows]
-        return PageLongs(logits, by_place[table.openings], np.exp(logits - totals))
+        return PageLongs(logits, by_place[table.cls_places], np.exp(logits - totals))

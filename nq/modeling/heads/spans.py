@@ -166,7 +166,7 @@ class CrossSpans(StartEnd):
 
     def score_spans(self, table: WindowTable, outputs: PageOutputs, width: int) -> PageSpans:
         start, end = outputs.joined("start"), outputs.joined("end")
-        room = table.by_place(table.openings + table.lengths) - np.arange(len(start))
+        room = table.by_place(table.cls_places + table.lengths) - np.arange(len(start))
         ends = np.where(is_within(room, width), following(end, width), IMPOSSIBLE)
         ends += outputs.joined("cross")[:, :width].T
         peaks = ends.max(axis=0)
@@ -218,7 +218,7 @@ class ConditionalEnd(SpanScorer):
         ends = np.full((width, len(start)), 2 * IMPOSSIBLE, np.float32)
         # Each window's first chosen start, then each one's second, and so on
         for firsts, end in zip(outputs.joined("starts").T, outputs.joined("ends").T, strict=True):
-            places = (table.openings + firsts)[(firsts >= 0) & (firsts < table.lengths)]
+            places = (table.cls_places + firsts)[(firsts >= 0) & (firsts < table.lengths)]
             log_ends = table.subtract_per_window(end, table.log_sum_exp(end))
             ends[:, places] = following(log_ends, width)[:, places]
         return PageSpans(start, ends, start, np.zeros(len(table.lengths)))

@@ -226,7 +226,7 @@ def test_a_table_holds_what_its_windows_hold_in_any_order(order, marks, tiny):
         assert table.input_ids().tolist() == [i for w in windows for i in w.input_ids()]
         assert table.roles.tolist() == [role for w in windows for role in w.roles]
         pairs = []
-        for number, (window, opening) in enumerate(zip(windows, table.openings, strict=True)):
+        for number, (window, opening) in enumerate(zip(windows, table.cls_places, strict=True)):
             for candidate, first, last in zip(window.candidates, *window.edges, strict=True):
                 inside = window.positions_in(candidate)
                 places = opening + np.array([first, last, inside.start, inside.stop])
