@@ -115,7 +115,7 @@ class QAModel(tf_keras.Model):
                 for index, variable in enumerate(layer.weights):
                     yield Weight(f"{name}.{index}", variable, tuple(variable.shape))
 
-    def check_head(self, feature_sizes: Mapping[str, int]) -> None:
+    def check_head(self, feature_sizes: Mapping[str, int], weight_name: str) -> None:
         """Traces a user's head alone, for mistakes that would pass in silence or show late."""
         self._check_head_needs_no_training_mode()
         head, name = self.head, type(self.head).__name__
@@ -123,13 +123,14 @@ class QAModel(tf_keras.Model):
         @tf.function
         def run() -> tuple[Logits, tf.Tensor]:
             features = {key: tf.ones([2, size], tf.int32) for key, size in feature_sizes.items()}
+            features[weight_name] = tf.ones([2, 1])
             hidden = tf.zeros([2, feature_sizes["roles"], self._width])
             inputs = {key: features[key] for key in ("input_ids", "roles")}
             loss = head.loss(head.call(self.head_layers, hidden, features), features)
             return head.call(self.head_layers, hidden, inputs), loss
 
         outputs, loss = run.get_concrete_function().structured_outputs
-        if loss.shape.rank not in (1, None):  # It would broadcast against the windows' weights.
+        if (loss.shape.rank or 0) > 1:  # It would broadcast against the windows' weights.
             raise NqError(
                 f"{name}.loss must have the shape [batch], but for 2 windows has {loss.shape}"
             )

@@ -25,10 +25,11 @@ from nq.pipeline.estimates import disk_needs
 from nq.pipeline.training_job import TrainingJob, remove_checkpoints
 from nq.pipeline.work import reasons
 from nq.system import checksums, console, disk, files, hub, retries
-from nq.system.errors import NqError
+from nq.system.errors import NqError, located
 from nq.system.runtime import on_this_host
 from nq.training.batch_plan import BatchPlan, plan_batches
 from nq.training.checkpoints import Progress
+from nq.training.inputs import WEIGHT
 from nq.training.loop import RecordsUnreadable, TrainingLoop
 from nq.training.step import TrainStep
 
@@ -76,12 +77,9 @@ def _train(job: TrainingJob, device: Device) -> None:
     model = new_model(recipe, vocabulary.size, device)
     if any(map(is_user_defined, parts_within(recipe.head))):
         with on_this_host():
-            model.check_head(recipe.feature_sizes)
+            model.check_head(recipe.feature_sizes, WEIGHT)
     form, questions = job.manifest.question_form, job.trained_questions()
     predictor = Predictor(recipe, vocabulary, model, device, form, questions)
-    if any(map(is_user_defined, parts_within((recipe.head, recipe.decoder)))):
-        # A mistake in their scoring would otherwise show only after the training.
-        list(predictor.evidence(list(synthetic.generate(1, seed=0))))
     best = None
     if job.dev:
         best = BestWeights(
@@ -114,7 +112,7 @@ def _train(job: TrainingJob, device: Device) -> None:
         checkpoint_folder=job.state("checkpoints"),
         tensorboard_folder=job.state("tensorboard"),
         evaluator=best,
-    ).run(initialize=lambda: _load_starting_weights(job, model, device))
+    ).run(initialize=lambda: _start(job, model, predictor, device))
     if progress.step < steps:
         console.say(f"Stopped early at step {progress.step}: F1 on dev has stopped rising")
 
@@ -152,7 +150,8 @@ def _plan_batches(job: TrainingJob, hardware: Hardware, device: Device) -> Batch
     return plan
 
 
-def _load_starting_weights(job: TrainingJob, model: QAModel, device: Device) -> None:
+def _start(job: TrainingJob, model: QAModel, predictor: Predictor, device: Device) -> None:
+    """Loads the starting weights, and records the settings."""
     if job.init_from:
         added_ids = (job.init_from.vocabulary().added_ids, job.recipe.vocabulary().added_ids)
         new = weights.load_to_train_on(model, job.init_from.file(WEIGHTS), *added_ids)
@@ -162,6 +161,10 @@ def _load_starting_weights(job: TrainingJob, model: QAModel, device: Device) -> 
             )
     else:
         weights.load_pretrained(model, job.recipe.random_seed)
+    if any(map(is_user_defined, parts_within((job.recipe.head, job.recipe.decoder)))):
+        # A mistake in their scoring would otherwise show only after the training.
+        with located("a generated trial page"):
+            list(predictor.evidence(list(synthetic.generate(1, seed=0))))
     device.on_chief(lambda: job.write_settings(_pretrained_revisions(job)))
 
 

@@ -108,6 +108,8 @@ class TrainingJob:
         is_finished = is_model_folder(self.model_dir)
         if not (is_finished or files.names_in(self.state("checkpoints"))):
             return []
+        if changes := self.stamp.changes():  # These hold even if the settings' file is damaged.
+            return changes
         stored, wanted = self._pretrained_revisions()
         is_known = (
             is_finished and read_info(self.model_dir).training_fingerprint == self.fingerprint

@@ -25,6 +25,7 @@ from nq.modeling.heads.joint import JointHead
 from nq.modeling.heads.opening_tag import OpeningTagHead
 from nq.modeling.heads.spans import SpanScorer, StartEnd
 from nq.modeling.heads.tagged_spans import TaggedSpans
+from nq.modeling.lazy import tf
 from nq.system.errors import NqError
 from tests.builders import command, documented, recipe_of
 from tests.inference import plain_decoding
@@ -289,17 +290,18 @@ class WithoutLong(OpeningTagHead):
         return Head.make_layers(self, dense, width)
 
     def call(self, layers, hidden, features):
-        return Head.call(self, layers, hidden, features)
+        unit = hidden / tf.norm(hidden, axis=-1, keepdims=True)  # NaN until weights are loaded
+        return Head.call(self, layers, unit, features)
 
     def loss(self, logits, features):
-        return self.spans.loss(logits, features)
+        return tf.reduce_mean(self.spans.loss(logits, features) * features["weight"][:, 0])
 
     def read_long(self, window, outputs, spans):
         firsts = outputs["start"][window.edges[0]]
         return LongScores(firsts, outputs["start"][0], np.ones(len(firsts)))
 
 
-def test_a_hook_needs_none_of_the_outputs_that_its_base_reads(tiny, pages, tmp_path):
+def test_an_unusual_but_sound_head_passes_the_checks_before_training(tiny, pages, tmp_path):
     params = ["Recipe.head=@WithoutLong()", "MAX_STEPS=1"]
     sources = {"train": pages["dev"], "test": pages["test"]}
     command("run", output_dir=tmp_path, gin_file=tiny, gin_param=params, **sources)
@@ -326,7 +328,7 @@ class LossInAColumn(OpeningTagHead):
     ("head", "message"),
     [
         ("MisspeltOutput", "OUTPUTS names 'lung', but .* gives only end, long, start$"),
-        ("WrongAxis", "OUTPUTS gives 'long' the axis 1"),
+        ("WrongAxis", "a generated trial page: OUTPUTS gives 'long' the axis 1"),
         ("LossInAColumn", r"LossInAColumn.loss must have the shape \[batch\], but .* \(2, 1\)$"),
     ],
 )

@@ -42,7 +42,8 @@ class Combine(Stage):
 
     def check_ready(self, context: RunContext) -> None:
         super().check_ready(context)
-        if context.inputs.dev or context.inputs.holdout:
+        is_stored = model_folder.is_model_folder(context.folder(self.name))  # It may need no fit.
+        if (context.inputs.dev or context.inputs.holdout) and not is_stored:
             self.ensemble.blend.check_can_be_fitted()
 
     def run(self, context: RunContext) -> None:
