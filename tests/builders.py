@@ -23,6 +23,7 @@ from nq.inference import model_folder, model_writing
 from nq.pipeline.run import load_run
 
 ROOT = Path(__file__).parents[1]
+PYTHONPATH = f"{ROOT}:{ROOT}/tests/startup"  # of each process that a test starts
 RECIPES = sorted(f"recipes/{path.name}" for path in SHIPPED.glob("recipes/*.gin"))
 ZERO_SHOT = "recipes/zero_shot.gin"
 NO_TRAINING = [name for name in RECIPES if "zero_shot" in name]
@@ -44,7 +45,7 @@ def start(name, env=None, **flags):
     """Starts a command as a user would."""
     return subprocess.Popen(
         [sys.executable, "-m", f"nq.{name}", *arguments(**flags)],
-        env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+        env=os.environ | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

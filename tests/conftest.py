@@ -1,13 +1,16 @@
+import contextlib
 import gc
 import os
 from pathlib import Path
 
 import pytest
 
+from nq import run
 from nq.data.readers import synthetic
 from nq.devices import connection
+from nq.experiments import subprocess_run
 from nq.system import runtime
-from tests import builders, tiny_checkpoints
+from tests import builders, shortcuts, tiny_checkpoints
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # nq uses only tf_keras. This keeps TensorFlow from importing Keras 3 too: 2 s in each process.
@@ -17,17 +20,36 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and more threads wou
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 runtime.prepare_tensorflow()
 connection.prefer_onednn()  # before any test imports TensorFlow, to round as the commands do
+shortcuts.install()
+os.environ["PYTHONPATH"] = builders.PYTHONPATH
 
 
-# Each takes about a minute or more. If one came last, the other cores would wait for it.
-SLOWEST = ("test_lasting.py", "test_starting.py", "test_notebooks.py", "test_strategies.py")
+# Each takes about half a minute or more. If one came last, the other cores would wait for it.
+SLOWEST = (
+    *("test_lasting.py", "test_starting.py", "test_notebooks.py", "test_strategies.py"),
+    *("test_resume.py", "test_tutorial.py", "test_lengths_and_checkpointing.py", "test_drive.py"),
+)
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    """A test is quick unless it, or its file, is marked `long` or `slow`."""
+    for item in items:
+        if not (item.get_closest_marker("long") or item.get_closest_marker("slow")):
+            item.add_marker("quick")
     items.sort(key=lambda item: item.path.name not in SLOWEST)
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """The mark `eager` also holds for the fixtures that are made for the test."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.get_closest_marker("eager"):
+            patch.setenv(shortcuts.EAGER, "1")
+        return (yield)
+
+
+@pytest.fixture(autouse=True)
 def small_heap():
     """Each stage of a run collects garbage, and need not search what earlier tests have left."""
     gc.collect()
@@ -38,6 +60,19 @@ def small_heap():
 def one_process(monkeypatch):
     for name, value in builders.ONE_PROCESS.items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def trials_here(monkeypatch):
+    """Each run of a sweep or a comparison is in this process. tests/experiments has real ones."""
+
+    def run_logged(program, environment, log_path):
+        Path(log_path).parent.mkdir(parents=True, exist_ok=True)
+        with open(log_path, "w") as log, contextlib.redirect_stdout(log):
+            run.main(program[program.index("nq.run") + 1 :])
+        return 0, Path(log_path).read_text()
+
+    monkeypatch.setattr(subprocess_run, "_run_logged", run_logged)
 
 
 @pytest.fixture(scope="session")
@@ -82,7 +117,9 @@ def pages(tmp_path_factory):
 def finished_run(tmp_path_factory, tiny, pages):
     """The folder of one whole nq.run of the default recipe. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("run")
-    builders.command("run", output_dir=folder, gin_file=tiny, **pages)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv(shortcuts.EAGER, raising=False)  # whichever test is first to ask
+        builders.command("run", output_dir=folder, gin_file=tiny, **pages)
     return folder
 
 

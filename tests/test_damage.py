@@ -148,6 +148,7 @@ def test_an_ensemble_predicts_the_same_or_is_refused_and_its_run_repairs_it(
     assert check(tmp_path / "run", run, 0, "model/**/*.[gst]*", ["changed"]) == set()
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("seed", SEEDS)
 def test_training_resumes_to_the_same_weights_or_is_refused(
     seed, check, records, tiny, pages, tmp_path, monkeypatch
@@ -164,7 +165,7 @@ def test_training_resumes_to_the_same_weights_or_is_refused(
         TrainingLoop,
         "_evaluate",
         lambda loop, _, progress: evaluate(
-            loop, SimpleNamespace(score=lambda: -progress.step), progress
+            loop, SimpleNamespace(score=lambda: -progress.step, metric="F1"), progress
         ),
     )
     with interrupted_at(Trainer, "train", 4):
@@ -177,6 +178,7 @@ def test_training_resumes_to_the_same_weights_or_is_refused(
     assert refused == {"settings.json", "kept.json", "step-2.safetensors"}
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("seed", SEEDS)
 def test_mined_scores_are_made_again_and_are_not_drawn_by_until_then(
     seed, check, finished_run, tiny, pages, tmp_path, monkeypatch
@@ -225,6 +227,7 @@ def test_evidence_is_refused_and_edited_predictions_are_pointed_out(
     assert "submission.csv" not in check(folder, apply, seed)
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("seed", SEEDS)
 def test_unfinished_records_and_evidence_lead_to_the_same_result(
     seed, check, finished_run, tiny, pages, tmp_path, monkeypatch

@@ -21,6 +21,8 @@ from nq import kaggle_notebook, notebook
 from nq.system.errors import NqError, Terminated
 from tests.builders import ROOT
 
+pytestmark = pytest.mark.eager
+
 # Where the competition, a dataset and a notebook's output are mounted
 LAYOUTS = {
     "old": ("qa", "nq-repository", "nq-training"),

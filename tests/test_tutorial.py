@@ -105,6 +105,7 @@ def test_the_notebook(folder, tiny_weights, monkeypatch, capsys):
     assert len(names["result"].test.answers) == 16 and "short_answer" in names["answer"]
 
 
+@pytest.mark.eager
 def test_the_python_page(folder, tiny_weights, monkeypatch, capsys):
     monkeypatch.chdir(folder / "docs/examples")
     text = (ROOT / "docs/python.md").read_text()

@@ -78,11 +78,13 @@ def test_the_steps_give_what_the_command_gives(finished_run, tiny, pages, tmp_pa
     assert Path(page).read_text().startswith("<!") and Path(folder, "config.json").exists()
 
 
+@pytest.mark.eager
 def test_held_out_pages_serve_as_dev(tiny, pages, tmp_path):
     records = api.create_tfrecords(pages["train"], tmp_path, gin_file=tiny, holdout=0.3)
     assert 5 < len(list(read_examples(Source.of(records.dev)))) < 35
 
 
+@pytest.mark.eager
 def test_a_run_on_one_file_leads_to_a_report_on_what_it_held_out(tiny, pages, tmp_path, capsys):
     folder = tmp_path / "a run; $HOME"
     result = api.run(folder, train=pages["train"], holdout=0.15, gin_file=tiny)
@@ -224,6 +226,7 @@ def test_importing_it_starts_no_tensorflow_and_a_command_s_name_points_to_it():
     assert inspect.ismodule(importlib.import_module("nq.run"))
 
 
+@pytest.mark.eager
 def test_tuning_an_ensemble_and_mining_take_results_and_return_them(finished_run, pages, tmp_path):
     model = finished_run / "model"
     dev = api.predict(pages["dev"], tmp_path / "dev", model_dir=model)

@@ -4,7 +4,7 @@ import nbclient
 import nbformat
 import pytest
 
-from tests.builders import ROOT, documented, finish, start
+from tests.builders import PYTHONPATH, ROOT, documented, finish, start
 
 RUN = """
 from nq import api
@@ -76,6 +76,6 @@ def test_another_process_is_told_how_to_get_the_parts(kernel, pages, tmp_path):
     _, error = finish(start("predict", **flags), code=1)
     assert "was defined in a notebook or a script" in error and "'import MODULE'" in error
     imports = ["import my_head", "import my_sampler"]
-    finish(start("predict", {"PYTHONPATH": f"{ROOT}:{folder}"}, gin_param=imports, **flags))
+    finish(start("predict", {"PYTHONPATH": f"{PYTHONPATH}:{folder}"}, gin_param=imports, **flags))
     own, theirs = ((one / "submission.csv").read_text() for one in (tmp_path, folder / "first"))
     assert own == theirs

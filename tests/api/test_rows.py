@@ -15,6 +15,8 @@ from nq.data.readers.reading import raw_records, read_examples
 from nq.system import checksums
 from tests.pipeline.test_own_questions import write_questions
 
+pytestmark = pytest.mark.eager
+
 TABLE = """id,question,document,context,answer
 1,When was it built?,pages/mill.html,,1850
 2,Who owns it?,pages/mill.html,,

@@ -68,6 +68,7 @@ def broken_host(tmp_path_factory):
         "sitecustomize.py": (
             "import pathlib\nfrom nq.system import runtime\n"
             "runtime.PCI_DEVICES = pathlib.Path(__file__).with_name('pci')\n"
+            "from tests import shortcuts\nshortcuts.install()\n"
         ),
     }
     for name, text in contents.items():
@@ -84,6 +85,7 @@ def broken_host(tmp_path_factory):
     }
 
 
+@pytest.mark.eager
 def test_a_plugin_that_aborts_gives_its_cause_and_then_the_cpu(broken_host, tiny, pages, tmp_path):
     flags = {"gin_file": tiny, "gin_param": "MAX_STEPS=1", **pages}
     out, err = finish(start("run", broken_host, output_dir=tmp_path, **flags))
@@ -161,10 +163,7 @@ def coordinate(folder, code=0, **flags):
     return finish(subprocess.Popen(program, cwd=folder, **options), code)
 
 
-def test_a_remote_worker_trains_and_predicts_as_this_machine_does(
-    worker, tiny, pages, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def test_a_remote_worker_trains_and_predicts_as_this_machine_does(worker, tiny, pages, tmp_path):
     params = ["TRAIN_POSITIONS=1500", "CHECKPOINT_EVERY=2", "ACCUMULATION_STEPS=1"]
     flags = {"gin_file": ["recipes/best.gin", tiny], "gin_param": params, **pages}
     out, _ = coordinate(tmp_path, tpu=worker, output_dir="remote", **flags)

@@ -14,6 +14,8 @@ from nq.pipeline.run import load_run
 from nq.system.errors import NqError
 from tests.builders import command, label
 
+pytestmark = pytest.mark.eager
+
 
 def result(right, seconds):
     """Of 100 questions with a long answer, so many are answered rightly, and the rest wrongly."""

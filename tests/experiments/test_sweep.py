@@ -11,6 +11,8 @@ from nq.recipes.search_space import LogUniform, Sweep, Trial
 from nq.system.errors import NqError
 from tests.builders import command
 
+pytestmark = pytest.mark.eager
+
 
 @pytest.mark.parametrize(
     "path", sorted(resolve.SHIPPED.glob("sweeps/*.gin")), ids=lambda path: path.name

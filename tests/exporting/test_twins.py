@@ -85,6 +85,7 @@ class Respelled(PlainText):
 EXAMPLES = [*ODD_PAGES, *synthetic.generate(15, seed=5)]
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("name", CASES)
 def test_each_part_has_a_twin_in_the_graph(name, tiny, tmp_path):
     path = untrained_folder(tmp_path, [f"recipes/{name}.gin", tiny], CASES[name])

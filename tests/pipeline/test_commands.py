@@ -89,6 +89,7 @@ def test_a_model_folder_stands_alone_and_every_question_gets_both_rows(tmp_path,
     assert stored["packages"]["numpy"] == np.__version__ and len(stored["pretrained"]) == 1
 
 
+@pytest.mark.eager
 def test_finished_stages_are_skipped_and_only_what_changed_is_redone(run_copy, tiny, pages, capsys):
     def run(*params):
         command("run", output_dir=run_copy, gin_file=tiny, gin_param=params, **pages)
@@ -112,6 +113,7 @@ def test_finished_stages_are_skipped_and_only_what_changed_is_redone(run_copy, t
     np.testing.assert_equal(weights_of(run_copy / "superseded/model-1"), before)
 
 
+@pytest.mark.eager
 def test_held_out_pages_serve_as_dev_on_any_gfile_path(tiny, pages, capsys):
     files.copy(pages["train"], "ram://pages/train.jsonl")
     flags = {

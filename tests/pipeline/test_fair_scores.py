@@ -14,6 +14,8 @@ from nq.reporting.report import report_contents
 from nq.system.errors import NqError
 from tests.builders import command, write_pages
 
+pytestmark = pytest.mark.eager
+
 
 @pytest.fixture(autouse=True)
 def in_a_project(tmp_path, monkeypatch):
@@ -89,7 +91,7 @@ def test_a_model_knows_the_questions_of_the_one_that_it_began_as(finished_run, t
     assert result.scores["trained-on"] == 60
 
 
-def test_a_sweep_and_a_comparison_say_it_too(tiny, pages, capsys, one_process):
+def test_a_sweep_and_a_comparison_say_it_too(tiny, pages, capsys, trials_here):
     flags = {"gin_file": tiny, "train": pages["dev"], "dev": pages["dev"], "output_dir": "out"}
     command("sweep", gin_param="Sweep.parameters={'MAX_STEPS': [1]}", **flags)
     assert "1 done (20 trained on)" in capsys.readouterr().out

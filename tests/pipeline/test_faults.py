@@ -17,6 +17,8 @@ from nq.system import files
 from nq.system.errors import NqError
 from tests.builders import ROOT, arguments, command, finish, start, write_pages
 
+pytestmark = pytest.mark.eager
+
 # Small tasks, early workers and slow, frequent saving make a small input behave as a large one.
 HURRIED = """
 import runpy, signal, sys, time

@@ -20,6 +20,7 @@ from nq.pipeline.records import create_records, record_maker
 from nq.system import disk, files
 from nq.system.errors import NqError
 from tests.builders import (
+    PYTHONPATH,
     ROOT,
     arguments,
     command,
@@ -91,12 +92,13 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.eager
 def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path, monkeypatch):
     (tmp_path / "own_part.py").write_text(UNPICKLABLE_PART)
     monkeypatch.syspath_prepend(tmp_path)
     params = [*TWO_STAGES, "import own_part", "Recipe.sampler=@Remembering()"]
     flags = flags | {"dev": [], "holdout": 0.3, "gin_param": params}
-    with start("run", {"PYTHONPATH": f"{ROOT}:{tmp_path}"}, **flags) as process:
+    with start("run", {"PYTHONPATH": f"{PYTHONPATH}:{tmp_path}"}, **flags) as process:
         children = []
         for sign in ("Training for", "Training for", "== Test"):
             children.append(until(process, sign))
@@ -111,6 +113,7 @@ def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path
         assert (tmp_path / "run" / name).read_text() == (tmp_path / "one" / name).read_text()
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize(
     ("strike", "code", "message"),
     [
@@ -243,6 +246,7 @@ def test_the_last_stage_s_encoder_is_checked_before_the_first_stage(
     assert "Stage" not in capsys.readouterr().out
 
 
+@pytest.mark.eager
 def test_sharded_weights_train_as_one_file_does(records, tiny, checkpoints, tmp_path):
     in_shards(shutil.copytree(checkpoints["bert"], tmp_path / "shards"))
     for name, weights in (("a", tmp_path / "shards"), ("b", checkpoints["bert"])):

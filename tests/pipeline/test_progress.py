@@ -47,6 +47,7 @@ def work(finished_run, tiny, tmp_path, capsys, monkeypatch):
     return work
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("cure", ["skipped", "mended"])
 @pytest.mark.parametrize("name", COMMANDS)
 def test_after_a_bad_record_the_work_goes_on(name, cure, work, lines):
@@ -60,6 +61,7 @@ def test_after_a_bad_record_the_work_goes_on(name, cure, work, lines):
     assert result == work(name, given, "unbroken", **flags)[1]
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize(("name", "kept"), list(zip(COMMANDS, [None, 12, 10], strict=True)))
 def test_an_edit_to_what_was_read_is_not_passed_over(name, kept, work, lines):
     with pytest.raises(NqError):
@@ -70,6 +72,7 @@ def test_an_edit_to_what_was_read_is_not_passed_over(name, kept, work, lines):
     assert result == work(name, lines, "unbroken")[1]
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("name", COMMANDS[:2])
 def test_a_read_that_fails_is_no_damage_and_costs_no_work(name, work, lines, monkeypatch):
     split = reading.read_records.__globals__["_split"]
@@ -100,6 +103,7 @@ def test_a_run_takes_its_records_along_to_the_mended_file_s_folder(
     assert place == "ram" or len(os.listdir(records)) == 1
 
 
+@pytest.mark.eager
 def test_only_the_missing_shard_of_scores_is_mined_again(work, lines, tmp_path):
     work("mine", lines)
     first, second, third = sorted(tmp_path.glob("out/*.npz"))
@@ -171,6 +175,7 @@ def test_work_on_more_epochs_is_no_leftover(work, lines):
     assert "Resuming after 30" in work("create_tfrecords", lines, gin_param="EPOCHS=5")[0]
 
 
+@pytest.mark.eager
 def test_pretrained_weights_that_were_written_again_are_not_passed_over(
     records, tiny, checkpoints, tmp_path
 ):
@@ -203,6 +208,7 @@ def large(lines, tmp_path, monkeypatch):
     return str(path), edit
 
 
+@pytest.mark.eager
 def test_an_edit_between_the_samples_of_a_large_file_is_noticed(
     large, tiny, tmp_path, capsys, monkeypatch
 ):
@@ -227,6 +233,7 @@ def test_an_edit_between_the_samples_of_a_large_file_is_noticed(
     assert not is_trained()
 
 
+@pytest.mark.eager
 def test_it_is_noticed_in_records_from_a_new_folder_too(large, tiny, tmp_path):
     def train(records):
         command("create_tfrecords", input=path, output_dir=tmp_path / records, **gin)

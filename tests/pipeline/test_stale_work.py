@@ -12,6 +12,8 @@ from nq.system.errors import NqError
 from tests import tiny_checkpoints
 from tests.builders import command
 
+pytestmark = pytest.mark.eager
+
 PARTS = """
 from nq.answers.rules import Rule
 from nq.config.parts import configurable
@@ -132,7 +134,7 @@ def test_another_question_length_mines_again(finished_run, pages, capsys):
         assert ("Scored" in capsys.readouterr().out) == is_mined
 
 
-def test_a_sweep_runs_a_trial_again_after_an_edit(tiny, pages, capsys, one_process):
+def test_a_sweep_runs_a_trial_again_after_an_edit(tiny, pages, capsys, trials_here):
     params = ["import edited_parts", "Recipe.head=@EditedHead()"]
     params += ["Sweep.parameters={'MAX_STEPS': [1]}"]
     flags = {"gin_file": tiny, "gin_param": params, "train": pages["train"], "dev": pages["dev"]}

@@ -16,6 +16,8 @@ from nq.system.errors import NqError
 from tests import tiny_checkpoints
 from tests.builders import recipe_of
 
+pytestmark = pytest.mark.eager
+
 PAGE = from_text("Far Mill was built in 1850.")
 ROWS = [
     {"question": "When was Far Mill built?", "context": f"It was built in {year}.", "answer": year}

@@ -15,6 +15,8 @@ from nq.system import files
 from nq.system.errors import NqError
 from tests.builders import command, interrupted_at
 
+pytestmark = pytest.mark.eager
+
 SECRETS = ("zanzibar", "quillon", "xerxes")  # in a question, a page and an id
 
 

@@ -5,9 +5,13 @@ began or ended on a tag.
 """
 
 import csv
+import functools
+import io
 import json
+import lzma
 import re
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +23,27 @@ from nq.data.records import mined
 from nq.inference.model_folder import open_model_folder
 from nq.system import checksums
 from nq.system.errors import NqError
-from tests.builders import ROOT, command, weights_of
+from tests.builders import command, weights_of
 from tests.released import runs
 
 _ADDED = re.compile("checksum|question")
 ARCHIVES = sorted(Path(__file__).parent.glob("*/stored.tar.xz"))
 
 
+@functools.cache
+def decompressed(archive):
+    return lzma.decompress(archive.read_bytes())
+
+
+def unpack(archive, folder):
+    with tarfile.open(fileobj=io.BytesIO(decompressed(archive))) as tar:
+        tar.extractall(folder)
+
+
 @pytest.fixture(autouse=True, params=ARCHIVES, ids=lambda path: path.parent.name)
 def stored(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(request.param, tmp_path)
+    unpack(request.param, tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     yield
     Path(runs.LARGE).unlink(missing_ok=True)
 
@@ -148,6 +161,7 @@ def test_predictions_give_the_same_scores(capsys):
         assert json.loads(capsys.readouterr().out)["long-f1"] == scores["long-f1"] > 0
 
 
+@pytest.mark.eager
 def test_mined_scores_are_those_of_their_model():
     command("mine", model_dir="mined/uniform", input=runs.PAGES["train"], output_dir="again")
     new, old = mined.MinedScores("again"), mined.MinedScores("mined/mined")
@@ -215,6 +229,7 @@ def test_each_command_recognises_it(hashed, capsys):
     assert contents("large") == before
 
 
+@pytest.mark.eager
 @first_release_only
 def test_a_new_run_downloads_nothing_for_a_fingerprint_and_notices_an_edit(hashed, capsys):
     flags = in_a_store({"train": runs.LARGE, "gin_file": runs.TINY, "gin_param": "MAX_STEPS=1"})

@@ -9,9 +9,9 @@ import msgspec
 import pytest
 
 from nq.answers.evidence import Evidence, EvidenceFile
-from tests.builders import ROOT, command
+from tests.builders import command
 from tests.released import runs
-from tests.released.test_stored import assert_same_weights, contents
+from tests.released.test_stored import assert_same_weights, contents, unpack
 
 ARCHIVE = Path(__file__).parent / "d5ef2c2/stored.tar.xz"
 PINNED = json.loads((ARCHIVE.parent / "interface.json").read_text())["gin_files"]
@@ -19,11 +19,9 @@ PINNED = json.loads((ARCHIVE.parent / "interface.json").read_text())["gin_files"
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    shutil.unpack_archive(ARCHIVE, tmp_path)
+    unpack(ARCHIVE, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setenv("NQ_ONE_PROCESS", "1")
     for name in ("my_head", "my_stage"):
         monkeypatch.delitem(sys.modules, name, raising=False)
 
@@ -52,6 +50,7 @@ def test_a_finished_run_is_left_as_it_is(name, capsys):
         assert contents(name) == before
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("name", ["own_data", "byte_level", "second_look"])
 def test_without_its_records_it_is_not_trained_again(name, capsys):
     shutil.rmtree(f"{name}/records")
@@ -59,6 +58,7 @@ def test_without_its_records_it_is_not_trained_again(name, capsys):
     assert "Training for" not in capsys.readouterr().out
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("name", runs.LATER)
 def test_a_model_folder_reads_the_text_that_it_was_trained_on(name):
     model = f"{name}/{'reviewed' if name == 'second_look' else 'model'}"
@@ -76,7 +76,7 @@ def test_interrupted_training_goes_on(name, capsys):
     assert_same_evidence(*found)
 
 
-def test_a_finished_comparison_trains_nothing_and_gives_its_table_again():
+def test_a_finished_comparison_trains_nothing_and_gives_its_table_again(trials_here):
     table = Path("comparison/results.md").read_text()
     command("compare", output_dir="comparison", **runs.COMPARISON)
     assert Path("comparison/results.md").read_text() == table

@@ -17,6 +17,8 @@ from nq.training.loop import Trainer
 from tests import mock_hub, tiny_checkpoints
 from tests.builders import command, finish, interrupted_at, recipe_of, start
 
+pytestmark = pytest.mark.eager
+
 NAME = "some/model"
 FROM_HUB = ["encoders/from_checkpoint.gin"], [f"checkpoint_encoder.weights='{NAME}'"]
 new_process = hub._commit.cache_clear

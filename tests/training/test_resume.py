@@ -124,6 +124,7 @@ def test_an_overflow_in_prediction_names_float32_too(checkpoints, pages, tmp_pat
     assert (tmp_path / "again/submission.csv").exists()
 
 
+@pytest.mark.eager
 def test_weights_that_change_during_a_training_are_noticed(flags, checkpoints, tmp_path):
     folder = shutil.copytree(checkpoints["bert"], tmp_path / "bert")
     flags = flags | {"gin_param": [*PARAMS, f"checkpoint_encoder.weights='{folder}'"]}

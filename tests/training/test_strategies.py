@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nq.answers.evidence import EvidenceFile
-from tests.builders import ONE_PROCESS, command, finish, start, weights_of
+from tests.builders import ONE_PROCESS, ROOT, command, finish, start, weights_of
 
 # Neither two devices nor three accumulation steps divide 13.
 PARAMS = [
@@ -74,7 +74,7 @@ def test_float16_with_loss_scaling(alone, flags, tmp_path, caplog):
 
 def test_two_logical_devices_with_accumulation(alone, flags, tmp_path):
     flags = flags | {"gin_param": [*PARAMS, "ACCUMULATION_STEPS=2"]}
-    as_users_have_it = ONE_PROCESS | {"TF_USE_LEGACY_KERAS": "0"}
+    as_users_have_it = ONE_PROCESS | {"TF_USE_LEGACY_KERAS": "0", "PYTHONPATH": str(ROOT)}
     out, err = finish(start("run", as_users_have_it, output_dir=tmp_path, cpu_devices=2, **flags))
     assert out.startswith("Device: CPU x 2\n")
     assert "padded to 16 and masked" in err

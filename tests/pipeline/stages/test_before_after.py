@@ -9,6 +9,8 @@ import pytest
 from nq.pipeline.stages.before_after import _compared
 from tests.builders import ROOT, command
 
+pytestmark = pytest.mark.eager
+
 MILL = ROOT / "docs/examples/mill.html"
 PARTS = {"Tower": "Brick", "Floors": "Pine", "Cap": "Oak", "Sails": "Larch", "Fantail": "Ash"}
 

@@ -20,6 +20,8 @@ from nq.system import files
 from nq.system.errors import NqError
 from tests.builders import command, documented, weights_of
 
+pytestmark = pytest.mark.eager
+
 
 @configurable
 class CountPages(Stage):

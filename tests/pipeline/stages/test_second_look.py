@@ -121,6 +121,7 @@ def ids_trained_on(run, stage):
     return {one["example_id"][0] for one in viewer.read_windows(folder, read_manifest(folder), 1)}
 
 
+@pytest.mark.eager
 def test_a_run_resumes_keeps_its_pages_apart_and_answers_everywhere(tiny, pages, tmp_path, capsys):
     def run(**flags):
         params = ["MAX_STEPS=2", "EPOCHS=1", "KEPT_BACK=0.3"]

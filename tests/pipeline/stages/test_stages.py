@@ -35,6 +35,7 @@ def moved(first, second):
     return {name.split(".")[0] for name in before if not np.array_equal(before[name], after[name])}
 
 
+@pytest.mark.eager
 def test_squad_comes_first_or_is_skipped_with_a_notice(run, checkpoints, tmp_path, capsys):
     questions = [
         {"id": "a", "question": "Who?", "answers": [{"text": "fox", "answer_start": 2}]},
@@ -60,6 +61,7 @@ def test_squad_comes_first_or_is_skipped_with_a_notice(run, checkpoints, tmp_pat
     assert (tmp_path / "submission.csv").exists()
 
 
+@pytest.mark.eager
 def test_training_starts_from_a_model_with_another_head_and_other_tokens(
     run, finished_run, checkpoints, tmp_path, capsys
 ):
@@ -86,6 +88,7 @@ def test_distillation_and_frozen_weights(run, tmp_path):
     assert len(list((tmp_path / "records").iterdir())) == 1
 
 
+@pytest.mark.eager
 def test_a_run_stopped_while_mining_goes_on_without_training_again(
     run, pages, tmp_path, monkeypatch, capsys
 ):
@@ -113,6 +116,7 @@ def test_a_run_stopped_while_mining_goes_on_without_training_again(
         assert np.isfinite(scores.of(example)).all() and scores.of(example).dtype == np.float16
 
 
+@pytest.mark.eager
 def test_a_cascade_of_two_tokenizers_is_one_folder(run, checkpoints, pages, tmp_path, capsys):
     params = [
         "Run.stages=[@small/Train(), @large/Train(), @Combine()]",
