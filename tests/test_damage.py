@@ -112,6 +112,7 @@ def test_a_model_folder_predicts_the_same_or_is_refused(seed, check, finished_ru
     assert check(model, predict, seed) == needed | {"trained-on.bin"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_repeated_run_repairs_or_refuses_and_trains_nothing(
     seed, check, finished_run, tiny, pages, monkeypatch
@@ -148,6 +149,7 @@ def test_an_ensemble_predicts_the_same_or_is_refused_and_its_run_repairs_it(
     assert check(tmp_path / "run", run, 0, "model/**/*.[gst]*", ["changed"]) == set()
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @pytest.mark.parametrize("seed", SEEDS)
 def test_training_resumes_to_the_same_weights_or_is_refused(
@@ -178,6 +180,7 @@ def test_training_resumes_to_the_same_weights_or_is_refused(
     assert refused == {"settings.json", "kept.json", "step-2.safetensors"}
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @pytest.mark.parametrize("seed", SEEDS)
 def test_mined_scores_are_made_again_and_are_not_drawn_by_until_then(

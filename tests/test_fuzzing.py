@@ -12,6 +12,7 @@ from tests import fuzzing
 from tests.builders import evidence, short_evidence
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", fuzzing.TARGETS)
 def test_generated_input_is_read_soundly_or_refused_by_name(target, tmp_path):
     accepted = [fuzzing.run_case(target, seed, tmp_path) for seed in range(400)]

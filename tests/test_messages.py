@@ -221,6 +221,7 @@ def test_the_plot_s_axes_hold_only_possible_scores(monkeypatch):
     assert "nq_eval" in long.get_xlabel()
 
 
+@pytest.mark.long
 def test_every_printed_score_names_its_metric(tiny, pages, tmp_path, capsys):
     params = ["MAX_STEPS=1", "Decider.metric='kaggle'"]
     command("run", output_dir=tmp_path, gin_file=tiny, gin_param=params, max_examples=9, **pages)

@@ -119,6 +119,7 @@ def flags(tiny):
     return ["--gin_file=recipes/second_place.gin", f"--gin_file={tiny}"]
 
 
+@pytest.mark.long
 def test_colab_flushes_drive_and_keeps_its_trial_and_its_records_off_it(
     root, pages, flags, one_process, monkeypatch
 ):
@@ -140,6 +141,7 @@ def test_colab_frames_tensorboard_and_flushes_drive_after_a_failure(root, pages,
     assert re.search("Frame of port 6006.*Flushed.*Drive has everything", done.stdout, re.DOTALL)
 
 
+@pytest.mark.long
 def test_kaggle_goes_on_from_an_earlier_version_and_submits(root, pages, flags, one_process):
     output = kaggle(root, pages, "new")
     flags += ["--gin_param=CHECKPOINT_EVERY=2", "--gin_param=EPOCHS=6"]
@@ -240,6 +242,7 @@ def check_tensorboard(run):
         board.wait()
 
 
+@pytest.mark.long
 def test_tensorboard_shows_a_run(finished_run):
     check_tensorboard(finished_run)
 

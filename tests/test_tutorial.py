@@ -59,6 +59,7 @@ def check_the_tutorials_files(folder):
     assert (folder / "runs/tutorial/report.html").stat().st_size > 10_000
 
 
+@pytest.mark.long
 def test_the_tutorials_commands(folder, tiny_weights, capsys):
     _, *steps = blocks(TUTORIAL, "sh")  # after the installation
     variables = {}
@@ -94,6 +95,7 @@ def test_the_tutorial_with_real_weights(folder):
     check_the_tutorials_files(folder)
 
 
+@pytest.mark.long
 def test_the_notebook(folder, tiny_weights, monkeypatch, capsys):
     """tests/test_notebooks.py has its installation, and tests/api/ a real kernel."""
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -105,6 +107,7 @@ def test_the_notebook(folder, tiny_weights, monkeypatch, capsys):
     assert len(names["result"].test.answers) == 16 and "short_answer" in names["answer"]
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_the_python_page(folder, tiny_weights, monkeypatch, capsys):
     monkeypatch.chdir(folder / "docs/examples")

@@ -93,6 +93,7 @@ def test_a_short_answer_may_bring_its_long_one():
     assert decide(question(-5, -2), thresholds=Thresholds(short_brings_long=True)).long_score == -2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("metric", ["nq_eval", "kaggle"])
 def test_fitted_thresholds_are_as_good_as_any(metric):
     questions, gold = noisy(40)

@@ -158,6 +158,7 @@ SOME = ["second_place", "baseline", "best_v2", "whole_page"]
 OTHER_TOKENIZERS = ["xlm-roberta", "deberta-v2", "modernbert"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "family"),
     [*itertools.product(RECIPES, FAMILIES), *itertools.product(SOME, OTHER_TOKENIZERS)],
@@ -214,6 +215,7 @@ def test_answers_across_edges_and_longer_than_a_window(name, tiny):
         assert longs == 60 if name in ("second_place", "sixth_place") else longs > 20
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     ["second_place", "baseline", "third_place", "sixth_place", "first_place", "eighth_place"],
@@ -237,6 +239,7 @@ def test_real_pages(name, real_data, checkpoints):
         assert longs > len(examples) / 2 and shorts > one_span / 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "encoder"),
     [

@@ -135,6 +135,7 @@ def test_a_finished_run_gives_its_results_again(finished_run, tiny, pages, tmp_p
             getattr(untested, name)
 
 
+@pytest.mark.long
 def test_an_interrupted_run_frees_its_model_and_resumes(
     finished_run, tiny, pages, tmp_path, monkeypatch, capsys
 ):

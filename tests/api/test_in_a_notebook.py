@@ -6,6 +6,8 @@ import pytest
 
 from tests.builders import PYTHONPATH, ROOT, documented, finish, start
 
+pytestmark = pytest.mark.long
+
 RUN = """
 from nq import api
 from nq.system import workers

@@ -100,6 +100,7 @@ def test_bad_rows_can_be_skipped(frame, capsys):
     assert len(examples) == 2 and "skipped <train>:2" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_model_trained_on_a_frame_is_the_one_of_its_file(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_questions("train.csv", range(1800, 1860))

@@ -129,6 +129,7 @@ def test_so_is_a_setting_of_training_where_nothing_trains(capsys):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", RECIPES + ENSEMBLES)
 def test_a_recipe_is_quiet_as_a_user_s_own_file(name, mine, capsys):
     own = mine((SHIPPED / name).read_text())

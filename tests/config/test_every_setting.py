@@ -148,6 +148,7 @@ def use_each_part(base):
     assert set(concrete(Segmenter)) == {type(base.segmenter), CandidateWindows}
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
     tokenizers._cached_splitter.cache_clear()  # An earlier test's would not be made again.

@@ -40,6 +40,7 @@ def cap_memory_and_time():
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", OVER)
 def test_past_a_limit_is_one_line_within_a_gigabyte(name, tmp_path):
     content, message = OVER[name]

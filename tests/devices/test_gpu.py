@@ -102,6 +102,7 @@ import nq
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("call", "grows"),
     [

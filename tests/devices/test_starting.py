@@ -85,6 +85,7 @@ def broken_host(tmp_path_factory):
     }
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_a_plugin_that_aborts_gives_its_cause_and_then_the_cpu(broken_host, tiny, pages, tmp_path):
     flags = {"gin_file": tiny, "gin_param": "MAX_STEPS=1", **pages}
@@ -95,6 +96,7 @@ def test_a_plugin_that_aborts_gives_its_cause_and_then_the_cpu(broken_host, tiny
     assert f"(INTERNAL: {own} is on fire). To fix it: install tensorflow-tpu 2.19.1" in err
 
 
+@pytest.mark.long
 def test_require_tpu_makes_it_an_error_before_any_record(broken_host, tiny, pages, tmp_path):
     flags = {"gin_file": tiny, "output_dir": tmp_path / "out", **pages}
     _, err = finish(start("run", broken_host, require_tpu=True, **flags), code=1)
@@ -102,10 +104,12 @@ def test_require_tpu_makes_it_an_error_before_any_record(broken_host, tiny, page
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.long
 def test_a_command_that_needs_no_device_never_loads_the_plugin(broken_host, records):
     finish(start("view_records", broken_host, records_dir=records))
 
 
+@pytest.mark.long
 def test_a_busy_chip_is_told_from_a_broken_install(broken_host):
     host = broken_host | {"PLUGIN_SAYS": next(iter(BUSY))}
     _, err = finish(start("check_device", host, tpu="local"), code=1)
@@ -163,6 +167,7 @@ def coordinate(folder, code=0, **flags):
     return finish(subprocess.Popen(program, cwd=folder, **options), code)
 
 
+@pytest.mark.long
 def test_a_remote_worker_trains_and_predicts_as_this_machine_does(worker, tiny, pages, tmp_path):
     params = ["TRAIN_POSITIONS=1500", "CHECKPOINT_EVERY=2", "ACCUMULATION_STEPS=1"]
     flags = {"gin_file": ["recipes/best.gin", tiny], "gin_param": params, **pages}
@@ -175,12 +180,14 @@ def test_a_remote_worker_trains_and_predicts_as_this_machine_does(worker, tiny, 
     np.testing.assert_allclose(remote, local, atol=1e-4)
 
 
+@pytest.mark.long
 def test_records_that_the_worker_cannot_read_are_not_made(worker, tiny, pages, tmp_path):
     flags = {"gin_file": tiny, "output_dir": tmp_path, "records_dir": "ram://records", **pages}
     out, err = coordinate(ROOT, code=1, tpu=worker, **flags)
     assert "ram://records: the TPU's workers cannot read this folder" in err and "Stage" not in out
 
 
+@pytest.mark.long
 def test_a_worker_with_no_tpu_leaves_the_work_on_this_machine(
     worker, finished_run, pages, tmp_path
 ):
@@ -199,6 +206,7 @@ def test_check_device_names_the_versions_and_passes(capsys):
     assert out.endswith("The check passed on CPU x 1\n")
 
 
+@pytest.mark.long
 def test_check_device_fails_if_the_model_does_not_learn(monkeypatch):
     from nq.training.optimizer import WarmupThenDecay
 

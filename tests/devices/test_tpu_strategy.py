@@ -148,6 +148,7 @@ def traced(checkpoints):
     return json.loads(done.stdout)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", CASES)
 def test_each_step_is_one_static_bfloat16_program_for_all_replicas(traced, name):
     untrained = sum("training" not in stage for stage in traced[name])
@@ -162,6 +163,7 @@ def test_each_step_is_one_static_bfloat16_program_for_all_replicas(traced, name)
             assert ("ResourceApplyAdam" in operations) == (kind == "training")
 
 
+@pytest.mark.long
 def test_the_strategy_keeps_no_variable_of_a_finished_stage(traced):
     assert traced["variables left"] == 0
 

@@ -47,12 +47,14 @@ def test_a_row_is_the_mean_of_its_seeds_and_is_paired_with_the_first():
     assert difference[0].startswith("+0.200 (+0.1")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("comparisons/*.gin")), ids=lambda p: p.stem)
 def test_a_shipped_comparison_differs_from_every_recipe(path):
     recipes = {load_run([f"recipes/{name}.gin", "standin.gin"]) for name in DEFAULT_RECIPES}
     assert load_run([str(path), "standin.gin"]) not in recipes
 
 
+@pytest.mark.long
 def test_it_runs_recipes_outlives_a_failure_and_reports(tiny, pages, tmp_path, capsys, one_process):
     broken = tmp_path / "broken.gin"
     broken.write_text("Recipe.sampler = @MinedNegatives()\n")

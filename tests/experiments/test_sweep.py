@@ -47,6 +47,7 @@ def test_seeds_give_a_mean_and_a_spread_and_text_stays_text(tmp_path):
     assert [row["A"] for row in rows] == ["'@B()", "b"]
 
 
+@pytest.mark.long
 def test_a_sweep_is_split_outlives_a_failure_shares_records_and_resumes(
     tiny, pages, tmp_path, capsys
 ):

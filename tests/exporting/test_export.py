@@ -61,6 +61,7 @@ def assert_same_answers(serve, model_dir, examples):
     return answers
 
 
+@pytest.mark.long
 def test_a_fresh_process_without_nq_gives_the_answers_of_predict(finished_run, pages, tmp_path):
     command("export", model_dir=finished_run / "model", output_dir=tmp_path / "served")
     program = [sys.executable, "-c", SERVE, tmp_path / "served", pages["test"]]

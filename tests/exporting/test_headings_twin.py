@@ -65,6 +65,7 @@ def random_html(rng, depth=0):
     return "".join(parts[rng.integers(len(parts))]() for _ in range(1 if depth else 6))
 
 
+@pytest.mark.long
 def test_on_generated_pages(twin):
     rng = np.random.default_rng(0)
     assert_agrees(twin, read_page(str(ROOT / "docs/examples/mill.html")).example("cap of oak"))

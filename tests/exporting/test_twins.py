@@ -85,6 +85,7 @@ class Respelled(PlainText):
 EXAMPLES = [*ODD_PAGES, *synthetic.generate(15, seed=5)]
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @pytest.mark.parametrize("name", CASES)
 def test_each_part_has_a_twin_in_the_graph(name, tiny, tmp_path):
@@ -96,6 +97,7 @@ def test_each_part_has_a_twin_in_the_graph(name, tiny, tmp_path):
     assert any(len(one.shorts) > 1 for one in answers) == folder.recipe.head.predicts_several_spans
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", [n if n == "ninth_place" else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
 )

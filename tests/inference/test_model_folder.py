@@ -94,6 +94,7 @@ def test_cut_evidence_on_dev_is_refused_and_made_again(has_checksums, model, rec
     assert (model / "dev/evidence.jsonl").read_bytes() == evidence
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("has_checksums", [True, False])
 def test_a_kill_at_any_point_of_a_refit_leaves_the_old_or_the_new(
     has_checksums, model, records, tiny, pages, tmp_path, monkeypatch

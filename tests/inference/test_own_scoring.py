@@ -301,6 +301,7 @@ class WithoutLong(OpeningTagHead):
         return LongScores(firsts, outputs["start"][0], np.ones(len(firsts)))
 
 
+@pytest.mark.long
 def test_an_unusual_but_sound_head_passes_the_checks_before_training(tiny, pages, tmp_path):
     params = ["Recipe.head=@WithoutLong()", "MAX_STEPS=1"]
     sources = {"train": pages["dev"], "test": pages["test"]}

@@ -26,6 +26,7 @@ def test_arranged_windows_never_overlap_or_cross_a_row(seed):
     assert taken.any(axis=1).sum() <= 1.25 * lengths.sum() / 64 + 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_a_window_has_the_same_logits_alone_grouped_padded_and_packed(family, checkpoints):
     gin_files = ("recipes/first_place.gin", str(checkpoints[family] / "tiny.gin"))
@@ -53,6 +54,7 @@ def test_a_window_has_the_same_logits_alone_grouped_padded_and_packed(family, ch
     assert sorted(too_long.offsets) == [0, recipe.max_length]
 
 
+@pytest.mark.long
 def test_packed_training_gives_the_weights_of_padded_training(tiny, pages, tmp_path):
     params = ["Encoder.dropout=0.0", "Encoder.attention_dropout=0.0", "MAX_STEPS=3", "EPOCHS=1"]
     for packs in (False, True):

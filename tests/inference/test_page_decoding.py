@@ -150,6 +150,7 @@ DECODERS = [
 ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("segmenter", "head"), itertools.product(SEGMENTERS, HEADS))
 def test_other_settings(segmenter, head, tiny):
     recipe = dataclasses.replace(recipe_of(tiny), segmenter=segmenter, head=head)
@@ -159,6 +160,7 @@ def test_other_settings(segmenter, head, tiny):
         assert_same(changed, PAGES[2:-1])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("order", ORDERS)
 def test_windows_that_do_not_slide_forward(order, tiny):
     base, decoders = (
@@ -207,6 +209,7 @@ class SignedVotes(Votes):
         return msgspec.structs.replace(super().decode(*arguments), question=str(os.getpid()))
 
 
+@pytest.mark.long
 def test_workers_decode_and_change_nothing(tiny, pages, tmp_path, monkeypatch):
     folder = open_model_folder(str(untrained_folder(tmp_path, ["recipes/best.gin", tiny])))
     device = connect(DeviceRequest())

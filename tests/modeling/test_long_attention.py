@@ -42,6 +42,7 @@ def with_gradients(attend, dropout, query, key, value, upstream, owners):
     return attended, *tape.gradient(attended, [query, key, value], upstream)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shapes", ["compiled", "dynamic"])
 @pytest.mark.parametrize("reach", FORMS)
 def test_values_and_gradients_equal_the_whole_matrix(reach, shapes):
@@ -65,6 +66,7 @@ def test_the_gradient_meets_the_same_dropout(reach, is_shared):
     assert np.abs(attended - with_gradients(FORMS[reach], NO_DROPOUT, *given)[0]).mean() > 0.1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("packed_rows", [pytest.param(None, marks=pytest.mark.slow), 1])
 def test_no_tensor_of_a_step_grows_with_the_square_of_the_length(packed_rows, checkpoints):
     recipe = recipe_of("recipes/whole_page.gin", str(checkpoints["modernbert"] / "encoder.gin"))

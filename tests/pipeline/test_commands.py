@@ -288,6 +288,7 @@ def test_the_docs_gin_file_changes_only_the_defaults_head(tmp_path, monkeypatch)
     assert dataclasses.replace(own, head=default.head) == default
 
 
+@pytest.mark.long
 def test_the_head_from_the_docs_lives_outside_the_package(tiny, pages, tmp_path, monkeypatch):
     documented("my_head.py", tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

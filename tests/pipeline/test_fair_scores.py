@@ -55,6 +55,7 @@ def test_twins_among_nq_pages_are_held_out_together(tiny):
     assert [pages[one].example_id for one in ids[len(ids) // 2 :]] == ids[: len(ids) // 2]
 
 
+@pytest.mark.long
 def test_every_score_says_how_many_questions_were_trained_on(tiny, capsys):
     gin = {"gin_file": ["recipes/own_data.gin", tiny], "gin_param": "MAX_STEPS=2"}
     test = rows("t", count=5) + rows("u", "How old is mill {}?", count=3)

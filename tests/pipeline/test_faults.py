@@ -72,6 +72,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "faults"),
     [
@@ -128,6 +129,7 @@ def test_a_fault_harms_nothing_leaves_no_worker_and_loses_no_work(
     assert not list(out.glob(".*.partial"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["create_tfrecords", "train", "predict", "report"])
 def test_a_full_disk_names_the_file_and_harms_nothing(
     name, tiny, finished_run, records, pages, tmp_path

@@ -92,6 +92,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path, monkeypatch):
     (tmp_path / "own_part.py").write_text(UNPICKLABLE_PART)
@@ -113,6 +114,7 @@ def test_each_stage_has_a_process_of_its_own_and_the_same_result(flags, tmp_path
         assert (tmp_path / "run" / name).read_text() == (tmp_path / "one" / name).read_text()
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @pytest.mark.parametrize(
     ("strike", "code", "message"),
@@ -133,6 +135,7 @@ def test_a_signal_reaches_the_stage_and_leaves_no_process(strike, code, message,
     wait_for(lambda: has_ended(child))
 
 
+@pytest.mark.long
 def test_in_one_process_a_part_from_a_cell_works_and_no_variable_outlives_its_stage(flags):
     params = ["Recipe.sampler=@FirstWindow()", "MAX_STEPS=2", "Training.eval_every=1"]
     gin = {
@@ -155,6 +158,7 @@ def test_a_run_that_will_not_fit_is_refused_before_its_first_stage(flags, tiny, 
     disk.check_space([disk.DiskNeed(str(flags["output_dir"]), 1e15)])
 
 
+@pytest.mark.long
 def test_a_stage_that_will_be_trained_again_counts(
     finished_run, tiny, pages, tmp_path, monkeypatch
 ):
@@ -175,6 +179,7 @@ def test_each_step_alone_is_refused_too(name, tiny, pages, records, tmp_path, mo
         command(name, gin_file=tiny, **flags)
 
 
+@pytest.mark.long
 def test_the_estimates_of_disk_are_near_what_is_written(tiny, finished_run, tmp_path, monkeypatch):
     recipe = recipe_of(tiny)
     written = (finished_run / "model/weights.safetensors").stat().st_size

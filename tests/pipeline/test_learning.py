@@ -36,6 +36,7 @@ def f1_scores(gold, predictions, capsys):
     return figures["long-f1"], figures["short-f1"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "family", ["bert", *(pytest.param(one, marks=pytest.mark.slow) for one in NEWER_FAMILIES)]
 )

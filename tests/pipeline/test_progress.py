@@ -47,6 +47,7 @@ def work(finished_run, tiny, tmp_path, capsys, monkeypatch):
     return work
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @pytest.mark.parametrize("cure", ["skipped", "mended"])
 @pytest.mark.parametrize("name", COMMANDS)
@@ -61,6 +62,7 @@ def test_after_a_bad_record_the_work_goes_on(name, cure, work, lines):
     assert result == work(name, given, "unbroken", **flags)[1]
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @pytest.mark.parametrize(("name", "kept"), list(zip(COMMANDS, [None, 12, 10], strict=True)))
 def test_an_edit_to_what_was_read_is_not_passed_over(name, kept, work, lines):
@@ -124,6 +126,7 @@ def test_older_records_with_a_cut_held_out_file_are_made_again(work, lines, tmp_
     assert held_out.read_text() == whole
 
 
+@pytest.mark.long
 def test_a_corrupt_shard_without_a_checksum_is_named_by_training(records, tiny, tmp_path):
     copy = shutil.copytree(records, tmp_path / "records")
     found = manifest.read_manifest(str(copy))
@@ -208,6 +211,7 @@ def large(lines, tmp_path, monkeypatch):
     return str(path), edit
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_an_edit_between_the_samples_of_a_large_file_is_noticed(
     large, tiny, tmp_path, capsys, monkeypatch

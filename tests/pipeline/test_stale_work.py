@@ -71,6 +71,7 @@ def define(text):
     importlib.invalidate_caches()
 
 
+@pytest.mark.long
 def test_edited_code_does_again_just_the_work_that_it_changes(tiny, pages, capsys):
     params = ["import edited_parts", "MAX_STEPS=2", "Recipe.sampler=@EditedSampler()"]
     params += ["Recipe.head=@EditedHead()", "Decider.rules=[@EditedRule()]"]
@@ -144,6 +145,7 @@ def test_a_sweep_runs_a_trial_again_after_an_edit(tiny, pages, capsys, trials_he
         assert ("is finished already" not in capsys.readouterr().out) == is_run
 
 
+@pytest.mark.long
 def test_a_second_look_learns_again_from_an_edited_first_model(tiny, pages, capsys):
     params = [
         "import edited_parts",

@@ -52,6 +52,7 @@ def test_a_byte_level_question_is_split_as_its_own_tokenizer_splits_it(family, c
     assert found[1 : 1 + len(expected)] == expected and expected[-1] == "?"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("data", "first"), [("own", "When"), ("nq", "when")])
 def test_a_cased_model_gets_capitals_if_its_training_had_any(data, first, cased, pages, tmp_path):
     import tensorflow as tf
@@ -107,6 +108,7 @@ def accented(checkpoints, tmp_path):
     return folder
 
 
+@pytest.mark.long
 def test_accents_are_kept_in_training_and_in_both_exports(accented, tiny, tmp_path):
     import tensorflow as tf
 

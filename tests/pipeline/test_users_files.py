@@ -191,6 +191,7 @@ def test_tuned_thresholds_and_edits_are_kept_when_a_run_fits_again(finished_run,
     assert Path("run/model/superseded/thresholds-1/thresholds.gin").read_text() == tuned
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("more", [[], ["second_look.gin"]])
 def test_a_model_folder_holds_none_of_the_users_text_and_still_tunes(more, tiny, sheet, capsys):
     gin = {"gin_file": ["recipes/own_data.gin", *more, tiny], "gin_param": "MAX_STEPS=2"}

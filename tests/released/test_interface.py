@@ -136,6 +136,7 @@ def test_a_new_setting_counts_only_away_from_its_default():
     assert "Grown.new = 2" in describe.gin_text(Grown())
 
 
+@pytest.mark.long
 def test_an_own_head_segmenter_and_combiner_decide_the_answers(tiny, pages, tmp_path):
     params = [
         f"import {own_parts.__name__}",

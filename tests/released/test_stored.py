@@ -95,6 +95,7 @@ def assert_same_weights(folder, released):
             np.testing.assert_allclose(array, expected[name], atol=2e-3, err_msg=name)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", runs.FINISHED)
 def test_a_finished_run_is_left_as_it_is(name, capsys):
     if name == "large":
@@ -127,6 +128,7 @@ def test_a_model_folder_gives_the_same_answers(name):
     assert_same_answers("again", name)
 
 
+@pytest.mark.long
 def test_interrupted_training_goes_on(capsys):
     command("run", output_dir="interrupted_training", **runs.SINGLE)
     assert f"Resuming from step {runs.INTERRUPTED_AT}\n" in capsys.readouterr().out
@@ -170,6 +172,7 @@ def test_mined_scores_are_those_of_their_model():
         np.testing.assert_allclose(new.of(example), old.of(example), atol=1e-2)
 
 
+@pytest.mark.long
 def test_the_saved_model_and_a_new_export_give_the_same_answers():
     command("export", model_dir="single/model", output_dir="again")
     expected = json.loads(Path("served.json").read_text())
@@ -201,6 +204,7 @@ def in_a_store(flags):
     return {name: remote if value == runs.LARGE else value for name, value in flags.items()}
 
 
+@pytest.mark.long
 @first_release_only
 def test_a_large_remote_input_is_recognised_by_its_old_fingerprint_and_read_once(hashed):
     before = contents("large")
@@ -210,6 +214,7 @@ def test_a_large_remote_input_is_recognised_by_its_old_fingerprint_and_read_once
     assert contents("large") == before and len(hashed) == 1
 
 
+@pytest.mark.long
 @first_release_only
 def test_each_command_recognises_it(hashed, capsys):
     remote = in_a_store({"input": runs.LARGE})["input"]
@@ -229,6 +234,7 @@ def test_each_command_recognises_it(hashed, capsys):
     assert contents("large") == before
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @first_release_only
 def test_a_new_run_downloads_nothing_for_a_fingerprint_and_notices_an_edit(hashed, capsys):

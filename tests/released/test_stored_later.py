@@ -41,6 +41,7 @@ def assert_same_evidence(new, old):
             assert all(now[one] == pytest.approx(was[one], abs=2e-3) for one in shared)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", runs.LATER)
 def test_a_finished_run_is_left_as_it_is(name, capsys):
     before = contents(name)
@@ -50,6 +51,7 @@ def test_a_finished_run_is_left_as_it_is(name, capsys):
         assert contents(name) == before
 
 
+@pytest.mark.long
 @pytest.mark.eager
 @pytest.mark.parametrize("name", ["own_data", "byte_level", "second_look"])
 def test_without_its_records_it_is_not_trained_again(name, capsys):
@@ -67,6 +69,7 @@ def test_a_model_folder_reads_the_text_that_it_was_trained_on(name):
     assert_same_evidence(*(EvidenceFile(f"{one}/evidence.jsonl") for one in ("again", name)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["own_data", "lowered"])
 def test_interrupted_training_goes_on(name, capsys):
     command("run", output_dir=f"interrupted_{name}", **runs.LATER[name])
@@ -84,6 +87,7 @@ def test_a_finished_comparison_trains_nothing_and_gives_its_table_again(trials_h
     assert len(logs) == 2 and all("is trained already" in log for log in logs)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("gin_file", [name for name in PINNED if name.startswith("recipes/")])
 def test_a_recipe_gives_the_same_records_and_evidence(gin_file):
     stem = f"golden/{Path(gin_file).stem}"

@@ -40,6 +40,7 @@ def test_a_sound_file_is_not_trained_on_again_and_its_answers_gain_their_ids(has
         assert (first.id or None, first.read) == (own_id, ((0, 2),))
 
 
+@pytest.mark.long
 def test_records_from_wrong_offsets_are_made_again(capsys):
     before = weights_of("shifted/model")
     command("run", output_dir="shifted", **SHIFTED)

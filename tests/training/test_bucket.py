@@ -12,6 +12,8 @@ import safetensors.numpy
 from tests import mock_bucket
 from tests.builders import ONE_PROCESS, ROOT, finish, start, weights_of
 
+pytestmark = pytest.mark.long
+
 MIB = 1 << 20
 # With blocks of 1 MiB, this has about as many tensors to a block as BERT-large has with 64.
 CHECKPOINT = """

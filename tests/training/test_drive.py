@@ -16,6 +16,8 @@ from nq.system.errors import NqError
 from nq.training.loop import Trainer
 from tests.builders import command, recipe_of, weights_of
 
+pytestmark = pytest.mark.long
+
 PARAMS = ["BATCH_SIZE=4", "MAX_STEPS=30", "CHECKPOINT_EVERY=2", "Training.eval_every=5"]
 STEP_SECONDS = 200  # so that an upload takes nine steps
 

@@ -116,6 +116,7 @@ def test_a_mount_that_hides_the_markers_for_a_moment_costs_no_checkpoint(
     assert contents(folder) == before
 
 
+@pytest.mark.long
 def test_a_folder_with_wildcards_in_its_name_resumes(folder, flags, unbroken, capsys):
     folder = folder.rename(folder.with_name("rate [1]*"))
     command("train", model_dir=folder, **flags)
@@ -170,6 +171,7 @@ def test_reads_and_writes_that_fail_at_first_change_nothing(
     np.testing.assert_equal(weights_of(folder), unbroken)
 
 
+@pytest.mark.long
 def test_a_write_that_keeps_failing_leaves_the_last_checkpoint(
     folder, flags, unbroken, monkeypatch, capsys
 ):
@@ -185,6 +187,7 @@ def test_a_write_that_keeps_failing_leaves_the_last_checkpoint(
     np.testing.assert_equal(weights_of(folder), unbroken)
 
 
+@pytest.mark.long
 def test_a_failed_read_of_the_records_goes_back_to_the_last_checkpoint(
     folder, flags, unbroken, monkeypatch, capsys
 ):
@@ -238,6 +241,7 @@ def test_a_newer_release_s_checkpoint_is_not_taken_for_damage(folder, flags):
         command("train", model_dir=folder, **flags)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_training_holds_two_checkpoints_and_one_best_at_most(
     is_killed, flags, pages, tmp_path, monkeypatch
@@ -274,6 +278,7 @@ def test_training_holds_two_checkpoints_and_one_best_at_most(
     assert max(3 * checkpoints + best + final for checkpoints, best, final in seen) == 7
 
 
+@pytest.mark.long
 def test_a_torn_checkpoint_of_a_new_best_falls_back(flags, pages, tmp_path, monkeypatch, capsys):
     """The best weights of the checkpoint before are gone by then. No later score beats theirs."""
     scores = iter([1, 2, 3])

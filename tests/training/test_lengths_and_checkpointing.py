@@ -32,6 +32,7 @@ def test_the_lengths_halve():
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_checkpointing_gives_the_same_gradients_with_dropout_on(family, checkpoints):
     model = loaded(recipe_of(str(checkpoints[family] / "tiny.gin")))
@@ -62,6 +63,7 @@ def test_checkpointing_and_buckets_shape_the_plan():
     assert windows_per_pass(gradient_checkpointing=True, length_buckets=4) == 1
 
 
+@pytest.mark.long
 def test_training_in_buckets_equals_training_at_full_length(tiny, tmp_path):
     train = write_pages(tmp_path / "train", PAGES)
     params = ["MAX_LENGTH=112", "BATCH_SIZE=6", "ACCUMULATION_STEPS=3", "Training.adam_epsilon=1.0"]
@@ -79,6 +81,7 @@ def test_training_in_buckets_equals_training_at_full_length(tiny, tmp_path):
             np.testing.assert_allclose(array, full[key], atol=1e-6, err_msg=key)
 
 
+@pytest.mark.long
 def test_a_budget_charges_each_window_its_bucket(tiny, tmp_path):
     pages = (page("<P> red fox </P>", long=0, example_id=number) for number in range(40))
     params = ["MAX_LENGTH=160", "BATCH_SIZE=4", "TRAIN_POSITIONS=250"]
@@ -88,6 +91,7 @@ def test_a_budget_charges_each_window_its_bucket(tiny, tmp_path):
     assert (info.steps, info.positions) == (3, 3 * 4 * 20)
 
 
+@pytest.mark.long
 def test_static_prediction_has_a_few_shapes_and_the_same_logits(checkpoints):
     gin = ("recipes/whole_page.gin", str(checkpoints["modernbert"] / "tiny.gin"))
     recipe = recipe_of(*gin, params=["MAX_LENGTH=128", "Hardware.length_buckets=3"])

@@ -46,6 +46,7 @@ def after_step(monkeypatch, step, action):
     monkeypatch.setattr(Trainer, "train", train)
 
 
+@pytest.mark.long
 def test_sigkill_at_several_points(flags, assert_unbroken, tmp_path, capsys):
     for sign in ("Saved checkpoint at step 5", "Dev score at step 40"):
         with start("train", model_dir=tmp_path, **flags) as process:
@@ -82,6 +83,7 @@ def test_sigterm_saves_first_and_a_torn_checkpoint_falls_back(
     assert os.listdir(tmp_path / "training/tensorboard")
 
 
+@pytest.mark.long
 def test_nan_stops_training_and_keeps_the_last_good_checkpoint(
     flags, assert_unbroken, tmp_path, monkeypatch
 ):
@@ -93,6 +95,7 @@ def test_nan_stops_training_and_keeps_the_last_good_checkpoint(
     assert_unbroken(tmp_path)
 
 
+@pytest.mark.long
 def test_an_overflow_in_float16_names_float32_which_then_goes_on(
     flags, tmp_path, monkeypatch, capsys
 ):

@@ -43,6 +43,7 @@ def test_weight_decay_spares_a_real_models_biases_and_layer_norms(
         np.testing.assert_allclose(variable, 1 if name in spared else 0.9, rtol=1e-6, err_msg=name)
 
 
+@pytest.mark.long
 def test_the_heads_output_layers_alone_learn_faster(tiny, pages, tmp_path):
     """A bias starts at 0, and Adam's first step is as long as the rate."""
     params = ["MAX_STEPS=1", "Training.head_rate=5.0", "Training.adam_epsilon=1e-12"]

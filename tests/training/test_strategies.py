@@ -9,6 +9,8 @@ import pytest
 from nq.answers.evidence import EvidenceFile
 from tests.builders import ONE_PROCESS, ROOT, command, finish, start, weights_of
 
+pytestmark = pytest.mark.long
+
 # Neither two devices nor three accumulation steps divide 13.
 PARAMS = [
     "Encoder.dropout=0.0",

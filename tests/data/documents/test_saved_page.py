@@ -229,6 +229,7 @@ def test_a_stray_byte_in_undeclared_utf_8_is_refused_with_its_line(name, text, s
         read_page(str(tmp_path / name))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "row",
     [

@@ -195,6 +195,7 @@ def test_an_ambiguous_table_is_refused_with_the_cause(content, message):
         list(read_examples(source(content)))
 
 
+@pytest.mark.long
 def test_real_answers_are_found_in_their_pages(real_data):
     examples = list(read_examples(Source.of(str(real_data / "documents/test.csv"))))
     assert len(examples) == 217

@@ -84,6 +84,7 @@ def test_epochs_are_fresh_except_as_published(make, pages):
     assert max(order[:10]) < 30
 
 
+@pytest.mark.long
 def test_the_records_depend_on_the_seed_but_not_on_the_workers(make, monkeypatch):
     alone = contents(make("alone", "EmptyShare.share=0.2", num_workers=1))
     assert epochs_of(make("other", "EmptyShare.share=0.2", "SEED=1")) != epochs_of(

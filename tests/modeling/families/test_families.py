@@ -42,6 +42,7 @@ def write_mpnet(folder):
     return arrays
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("xla", [False, True])
 def test_the_family_from_the_docs_trains_predicts_and_exports(xla, pages, tmp_path, monkeypatch):
     arrays, tiny = write_mpnet(tmp_path / "mpnet"), str(tmp_path / "mpnet/tiny.gin")

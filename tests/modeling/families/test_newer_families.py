@@ -31,6 +31,7 @@ def loaded(recipe, precision="float32"):
     return model
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", NEWER_FAMILIES)
 def test_packed_compiled_and_in_bfloat16_it_gives_each_windows_own_logits(family, checkpoints):
     recipe = recipe_of(str(checkpoints[family] / "tiny.gin"))
@@ -50,6 +51,7 @@ def test_packed_compiled_and_in_bfloat16_it_gives_each_windows_own_logits(family
     assert 0 < np.abs(rounded - exact).max() < 0.05
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("family", "recipe", "xla"),
     [

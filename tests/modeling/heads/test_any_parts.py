@@ -51,6 +51,7 @@ def padded(rows, size):
     return tf.constant([[*row, *[0] * (size - len(row))] for row in rows], tf.int32)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "spans",
     [StartEnd(gold_spans=2), CrossSpans(), ConditionalEnd(), TaggedSpans()],

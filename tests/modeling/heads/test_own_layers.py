@@ -83,6 +83,7 @@ def test_a_layer_that_would_do_nothing_is_refused_by_name(layer, in_call, tiny, 
         api.run(tmp_path, train=pages["train"], gin_file=tiny, gin_param={"Recipe.head": head})
 
 
+@pytest.mark.long
 def test_it_trains_and_preflight_says_what_it_leaves_out(
     tiny, pages, tmp_path, capsys, monkeypatch
 ):
@@ -103,6 +104,7 @@ def graphs_as_written():
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("graphs_as_written")
 def test_the_loss_from_the_docs_trains_and_resumes_exactly(tiny, pages, tmp_path, monkeypatch):
     documented("my_loss.py", tmp_path)

@@ -109,6 +109,7 @@ def test_a_job_that_does_not_fit_gets_a_cure_that_was_compiled(compiler):
     assert raised.value.exit_code == 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("was_there", [False, True])
 def test_a_failed_installation_removes_only_a_folder_that_it_made(tmp_path, was_there):
     folder = tmp_path if was_there else tmp_path / "new"
@@ -131,6 +132,7 @@ def test_without_the_compiler_it_estimates_by_arithmetic(monkeypatch, tmp_path):
     assert "it fits with ACCUMULATION_STEPS=" in error
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", sorted({*RECIPES, *ENSEMBLES} - {*NO_TRAINING}))
 def test_each_recipe_fits_a_v5e_and_gets_a_time_and_a_disk(name, capsys):
     assert load_run([name]).estimate(preflight.Preflight(V5E, None, by_arithmetic=True)) > 0

@@ -24,6 +24,7 @@ def flags(tiny, tmp_path):
     return {"train": tmp_path / "train.csv", "output_dir": tmp_path / "run", **gin}
 
 
+@pytest.mark.long
 def test_the_run_ends_with_the_comparison_and_says_it_again(flags, tmp_path, capsys):
     command("run", test=flags["train"], **flags)
     last = capsys.readouterr().out.splitlines()[-1]

@@ -69,6 +69,7 @@ def run(finished_run, tiny, pages, tmp_path, capsys):
     return run
 
 
+@pytest.mark.long
 def test_the_stages_from_the_docs(tiny, pages, tmp_path, monkeypatch, capsys):
     documented("my_stage.py", tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -93,6 +94,7 @@ def test_the_stages_from_the_docs(tiny, pages, tmp_path, monkeypatch, capsys):
     assert not (tmp_path / "superseded").exists()
 
 
+@pytest.mark.long
 def test_work_is_done_again_only_when_something_has_changed(run, pages, tmp_path, monkeypatch):
     count = tmp_path / "run/count/count"
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -78,6 +78,7 @@ def test_a_verdict_moves_the_scores_and_keeps_the_answer():
     assert answer.long_score == pytest.approx((3.2 + 2) / 2) and answer.short_score < -40
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", RECIPES + ENSEMBLES)
 def test_it_can_follow_any_recipe_and_shares_the_budget(name):
     alone = name not in (*ENSEMBLES, *NO_TRAINING)
@@ -121,6 +122,7 @@ def ids_trained_on(run, stage):
     return {one["example_id"][0] for one in viewer.read_windows(folder, read_manifest(folder), 1)}
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_a_run_resumes_keeps_its_pages_apart_and_answers_everywhere(tiny, pages, tmp_path, capsys):
     def run(**flags):

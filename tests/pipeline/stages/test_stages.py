@@ -35,6 +35,7 @@ def moved(first, second):
     return {name.split(".")[0] for name in before if not np.array_equal(before[name], after[name])}
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_squad_comes_first_or_is_skipped_with_a_notice(run, checkpoints, tmp_path, capsys):
     questions = [
@@ -79,6 +80,7 @@ def test_training_starts_from_a_model_with_another_head_and_other_tokens(
         )
 
 
+@pytest.mark.long
 def test_distillation_and_frozen_weights(run, tmp_path):
     run("recipes/fourth_place.gin", dev=[])
     heads = {"qa_outputs", "pooler", "type_outputs"}
@@ -88,6 +90,7 @@ def test_distillation_and_frozen_weights(run, tmp_path):
     assert len(list((tmp_path / "records").iterdir())) == 1
 
 
+@pytest.mark.long
 @pytest.mark.eager
 def test_a_run_stopped_while_mining_goes_on_without_training_again(
     run, pages, tmp_path, monkeypatch, capsys
