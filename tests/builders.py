@@ -45,7 +45,7 @@ def start(name, env=None, **flags):
     """Starts a command as a user would."""
     return subprocess.Popen(
         [sys.executable, "-m", f"nq.{name}", *arguments(**flags)],
-        env=os.environ | (env or {}),
+        env={**os.environ, "PYTHONPATH": PYTHONPATH, **(env or {})},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -21,7 +21,6 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and more threads wou
 runtime.prepare_tensorflow()
 connection.prefer_onednn()  # before any test imports TensorFlow, to round as the commands do
 shortcuts.install()
-os.environ["PYTHONPATH"] = builders.PYTHONPATH
 
 
 # Each takes about half a minute or more. If one came last, the other cores would wait for it.
@@ -42,10 +41,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """The mark `eager` also holds for the fixtures that are made for the test."""
+    """Also holds for the test's fixtures. Slow tests try installations, and take no shortcut."""
     with pytest.MonkeyPatch.context() as patch:
-        if item.get_closest_marker("eager"):
-            patch.setenv(shortcuts.EAGER, "1")
+        if not item.get_closest_marker("slow"):
+            patch.setenv("PYTHONPATH", builders.PYTHONPATH)
+            if item.get_closest_marker("eager"):
+                patch.setenv(shortcuts.EAGER, "1")
         return (yield)
 
 
