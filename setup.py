@@ -78,6 +78,7 @@ setup(
             "pytest-xdist>=3.8",
             "ruff~=0.17.8",
             "trustme",
+            "wrapt",
         ],
     },
 )

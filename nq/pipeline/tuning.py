@@ -70,9 +70,22 @@ def tune(
     output_dir: str | None,
 ) -> Decider:
     """Fits a decider on dev. With `output_dir`, it then answers the target's questions."""
-    assert dev.source
     if output_dir:
         outputs.results_in(output_dir, target.source).check()
+    fitted = _fit_decider(decider, dev, folds, save_in)
+    if output_dir:
+        (path,) = target.paths
+        found = EvidenceFile(path).by_id().values()
+        evidence = _with_text(found, path, target.source or dev.source, fitted)
+        _write_answers(output_dir, evidence, fitted, target.source)
+    return fitted
+
+
+def _fit_decider(
+    decider: Decider, dev: Answered, folds: int, save_in: ModelFolder | None
+) -> Decider:
+    """A function of its own, so that dev's evidence is freed before any other is read."""
+    assert dev.source
     (path,) = dev.paths
     evidence, labels = with_gold(path, read_gold(dev.source))
     evidence = _with_text(evidence, path, dev.source, decider)
@@ -93,11 +106,6 @@ def tune(
     if save_in:
         scores = judged.f1_scores() | intervals.trained_on_figure(known)
         _save(save_in, fitted, scores, dev.source)
-    if output_dir:
-        (path,) = target.paths
-        found = EvidenceFile(path).by_id().values()
-        evidence = _with_text(found, path, target.source or dev.source, fitted)
-        _write_answers(output_dir, evidence, fitted, target.source)
     return fitted
 
 

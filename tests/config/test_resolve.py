@@ -75,13 +75,13 @@ def test_a_setting_changes_only_the_phases_from_its_own_on():
     assert changed_phases("CHECKPOINT_EVERY=7") == [Phase.NONE]
 
 
-def test_commands_and_recipes_load_without_tensorflow():
+def test_commands_and_recipes_load_without_tensorflow_or_another_large_library():
     commands = [path.stem for path in (ROOT / "nq").glob("*.py") if path.stem != "__init__"]
     program = f"""
 import sys, {", ".join(f"nq.{name}" for name in commands)}
 import nq.pipeline.run, nq.pipeline.tuning, nq.answers.scoring.evaluation
 nq.pipeline.run.load_run(["ensembles/first_place.gin"])
-assert "tensorflow" not in sys.modules"""
+assert not {{"tensorflow", "pyarrow", "markdown_it", "matplotlib"}} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
 
 

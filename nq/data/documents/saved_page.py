@@ -4,18 +4,16 @@ import email
 import itertools
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal
-
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
-from mdit_py_plugins.dollarmath import dollarmath_plugin
-from mdit_py_plugins.footnote import footnote_plugin
+from typing import TYPE_CHECKING, Literal
 
 from nq.data.documents import limits, opening
 from nq.data.documents.document import Document, DocumentBuilder
 from nq.data.documents.html import from_html
 from nq.data.documents.opening import decode_html, decode_text, rough_text
 from nq.system.errors import NqError, located
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
 
 _SUFFIX = re.compile(r"\.(\w+)(\.(gz|bz2|xz|zst|zip))?$")
 _MAIL_HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*)+\r?\n")
@@ -77,6 +75,10 @@ def from_text(text: str) -> Document:
 
 
 def from_markdown(markdown: str) -> Document:
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.dollarmath import dollarmath_plugin
+    from mdit_py_plugins.footnote import footnote_plugin
+
     limits.check(len(markdown), limits.CHARACTERS, "characters")
     if front := _FRONT_MATTER.match(markdown):
         title = _TITLE.search(front[0])
@@ -151,7 +153,7 @@ def _closed_names(text: str) -> set[str]:
     return {name.lower() for name in _MARKDOWN_END_TAG.findall(text)} | _NEED_NO_END
 
 
-def _keep_placeholders(tokens: Sequence[Token], elements: set[str]) -> None:
+def _keep_placeholders(tokens: Sequence["Token"], elements: set[str]) -> None:
     """A tag that never ends is text, as in `--name <title>` and `List<String>`."""
     for token in tokens:
         token.content = _START_TAG.sub(
@@ -159,7 +161,7 @@ def _keep_placeholders(tokens: Sequence[Token], elements: set[str]) -> None:
         )
 
 
-def _keep_products(inline: Sequence[Token]) -> None:
+def _keep_products(inline: Sequence["Token"]) -> None:
     """CommonMark takes 2*3*4 for 234 with an emphasis."""
     for start in range(len(inline) - 3):
         before, opening, inner, closing = inline[start : start + 4]

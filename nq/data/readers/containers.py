@@ -7,8 +7,6 @@ from collections.abc import Callable, Generator, Iterator
 from typing import IO, NamedTuple
 
 import msgspec
-import pyarrow
-import pyarrow.parquet
 
 from nq.data.documents import limits
 from nq.data.documents.opening import (
@@ -157,6 +155,8 @@ def _opened(between_records: bytearray) -> int:
 
 
 def _parquet_rows(name: str, stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    import pyarrow.parquet  # Only here, since it takes 0.1 s and 40 MB in each process.
+
     number = 0
     try:
         file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)

@@ -9,6 +9,8 @@ from nq.reporting.questions import VERDICTS
 from tests.builders import evidence, long_evidence, page, write_pages
 from tests.reporting.cases import case, every_outcome, row, table
 
+pytestmark = pytest.mark.long
+
 SOME = list(every_outcome(2))
 
 

@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from tests.reporting.cases import CASES, FIRST_ID, case, every_outcome
 
+pytestmark = pytest.mark.long
+
 MANY = list(every_outcome(12))
 
 
