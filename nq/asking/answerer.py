@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from nq.answers.evidence import Answer, Evidence
 from nq.asking.pages import DocumentCache, Excerpt, Library, Page
-from nq.asking.reply import Reply, answers_after, widened
+from nq.asking.reply import Reply, answers_after
 from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.data.documents.document import Document
 from nq.data.example import Example
@@ -17,7 +17,7 @@ from nq.inference.collector import Collector
 from nq.inference.model_folder import ModelFolder
 from nq.inference.predicting import InMemory
 from nq.pipeline.run import open_model
-from nq.recipes.recipe import Recipe
+from nq.recipes.recipe import Ensemble, Recipe
 from nq.system import runtime
 from nq.system.errors import NqError
 
@@ -111,7 +111,7 @@ class Answerer:
         """From a second, wider reading, so that `top_k` never changes the best answer."""
         if top_k == 1:
             return [[] for _ in answers]
-        wider, found = self._collect(widened(self._folder, top_k), examples), []
+        wider, found = self._collect(_widened(self._folder, top_k), examples), []
         for best, evidence in zip(answers, wider, strict=True):
             rest = answers_after(best, evidence, self._folder.decider)
             others = list(itertools.islice(rest, top_k - 1))
@@ -138,3 +138,13 @@ def _limits(folder: ModelFolder) -> Iterator[int]:
         yield count
     for member in folder.members.values():
         yield from _limits(member)
+
+
+def _widened(folder: ModelFolder, count: int) -> ModelFolder:
+    """The same model, but any cascade lets enough candidates through for so many answers."""
+    ensemble = folder.config
+    if not (isinstance(ensemble, Ensemble) and ensemble.proposer):
+        return folder
+    kept = max(ensemble.candidates_kept, count + 1)
+    wider = dataclasses.replace(ensemble, candidates_kept=kept, max_score_gap=None)
+    return dataclasses.replace(folder, config=wider)

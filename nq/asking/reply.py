@@ -11,8 +11,6 @@ from nq.answers.evidence import Answer, Evidence
 from nq.data.documents.document import Document
 from nq.data.documents.passages import passage
 from nq.data.example import hull
-from nq.inference.model_folder import ModelFolder
-from nq.recipes.recipe import Ensemble
 from nq.system.console import rounded_score
 from nq.system.errors import printable
 
@@ -108,16 +106,6 @@ class Reply:
             label += f" (probability {probability:.2f})"
         gap = "\n" if text and "\n" in text else " "
         return f"{label}:{gap}{text or 'none'}"
-
-
-def widened(folder: ModelFolder, count: int) -> ModelFolder:
-    """The same model, but any cascade lets enough candidates through for so many answers."""
-    ensemble = folder.config
-    if not (isinstance(ensemble, Ensemble) and ensemble.proposer):
-        return folder
-    kept = max(ensemble.candidates_kept, count + 1)
-    wider = dataclasses.replace(ensemble, candidates_kept=kept, max_score_gap=None)
-    return dataclasses.replace(folder, config=wider)
 
 
 def answers_after(best: Answer, evidence: Evidence, decider: Decider) -> Iterator[Answer]:
