@@ -84,6 +84,7 @@ class Windower:
             lengths=table.lengths.tolist(),
             ids=table.input_ids(),
             roles=table.roles,
+            # The decoder builds the table again, which costs less than sending it to a worker.
             windows=CompressedPickle((page, windows)),
         )
 
