@@ -54,7 +54,6 @@ class Combiner(Part, abc.ABC):
     # True also gives it what a cascade's proposer, if a member, says of the candidates it cut.
     TAKES_ALL_PROPOSALS: ClassVar[bool] = False
     # Whether weighted sums can stand for `score`, and for all of `combine`. `Summing` sets both.
-    # Summing sets these, by which of its methods a subclass overrides.
     SCORES_BY_SUMS: ClassVar[bool] = False
     COMBINES_BY_SUMS: ClassVar[bool] = False
 
