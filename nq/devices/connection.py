@@ -1,7 +1,6 @@
 """Chooses the devices, and the precision and compilation that suit them."""
 
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import gc
@@ -261,7 +260,7 @@ def _gpus_or_cpu(cpu_devices: int) -> Device:
         return Device(
             strategy, "GPU", memory, gpu.defaults(min(capabilities)), is_chief, num_workers
         )
-    _keep_freed_memory()
+    runtime.keep_freed_memory()
     # XLA's CPU code for bfloat16 is slower than oneDNN's.
     defaults = Hardware(
         precision=_cpu_precision(), xla=False, steps_per_call=1, predict_batch_size=8
@@ -285,14 +284,3 @@ def _cpu_precision() -> Literal["bfloat16", "float32"]:
     info = Path("/proc/cpuinfo")
     flags = set(info.read_text().split()) if info.exists() else set()
     return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"
-
-
-def _keep_freed_memory() -> None:
-    """Stops glibc from returning each large tensor to the kernel, to fault it in again at once."""
-    if platform.libc_ver()[0] == "glibc":
-        with contextlib.suppress(OSError):
-            mallopt = ctypes.CDLL(None).mallopt
-            trim_threshold, mmap_max, arena_max = -1, -4, -8
-            mallopt(trim_threshold, 2**31 - 1)
-            mallopt(mmap_max, 0)
-            mallopt(arena_max, 1)  # Other arenas map any block over 64 MiB on its own.

@@ -1,4 +1,4 @@
-"""The arithmetic inside a transformer block. uncompiled.py has faster forms of three for a CPU."""
+"""The arithmetic inside a transformer block. uncompiled.py has faster forms of four for a CPU."""
 
 import functools
 import weakref
@@ -66,6 +66,7 @@ def add_and_normalize(
     update: tf.Tensor,
     factors: tf.Tensor | None,  # dropout's, for the update
     norm: tf_keras.layers.LayerNormalization,
+    training: bool,
 ) -> tf.Tensor:
     update = update if factors is None else update * factors
     return normalize(hidden + update, norm.gamma, norm.beta, norm.epsilon)

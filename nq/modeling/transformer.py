@@ -8,7 +8,7 @@ import tf_keras
 from official.nlp.modeling import layers
 
 from nq.modeling import uncompiled
-from nq.modeling.operations import add_and_normalize, dropout_factors, without_leak
+from nq.modeling.operations import dropout_factors, without_leak
 from nq.modeling.spec import EncoderSpec
 
 MASKED = -1e4  # added to a logit to rule it out; finite in float16
@@ -150,7 +150,7 @@ class Block(tf_keras.layers.Layer):
     ) -> tf.Tensor:
         """All that follows the three projections, which a family's block may make itself."""
         spec, length, ops = self.spec, tf.shape(hidden)[1], uncompiled.fastest()
-        rows = dropout_rows(spec, hidden)
+        rows, training = dropout_rows(spec, hidden), seed is not None
 
         def dropout(site: int, rate: float, *shape: object) -> tf.Tensor | None:
             return dropout_factors(list(shape), rate, seed, site, self.compute_dtype, rows)
@@ -158,12 +158,12 @@ class Block(tf_keras.layers.Layer):
         kept = dropout(0, spec.attention_dropout, spec.num_heads, length, length)
         update = ops.project(ops.attend(query, key, value, bias, kept), self.attention_output)
         kept = dropout(1, spec.dropout, length, spec.hidden_size)
-        hidden = add_and_normalize(hidden, update, kept, self.attention_norm)
+        hidden = ops.add_and_normalize(hidden, update, kept, self.attention_norm, training)
 
-        inner = ops.expand(hidden, self.intermediate, spec.activation, training=seed is not None)
+        inner = ops.expand(hidden, self.intermediate, spec.activation, training)
         update = ops.project(inner, self.output_dense)
         kept = dropout(2, spec.dropout, length, spec.hidden_size)
-        return add_and_normalize(hidden, update, kept, self.output_norm)
+        return ops.add_and_normalize(hidden, update, kept, self.output_norm, training)
 
     def named_weights(self, name: str) -> Iterator[Weight]:
         yield from dense_weights(f"{name}.attention.self.query", self.query)

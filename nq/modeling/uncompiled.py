@@ -1,4 +1,4 @@
-"""Three of `operations` again, for a graph that XLA does not compile: a CPU's, as a rule.
+"""Four of `operations` again, for a graph that XLA does not compile: a CPU's, as a rule.
 
 oneDNN fuses these forms into its matrix products, which it does not do for einsum. With
 `operations` in their place, a CPU takes up to 27% longer (the `block` benchmark).
@@ -44,7 +44,7 @@ def expand(
 ) -> tf.Tensor:
     product, bias = _product(values, dense), _bias(dense, values.dtype)
     if training:
-        outputs = _compiled_activation(activation)(product, bias)
+        outputs = _recomputed(_add_and_activate, activation)(product, bias)
     else:
         outputs = operations.ACTIVATIONS[activation](tf.nn.bias_add(product, bias))
     return _by_position(outputs, values, dense)
@@ -88,6 +88,20 @@ def attend(
     return attention(query, key, value, tf.convert_to_tensor(bias))
 
 
+def add_and_normalize(
+    hidden: tf.Tensor,
+    update: tf.Tensor,
+    factors: tf.Tensor | None,
+    norm: tf_keras.layers.LayerNormalization,
+    training: bool,
+) -> tf.Tensor:
+    if not training:
+        return operations.add_and_normalize(hidden, update, factors, norm, training)
+    total = hidden + (update if factors is None else update * factors)
+    gamma, beta = map(tf.convert_to_tensor, (norm.gamma, norm.beta))
+    return _recomputed(operations.normalize, norm.epsilon)(total, gamma, beta)
+
+
 def _softmax_gradient(
     probabilities: tf.Tensor, by_weight: tf.Tensor, upstream: tf.Tensor, attended: tf.Tensor
 ) -> tf.Tensor:
@@ -121,16 +135,20 @@ def _compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     return tf.function(function, jit_compile=can_compile(), autograph=False, reduce_retracing=True)
 
 
+def _add_and_activate(product: tf.Tensor, bias: tf.Tensor, activation: str) -> tf.Tensor:
+    exact = tf.cast(product, tf.float32) + tf.cast(bias, tf.float32)
+    return tf.cast(operations.ACTIVATIONS[activation](exact), product.dtype)
+
+
 @functools.cache
-def _compiled_activation(activation: str) -> Callable[..., tf.Tensor]:
-    """Adds the bias and activates in float32, in one pass through memory. So does its gradient."""
+def _recomputed(function: Callable[..., tf.Tensor], setting: object) -> Callable[..., tf.Tensor]:
+    """Compiles it and its gradient, which keeps only the inputs and no float32 steps between."""
 
-    def forward(product: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        exact = tf.cast(product, tf.float32) + tf.cast(bias, tf.float32)
-        return tf.cast(operations.ACTIVATIONS[activation](exact), product.dtype)
+    def forward(*inputs: tf.Tensor) -> tf.Tensor:
+        return function(*inputs, setting)
 
-    def backward(upstream: tf.Tensor, product: tf.Tensor, bias: tf.Tensor) -> list[tf.Tensor]:
-        return tf.gradients(forward(product, bias), [product, bias], upstream)
+    def backward(upstream: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        return tf.gradients(forward(*inputs), list(inputs), upstream)
 
     forward_call, backward_call = (
         tf.function(function, jit_compile=can_compile(), autograph=False)

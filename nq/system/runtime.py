@@ -1,10 +1,12 @@
 """This machine's accelerators, by local evidence alone, and how TensorFlow starts on it."""
 
 import contextlib
+import ctypes
 import gc
 import importlib.machinery
 import logging
 import os
+import platform
 import sys
 import tempfile
 import types
@@ -120,6 +122,25 @@ def freeze_imports() -> None:
     if _may_freeze:
         gc.freeze()
     _may_freeze = False
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each large tensor to the kernel, to fault it in again at once."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    _call_glibc("mallopt", trim_threshold, 2**31 - 1)
+    _call_glibc("mallopt", mmap_max, 0)
+    _call_glibc("mallopt", arena_max, 1)  # Other arenas map any block over 64 MiB on its own.
+
+
+def return_freed_memory() -> None:
+    """For NumPy's copy of a checkpoint. oneDNN keeps tensors in its own pool, and cannot use it."""
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(function: str, *arguments: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        with contextlib.suppress(OSError):
+            getattr(ctypes.CDLL(None), function)(*arguments)
 
 
 def _devices_of(vendor: str) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from nq.modeling.encoders import Encoder
 from nq.training.settings import Training
 
 _CPU_POSITIONS = 2048  # Larger passes only fall out of the cache.
+_CPU_ACTIVATIONS = 1.4e9  # bytes; with this, BERT-large trains on a machine of 12 GB
 _BUCKETED_POSITIONS = 8192  # A pass is as long as its longest window, so it should hold few.
 # No GPU has been measured, and its update runs outside XLA, with more copies of the gradients.
 _GPU_CAUTION = 2
@@ -86,7 +87,8 @@ def plan_batches(
     steps = training.accumulation_steps
     if not steps:
         if memory is None:
-            most = _CPU_POSITIONS // length
+            per_window = _activation_bytes(encoders, length, hardware)
+            most = min(_CPU_POSITIONS // length, int(_CPU_ACTIVATIONS // per_window))
         else:
             most = _windows_that_fit(training, encoders, length, memory, teacher, hardware)
             if is_gpu:
@@ -115,9 +117,11 @@ def _windows_that_fit(
     bytes_per_parameter = 22 if training.trainable == "all" else 6
     fixed = bytes_per_parameter * sum(encoder.num_parameters for encoder in encoders)
     fixed += 6 * sum(encoder.num_parameters for encoder in teacher)
-    bytes_per_value = 4 if hardware.precision == "float32" else 2
+    return int((0.85 * memory - fixed) // _activation_bytes(encoders, length, hardware))
+
+
+def _activation_bytes(encoders: Sequence[Encoder], length: int, hardware: Hardware) -> float:
+    """What one window's gradient keeps."""
     is_checkpointed = bool(hardware.gradient_checkpointing)
-    values_per_window = sum(
-        encoder.kept_activations(length, is_checkpointed) for encoder in encoders
-    )
-    return int((0.85 * memory - fixed) // (bytes_per_value * values_per_window))
+    values = sum(encoder.kept_activations(length, is_checkpointed) for encoder in encoders)
+    return values * (4 if hardware.precision == "float32" else 2)

@@ -47,12 +47,13 @@ def test_attention_and_the_gradient_of_its_bias(ops, rate, bias_shape):
     assert_alike(lambda *inputs: ops.attend(*inputs, factors), plain, inputs)
 
 
+@both_forms
 @pytest.mark.parametrize("rate", [0.0, 0.3])
-def test_add_and_normalize(rate):
+def test_add_and_normalize(ops, rate):
     norm = with_random_weights(tf_keras.layers.LayerNormalization(epsilon=1e-12), [2, 5, 16])
     factors = operations.dropout_factors([5, 16], rate, SEED, 0, tf.float32)
     assert_alike(
-        lambda hidden, update: operations.add_and_normalize(hidden, update, factors, norm),
+        lambda hidden, update: ops.add_and_normalize(hidden, update, factors, norm, True),
         lambda hidden, update: norm(hidden + update * (1 if factors is None else factors)),
         [3 * normal(2, 5, 16) + 1, normal(2, 5, 16, seed=1)],
         norm.weights,
@@ -76,7 +77,7 @@ def test_expand(ops, activation, training):
 @pytest.mark.parametrize("activation", operations.ACTIVATIONS)
 def test_the_activation_that_a_cpu_compiles(activation):
     assert_alike(
-        uncompiled._compiled_activation(activation),
+        uncompiled._recomputed(uncompiled._add_and_activate, activation),
         lambda product, bias: operations.ACTIVATIONS[activation](product + bias),
         [normal(10, 6), normal(6, seed=1)],
     )

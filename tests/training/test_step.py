@@ -74,7 +74,7 @@ def test_accumulation_is_what_the_device_needs():
     assert plan(8, 16) == BatchPlan(64, 8, 1)
     assert plan(1, 16).micro_batch == 8
     assert plan(1, 95).accumulation_steps == 1
-    assert plan(1, None).micro_batch == 4
+    assert plan(1, None).micro_batch == 2  # A CPU has room for four, but in over 12 GB.
     assert (BatchPlan(15, 8, 1).slots, BatchPlan(15, 2, 3).slots) == (16, 18)
 
 
