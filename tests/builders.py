@@ -97,7 +97,8 @@ def untrained_folder(path, gin_files, params=()):
     from nq.modeling.model import QAModel
 
     recipe = recipe_of(*gin_files, params=[*params, "Encoder.initializer_range=0.5"])
-    model = QAModel(recipe.encoder, recipe.head, recipe.vocabulary().size, recipe.partner)
+    size = recipe.vocabulary().size
+    model = QAModel(recipe.encoder, recipe.head, size, recipe.partner, ranker=recipe.ranker)
     weights.load_pretrained(model)
     info = model_folder.ModelInfo(weights_fingerprint="untrained", question_form="written")
     folder = model_folder.ModelFolder(str(path), info, recipe)

@@ -63,6 +63,25 @@ def write_ranker(folder, bert):
     return folder
 
 
+def write_small_ranker(folder, bert):
+    """With smaller layers than `bert`. Its ranker.gin puts it in the shipped ranker's place."""
+    write_ranker(folder, bert)
+    inner, arrays = INNER // 2, safetensors.numpy.load_file(folder / "model.safetensors")
+    for name, array in arrays.items():
+        if "layer.0" in name:
+            arrays[name] = array[
+                tuple(slice(inner if n == INNER else n) for n in array.shape)
+            ].copy()
+    safetensors.numpy.save_file(arrays, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text()) | {"intermediate_size": inner}
+    (folder / "config.json").write_text(json.dumps(config))
+    settings = {"weights": str(folder), "hidden_size": WIDTH, "num_layers": 1, "num_heads": 2}
+    settings |= {"intermediate_size": inner, "vocab_size": config["vocab_size"]}
+    lines = [f"Ranker.{name} = {value!r}\n" for name, value in settings.items()]
+    (folder / "ranker.gin").write_text("Recipe.ranker = @Ranker()\n" + "".join(lines))
+    return folder
+
+
 def make_cased(folder):
     """Capitals take the places of a WordPiece vocabulary's last unused pieces."""
     pieces = (folder / "vocab.txt").read_text().split("\n")

@@ -16,7 +16,7 @@ from nq.system.errors import NqError
 def export_checkpoint(folder: ModelFolder, local_dir: str) -> None:
     """Of the head, only `pooler` and `qa_outputs` can have a place there."""
     encoder, vocabulary = folder.recipe.encoder, folder.vocabulary()
-    if len(folder.recipe.encoders) > 1:
+    if len(folder.recipe.joined_encoders) > 1:
         raise NqError.at(folder.path, "has two encoders, and a checkpoint holds one")
     folder.check_files()
     family, ours = encoder.model_family, weights.read(folder.file(WEIGHTS))

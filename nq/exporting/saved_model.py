@@ -35,7 +35,9 @@ def export_saved_model(folder: ModelFolder, local_dir: str) -> None:
         twins.check_served(recipe)
     folder.check_files()
     # It may be served on any machine, so it is float32 whatever this one has.
-    model = QAModel(recipe.encoder, recipe.head, vocabulary.size, recipe.partner)
+    model = QAModel(
+        recipe.encoder, recipe.head, vocabulary.size, recipe.partner, ranker=recipe.ranker
+    )
     weights.load(model, folder.file(WEIGHTS))
     module = tf.Module()
     module.weights = list(model.variables)

@@ -222,9 +222,8 @@ def was_trained_with(path: str, recipe: Recipe, only: Sequence[str] = ()) -> boo
 
 def check_checkpoints(path: str, recipe: Recipe) -> None:
     """Downloads and checks the pretrained weights, unless the folder has been made from them."""
-    if not was_trained_with(path, recipe, only=("encoder", "partner")):
-        for encoder in recipe.checkpoints:
-            encoder.check_files()
+    if not was_trained_with(path, recipe, only=("encoder", "partner", "ranker")):
+        recipe.check_checkpoints()
 
 
 def _open(

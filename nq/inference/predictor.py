@@ -47,6 +47,7 @@ def new_model(
             precision,
             recipe.random_seed,
             frozen,
+            recipe.ranker,
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import gin
 
-from nq.config.parts import Part, Probability, configurable
+from nq.config.parts import Count, Part, Probability, configurable
 from nq.data.windowing.checkpoint_files import read_own_files, read_vocabulary, with_its_casing
 from nq.data.windowing.tokenizers import Vocabulary, WordPiece
 from nq.modeling.families import deberta, modernbert  # noqa: F401  (for gin and find_family)
@@ -191,3 +191,43 @@ class Partner(Part):
             raise BadSetting.of(*join, "needs two encoders of the same dimensions")
         if self.join != "concatenation" and self.encoder.hidden_size != first.hidden_size:
             raise BadSetting.of(*join, "needs two encoders of the same width")
+
+
+@configurable
+class Ranker(Part):
+    """A small BERT that ranks passages already. It reads each window too, and is trained along.
+
+    Its logit is added to the log-odds that the window holds the answer. It is no Encoder, so that
+    ENCODER and the bindings of Encoder leave it alone.
+    """
+
+    weights: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    hidden_size: Count = 384
+    num_layers: Count = 6
+    num_heads: Count = 12
+    intermediate_size: Count = 1536
+    vocab_size: Count = 30522
+
+    def beside(self, first: Encoder) -> Encoder:
+        shared = ("tokenizer", "dropout", "attention_dropout", "shares_dropout")
+        return Encoder(**dict(self.settings()), **{name: getattr(first, name) for name in shared})
+
+    def can_help(self, first: Encoder, length: int) -> bool:
+        """It reads the same ids. An encoder that is no larger would only be slowed down."""
+        own, tokenizer = self.beside(first), first.tokenizer
+        is_uncased = isinstance(tokenizer, WordPiece) and tokenizer.lower_case
+        can_read = is_uncased and first.vocab_size == own.vocab_size and length <= own.max_positions
+        return can_read and first.num_parameters > own.num_parameters
+
+    def check_files_beside(self, first: Encoder) -> None:
+        own = self.beside(first)
+        if read_shapes(own.weight_files()).get("classifier.weight") != (1, own.hidden_size):
+            raise NqError.at(self.weights, "is no ranker, since it has no classifier of one logit")
+        pieces = (encoder.vocabulary(()).pieces for encoder in (first, own))
+        for ours, theirs in zip(*pieces, strict=False):
+            if ours != theirs and not theirs.startswith("[unused"):
+                raise NqError.at(
+                    first.weights,
+                    f"has another vocabulary than the ranker {self.weights}",
+                    "set Recipe.ranker=None",
+                )

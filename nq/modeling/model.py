@@ -1,4 +1,4 @@
-"""The Keras model: one or two encoders, and a head's layers."""
+"""The Keras model: one or two encoders, perhaps a ranker, and a head's layers."""
 
 import contextlib
 import itertools
@@ -12,8 +12,9 @@ import tf_keras
 
 from nq.data.windowing.windows import Role
 from nq.modeling import packing
-from nq.modeling.encoders import Encoder, Partner
+from nq.modeling.encoders import Encoder, Partner, Ranker
 from nq.modeling.families.base import ENCODER_WEIGHTS
+from nq.modeling.heads.answer_types import Relevance
 from nq.modeling.heads.base import Head
 from nq.modeling.heads.logits import DROPOUT_SEED, Features, Logits
 from nq.modeling.operations import is_compiled
@@ -22,6 +23,7 @@ from nq.system.errors import NqError
 
 _TRAINS_ONLY = re.compile("Random|Assign(Add|Sub)")  # operations of dropout, noise and batch norm
 _SEEDS_PER_ENCODER = 1 << 12
+_FIRST_RANKER_SEED = 2 << 10
 _FIRST_HEAD_SEED = 3 << 10  # far above the first encoder's dropout sites, and below the second's
 
 
@@ -37,14 +39,17 @@ class QAModel(tf_keras.Model):
         precision: str = "float32",
         seed: int = 0,
         frozen: bool = False,
+        ranker: Ranker | None = None,
     ) -> None:
         """A frozen model keeps its matrices in `precision`, so that no call has to cast them."""
         super().__init__(name="nq")
         self.spec, self.head, self.partner = encoder, head, partner
         seeds = itertools.count(seed * 1000 + 1)
 
-        def dense(units: int, activation: str | None = None) -> tf_keras.layers.Dense:
-            stddev = encoder.initializer_range
+        def dense(
+            units: int, activation: str | None = None, starts_at_zero: bool = False
+        ) -> tf_keras.layers.Dense:
+            stddev = 0.0 if starts_at_zero else encoder.initializer_range
             initializer = tf_keras.initializers.TruncatedNormal(stddev=stddev, seed=next(seeds))
             # Logits and losses stay in float32.
             return tf_keras.layers.Dense(
@@ -67,6 +72,10 @@ class QAModel(tf_keras.Model):
             self._width = width
             with _global_policy("float32"):  # for a head's own layers too, like its input
                 self.head_layers = head.make_layers(dense, width)
+            self.ranker, self.ranker_layers = None, {}
+            if ranker:
+                self.ranker = Transformer(ranker.beside(encoder), vocabulary_size, "ranker")
+                self.ranker_layers = Relevance().make_layers(dense, ranker.hidden_size)
             ids = np.ones([1, 16], np.int32)
             _check_types(head, self({"input_ids": ids, "roles": ids}))
         for layers in filter(None, (self.encoder, self.second_encoder)):
@@ -99,10 +108,18 @@ class QAModel(tf_keras.Model):
         if seed is not None:
             features = {**features, DROPOUT_SEED: seed + [0, _FIRST_HEAD_SEED]}
         logits = self.head.call(self.head_layers, hidden, features)
+        if self.ranker:
+            ranker_seed = None if seed is None else seed + [0, _FIRST_RANKER_SEED]
+            ranked = _encode(self.ranker, *inputs, ranker_seed)
+            if packed_rows:  # Only each window's [CLS] is read.
+                ranked = tf.gather(tf.reshape(ranked, [-1, 1, ranked.shape[-1]]), offsets)
+            is_here = Relevance().call(self.ranker_layers, ranked)["type"][:, 1:]  # [batch, 1]
+            types = logits["type"]
+            logits |= {"type": tf.concat([types[:, :1], types[:, 1:] + is_here], axis=1)}
         return logits if seed is not None else {**logits, **self.head.cutoffs(logits)}
 
     def checkpoint_gradients(self, is_on: bool) -> None:
-        for layers in filter(None, (self.encoder, self.second_encoder)):
+        for layers in filter(None, (self.encoder, self.second_encoder, self.ranker)):
             if is_on and not hasattr(layers, "is_checkpointed"):
                 raise NqError(
                     f"Hardware.gradient_checkpointing needs {type(layers).__name__} to be a"
@@ -173,6 +190,13 @@ class QAModel(tf_keras.Model):
         if self.second_encoder:
             for weight in self.second_encoder.named_weights():
                 yield weight._replace(name=f"partner.{weight.name}")
+        yield from self.ranker_weights()
+
+    def ranker_weights(self) -> Iterator[Weight]:
+        if self.ranker:
+            own = itertools.starmap(dense_weights, self.ranker_layers.items())
+            for weight in itertools.chain(self.ranker.named_weights(), *own):
+                yield weight._replace(name=f"ranker.{weight.name}")
 
 
 @tf.autograph.experimental.do_not_convert

@@ -1,7 +1,10 @@
 """Weights to and from safetensors, strictly. Our files use the names of Hugging Face's BERT."""
 
+import math
 from collections.abc import Iterable, Mapping
+from typing import cast
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 
@@ -13,6 +16,7 @@ from nq.modeling.transformer import Weight
 from nq.modeling.weight_files import Arrays
 from nq.system import console, files
 from nq.system.errors import NqError
+from nq.system.retries import retried
 
 
 def load_pretrained(model: QAModel, seed: int = 0, needs_head: bool = False) -> None:
@@ -21,7 +25,7 @@ def load_pretrained(model: QAModel, seed: int = 0, needs_head: bool = False) -> 
     With `needs_head`, it must have them all.
     """
     partner, source = model.partner, model.spec.weights
-    arrays = _pretrained_arrays(model.spec, partner)
+    arrays = _pretrained_arrays(model.spec, partner) | _ranker_arrays(model)
     encoder_weights = []
     for weight in model.encoder_weights():
         encoder = partner.encoder if partner and weight.name.startswith("partner.") else model.spec
@@ -58,6 +62,8 @@ def load_to_train_on(
     Returns the head layers that it lacks.
     """
     arrays, encoder_weights = read(path), list(model.encoder_weights())
+    if f"ranker.{WORD_EMBEDDINGS}" not in arrays:
+        arrays |= _ranker_arrays(model)
     for weight in encoder_weights:
         if weight.name.endswith(WORD_EMBEDDINGS) and weight.name in arrays:
             old = arrays[weight.name]
@@ -76,14 +82,23 @@ def load_to_train_on(
     return sorted(unusable)
 
 
+@retried("written")
 def save(model: QAModel, path: str) -> None:
-    arrays = {}
-    for weight in (*model.encoder_weights(), *model.head_weights()):
-        array = weight.variable.numpy()
-        if weight.is_transposed:
-            array = np.ascontiguousarray(array.reshape(weight.shape[::-1]).T)
-        arrays[weight.name] = array.reshape(weight.shape)
-    write(path, arrays)
+    """Writes one weight at a time. The library's own way holds three more copies of them all."""
+    named = {weight.name: weight for weight in (*model.encoder_weights(), *model.head_weights())}
+    header, end = {}, 0
+    for name in sorted(named):
+        start, end = end, end + 4 * math.prod(named[name].shape)
+        header[name] = {"dtype": "F32", "shape": named[name].shape, "data_offsets": (start, end)}
+    text = msgspec.json.encode(header)
+    text += b" " * (-len(text) % 8)
+    with files.writing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for weight in map(named.__getitem__, header):
+            array = weight.variable.numpy().astype("<f4", copy=False)
+            if weight.is_transposed:
+                array = array.reshape(weight.shape[::-1]).T
+            file.write(array.tobytes())
 
 
 def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:
@@ -104,6 +119,13 @@ def _pretrained_arrays(encoder: Encoder, partner: Partner | None) -> Arrays:
         elif name in arrays and array.shape == arrays[name].shape:
             arrays[name] = (1 - partner.share) * arrays[name] + partner.share * array
     return arrays
+
+
+def _ranker_arrays(model: QAModel) -> Arrays:
+    if not model.ranker:
+        return {}
+    arrays = _read_checkpoint(cast(Encoder, model.ranker.spec))
+    return {f"ranker.{name}": array for name, array in arrays.items()}
 
 
 def _read_checkpoint(encoder: Encoder) -> Arrays:

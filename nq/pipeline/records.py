@@ -248,7 +248,7 @@ def plan_schedule(recipe: Recipe, folder: str, manifest: Manifest) -> Schedule |
 
     spent = [0]
     for positions in _positions_of_batches(recipe, folder, manifest):
-        after = spent[-1] + positions * len(recipe.encoders)
+        after = spent[-1] + round(positions * recipe.position_cost)
         if after <= training.positions:
             spent.append(after)
         if after >= training.positions or len(spent) - 1 == training.max_steps:
@@ -274,7 +274,7 @@ def epochs_to_make(recipe: Recipe, manifest: Manifest) -> int:
 
 
 def _row_positions(recipe: Recipe) -> int:
-    return recipe.max_length * len(recipe.encoders)
+    return round(recipe.max_length * recipe.position_cost)
 
 
 def _is_padded(recipe: Recipe) -> bool:

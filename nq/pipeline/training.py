@@ -26,7 +26,7 @@ from nq.pipeline.training_job import TrainingJob, remove_checkpoints
 from nq.pipeline.work import reasons
 from nq.system import checksums, console, disk, files, hub, retries
 from nq.system.errors import NqError, located
-from nq.system.runtime import on_this_host
+from nq.system.runtime import on_this_host, return_freed_memory
 from nq.training.batch_plan import BatchPlan, plan_batches
 from nq.training.checkpoints import Progress
 from nq.training.inputs import WEIGHT
@@ -121,7 +121,8 @@ def _train(job: TrainingJob, device: Device) -> None:
     # The best weights, with thresholds that are fitted on their evidence
     evidence: Sequence[Evidence] = []
     if best and progress.best_step:
-        weights.load(model, best.path(progress.best_step))
+        if progress.best_step != progress.step:
+            weights.load(model, best.path(progress.best_step))
         evidence = best.evidence(progress.best_step) or []
     if job.dev and not evidence:
         evidence = list(predictor.evidence(job.dev.source))
@@ -163,6 +164,7 @@ def _start(job: TrainingJob, model: QAModel, predictor: Predictor, device: Devic
             )
     else:
         weights.load_pretrained(model, job.recipe.random_seed)
+    return_freed_memory()
     if any(map(is_user_defined, parts_within((job.recipe.head, job.recipe.decoder)))):
         # A mistake in their scoring would otherwise show only after the training.
         with located("a generated trial page"):
@@ -215,9 +217,10 @@ def _check_can_finish(job: TrainingJob, device: Device) -> None:
         console.notice(f"{job.model_dir} has no {model_folder.INFO}, so it is trained again")
     if job.init_from:
         job.init_from.check_files()
+        if job.recipe.ranker and not job.init_from.recipe.ranker:
+            job.recipe.ranker.beside(job.recipe.encoder).check_files()
     else:
-        for encoder in job.recipe.checkpoints:
-            encoder.check_files()
+        job.recipe.check_checkpoints()
     device.check_reads(os.path.join(job.records_dir, manifest.FILE_NAME))
     saved = disk.used_bytes(job.state())
     need = disk_needs.for_training(job.recipe, job.model_dir, bool(job.dev), saved)

@@ -89,8 +89,8 @@ class TrainingJob:
             raise NqError("--teacher and the objective Distilled must be given together")
         if self.init_from:
             self._check_same_tokens(self.init_from)
-            ours = [encoder.architecture() for encoder in self.recipe.encoders]
-            theirs = [encoder.architecture() for encoder in self.init_from.recipe.encoders]
+            ours = [encoder.architecture() for encoder in self.recipe.joined_encoders]
+            theirs = [encoder.architecture() for encoder in self.init_from.recipe.joined_encoders]
             if ours != theirs:
                 raise NqError.at(
                     self.init_from.path, "has another size of encoder", "give its encoder file"

@@ -28,7 +28,7 @@ from nq.data.windowing.segment import Segmenter, SlidingWindows
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import QuestionForm, Windowing
 from nq.devices.hardware import Hardware
-from nq.modeling.encoders import Encoder, Partner
+from nq.modeling.encoders import Encoder, Partner, Ranker
 from nq.modeling.heads import (  # noqa: F401  (for gin)
     boundary,
     candidate,
@@ -64,6 +64,8 @@ class Recipe(Part):
     head: Head = OpeningTagHead()
     encoder: Encoder = affects_training()
     partner: Partner | None = affects_training(None)
+    # It is left out where it cannot help: see `Ranker.can_help`. It needs answer types too.
+    ranker: Ranker | None = new_setting(None, Phase.TRAINING)
     training: Training = affects_training(Training())
     # False lets a short answer start or end on any piece: inside a word, or on a tag.
     whole_words: bool = new_setting(True, Phase.PREDICTION)
@@ -76,9 +78,12 @@ class Recipe(Part):
         if self.head.scores_padding:  # It needs rows of the whole length.
             hardware = dataclasses.replace(self.hardware, packing=None, length_buckets=None)
             object.__setattr__(self, "hardware", hardware)
+        has_types = self.head.types and "type" in self.head.types.OUTPUTS
+        if self.ranker and not (has_types and self.ranker.can_help(self.encoder, self.max_length)):
+            object.__setattr__(self, "ranker", None)
 
     def check(self) -> None:
-        for encoder in self.encoders:
+        for encoder in self.joined_encoders:
             if self.max_length > encoder.max_positions - encoder.first_position:
                 raise NqError(
                     f"MAX_LENGTH = {self.max_length} is more than {encoder.weights} takes;"
@@ -114,16 +119,43 @@ class Recipe(Part):
         return min(self.max_length, self.predict_max_length or self.max_length)
 
     @property
-    def encoders(self) -> tuple[Encoder, ...]:
-        """The encoders that the model runs."""
+    def joined_encoders(self) -> tuple[Encoder, ...]:
+        """The encoders whose outputs the head reads."""
         if self.partner and self.partner.join != "weights":
             return self.encoder, self.partner.encoder
         return (self.encoder,)
 
     @property
+    def encoders(self) -> tuple[Encoder, ...]:
+        """The encoders that the model runs."""
+        return self.joined_encoders + self._ranker_encoders
+
+    @property
     def checkpoints(self) -> tuple[Encoder, ...]:
         """The encoders whose pretrained weights it starts from."""
-        return (self.encoder, self.partner.encoder) if self.partner else (self.encoder,)
+        partners = (self.partner.encoder,) if self.partner else ()
+        return self.encoder, *partners, *self._ranker_encoders
+
+    @property
+    def _ranker_encoders(self) -> tuple[Encoder, ...]:
+        return (self.ranker.beside(self.encoder),) if self.ranker else ()
+
+    @property
+    def position_cost(self) -> float:
+        """What one position takes of a budget. A ranker counts by the size of its layers."""
+
+        def size(encoder: Encoder) -> int:
+            return encoder.depth * encoder.model_family.weights_per_layer(encoder)
+
+        ranker = sum(map(size, self._ranker_encoders)) / size(self.encoder)
+        return len(self.joined_encoders) + ranker
+
+    def check_checkpoints(self) -> None:
+        """Downloads them, and refuses any that cannot be loaded."""
+        for encoder in self.checkpoints:
+            encoder.check_files()
+        if self.ranker:
+            self.ranker.check_files_beside(self.encoder)
 
     @property
     def random_seed(self) -> int:

@@ -37,6 +37,7 @@ from nq.pipeline.records import record_maker
 from nq.pipeline.stages.base import Stage
 from nq.recipes.search_space import LogUniform, Sweep, Uniform
 from tests.builders import command, label, page, recipe_of, untrained_folder
+from tests.tiny_checkpoints import write_small_ranker
 
 # These go through every setting, whatever it does.
 _GENERIC = ("nq.config.", "dataclasses", "copy", "gin.", "cloudpickle", "pickle")
@@ -168,6 +169,9 @@ def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
     command("run", output_dir=tmp_path / "run", gin_file=gin, max_examples=12, **pages)
     own = {"gin_file": ["recipes/own_data.gin", tiny], "gin_param": ["MAX_STEPS=1"]}
     command("run", output_dir=tmp_path / "own", train=pages["train"], **own)
+    ranker = write_small_ranker(tmp_path / "ranker", checkpoints["bert"])
+    own["gin_file"] = ["recipes/best_v2.gin", tiny, ranker / "ranker.gin"]
+    command("run", output_dir=tmp_path / "ranked", train=pages["train"], **own)
     gin, params = (
         ["second_look.gin", tiny],
         ["MAX_STEPS=1", "KEPT_BACK=0.5", "TRAIN_POSITIONS=9000"],

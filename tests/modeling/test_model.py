@@ -47,6 +47,8 @@ def test_every_weight_is_loaded_and_survives_saving(family, checkpoints, tmp_pat
     assert len(named) == len(model.trainable_variables)
     assert all(np.any(weight.variable.numpy()) for weight in model.encoder_weights())
     weights.save(model, str(tmp_path / "weights"))
+    content = (tmp_path / "weights").read_bytes()
+    assert content == safetensors.numpy.save(safetensors.numpy.load(content))
     again = QAModel(model.spec, model.head, model.encoder.words.embeddings.shape[0], seed=9)
     weights.load(again, str(tmp_path / "weights"))
     np.testing.assert_equal(again(FEATURES)["long"].numpy(), model(FEATURES)["long"].numpy())

@@ -13,7 +13,7 @@ from nq.system.errors import NqError
 from tests.builders import command
 from tests.released import runs
 from tests.released.test_stored import assert_same_weights, contents, unpack
-from tests.released.upgrade_steps import with_upgrade_steps
+from tests.released.upgrade_steps import keeping, with_upgrade_steps
 
 ARCHIVE = Path(__file__).parent / "d5ef2c2/stored.tar.xz"
 PINNED = json.loads((ARCHIVE.parent / "interface.json").read_text())["gin_files"]
@@ -98,7 +98,11 @@ def test_lost_records_are_made_alike_for_nq_train(capsys):
 
 def test_a_finished_comparison_trains_nothing_and_gives_its_table_again(trials_here):
     table = Path("comparison/results.md").read_text()
-    command("compare", output_dir="comparison", **runs.COMPARISON)
+    Path("keep").mkdir()
+    default, changed = runs.COMPARISON["recipe"]
+    Path("keep/best_v2.gin").write_text(f"include '{changed}'\n{keeping(changed)}")
+    flags = runs.COMPARISON | {"recipe": [default, "keep/best_v2.gin"]}
+    command("compare", output_dir="comparison", **flags)
     assert Path("comparison/results.md").read_text() == table
     logs = [path.read_text() for path in Path("comparison").glob("*/log.txt")]
     assert len(logs) == 2 and all("is trained already" in log for log in logs)

@@ -5,8 +5,14 @@ from pathlib import Path
 
 from tests.builders import ROOT
 
-_SECTION = (ROOT / "docs/upgrading.md").read_text().split("### Recipes that follow")[1]
-_SECOND, _JOINT, _SEVENTH, _ENSEMBLES = re.findall(r"```gin\n(.*?)```", _SECTION, re.DOTALL)[:4]
+
+def _blocks(heading):
+    section = (ROOT / "docs/upgrading.md").read_text().split(f"#### {heading}")[1].split("\n#")[0]
+    return re.findall(r"```gin\n(.*?)```", section, re.DOTALL)
+
+
+_SECOND, _JOINT, _SEVENTH, _ENSEMBLES = _blocks("Recipes that follow")
+(_BEST_V2,) = _blocks("Our own recipes")
 
 
 def keeping(gin_file):
@@ -14,7 +20,9 @@ def keeping(gin_file):
     name = Path(gin_file).stem
     if name.startswith("seventh_place"):
         return _JOINT + _SEVENTH + _ENSEMBLES * gin_file.startswith("ensembles/")
-    return {"second_place_published": _SECOND, "baseline": _JOINT}.get(name, "")
+    return {"second_place_published": _SECOND, "baseline": _JOINT, "best_v2": _BEST_V2}.get(
+        name, ""
+    )
 
 
 def with_upgrade_steps(gin_files, folder="."):

@@ -12,6 +12,8 @@ from nq.data.windowing.windows import Role
 from nq.modeling.heads.logits import Features, Layers, Logits, MakeDense, cross_entropy, has_role
 from nq.modeling.lazy import Layer, Tensor, tf
 
+_KIND_SHARES = (0.015, 0.01, 0.7, 0.275)  # of NQ's answers: yes, no, short, and long alone
+
 
 class TypeClassifier(Part, abc.ABC):
     UNITS: ClassVar[int]
@@ -85,6 +87,40 @@ class QuestionTypes(RankedTypes):
 
     def _kind_vector(self, pooled: Tensor, hidden: Tensor) -> Tensor:
         return hidden[:, 1]
+
+
+@configurable
+class ReaderTypes(QuestionTypes):
+    """As QuestionTypes, but high start and end logits also say that the answer is here.
+
+    A SQuAD reader's [CLS] knows little of that, but its span logits do. The new layers start at
+    zero, so before training it answers as the checkpoint does, be that a reader or a ranker.
+    """
+
+    span_weight: float = 0.5
+
+    NEEDS_STARTS = True
+
+    def make_layers(self, dense: MakeDense, width: int) -> dict[str, Layer]:
+        return {
+            "pooler": dense(width, "tanh"),
+            "classifier": dense(1, starts_at_zero=True),
+            "kind_outputs": dense(4, starts_at_zero=True),
+        }
+
+    def revise(self, logits: Logits, features: Features) -> Logits:
+        is_text = has_role(features, Role.SECOND_SEGMENT)  # [batch, length]
+        size = tf.maximum(1.0, tf.reduce_sum(tf.cast(is_text, tf.float32), -1, keepdims=True))
+        # The log of a mean, so that logits near 0 add nothing, whatever the window's length.
+        start, end = (
+            tf.reduce_logsumexp(tf.where(is_text, logits[edge], IMPOSSIBLE), -1, keepdims=True)
+            - tf.math.log(size)
+            for edge in ("start", "end")
+        )
+        none, kinds = logits["type"][:, :1], logits["type"][:, 1:]
+        is_here = tf.reduce_logsumexp(kinds, -1, keepdims=True) + self.span_weight * (start + end)
+        kinds = tf.nn.log_softmax(kinds + np.log(_KIND_SHARES))
+        return logits | {"type": tf.concat([none, is_here + kinds], -1)}
 
 
 @configurable

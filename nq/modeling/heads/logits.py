@@ -8,7 +8,7 @@ from nq.modeling.lazy import Layer, Tensor, tf
 Features = Mapping[str, Tensor]  # int32 [batch, size]: input_ids, roles and a head's targets
 Logits = dict[str, Tensor]  # Each is a softmax over its last axis, unless it holds integers.
 Layers = Mapping[str, Layer]
-MakeDense = Callable[..., Layer]  # (units, activation=None)
+MakeDense = Callable[..., Layer]  # (units, activation=None, starts_at_zero=False)
 
 DROPOUT_SEED = "dropout_seed"  # in the features, but only in training
 

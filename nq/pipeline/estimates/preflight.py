@@ -117,7 +117,7 @@ class Preflight:
             seconds *= arithmetic.share_in_buckets(recipe, lengths, plan.batch_size, at_once)
             length = np.take(plan.lengths, np.searchsorted(plan.lengths, lengths)).mean()
         if training.positions:
-            per_window = length * len(recipe.encoders)
+            per_window = length * recipe.position_cost
             taken = training.positions / per_window / (PACKED_FILL if plan.packing else 1)
         else:
             taken = windows * training.epochs

@@ -41,7 +41,13 @@ def _model(recipe: Recipe, hardware: Hardware, frozen: bool = False) -> QAModel:
     # As if no added token found an unused slot, so that no vocabulary has to be downloaded.
     size = recipe.encoder.vocab_size + len(recipe.added_tokens)
     return QAModel(
-        recipe.encoder, recipe.head, size, recipe.partner, hardware.precision, frozen=frozen
+        recipe.encoder,
+        recipe.head,
+        size,
+        recipe.partner,
+        hardware.precision,
+        frozen=frozen,
+        ranker=recipe.ranker,
     )
 
 
