@@ -1,7 +1,7 @@
 """Keeps each question's outcome in the runs of docs/results.md, so that any two can be paired.
 
 python tools/outcomes.py add best 0 mixed-test.jsonl.xz predictions.json
-python tools/outcomes.py show 'best_v2:mixed-test - best:mixed-test' [SUBSET]
+python tools/outcomes.py show 'v2_tags:mixed-test - best:mixed-test' [SUBSET]
 
 `add` takes a run's name and seed. `show` takes a sum of runs, each the mean of its seeds, and gives
 its long and short F1 as given. A subset is one of SUBSETS, or a count of the first questions.
