@@ -31,6 +31,14 @@ ENSEMBLES = sorted(f"ensembles/{path.name}" for path in SHIPPED.glob("ensembles/
 ONE_PROCESS = {"NQ_ONE_PROCESS": "1"}  # Each further process costs a test six seconds.
 
 
+def own_data(tiny):
+    """The gin files of own_data.gin with a tiny encoder, which as it is makes the baseline too."""
+    untrained, own = (Path(tiny).with_name(name) for name in ("untrained.gin", "own.gin"))
+    untrained.write_text("Run.stages = [@Pretrained()]\n")
+    own.write_text(f"Run.baseline = {['recipes/reader.gin', str(untrained), tiny]}\n")
+    return ["recipes/own_data.gin", tiny, str(own)]
+
+
 def arguments(**flags):
     listed = {name: v if isinstance(v, list | tuple) else [v] for name, v in flags.items()}
     return [f"--{name}={value}" for name, values in listed.items() for value in values]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.builders import ROOT, arguments
+from tests.builders import ROOT, arguments, own_data
 
 
 @pytest.mark.slow
@@ -34,6 +34,6 @@ def test_an_installed_copy_runs_outside_the_checkout(origin, tiny, pages, tmp_pa
 
     shutil.copytree(ROOT / "docs/examples", tmp_path, dirs_exist_ok=True)
     program = (ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
-    own = program.replace('"recipes/own_data.gin"', repr(["recipes/own_data.gin", tiny]))
+    own = program.replace('"recipes/own_data.gin"', repr(own_data(tiny)))
     printed = subprocess.check_output([sys.executable, "-c", own], text=True, **options)
     assert re.search(r"\n0\.\d+\nTextAnswer\(id='sails'", printed)

@@ -21,7 +21,7 @@ from nq.answers.scoring.predictions import read_predictions
 from nq.experiments.subprocess_run import LOG, run_in_subprocess
 from nq.inference import model_folder
 from nq.pipeline import costs
-from nq.pipeline.run import Run, load_run
+from nq.pipeline.run import NO_BASELINE, Run, load_run
 from nq.system import console, files
 from nq.system.errors import NqError
 
@@ -81,6 +81,7 @@ def entries_for(
     if any(binding.partition("=")[0].strip() == "SEED" for binding in gin_params):
         raise NqError("a comparison sets SEED itself, from 0 up; give --seeds for more of them")
     settings = [[recipe, *gin_files] for recipe in recipes]
+    gin_params = [*gin_params, NO_BASELINE]
     return [
         Entry(name, own, gin_params, load_run(own, gin_params), output_dir)
         for name, own in zip(names, settings, strict=True)

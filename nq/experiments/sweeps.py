@@ -19,7 +19,7 @@ from nq.data.readers.spreadsheets import escape_formula
 from nq.experiments.subprocess_run import LOG, run_in_subprocess
 from nq.inference.model_folder import open_model_folder
 from nq.modeling.encoders import Encoder
-from nq.pipeline.run import Run, load_run
+from nq.pipeline.run import NO_BASELINE, Run, load_run
 from nq.pipeline.work import Work
 from nq.recipes.search_space import Trial
 from nq.system import console, files, hub, stored
@@ -121,7 +121,8 @@ class Trials:
         return self._runs[trial.name]
 
     def _settings(self, trial: Trial) -> tuple[list[str], list[str]]:
-        return [*self.gin_files, *trial.gin_files], [*self.gin_params, *trial.gin_params]
+        params = [*self.gin_params, *trial.gin_params, NO_BASELINE]
+        return [*self.gin_files, *trial.gin_files], params
 
     def _most_epochs(self, trial: Trial) -> int:
         try:

@@ -20,6 +20,7 @@ from nq.inference.model_folder import ModelFolder
 from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
 from nq.pipeline.stages.base import Stage, StageList
+from nq.pipeline.stages.baseline import Better, Untrained
 from nq.pipeline.stages.second_look import SecondLook
 from nq.pipeline.stages.train import Train
 from nq.pipeline.training_job import begun_form, trained_from
@@ -35,6 +36,8 @@ R = TypeVar("R", bound=Part)
 _RESERVED_NAMES = ("records", overwriting.SUPERSEDED)
 
 DEFAULT = "recipes/zero_shot_v2.gin"
+# Sweeps and comparisons are of what is trained, which a better baseline would hide.
+NO_BASELINE = "Run.baseline=[]"
 
 
 @configurable
@@ -43,10 +46,13 @@ class Run(StageList):
     train_positions: Count | None = None  # shared by the stages that train on NQ
     then: tuple[Stage, ...] = new_setting(())  # They follow `stages`, whichever recipe set those.
     holdout: BelowOne = new_setting(0.0)  # as nq.run's --holdout, unless that or --dev is given
+    # The gin files of a model that needs no training. The run ends with the better of the two.
+    baseline: tuple[str, ...] = new_setting(())
 
     def __post_init__(self) -> None:
         self._append_later_stages()
         super().__post_init__()
+        self._append_baseline()
         if not self.train_positions:
             return
         sharing = [stage for stage in self.training_stages if stage.data == "train"]
@@ -62,6 +68,17 @@ class Run(StageList):
         if isinstance(self.stages, list | tuple) and isinstance(self.then, list | tuple):
             object.__setattr__(self, "stages", (*self.stages, *self.then))
             object.__setattr__(self, "then", ())
+
+    def _append_baseline(self) -> None:
+        if self.baseline and self.training_stages:
+            added = Untrained(gin_files=self.baseline), Better(after=self.result.name)
+            if taken := {stage.name for stage in added} & {stage.name for stage in self.stages}:
+                problem = f"needs the folder of the stage {min(taken)}"
+                raise BadSetting.of(
+                    "Run.baseline", repr(list(self.baseline)), problem, "set it to []"
+                )
+            object.__setattr__(self, "stages", (*self.stages, *added))
+            object.__setattr__(self, "baseline", ())
 
     def check(self) -> None:
         earlier: dict[str, Stage] = {}

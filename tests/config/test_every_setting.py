@@ -36,7 +36,7 @@ from nq.modeling.model import QAModel
 from nq.pipeline.records import record_maker
 from nq.pipeline.stages.base import Stage
 from nq.recipes.search_space import LogUniform, Sweep, Uniform
-from tests.builders import command, label, page, recipe_of, untrained_folder
+from tests.builders import command, label, own_data, page, recipe_of, untrained_folder
 from tests.tiny_checkpoints import write_small_ranker
 
 # These go through every setting, whatever it does.
@@ -167,7 +167,12 @@ def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
     (tmp_path / "stages.gin").write_text(STAGES)
     gin = [tiny, tmp_path / "stages.gin"]
     command("run", output_dir=tmp_path / "run", gin_file=gin, max_examples=12, **pages)
-    own = {"gin_file": ["recipes/own_data.gin", tiny], "gin_param": ["MAX_STEPS=1"]}
+    own = {"gin_file": own_data(tiny), "gin_param": ["MAX_STEPS=1"]}
+    command("run", output_dir=tmp_path / "own", train=pages["train"], **own)
+    own["gin_file"] += [str(tmp_path / "judged.gin")]
+    (tmp_path / "judged.gin").write_text(
+        "Run.then = [@BeforeAndAfter()]\nBeforeAndAfter.before = 'model'\n"
+    )
     command("run", output_dir=tmp_path / "own", train=pages["train"], **own)
     ranker = write_small_ranker(tmp_path / "ranker", checkpoints["bert"])
     own["gin_file"] = ["recipes/best_v2.gin", tiny, ranker / "ranker.gin"]

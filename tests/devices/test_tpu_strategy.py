@@ -152,7 +152,7 @@ def traced(checkpoints):
 @pytest.mark.parametrize("name", CASES)
 def test_each_step_is_one_static_bfloat16_program_for_all_replicas(traced, name):
     untrained = sum("training" not in stage for stage in traced[name])
-    assert untrained == (len(traced[name]) if "zero_shot" in name else int("own_data" in name))
+    assert untrained == (len(traced[name]) if "zero_shot" in name else 0)
     for stage in traced[name]:
         for kind, program in stage.items():
             assert program["replicas"] == [REPLICAS]

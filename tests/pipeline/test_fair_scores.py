@@ -12,7 +12,7 @@ from nq.data.readers import synthetic
 from nq.data.readers.reading import Source, read_examples
 from nq.reporting.report import report_contents
 from nq.system.errors import NqError
-from tests.builders import command, write_pages
+from tests.builders import command, own_data, write_pages
 
 pytestmark = pytest.mark.eager
 
@@ -57,7 +57,7 @@ def test_twins_among_nq_pages_are_held_out_together(tiny):
 
 @pytest.mark.long
 def test_every_score_says_how_many_questions_were_trained_on(tiny, capsys):
-    gin = {"gin_file": ["recipes/own_data.gin", tiny], "gin_param": "MAX_STEPS=2"}
+    gin = {"gin_file": own_data(tiny), "gin_param": "MAX_STEPS=2"}
     test = rows("t", count=5) + rows("u", "How old is mill {}?", count=3)
     result = api.run("run", train=rows("a"), dev=rows("d", count=7), test=test, **gin)
     out = capsys.readouterr().out

@@ -28,6 +28,12 @@ def stored(tmp_path, monkeypatch):
         monkeypatch.delitem(sys.modules, name, raising=False)
 
 
+def kept(name):
+    """A stored run's flags, with the upgrade steps of its recipe."""
+    flags = runs.LATER[name]
+    return flags | {"gin_file": with_upgrade_steps(flags["gin_file"])}
+
+
 def assert_same_evidence(new, old):
     """Scores that are all but equal may change places on another processor."""
     for ours, theirs in zip(new, old, strict=True):
@@ -48,7 +54,7 @@ def assert_same_evidence(new, old):
 def test_a_finished_run_is_left_as_it_is(name, capsys):
     before = contents(name)
     for _ in range(2):
-        command("run", output_dir=name, **runs.LATER[name])
+        command("run", output_dir=name, **kept(name))
         assert "is trained already" in capsys.readouterr().out
         assert contents(name) == before
 
@@ -58,8 +64,21 @@ def test_a_finished_run_is_left_as_it_is(name, capsys):
 @pytest.mark.parametrize("name", ["own_data", "byte_level", "second_look"])
 def test_without_its_records_it_is_not_trained_again(name, capsys):
     shutil.rmtree(f"{name}/records")
-    command("run", output_dir=name, **runs.LATER[name])
+    command("run", output_dir=name, **kept(name))
     assert "Training for" not in capsys.readouterr().out
+
+
+@pytest.mark.long
+@pytest.mark.eager
+def test_without_the_upgrade_step_both_models_of_own_data_are_kept(capsys):
+    before = [contents(f"own_data/{name}") for name in ("model", "untrained")]
+    Path("untrained.gin").write_text("Run.stages = [@Pretrained()]")
+    baseline = f"Run.baseline={['recipes/reader.gin', 'untrained.gin', runs.CASED[0]]}"
+    command("run", output_dir="own_data", gin_param=baseline, **runs.OWN_DATA)
+    assert "Training for" in capsys.readouterr().out
+    for name, files in zip(("model", "untrained"), before, strict=True):
+        (folder,) = Path("own_data/superseded").glob(f"{name}*")
+        assert sorted(contents(folder).values()) == sorted(files.values())
 
 
 @pytest.mark.eager
@@ -74,7 +93,7 @@ def test_a_model_folder_reads_the_text_that_it_was_trained_on(name):
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["own_data", "lowered"])
 def test_interrupted_training_goes_on(name, capsys):
-    command("run", output_dir=f"interrupted_{name}", **runs.LATER[name])
+    command("run", output_dir=f"interrupted_{name}", **kept(name))
     assert "Resuming from step 2\n" in capsys.readouterr().out
     assert_same_weights(f"interrupted_{name}/model", f"{name}/model")
     found = (EvidenceFile(f"{one}{name}/evidence.jsonl") for one in ("interrupted_", ""))
@@ -83,7 +102,7 @@ def test_interrupted_training_goes_on(name, capsys):
 
 @pytest.mark.long
 def test_lost_records_are_made_alike_for_nq_train(capsys):
-    run, model = runs.LATER["own_data"], "own_data/model"
+    run, model = kept("own_data"), "own_data/model"
     settings = {"gin_file": run["gin_file"]}
     pages = {"input": run["train"], "output_dir": "again", "holdout": 0.15, **settings}
     command("create_tfrecords", **pages)

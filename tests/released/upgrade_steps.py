@@ -12,7 +12,7 @@ def _blocks(heading):
 
 
 _SECOND, _JOINT, _SEVENTH, _ENSEMBLES = _blocks("Recipes that follow")
-(_BEST_V2,) = _blocks("Our own recipes")
+_BEST_V2, _OWN_DATA = _blocks("Our own recipes")
 
 
 def keeping(gin_file):
@@ -20,9 +20,8 @@ def keeping(gin_file):
     name = Path(gin_file).stem
     if name.startswith("seventh_place"):
         return _JOINT + _SEVENTH + _ENSEMBLES * gin_file.startswith("ensembles/")
-    return {"second_place_published": _SECOND, "baseline": _JOINT, "best_v2": _BEST_V2}.get(
-        name, ""
-    )
+    own = {"best_v2": _BEST_V2, "own_data": _OWN_DATA}
+    return (own | {"second_place_published": _SECOND, "baseline": _JOINT}).get(name, "")
 
 
 def with_upgrade_steps(gin_files, folder="."):

@@ -58,10 +58,15 @@ class BeforeAndAfter(Stage):
         """A run without dev goes without it."""
 
     def run(self, context: RunContext) -> None:
-        if context.dev and len(context.dev.gold) > 1:
+        if self._can_judge(context):
             super().run(context)
-        else:
-            console.notice("there are too few questions in --dev or held out to judge training by")
+
+    def _can_judge(self, context: RunContext) -> bool:
+        """If not, it says so."""
+        if context.dev and len(context.dev.gold) > 1:
+            return True
+        console.notice("there are too few questions in --dev or held out to judge training by")
+        return False
 
     def work(self, context: RunContext) -> None:
         assert context.dev
@@ -70,7 +75,8 @@ class BeforeAndAfter(Stage):
         answers: list[dict[int, Answer]] = []
         known = 0
         with journals_for(folder, context.device.num_workers == 1) as journals:
-            collector = Collector(OnDisk(source, context.device, journals, [models[1].fingerprint]))
+            unchanged = [model.fingerprint for model in models]
+            collector = Collector(OnDisk(source, context.device, journals, unchanged))
             for model in models:
                 evidence = list(collector.evidence(model))
                 known = max(known, intervals.count_trained_on(evidence))

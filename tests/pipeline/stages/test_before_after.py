@@ -1,14 +1,21 @@
-"""own_data.gin keeps questions back, and says whether training helped."""
+"""own_data.gin keeps questions back, says whether training helped, and takes the better."""
 
 import csv
 import json
 import re
 import shutil
 
+import msgspec
 import pytest
 
+from nq import api
+from nq.experiments.comparisons import entries_for
+from nq.inference.model_folder import WEIGHTS
+from nq.pipeline.run import DEFAULT, load_run
+from nq.pipeline.stages import before_after
 from nq.pipeline.stages.before_after import _compared
-from tests.builders import ROOT, command
+from nq.system.errors import NqError
+from tests.builders import ROOT, command, own_data
 
 pytestmark = pytest.mark.eager
 
@@ -22,15 +29,15 @@ def flags(tiny, tmp_path):
     rows = [(f"{n} what is the {p} of?", MILL.name, PARTS[p]) for n in range(8) for p in PARTS]
     with open(tmp_path / "train.csv", "w") as file:
         csv.writer(file).writerows([("question", "document", "answer"), *rows])
-    gin = {"gin_file": ["recipes/own_data.gin", tiny], "gin_param": ["MAX_STEPS=2"]}
+    gin = {"gin_file": own_data(tiny), "gin_param": ["MAX_STEPS=2"]}
     return {"train": tmp_path / "train.csv", "output_dir": tmp_path / "run", **gin}
 
 
 @pytest.mark.long
 def test_the_run_ends_with_the_comparison_and_says_it_again(flags, tmp_path, capsys):
     command("run", test=flags["train"], **flags)
-    last = capsys.readouterr().out.splitlines()[-1]
-    result = json.loads((tmp_path / "run/comparison/exact_match.json").read_text())
+    last = capsys.readouterr().out.splitlines()[-2]
+    result = json.loads((tmp_path / "run/best/exact_match.json").read_text())
     del result["checksum"]
     said = (
         f"from {result['before']:.3f} to {result['after']:.3f} on {result['questions']} questions"
@@ -39,13 +46,67 @@ def test_the_run_ends_with_the_comparison_and_says_it_again(flags, tmp_path, cap
     with open(tmp_path / "run/answers.csv") as file:
         assert {row["probability"] for row in csv.DictReader(file)} == {""}  # from so few
 
-    stored = tmp_path / "run/comparison/exact_match.json"
+    stored = tmp_path / "run/best/exact_match.json"
     for low, high, verdict in ((0.1, 0.2, "beat no"), (-0.2, -0.1, "worse"), (-0.1, 0.1, "cannot")):
         stored.write_text(json.dumps(result | {"low": low, "high": high}))
         command("run", **flags)
         out = capsys.readouterr().out
-        assert re.search("trained already.*comparison is up to date", out, re.S)
-        assert verdict in out.splitlines()[-1]
+        assert re.search("trained already.*untrained is up to date.*best is up to date", out, re.S)
+        assert verdict in out.splitlines()[-2]
+
+
+def weights(run, name):
+    return (run / name / WEIGHTS).read_bytes()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("before", "winner"), [(0.6, "untrained"), (0.5, "model"), (0.4, "model")])
+def test_the_better_model_is_the_result_and_answers_the_test(
+    before, winner, flags, tmp_path, monkeypatch, capsys
+):
+    def scored(*texts):
+        return msgspec.structs.replace(_compared(*texts), before=before, after=0.5)
+
+    monkeypatch.setattr(before_after, "_compared", scored)
+    run, result = flags["output_dir"], api.run(test=flags["train"], **flags)
+    assert capsys.readouterr().out.endswith(f"{run}/best, is a copy of {run}/{winner}.\n")
+    assert result.model_dir == f"{run}/best" and not (run / "untrained/stages").exists()
+    assert weights(run, "model") != weights(run, "untrained")
+    assert weights(run, "best") == weights(run, winner)
+    direct = api.predict(flags["train"], tmp_path / "direct", model_dir=run / winner)
+    assert result.test.answers == direct.answers
+
+    # These know no held-out pages, and must not choose again without them.
+    api.run(stage="best", **flags)
+    api.run(test=flags.pop("train"), **flags)
+    assert weights(run, "best") == weights(run, winner) and not (run / "superseded").exists()
+
+
+def test_the_baseline_is_the_default_whatever_the_runs_own_settings(tiny):
+    run = load_run(["recipes/own_data.gin", tiny], ["CandidateWindows.predict_nearest=2"])
+    default = load_run([DEFAULT], ["Decider.metric='exact_match'"])
+    assert run.stage("untrained").recipes(run) == default.result.recipes(default)
+
+
+def test_a_comparison_is_of_the_trained_models(tmp_path):
+    (entry,) = entries_for(["recipes/own_data.gin"], [], [], str(tmp_path))
+    assert [stage.name for stage in entry.run.stages] == ["model"]
+    assert load_run(entry.gin_files, entry.gin_params) == entry.run
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("Run.baseline=['recipes/best.gin']", "Run.baseline must need no training"),
+        ("Run.baseline=['nowhere.gin']", "nowhere.gin"),
+        ("Train.name='best'", "needs the folder of the stage best"),
+    ],
+)
+def test_a_baseline_that_cannot_work_is_refused_before_training(setting, message, flags):
+    flags["gin_param"].append(setting)
+    with pytest.raises(NqError, match=message):
+        command("run", **flags)
+    assert not (flags["output_dir"] / "model").exists()
 
 
 def test_with_nothing_held_out_it_trains_and_says_why_it_cannot_judge(flags, capsys):
@@ -53,6 +114,7 @@ def test_with_nothing_held_out_it_trains_and_says_why_it_cannot_judge(flags, cap
     command("run", **flags)
     out, err = capsys.readouterr()
     assert "too few questions" in err and "Exact match went" not in out
+    assert weights(flags["output_dir"], "best") == weights(flags["output_dir"], "model")
 
 
 def test_yes_and_no_are_left_out_unless_there_is_nothing_else():
