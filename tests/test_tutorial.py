@@ -70,7 +70,7 @@ def test_the_tutorials_commands(folder, tiny_weights, capsys):
         else:
             variables.update([line.split("=")])
     out, err = capsys.readouterr()
-    assert out.count("Question: ") == 2 and "Exact match went from" in out
+    assert out.count("Question: ") == 2 and "with training and" in out
     assert set(re.findall(r"(\d+) absent", err)) == {"0"}  # Each example's answer is in its page.
     check_the_tutorials_files(folder)
     (serving,) = blocks(TUTORIAL, "python")

@@ -71,9 +71,11 @@ class ModelFolder:
     @property
     def recipe(self) -> Recipe:
         if not isinstance(self.config, Recipe):
-            raise NqError.at(
-                self.path, "is an ensemble", f"give one of the models in its {MEMBERS}/"
-            )
+            cure = f"give one of the models in its {MEMBERS}/"
+            trained = os.path.join(os.path.dirname(self.path.rstrip("/")), "model")
+            if files.exists(os.path.join(trained, WEIGHTS)):
+                cure += f", or the run's own, {trained}"
+            raise NqError.at(self.path, "is an ensemble", cure)
         return self.config
 
     @property

@@ -3,9 +3,9 @@
 After ReflectionNet (arXiv 2009.12056). Such a page is one paragraph: the proposed short answer, the
 first model's scores, and the proposed long answer's words around it. So an ordinary model reads
 it, and its answer types are the verdict: "long" if the long answer is right, "short" if both are.
+nq trains no such model, but stored ensembles hold them.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -14,9 +14,8 @@ import msgspec
 import numpy as np
 
 from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence, TypeLogits
-from nq.answers.metrics import AnswerSpan, Label, judge_answers
 from nq.answers.window_scores import log_sum_exp, long_log_odds, short_log_odds, sigmoid
-from nq.data.example import Annotation, AnswerType, Candidates, Example, Span
+from nq.data.example import AnswerType, Candidates, Example, Span
 
 _PAGES_AT_ONCE = 256
 _MOST_ANSWER_WORDS = 20
@@ -61,22 +60,6 @@ def proposal_page(page: Example, evidence: Evidence, max_length: int) -> Example
     return Example(
         page.example_id, page.question, words, candidates, written_question=page.written_question
     )
-
-
-def labelled_proposal_page(page: Example, evidence: Evidence, max_length: int) -> Example:
-    assert page.annotations and evidence.answer
-    labels = [
-        Label(gold.long and AnswerSpan(gold.long), tuple(map(AnswerSpan, gold.shorts)), gold.yes_no)
-        for gold in page.annotations
-    ]
-    long, short = (outcomes.correct[0] for outcomes in judge_answers([labels], [evidence.answer]))
-    proposal = proposal_page(page, evidence, max_length)
-    verdict = Annotation()
-    if short:  # Only the type is learned, so any span will do.
-        verdict = Annotation(proposal.candidates.span(0), (Span(1, 2),))
-    elif long:
-        verdict = Annotation(proposal.candidates.span(0))
-    return dataclasses.replace(proposal, annotations=(verdict,))
 
 
 def verdicts(

@@ -21,7 +21,6 @@ from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
 from nq.pipeline.stages.base import Stage, StageList
 from nq.pipeline.stages.baseline import Better, Untrained
-from nq.pipeline.stages.second_look import SecondLook
 from nq.pipeline.stages.train import Train
 from nq.pipeline.training_job import begun_form, trained_from
 from nq.recipes.checkpoint import Checkpoint
@@ -124,8 +123,6 @@ class Run(StageList):
         """The one named, or else the first that trains on NQ."""
         for stage in self.training_stages:
             if stage.name == name or (name is None and stage.data == "train"):
-                if isinstance(stage, SecondLook):
-                    raise NqError(f"the stage {stage.name} trains on a model's answers; use nq.run")
                 return stage
         names = ", ".join(stage.name for stage in self.training_stages)
         if not names:

@@ -58,7 +58,7 @@ class Recipe(Part):
     # None makes each window of the gold candidate a positive, and every other a negative.
     labelling: AnswerLabels | None = new_setting(None)
     sampler: Sampler = EmptyShare()
-    kept_back: BelowOne = new_setting(0.0)  # the share of pages withheld for a SecondLook
+    kept_back: BelowOne = new_setting(0.0)  # the share of pages that it is not trained on
     fresh_epochs: bool = True  # False repeats the first epoch's crops and negatives.
     shuffle_buffer: Count | None = None  # None shuffles a whole epoch.
     head: Head = OpeningTagHead()

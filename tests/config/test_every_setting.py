@@ -177,18 +177,6 @@ def test_every_setting_is_read(reads, tiny, checkpoints, pages, tmp_path):
     ranker = write_small_ranker(tmp_path / "ranker", checkpoints["bert"])
     own["gin_file"] = ["recipes/best_v2.gin", tiny, ranker / "ranker.gin"]
     command("run", output_dir=tmp_path / "ranked", train=pages["train"], **own)
-    gin, params = (
-        ["second_look.gin", tiny],
-        ["MAX_STEPS=1", "KEPT_BACK=0.5", "TRAIN_POSITIONS=9000"],
-    )
-    command(
-        "run",
-        output_dir=tmp_path / "look",
-        gin_file=gin,
-        gin_param=params,
-        max_examples=12,
-        **pages,
-    )
     kinds = [kind for kind in concrete(Part) if kind is not Stage]  # A plain Stage does nothing.
     assert len(kinds) > 60 and unread(kinds, reads) == []
 

@@ -7,11 +7,13 @@ import pytest
 import safetensors.numpy
 from scipy.special import logsumexp, softmax
 
+from nq.data.readers import synthetic
 from nq.data.windowing.windows import Role
 from nq.modeling import packing, weights
 from nq.modeling.model import QAModel
 from nq.system.errors import NqError
-from tests.builders import command, recipe_of, weights_of
+from tests.builders import command, recipe_of, untrained_folder, weights_of
+from tests.exporting.test_export import assert_serves_as_it_predicts
 from tests.tiny_checkpoints import write_small_ranker
 
 RECIPE = "recipes/best_v2.gin"
@@ -132,3 +134,10 @@ def test_it_is_trained_stored_and_left_out_of_an_exported_checkpoint(tiny, ranke
     exported = safetensors.numpy.load_file(tmp_path / "exported/model.safetensors")
     assert "qa_outputs.weight" in exported and not any("ranker" in name for name in exported)
     assert weights_of(run("again", init_from=model)).keys() == weights_of(without).keys()
+
+
+@pytest.mark.long
+def test_a_saved_model_serves_it(tiny, ranker, tmp_path):
+    model = untrained_folder(tmp_path / "model", [RECIPE, tiny, str(ranker / "ranker.gin")])
+    assert "ranker.classifier.weight" in weights_of(model)
+    assert_serves_as_it_predicts(model, list(synthetic.generate(4, seed=0)), tmp_path / "served")

@@ -143,18 +143,3 @@ def test_a_sweep_runs_a_trial_again_after_an_edit(tiny, pages, capsys, trials_he
         define(text)
         command("sweep", output_dir="sweep", **flags)
         assert ("is finished already" not in capsys.readouterr().out) == is_run
-
-
-@pytest.mark.long
-def test_a_second_look_learns_again_from_an_edited_first_model(tiny, pages, capsys):
-    params = [
-        "import edited_parts",
-        "MAX_STEPS=1",
-        "KEPT_BACK=0.3",
-        "Decider.rules=[@EditedRule()]",
-    ]
-    flags = {"gin_file": ["second_look.gin", tiny], "gin_param": params, "train": pages["train"]}
-    for text, trainings in ((PARTS, 2), (PARTS, 0), (PARTS.replace("+ 0.0", "+ 1.0"), 1)):
-        define(text)
-        api.run("run", **flags)
-        assert capsys.readouterr().out.count("Training for") == trainings

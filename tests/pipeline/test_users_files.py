@@ -192,9 +192,8 @@ def test_tuned_thresholds_and_edits_are_kept_when_a_run_fits_again(finished_run,
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("more", [[], ["second_look.gin"]])
-def test_a_model_folder_holds_none_of_the_users_text_and_still_tunes(more, tiny, sheet, capsys):
-    gin = {"gin_file": [*own_data(tiny), *more], "gin_param": "MAX_STEPS=2"}
+def test_a_model_folder_holds_none_of_the_users_text_and_still_tunes(tiny, sheet, capsys):
+    gin = {"gin_file": own_data(tiny), "gin_param": "MAX_STEPS=2"}
     result = api.run("run", train=sheet, **gin)
     for path, content in everything(result.model_dir).items():
         assert not any(secret.encode() in content.lower() for secret in SECRETS), path

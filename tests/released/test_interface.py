@@ -24,6 +24,7 @@ KNOWN_CHANGES = re.compile(
     r"|nq\.modeling\.heads\.[\w.]+: read is gone"
     r"|[\w.]+\.(Decoder|SpanScorer|TypeClassifier): a subclass must define more"
 )
+REMOVED = {"SecondLook", "second_look.gin"}  # also in docs/upgrading.md
 
 
 def broken_calls(old, function):
@@ -105,12 +106,13 @@ def test_gin_names_macros_and_files(release):
     resolve.read_file("base.gin")  # It imports every part.
     try:
         for name, settings in release["gin_names"].items():
-            gin.get_configurable(name)
-            gin.parse_config([f"{name}.{setting} = None" for setting in settings])
+            if name not in REMOVED:
+                gin.get_configurable(name)
+                gin.parse_config([f"{name}.{setting} = None" for setting in settings])
     finally:
         gin.clear_config()
     assert set(release["gin_macros"]) <= {one.name for one in resolve.read_file("base.gin")}
-    assert all(map(resolve.read_file, release["gin_files"]))
+    assert all(map(resolve.read_file, set(release["gin_files"]) - REMOVED))
 
 
 @each_release

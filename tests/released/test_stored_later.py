@@ -8,12 +8,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import nq
 from nq.answers.evidence import Evidence, EvidenceFile
+from nq.data.readers.reading import Source, read_examples
 from nq.system.errors import NqError
 from tests.builders import command
 from tests.released import runs
 from tests.released.test_stored import assert_same_weights, contents, unpack
-from tests.released.upgrade_steps import keeping, with_upgrade_steps
+from tests.released.upgrade_steps import INSTEAD_OF_SECOND_LOOK, keeping, with_upgrade_steps
 
 ARCHIVE = Path(__file__).parent / "d5ef2c2/stored.tar.xz"
 PINNED = json.loads((ARCHIVE.parent / "interface.json").read_text())["gin_files"]
@@ -31,7 +33,9 @@ def stored(tmp_path, monkeypatch):
 def kept(name):
     """A stored run's flags, with the upgrade steps of its recipe."""
     flags = runs.LATER[name]
-    return flags | {"gin_file": with_upgrade_steps(flags["gin_file"])}
+    Path("no_look.gin").write_text(INSTEAD_OF_SECOND_LOOK)
+    gin_files = [name.replace("second_look", "no_look") for name in flags["gin_file"]]
+    return flags | {"gin_file": with_upgrade_steps(gin_files)}
 
 
 def assert_same_evidence(new, old):
@@ -50,13 +54,27 @@ def assert_same_evidence(new, old):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", runs.LATER)
+@pytest.mark.parametrize("name", sorted(runs.LATER.keys() - {"second_look"}))
 def test_a_finished_run_is_left_as_it_is(name, capsys):
     before = contents(name)
     for _ in range(2):
         command("run", output_dir=name, **kept(name))
         assert "is trained already" in capsys.readouterr().out
         assert contents(name) == before
+
+
+@pytest.mark.long
+@pytest.mark.eager
+def test_a_run_with_a_second_look_keeps_its_models_and_they_answer_in_memory_too(capsys):
+    folders = [f"second_look/{name}" for name in ("model", "second_look", "reviewed")]
+    before, stored = list(map(contents, folders)), list(EvidenceFile("second_look/evidence.jsonl"))
+    command("run", output_dir="second_look", **kept("second_look"))
+    assert "is trained already" in capsys.readouterr().out
+    assert list(map(contents, folders)) == before
+    pages = list(read_examples(Source.of(runs.PAGES["test"])))
+    assert_same_evidence(nq.Answerer(folders[2]).evidence(pages), stored)
+    with pytest.raises(NqError, match=r"is an ensemble.* second_look/model$"):
+        command("export", model_dir=folders[2], output_dir="served")
 
 
 @pytest.mark.long

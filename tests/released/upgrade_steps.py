@@ -13,6 +13,7 @@ def _blocks(heading):
 
 _SECOND, _JOINT, _SEVENTH, _ENSEMBLES = _blocks("Recipes that follow")
 _BEST_V2, _OWN_DATA = _blocks("Our own recipes")
+(INSTEAD_OF_SECOND_LOOK,) = _blocks("A run with a second look")
 
 
 def keeping(gin_file):

@@ -122,15 +122,15 @@ class BeforeAndAfter(Stage):
         elif result.low > 0:
             verdict = "Training beat no training"
         elif result.high < 0:
-            verdict = f"Training made it worse, so use {context.folder(self.before)}"
+            verdict = f"Training did worse than {context.folder(self.before)}"
         else:
             verdict = "These questions cannot tell training from no training; more would help"
         if result.yes_no_questions:
             seen += f", leaving out {result.yes_no_questions:,} with yes or no"
         return (
-            f"{verdict}. Exact match went from {result.before:.3f} to {result.after:.3f} on"
-            f" {result.questions:,} questions {seen}. The change is {result.low:+.3f} to"
-            f" {result.high:+.3f}, with 95% confidence."
+            f"{verdict}. Exact match is {result.after:.3f} with training and {result.before:.3f}"
+            f" without, on {result.questions:,} questions {seen}. The difference is"
+            f" {result.low:+.3f} to {result.high:+.3f}, with 95% confidence."
         )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Iterator
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from nq import migrate
 from nq.config.parts import Positive, configurable
@@ -53,8 +53,6 @@ class Train(ModelStage):
     teacher: str | None = None  # the stage that a Distilled objective learns from
     mined: str | None = None  # the stage whose scores MinedNegatives draws by
     budget_share: Positive = 1.0  # its weight, when the stages share TRAIN_POSITIONS
-
-    _MAY_SHARE_RECORDS: ClassVar[bool] = True
 
     def check(self) -> None:
         needs = {
@@ -129,7 +127,7 @@ class Train(ModelStage):
         shared = (
             stage._records(context).folder
             for stage in context.stages[: context.stages.index(self)]
-            if isinstance(stage, Train) and stage._has_pages(context) and stage._MAY_SHARE_RECORDS
+            if isinstance(stage, Train) and stage._has_pages(context)
         )
         if not has_manifest(records.folder) and records.folder not in shared:
             maker = record_maker(self.recipe, records.holdout)
@@ -216,17 +214,14 @@ class Train(ModelStage):
             else None
         )
 
-    def as_begun(self, source: Source, context: RunContext) -> Source:
-        """A training that an earlier release began keeps the text that it was given then."""
-        return migrate.as_trained_by(
-            earlier_release(context.folder(self.name), self.recipe), source
-        )
-
     def _records(self, context: RunContext) -> Records:
         """The folder's name depends on any mined scores, so it is a guess until they exist."""
         source = context.source(self.data)
         assert source
-        source = self.as_begun(source, context)
+        # A training that an earlier release began keeps the text that it was given then.
+        source = migrate.as_trained_by(
+            earlier_release(context.folder(self.name), self.recipe), source
+        )
         holdout = context.inputs.holdout if self.data == "train" else 0.0
         mined_dir = context.folder(self.mined) if self.mined else None
         is_mined = mined_dir and mined.sound_manifest(mined_dir)

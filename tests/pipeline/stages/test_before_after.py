@@ -40,7 +40,8 @@ def test_the_run_ends_with_the_comparison_and_says_it_again(flags, tmp_path, cap
     result = json.loads((tmp_path / "run/best/exact_match.json").read_text())
     del result["checksum"]
     said = (
-        f"from {result['before']:.3f} to {result['after']:.3f} on {result['questions']} questions"
+        f"{result['after']:.3f} with training and {result['before']:.3f} without,"
+        f" on {result['questions']} questions"
     )
     assert said in last and 1 < result["questions"] < 15
     with open(tmp_path / "run/answers.csv") as file:
@@ -113,7 +114,7 @@ def test_with_nothing_held_out_it_trains_and_says_why_it_cannot_judge(flags, cap
     flags["gin_param"].append("Run.holdout=0.0")
     command("run", **flags)
     out, err = capsys.readouterr()
-    assert "too few questions" in err and "Exact match went" not in out
+    assert "too few questions" in err and "Exact match is" not in out
     assert weights(flags["output_dir"], "best") == weights(flags["output_dir"], "model")
 
 
