@@ -244,8 +244,9 @@ def _open(
             if files.exists(path)
             else "no such folder"
         )
-        if is_model_folder(os.path.join(path, "model")):
-            cause = f"is a run's folder; its model is {os.path.join(path, 'model')}"
+        results = (os.path.join(path, name) for name in ("best", "model"))
+        if result := next(filter(is_model_folder, results), None):
+            cause = f"is a run's folder; its model is {result}"
         elif any(name in _CHECKPOINT_FILES for name in files.names_in(path)):
             cause = "is someone else's checkpoint, and no model folder; give it as --checkpoint"
         raise NqError.at(path, cause)
@@ -304,7 +305,7 @@ def _build(info: ModelInfo, bindings: list[resolve.Binding]) -> Recipe | Ensembl
 
 def _check_same_model(path: str, trained: Recipe, asked: Recipe) -> None:
     fixed = describe.changes(
-        trained, asked, Phase.TRAINING, ("encoder", "partner", "markup", "head")
+        trained, asked, Phase.TRAINING, ("encoder", "partner", "ranker", "markup", "head")
     )
     unused = [change for change in fixed if "dropout:" in change]
     fixed = [change for change in fixed if change not in unused]

@@ -219,12 +219,12 @@ class Ranker(Part):
         can_read = is_uncased and first.vocab_size == own.vocab_size and length <= own.max_positions
         return can_read and first.num_parameters > own.num_parameters
 
-    def check_files_beside(self, first: Encoder) -> None:
+    def check_files_beside(self, first: Encoder, vocabulary: Vocabulary) -> None:
         own = self.beside(first)
+        own.check_files()
         if read_shapes(own.weight_files()).get("classifier.weight") != (1, own.hidden_size):
             raise NqError.at(self.weights, "is no ranker, since it has no classifier of one logit")
-        pieces = (encoder.vocabulary(()).pieces for encoder in (first, own))
-        for ours, theirs in zip(*pieces, strict=False):
+        for ours, theirs in zip(vocabulary.pieces, own.vocabulary(()).pieces, strict=False):
             if ours != theirs and not theirs.startswith("[unused"):
                 raise NqError.at(
                     first.weights,

@@ -218,7 +218,7 @@ def _check_can_finish(job: TrainingJob, device: Device) -> None:
     if job.init_from:
         job.init_from.check_files()
         if job.recipe.ranker and not job.init_from.recipe.ranker:
-            job.recipe.ranker.beside(job.recipe.encoder).check_files()
+            job.recipe.ranker.check_files_beside(job.recipe.encoder, job.init_from.vocabulary())
     else:
         job.recipe.check_checkpoints()
     device.check_reads(os.path.join(job.records_dir, manifest.FILE_NAME))

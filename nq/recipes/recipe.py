@@ -155,7 +155,7 @@ class Recipe(Part):
         for encoder in self.checkpoints:
             encoder.check_files()
         if self.ranker:
-            self.ranker.check_files_beside(self.encoder)
+            self.ranker.check_files_beside(self.encoder, self.encoder.vocabulary(()))
 
     @property
     def random_seed(self) -> int:

@@ -99,6 +99,11 @@ def test_another_vocabulary_of_the_same_size_is_refused_before_any_work(
         command("run", gin_param=f"Ranker.weights='{other}'", output_dir=tmp_path / "run", **flags)
     assert not (tmp_path / "run/records").exists()
 
+    start = untrained_folder(tmp_path / "start", [RECIPE, tiny])
+    flags |= {"init_from": start, "output_dir": tmp_path / "run"}
+    with pytest.raises(NqError, match="another vocabulary than the ranker"):
+        command("run", gin_param=f"Ranker.weights='{other}'", **flags)
+
 
 def test_a_checkpoint_with_no_ranking_layer_is_refused(tiny, ranker, tmp_path):
     other = shutil.copytree(ranker, tmp_path / "other")
@@ -130,6 +135,9 @@ def test_it_is_trained_stored_and_left_out_of_an_exported_checkpoint(tiny, ranke
 
     shutil.rmtree(copy)  # The folder is whole.
     command("predict", model_dir=model, input=pages["test"], output_dir=tmp_path / "answers")
+    with pytest.raises(NqError, match="a trained model cannot change R"):
+        flags = {"input": pages["test"], "output_dir": tmp_path / "answers"}
+        command("predict", model_dir=model, gin_param="Recipe.ranker=None", **flags)
     command("export", model_dir=model, format="safetensors", output_dir=tmp_path / "exported")
     exported = safetensors.numpy.load_file(tmp_path / "exported/model.safetensors")
     assert "qa_outputs.weight" in exported and not any("ranker" in name for name in exported)

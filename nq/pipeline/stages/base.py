@@ -177,7 +177,7 @@ class Stage(Part):
             stamp, {_INPUTS: fingerprint}, lambda: stored_inputs if files.names_in(folder) else None
         )
         if changes := work.changes():
-            context.set_aside(self.name, changes)
+            self._set_aside(context, changes)
         elif status and status.seconds is not None:
             context.device.on_chief(stamp.confirm)
             console.say(f"{folder} is up to date")
@@ -237,6 +237,9 @@ class Stage(Part):
 
     def check_in_run(self, run: StageList) -> None:
         """Raises NqError if it cannot work with the run's other stages."""
+
+    def _set_aside(self, context: RunContext, changes: list[str]) -> None:
+        context.set_aside(self.name, changes)
 
     def _input_models(self, context: RunContext) -> list[str]:
         stages = map(context.run.stage, self.inputs)

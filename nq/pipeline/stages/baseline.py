@@ -1,12 +1,13 @@
 """The stages of Run.baseline: a model that needs no training, and the better of the two."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
 
 from nq.config import describe
 from nq.config.parts import Phase
-from nq.inference import model_writing
+from nq.inference import model_folder, model_writing
 from nq.pipeline.stages.base import RunContext, Stage, StageList
 from nq.pipeline.stages.before_after import BeforeAndAfter
 from nq.recipes.loading import load
@@ -14,6 +15,7 @@ from nq.recipes.recipe import Recipe
 from nq.system import files, hub
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
+from nq.system.stored import Stamp
 
 _SCRATCH = "stages"
 
@@ -30,6 +32,15 @@ class _WithOrWithoutDev(Stage):
         is_whole = context.inputs.train and len(context.stages) == len(context.run.stages)
         is_finished = self.cost(context.folder(self.name))
         return super()._missing(context) if is_finished and not is_whole else []
+
+    def _set_aside(self, context: RunContext, changes: list[str]) -> None:
+        """An ensemble's members are only copies, and would add 1.4 GB at each change of labels."""
+        folder = context.folder(self.name)
+        with contextlib.suppress(NqError):  # What cannot be read is kept whole.
+            if not model_folder.read_info(folder).tuned_on:
+                members = os.path.join(folder, model_folder.MEMBERS)
+                context.device.on_chief(lambda: files.remove(members))
+        super()._set_aside(context, changes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,11 +77,17 @@ class Untrained(_WithOrWithoutDev):
         inner = self._own_context(context)
         for stage in inner.stages:
             stage.run(inner)
-        made = inner.folder(inner.run.result.name)
-        context.device.on_chief(
-            lambda: model_writing.copy_model_folder(made, context.folder(self.name))
-        )
-        context.device.on_chief(lambda: files.remove(inner.output_dir))
+        folder = context.folder(self.name)
+
+        def keep_result() -> None:
+            model_writing.copy_model_folder(inner.folder(inner.run.result.name), folder)
+            # Renamed first, since stages that a kill left half removed would count as damaged.
+            spent = files.partial_path(folder, _SCRATCH)
+            files.remove(spent)
+            files.rename(inner.output_dir, spent)
+            files.remove(spent)
+
+        context.device.on_chief(keep_result)
 
     def _own_run(self, run: StageList) -> StageList:
         # It is judged by exact match, so it is fitted for that.
@@ -95,7 +112,14 @@ class Better(_WithOrWithoutDev, BeforeAndAfter):
         return [recipe for name in self.inputs for recipe in run.stage(name).recipes(run)]
 
     def run(self, context: RunContext) -> None:
+        folder = context.folder(self.name)
+        models = {f"{name}/": context.model(name).fingerprint for name in self.inputs}
+        stamp = Stamp(folder, "models", models)
+        if self._missing(context) and (changes := stamp.changes()):
+            cure = "run all stages with --train, to choose again"
+            raise NqError.at(folder, f"is out of date, since {changes[0]}", cure)
         Stage.run(self, context)
+        context.device.on_chief(stamp.confirm)
 
     def work(self, context: RunContext) -> None:
         if self._can_judge(context):
@@ -104,11 +128,17 @@ class Better(_WithOrWithoutDev, BeforeAndAfter):
         context.device.on_chief(lambda: model_writing.copy_model_folder(chosen, folder))
 
     def conclusion(self, context: RunContext) -> str | None:
-        if not (verdict := super().conclusion(context)):
+        if not (result := self._result(context)):
             return None
         chosen = context.folder(self._chosen(context))
-        return f"{verdict}\nThe run's model, {context.folder(self.name)}, is a copy of {chosen}."
+        last = f"The run's model, {context.folder(self.name)}, is a copy of {chosen}."
+        if result.with_yes_no:
+            last = "With yes and no, it is {1:.3f} and {0:.3f}. ".format(*result.with_yes_no) + last
+        return f"{super().conclusion(context)}\n{last}"
 
     def _chosen(self, context: RunContext) -> str:
-        result = self._result(context)
-        return self.before if result and result.before > result.after else self.after
+        """By all the questions, since a sheet may hold little but yes and no."""
+        if not (result := self._result(context)):
+            return self.after
+        before, after = result.with_yes_no or (result.before, result.after)
+        return self.before if before > after else self.after

@@ -32,6 +32,7 @@ class _Result(msgspec.Struct, kw_only=True):
     low: float  # the 95% interval of the gain
     high: float
     trained_on: int = 0  # of all the questions
+    with_yes_no: tuple[float, float] | None = None  # before and after, if any were left out
 
 
 @configurable
@@ -149,7 +150,9 @@ def _compared(
     } or gold
     old, new = (TextScores.of(kept, texts) for texts in (before, after))
     gain = intervals.compare([new], [old])["exact-match"]
+    whole = [float(TextScores.of(gold, texts).exact.mean()) for texts in (before, after)]
     return _Result(
+        with_yes_no=(whole[0], whole[1]) if len(kept) < len(gold) else None,
         questions=len(kept),
         yes_no_questions=len(gold) - len(kept),
         before=float(old.exact.mean()),

@@ -101,7 +101,9 @@ class Pretrained(ModelStage):
         recipe = self.recipe
         revision = revision or hub.revision_of(*recipe.encoder.weight_files())
         origin = {recipe.encoder.weights: revision}
-        layers = describe.fingerprinted_bindings(recipe, only=("encoder", "partner", "head"))
+        layers = describe.fingerprinted_bindings(
+            recipe, only=("encoder", "partner", "ranker", "head")
+        )
         text = [form] if form != "unrecorded" and _depends_on_form(recipe) else []
         fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens, *text)
         info = ModelInfo(weights_fingerprint=fingerprint, pretrained=origin, question_form=form)

@@ -16,6 +16,7 @@ from nq.pipeline.stages import before_after
 from nq.pipeline.stages.before_after import _compared
 from nq.system.errors import NqError
 from tests.builders import ROOT, command, own_data
+from tests.tiny_checkpoints import write_ranker
 
 pytestmark = pytest.mark.eager
 
@@ -61,12 +62,17 @@ def weights(run, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("before", "winner"), [(0.6, "untrained"), (0.5, "model"), (0.4, "model")])
+@pytest.mark.parametrize(
+    ("before", "with_yes_no", "winner"),
+    [(0.6, None, "untrained"), (0.5, None, "model"), (0.6, (0.1, 0.7), "model")],
+)
 def test_the_better_model_is_the_result_and_answers_the_test(
-    before, winner, flags, tmp_path, monkeypatch, capsys
+    before, with_yes_no, winner, flags, tmp_path, monkeypatch, capsys
 ):
     def scored(*texts):
-        return msgspec.structs.replace(_compared(*texts), before=before, after=0.5)
+        return msgspec.structs.replace(
+            _compared(*texts), before=before, after=0.5, with_yes_no=with_yes_no
+        )
 
     monkeypatch.setattr(before_after, "_compared", scored)
     run, result = flags["output_dir"], api.run(test=flags["train"], **flags)
@@ -81,6 +87,35 @@ def test_the_better_model_is_the_result_and_answers_the_test(
     api.run(stage="best", **flags)
     api.run(test=flags.pop("train"), **flags)
     assert weights(run, "best") == weights(run, winner) and not (run / "superseded").exists()
+
+
+@pytest.mark.long
+def test_a_choice_between_models_that_have_changed_is_not_used(flags):
+    run = flags["output_dir"]
+    api.run(**flags)
+    flags["gin_param"].append("SEED=1")
+    api.run(stage="model", **flags)
+    with pytest.raises(NqError, match=r"best: is out of date, since model/ changed"):
+        api.run(**flags | {"train": None, "test": flags["train"]})
+    api.run(**flags)
+    assert weights(run, "best") in (weights(run, "model"), weights(run, "untrained"))
+    with pytest.raises(NqError, match=r"its model is .*/best"):
+        api.predict(flags["train"], run.parent / "answers", model_dir=run)
+
+
+@pytest.mark.long
+def test_new_labels_leave_no_more_copies_of_the_public_weights(flags, checkpoints, tmp_path):
+    ranker = write_ranker(tmp_path / "ranker", checkpoints["bert"])
+    (tmp_path / "public.gin").write_text(
+        f"include 'encoders/from_checkpoint.gin'\ncheckpoint_encoder.weights = '{ranker}'"
+    )
+    flags["gin_param"].append(f"Run.baseline={[DEFAULT, str(tmp_path / 'public.gin')]}")
+    api.run(**flags)
+    flags["train"].write_text(flags["train"].read_text().replace("Larch", "Elm"))
+    api.run(**flags)
+    run = flags["output_dir"]
+    assert (run / "untrained/members").exists() and list(run.glob("superseded/untrained*"))
+    assert list(run.glob(f"superseded/model*/{WEIGHTS}")) and not list(run.glob("super*/*/members"))
 
 
 def test_the_baseline_is_the_default_whatever_the_runs_own_settings(tiny):
@@ -125,4 +160,5 @@ def test_yes_and_no_are_left_out_unless_there_is_nothing_else():
     )
     assert (result.questions, result.yes_no_questions) == (3, 1)
     assert (result.before, result.after) == (pytest.approx(1 / 3), 1) and result.high > result.low
+    assert result.with_yes_no == (0.25, 1)
     assert _compared({0: ["NO"]}, {0: ""}, {0: "NO"}).after == 1
