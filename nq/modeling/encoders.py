@@ -210,7 +210,8 @@ class Ranker(Part):
 
     def beside(self, first: Encoder) -> Encoder:
         shared = ("tokenizer", "dropout", "attention_dropout", "shares_dropout")
-        return Encoder(**dict(self.settings()), **{name: getattr(first, name) for name in shared})
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return Encoder(**own, **{name: getattr(first, name) for name in shared})
 
     def can_help(self, first: Encoder, length: int) -> bool:
         """It reads the same ids. An encoder that is no larger would only be slowed down."""

@@ -10,6 +10,7 @@ import pytest
 from nq import api
 from nq.data.readers import synthetic
 from nq.data.readers.reading import Source, read_examples
+from nq.pipeline.stages.baseline import Better
 from nq.reporting.report import report_contents
 from nq.system.errors import NqError
 from tests.builders import command, own_data, write_pages
@@ -56,7 +57,8 @@ def test_twins_among_nq_pages_are_held_out_together(tiny):
 
 
 @pytest.mark.long
-def test_every_score_says_how_many_questions_were_trained_on(tiny, capsys):
+def test_every_score_says_how_many_questions_were_trained_on(tiny, capsys, monkeypatch):
+    monkeypatch.setattr(Better, "_chosen", lambda self, context: self.after)
     gin = {"gin_file": own_data(tiny), "gin_param": "MAX_STEPS=2"}
     test = rows("t", count=5) + rows("u", "How old is mill {}?", count=3)
     result = api.run("run", train=rows("a"), dev=rows("d", count=7), test=test, **gin)

@@ -74,7 +74,7 @@ def test_a_run_with_a_second_look_keeps_its_models_and_they_answer_in_memory_too
     pages = list(read_examples(Source.of(runs.PAGES["test"])))
     assert_same_evidence(nq.Answerer(folders[2]).evidence(pages), stored)
     with pytest.raises(NqError, match=r"is an ensemble.* second_look/model$"):
-        command("export", model_dir=folders[2], output_dir="served")
+        command("export", model_dir=folders[2], output_dir="refused")
 
 
 @pytest.mark.long
