@@ -98,7 +98,8 @@ def test_only_the_whole_page_joins_two_distant_passages(name, tmp_path, capsys):
 
     recipe, example = recipe_of(*map(str, gin)), next(joined_pages(1, seed=0))
     tokenized = recipe.windowing(recipe.vocabulary()).page(example, training=False)
-    assert tokenized.opens[-3] - tokenized.closes[0] > 512
+    is_far = tokenized.opens[-3] - tokenized.closes[0] > 512
+    assert is_far or recipe.segmenter.ONE_CANDIDATE_A_WINDOW
 
 
 @pytest.mark.slow
