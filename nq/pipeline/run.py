@@ -99,8 +99,6 @@ class Run(StageList):
                         f"{needs} of the kind {kinds}, not {type(earlier[name]).__name__}"
                     )
             earlier[stage.name] = stage
-        for stage in self.stages:
-            stage.check_in_run(self)
         if not any(stage.LEAVES_MODEL for stage in self.stages):
             raise NqError("Run.stages needs a stage that leaves a model")
 

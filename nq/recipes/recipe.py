@@ -153,7 +153,8 @@ class Recipe(Part):
     def check_checkpoints(self) -> None:
         """Downloads them, and refuses any that cannot be loaded."""
         for encoder in self.checkpoints:
-            encoder.check_files()
+            if encoder not in self._ranker_encoders:
+                encoder.check_files()
         if self.ranker:
             self.ranker.check_files_beside(self.encoder, self.encoder.vocabulary(()))
 

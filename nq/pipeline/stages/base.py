@@ -235,9 +235,6 @@ class Stage(Part):
         """Its own figures, for the run's result in Python."""
         return {}
 
-    def check_in_run(self, run: StageList) -> None:
-        """Raises NqError if it cannot work with the run's other stages."""
-
     def _set_aside(self, context: RunContext, changes: list[str]) -> None:
         context.set_aside(self.name, changes)
 

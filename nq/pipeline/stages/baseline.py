@@ -56,7 +56,7 @@ class Untrained(_WithOrWithoutDev):
 
     def fingerprint(self, context: RunContext) -> str:
         own, dev = self._own_run(context.run), context.source("dev")
-        weights = [recipe.encoder.weight_files() for recipe in self.recipes(context.run)]
+        weights = [recipe.encoder.weight_files() for recipe in own.result.recipes(own)]
         revisions = [hub.revision_of(*paths) for paths in weights]
         settings = describe.bindings(own, Phase.PREDICTION)
         return describe.fingerprint(settings, revisions, dev and dev.fingerprint)
