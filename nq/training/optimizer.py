@@ -67,4 +67,6 @@ class _AdamW(legacy_adamw.AdamWeightDecay):
             place = (var.device, var.dtype.base_dtype)
             usual = apply_state.get(place) or self._fallback_apply_state(*place)
             apply_state = {place: usual | {"lr_t": usual["lr_t"] * self._factor}}
-        return super()._resource_apply_dense(grad, var, apply_state)
+        # Or the decay is computed first, and held through all passes: a copy of the weights.
+        with tf.control_dependencies([grad]):
+            return super()._resource_apply_dense(grad, var, apply_state)

@@ -53,6 +53,25 @@ def test_weight_decay_spares_a_real_models_biases_and_layer_norms(
         np.testing.assert_allclose(variable, 1 if name in spared else 0.9, rtol=1e-6, err_msg=name)
 
 
+def test_no_decay_is_computed_before_the_gradient():
+    """It would be held through the passes, and is as large as the weights."""
+    kernel = tf.Variable(tf.ones([2]), name="kernel")
+    optimizer = make_optimizer(Training(), 1, [kernel], "float32")
+
+    @tf.function
+    def update(gradient):
+        optimizer.apply_gradients([(gradient, kernel)])
+
+    graph = update.get_concrete_function(tf.TensorSpec([2])).graph
+    (decay,) = (op.inputs[1].op for op in graph.get_operations() if "AssignSub" in op.type)
+
+    def waits(op):
+        before = [*op.control_inputs, *(tensor.op for tensor in op.inputs)]
+        return op.name == "gradient" or any(map(waits, before))
+
+    assert waits(decay)
+
+
 @pytest.mark.long
 def test_the_heads_output_layers_alone_learn_faster(tiny, pages, tmp_path):
     """A bias starts at 0, and Adam's first step is as long as the rate."""
