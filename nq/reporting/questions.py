@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nq.answers import metrics
 from nq.answers.decide import VETOED
 from nq.answers.evidence import Answer, Evidence
-from nq.answers.metrics import AnswerOutcomes, AnswerSpan, Label, Outcomes
+from nq.answers.metrics import AnswerSpan, Label, Outcomes
 from nq.answers.scoring import evaluation
 from nq.data.documents.outline import CELLS, ITEMS
 from nq.data.example import Candidates, Example, Span, shown_id
@@ -25,10 +25,16 @@ VERDICTS = {
     "wrong candidate": "Another long answer was given.",
     "wrong span": "The candidate is right, and the short answer is elsewhere in it.",
     "overlapping span": "The candidate is right, and the short answer overlaps a gold one.",
+    "swapped yes/no": "The candidate is right, but yes was given for no, or no for yes.",
+    "yes/no for a span": "The candidate is right, but yes or no was given where a span is due.",
+    "span for yes/no": "The candidate is right, but a span was given where yes or no is due.",
     "missed short": "The candidate is right, but the short answer was left blank.",
     "spurious short": "The candidate is right, but no short answer was due.",
+    "not in page": "The gold answer is not in the page, so it is scored only as text.",
+    "not run": "The run's evidence lacks this question.",
 }
 SUCCESSES = ("right", "rightly blank")
+UNJUDGED = ("not in page", "not run")  # They say nothing about the model, so they are no errors.
 
 _PAGE_LENGTHS = (2_000, 5_000, 10_000, 20_000)
 _KINDS = {"P": "paragraph", "Table": "table", "Tr": "table row"}
@@ -50,7 +56,6 @@ class Attempt(NamedTuple):
 
     evidence: Evidence | None
     answer: Answer
-    given: AnswerOutcomes
 
 
 def describe(
@@ -60,6 +65,7 @@ def describe(
     page: Example | None,
     own: OwnWording | None,
 ) -> dict[str, Any]:
+    """An own question has no labels if its answer is not in its page."""
     answers, spelled = [attempt.answer for attempt in attempts], own.shown if own else None
     places = (span for answer in answers for span in (answer.long, *answer.shorts) if span)
     if page and any(span.end > len(page.words) for span in places):
@@ -69,7 +75,8 @@ def describe(
         chosen = (*gold_longs[:1], *(answer.long for answer in answers))
         gold_longs = [span for span in gold_longs if span in chosen]
     kind = _kind(page, gold_longs)
-    if own:  # A table shows the row in it.
+    if own and page and gold_longs:  # A table shows the row in it, and either is right.
+        kind = _kind(page, _around(page, gold_longs[0]))
         gold_longs = [
             span for span in gold_longs if sum(outer.contains(span) for outer in gold_longs) == 1
         ]
@@ -85,8 +92,8 @@ def describe(
     question: dict[str, Any] = {
         "id": shown_id(key),  # JavaScript would round the number.
         "question": own.question if own else page.question if page else next(asked, ""),
-        "type": evaluation.answer_type(labels),
-        "kind": kind,
+        "type": evaluation.answer_type(labels) if labels else "not in page",
+        "kind": kind if labels else "not in page",
         "length": _length(page),
         "long": _positions(gold_longs),
         "shorts": list(dict.fromkeys(short.text for short in gold_shorts)),
@@ -103,6 +110,8 @@ def verdict(
     long: Outcomes, short: Outcomes, labels: Sequence[Label], answer: Answer, was_read: bool
 ) -> str:
     """`long` and `short` are one question's outcomes, as given."""
+    if not labels:
+        return "not in page"
     if not long.has_gold and (long.answered or (short.answered and not short.correct)):
         return "spurious"
     if long.has_gold and not long.correct:
@@ -113,9 +122,13 @@ def verdict(
         return "right" if long.has_gold or short.has_gold else "rightly blank"
     if not (short.answered and short.has_gold):
         return "spurious short" if short.answered else "missed short"
+    is_yes_no_due = evaluation.answer_type(labels) == "yes-no"
+    if answer.yes_no != "NONE":
+        return "swapped yes/no" if is_yes_no_due else "yes/no for a span"
     gold = _word_spans(place for label in labels for place in label.shorts)
-    overlaps = any(span.overlaps(given) for span in gold for given in answer.shorts)
-    return "overlapping span" if overlaps else "wrong span"
+    if any(span.overlaps(given) for span in gold for given in answer.shorts):
+        return "overlapping span"
+    return "span for yes/no" if is_yes_no_due else "wrong span"
 
 
 def _was_gold_read(evidence: Evidence, labels: Sequence[Label], candidates: Candidates) -> bool:
@@ -148,7 +161,9 @@ class _Short(NamedTuple):
 def _outcome(
     attempt: Attempt, labels: Sequence[Label], page: Example | None, spelled: Sequence[str] | None
 ) -> dict[str, Any]:
-    evidence, answer, given = attempt
+    evidence, answer = attempt
+    long_given, short_given = metrics.judge_answers([labels], [answer]).at(0)
+    given = (long_given[0], short_given[0])
     was_read = _was_gold_read(evidence, labels, page.candidates) if page and evidence else True
     short = _Short.of(sorted(answer.shorts), answer.yes_no, page, spelled)
     if spelled and answer.cut:
@@ -161,7 +176,7 @@ def _outcome(
         ]
         short = short._replace(spans=tuple(texts[:1]))
     return {
-        "verdict": verdict(*given, labels, answer, was_read),
+        "verdict": verdict(*given, labels, answer, was_read) if evidence else "not run",
         "long": _positions([answer.long] if answer.long else []),
         "short": short.text,
         "spans": short.spans,
@@ -169,7 +184,6 @@ def _outcome(
         "given": [bool(outcome.answered) for outcome in given],
         "right": [bool(outcome.is_right) for outcome in given],
         "is_vetoed": answer.short_score <= VETOED / 2,
-        "is_absent": not evidence,
     }
 
 

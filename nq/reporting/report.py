@@ -24,7 +24,15 @@ from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import Example, shown_id
 from nq.data.readers.labelling import PageReader
 from nq.data.readers.reading import Source, has_pages, own_questions_of, read_examples
-from nq.reporting.questions import LENGTHS, SUCCESSES, VERDICTS, Attempt, OwnWording, describe
+from nq.reporting.questions import (
+    LENGTHS,
+    SUCCESSES,
+    UNJUDGED,
+    VERDICTS,
+    Attempt,
+    OwnWording,
+    describe,
+)
 from nq.system import console, files
 from nq.system.errors import NqError, printable
 
@@ -41,7 +49,6 @@ _SCRIPTS = ("elements", "search", "filters", "overview", "cards", "tables", "vie
 class _Run:
     path: str
     evidence: Mapping[int, Evidence]
-    answers: Mapping[int, Answer]  # one for each gold id
     judged: AnswerOutcomes  # whatever the scores, in the gold's order
     given: AnswerOutcomes
 
@@ -57,11 +64,11 @@ class _Run:
         judged = metrics.judge_answers(gold.values(), answers.values())
         known = gold.keys() | getattr(gold, "absent", set())
         evidence = {key: found for key, found in evidence.items() if key in known}
-        return cls(path, evidence, answers, judged, judged.at(0))
+        return cls(path, evidence, judged, judged.at(0))
 
-    def attempt(self, key: int, row: int) -> Attempt:
-        given = AnswerOutcomes(*(outcomes[row] for outcomes in self.given))
-        return Attempt(self.evidence.get(key), self.answers[key], given)
+    def attempt(self, key: int) -> Attempt:
+        found = self.evidence.get(key)
+        return Attempt(found, found.answer if found and found.answer else _BLANK)
 
 
 def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, Any]:
@@ -69,28 +76,28 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
     gold, texts = read_gold(source), read_gold_texts(source)
     runs = [_Run.read(path, gold) for path in evidence_paths]
     as_text = [text_scores(source, texts, _answers(run)) for run in runs if texts]
-    rows = {example_id: row for row, example_id in enumerate(gold)}
+    not_in_page = [key for key in texts if key in getattr(gold, "absent", ())]
+    asked = {int(own.id): own for own in own_questions_of(source)}
+    pages = PageReader(source.read_as)
 
-    def question(
-        key: int, page: Example | None = None, own: OwnWording | None = None
-    ) -> dict[str, Any]:
-        attempts = [run.attempt(key, rows[key]) for run in runs]
-        return describe(key, gold[key], attempts, page, own)
+    def question(key: int, page: Example | None = None) -> dict[str, Any]:
+        own = None
+        if page and key in texts:
+            shown = pages.read(asked[key].page).document.shown
+            own = OwnWording(asked[key].text, tuple(map(str, texts[key])), shown)
+        return describe(key, gold.get(key, ()), [run.attempt(key) for run in runs], page, own)
 
     described = {}
     if with_pages := has_pages(source):
-        asked = {int(own.id): own for own in own_questions_of(source)}
-        pages = PageReader(source.read_as)
         for example in read_examples(source.labelled(), "Reading pages"):
             if (key := example.example_id) in gold:
-                own = None
-                if key in texts:
-                    shown = pages.read(asked[key].page).document.shown
-                    own = OwnWording(asked[key].text, tuple(map(str, texts[key])), shown)
-                described[key] = question(key, example, own)
+                described[key] = question(key, example)
     else:
         console.notice(f"{source} holds no pages, so the report has no passages and no page kinds")
     questions = [described.get(key) or question(key) for key in gold]
+    for key in not_in_page:  # They come last, so that the others line up with the runs' outcomes.
+        document = pages.read(asked[key].page).document
+        questions.append(question(key, document.example(asked[key].text, key)))
     facets = _FACETS if with_pages else {"type": _FACETS["type"]}
     scored: list[_Scores] = [
         [run.given, *as_text[number : number + 1]] for number, run in enumerate(runs)
@@ -99,6 +106,7 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
         "gold": printable(str(source)),
         "verdicts": VERDICTS,
         "successes": SUCCESSES,
+        "unjudged": UNJUDGED,
         "runs": list(map(_summary, runs, scored)),
         "difference": _difference(*scored) if runs[1:] else None,
         "facets": [_facet(key, title, questions, runs) for key, title in facets.items()],
@@ -172,11 +180,12 @@ def _facet(key: str, title: str, questions: Sequence[dict], runs: Sequence[_Run]
     def f1(outcomes: Outcomes) -> float | None:
         return metrics.f1(outcomes.f1_terms("nq_eval")) if outcomes.has_gold.any() else None
 
+    scored = values[: len(runs[0].given.long.scores)]
     groups = [
         [
             name,
             counts[name],
-            *(f1(outcomes[values == name]) for run in runs for outcomes in run.given),
+            *(f1(outcomes[scored == name]) for run in runs for outcomes in run.given),
         ]
         for name in names
     ]

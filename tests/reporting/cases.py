@@ -9,7 +9,7 @@ import re
 import msgspec
 
 from nq.answers.evidence import Answer, encode
-from nq.data.example import Span
+from nq.data.example import OwnId, Span
 from tests.builders import evidence, page, write_pages
 
 HOSTILE = "</script><script>document.title='run'</script><img/src=x/onerror=alert(1)>"
@@ -83,6 +83,16 @@ def write_inputs(folder, cases):
     (folder / "first").write_bytes(b"".join(first))
     (folder / "second").write_bytes(b"".join(second))
     return write_pages(folder / "gold", examples), f"{folder}/first", f"{folder}/second"
+
+
+def write_own_run(path, answers):
+    """The evidence for own questions, from their answers by id."""
+    found = (
+        evidence(example_id=int(OwnId(name)), id=name, answer=answer)
+        for name, answer in answers.items()
+    )
+    path.write_bytes(b"".join(map(encode, found)))
+    return path
 
 
 def packed_contents(report):

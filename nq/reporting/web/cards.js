@@ -49,7 +49,8 @@ function shortAnswer(text, spans) {
   return /^\d/.test(text) ? `words ${text}` : text;
 }
 
-function runRow(run, name, number, successes, long) {
+function runRow(run, name, number, data, long) {
+  const tone = data.successes.includes(run.verdict) ? "success" : data.unjudged.includes(run.verdict) ? "unjudged" : "";
   const cell = (kind, index, best) => {
     const score = run.scores[index];
     const why = index && run.is_vetoed ? "forbidden by a rule" : `${score > 0 ? "+" : ""}${decimals(score)}`;
@@ -58,9 +59,9 @@ function runRow(run, name, number, successes, long) {
   };
   return make("div", { class: `answers of-run-${number}` },
     make("div", {}, make("b", { class: `run-${number}` }, name), " ",
-      make("span", { class: successes.includes(run.verdict) ? "verdict success" : "verdict" }, run.verdict)),
-    run.is_absent
-      ? make("div", {}, "Its evidence lacks this question, which counts as blank.")
+      make("span", { class: `verdict ${tone}` }, run.verdict)),
+    run.verdict === "not run"
+      ? make("div", {}, "Its evidence lacks this question.")
       : [cell("short", 1, run.short && shortAnswer(run.short, run.spans)), cell("long", 0, run.long && long(run.long))]);
 }
 
@@ -68,12 +69,13 @@ function card(question, data, address) {
   const names = runNames(data);
   const shorts = question.shorts.map((text, number) => shortAnswer(text, question.spans[number]));
   const long = (words) => place(question.excerpts.find((excerpt) => excerpt.words === words) ?? { words });
+  const noLong = question.kind === "not in page" ? "none; the answer is not in the page" : "none";
   return make("article", { "data-id": question.id, tabindex: -1 },
     make("h3", {}, make("a", { href: address }, question.question || "(no text)")), " ", dim(question.id),
     make("div", { class: "answers of-gold" },
       make("div", {}, make("b", {}, "gold")),
       make("div", { class: "short" }, dim("short: "), shorts.length ? joined(shorts, " or ") : "none"),
-      make("div", { class: "long" }, dim("long: "), question.long ? question.long.split(" ").map(long).join(" or ") : "none")),
-    question.runs.map((run, number) => runRow(run, names[number], number, data.successes, long)),
+      make("div", { class: "long" }, dim("long: "), question.long ? question.long.split(" ").map(long).join(" or ") : noLong)),
+    question.runs.map((run, number) => runRow(run, names[number], number, data, long)),
     question.excerpts.map((excerpt) => passage(excerpt, names)));
 }

@@ -1,5 +1,5 @@
 // The scores, the curves, and the tables of counts.
-const SCORES = { "exact-match": "exact match, as text", "token-f1": "token F1, as text", "long-f1": "long, by nq_eval", "short-f1": "short, by nq_eval", "pooled-nq-eval-f1": "pooled, by nq_eval", "kaggle-f1": "pooled, by Kaggle's rule" };
+const SCORES = { "exact-match": "exact match, as text", "token-f1": "token F1, as text", "long-f1": "long F1, by nq_eval", "short-f1": "short F1, by nq_eval", "pooled-nq-eval-f1": "pooled F1, by nq_eval", "kaggle-f1": "pooled F1, by Kaggle's rule" };
 const withInterval = ([value, low, high]) => [fixed(value), " ", make("span", { class: "interval" }, `(${fixed(low)} to ${fixed(high)})`)];
 
 function panel(id, title, ...content) {
@@ -52,12 +52,34 @@ function curve(data, kind, index) {
   ];
 }
 
+// What the scores do with the questions that cannot be judged.
+function caveats(data) {
+  const total = counted(data.questions.length);
+  const notInPage = data.questions.filter(({ kind }) => kind === "not in page").length;
+  const asText = "exact-match" in data.runs[0].scores ? ", and the scores as text count them as wrong" : "";
+  const lines = data.runs.map((_, number) => {
+    const size = data.questions.filter(({ runs }) => runs[number].verdict === "not run").length;
+    return size && `Not run: ${data.difference ? `${runNames(data)[number]}'s` : "the"} evidence lacks ${counted(size)} of the ${total} questions. F1 counts them as blank${asText}.`;
+  });
+  lines.push(notInPage && `Not in page: the gold answer to ${counted(notInPage)} of the ${total} questions. The scores as text count all ${total}, and the other scores the remaining ${counted(data.questions.length - notInPage)}.`);
+  return lines.filter(Boolean).map((line) => make("p", { class: "caveat" }, line));
+}
+
+// For the pinned bar, which has no room for the folders that both paths start with.
+function shortPaths(data) {
+  const paths = data.runs.map(({ path }) => path.split("/"));
+  const start = paths[0].findIndex((part, place) => part !== paths[1][place]);
+  return paths.map((parts, number) => make("span", { class: `run-${number}` }, `${runNames(data)[number]}: ${parts.slice(Math.max(0, start)).join("/")}`));
+}
+
 function showOverview(data) {
   const names = runNames(data);
   byId("inputs").append(
     make("div", {}, `${counted(data.questions.length)} questions from ${data.gold}`),
     ...data.runs.map((run, number) => make("div", { class: `run-${number}` }, `${names[number]}: ${run.path}`)),
+    ...caveats(data),
   );
+  if (data.difference) byId("runs").append(...shortPaths(data));
   const scores = Object.entries(SCORES).filter(([key]) => key in data.runs[0].scores).map(([key, title]) => [
     title, ...[...data.runs.map((run) => run.scores), data.difference].filter(Boolean).map((scores) => withInterval(scores[key])),
   ]);
@@ -74,27 +96,39 @@ function showBreakdowns(data, filters) {
   const names = runNames(data);
   const isPair = names.length > 1;
   const button = (key, name, text = name, more = {}) => make("button", { type: "button", "data-filter": key, "data-option": name, ...more }, text);
-  const count = (key, name) => {
-    const { title, options } = filters.get(key);
-    const size = counted(data.questions.filter(options.get(name)).length);
-    return button(key, name, size, { "aria-label": `${title}: ${name}, ${size}` });
-  };
-  const outcomes = Object.entries(data.verdicts).map(([verdict, meaning]) => [
+  const count = (key, name) => button(key, name, "", { class: "count" }); // showCounts fills it.
+  const occurs = (key, name) => data.questions.some(filters.get(key).options.get(name));
+  const outcomes = Object.entries(data.verdicts).filter(([verdict]) => !data.unjudged.includes(verdict) || occurs("outcome", verdict)).map(([verdict, meaning]) => [
     [button("outcome", verdict), " ", make("span", { class: "meaning" }, meaning)],
     ...(isPair ? ["outcome-a", "outcome-b"] : ["outcome"]).map((key) => count(key, verdict)),
   ]);
   const others = data.facets.map(({ key, title, groups }) => panel(`by-${key}`, `nq_eval's F1 by ${title.toLowerCase()}`, figures(
     ["questions", ...names.flatMap((name) => ["long", "short"].map((kind) => (isPair ? `${name} ${kind}` : kind)))],
     groups.map(([name, , ...f1s]) => [button(key, name), count(key, name), ...f1s.map(fixed)]),
-  )));
+  ), make("p", { class: "dim" }, "Each F1 is of its whole group, whatever the filters.")));
   if (isPair) {
-    const keys = ["both", "long", "short"];
-    others.unshift(panel("comparison", "A and B, by answer", figures(keys,
-      Object.keys(PAIRS).map((name) => [button("both", name), ...keys.map((key) => count(key, name))]))));
+    const keys = Object.keys(COMPARED);
+    const rows = COMPARISONS.filter((name) => name !== "not compared" || occurs("both", name)).map((name) => {
+      const way = name.split(", ")[1];
+      return [way ? button("both", name, way, { class: "way", "aria-label": name }) : button("both", name), ...keys.map((key) => count(key, name))];
+    });
+    others.unshift(panel("comparison", "A and B, by answer", figures(keys, rows),
+      make("p", { class: "dim" }, "By a blank: no answer is due, and the run that is right gave none.")));
   }
   byId("breakdowns").append(
     panel("outcomes", "Outcomes", figures(isPair ? names : ["questions"], outcomes),
-      make("p", { class: "dim" }, "Click a name or a count to add it to the filters, and again to take it off.")),
+      make("p", { class: "dim" }, "Counts follow the filters and the search. Click one to list its questions. A row's name turns its filter on or off.")),
     ...others,
   );
+}
+
+// A click on a count replaces its own filter and keeps the rest, so `passing` leaves that one out.
+function showCounts(filters, passing) {
+  for (const [key, { title, options }] of filters) {
+    const questions = passing(key);
+    for (const button of document.querySelectorAll(`.count[data-filter="${key}"]`)) {
+      button.textContent = counted(questions.filter(options.get(button.dataset.option)).length);
+      button.setAttribute("aria-label", `${title}: ${button.dataset.option}, ${button.textContent}`);
+    }
+  }
 }

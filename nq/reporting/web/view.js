@@ -23,10 +23,12 @@ class View {
       byId("count").focus({ preventScroll: true });
     });
     byId("breakdowns").addEventListener("click", ({ target }) => {
-      const button = target.closest("button") ?? target.closest("tbody tr")?.querySelector("button");
-      if (!button) return;
-      const { filter, option } = button.dataset;
-      this.filter({ [filter]: this.state.get(filter) === option ? "" : option });
+      const row = target.closest("tbody tr");
+      if (!row) return;
+      const button = target.closest("td")?.querySelector("button") ?? row.querySelector("button");
+      // A count always lists what it counts, so only the name turns the row's filters off.
+      const undone = button.matches(".count") ? [] : [...row.querySelectorAll("[aria-pressed=true]")].map(({ dataset }) => [dataset.filter, ""]);
+      this.filter(Object.fromEntries(undone.length ? undone : [[button.dataset.filter, button.dataset.option]]));
       byId("count").focus({ preventScroll: true });
     });
     byId("questions").addEventListener("click", (event) => {
@@ -104,15 +106,18 @@ class View {
     else scrollBy(0, (location.hash ? byId("start") : document.documentElement).getBoundingClientRect().top);
   }
 
-  // Finds the questions that match, and sets the controls and the count to agree.
+  // Finds the questions that match, and sets the controls and the counts to agree.
   select() {
     const { data, filters, state } = this;
     const active = [...filters].filter(([key]) => state.has(key));
-    const tests = active.map(([key, { options }]) => options.get(state.get(key)));
-    const passing = data.questions.filter((question) => tests.every((test) => test(question)));
     const sought = (state.get("search") ?? "").trim();
-    const groups = sought ? search(passing, sought) : [[], [], passing];
+    const found = sought ? search(data.questions, sought) : [[], [], data.questions];
+    const passing = (questions, leftOut) => active.reduce(
+      (kept, [key, { options }]) => (key === leftOut ? kept : kept.filter(options.get(state.get(key)))), questions);
+    const groups = found.map((group) => passing(group));
     this.matching = groups.flat();
+    const allFound = found.flat();
+    showCounts(filters, (key) => passing(allFound, key));
 
     for (const key of filters.keys()) {
       byId(key).value = state.get(key) ?? "";

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from nq.answers.evidence import Answer, encode
+from nq.answers.evidence import Answer
 from nq.data.documents.saved_page import read_page
-from nq.data.example import Annotation, Candidates, OwnId, Span
-from tests.builders import evidence, short_evidence
+from nq.data.example import Annotation, Candidates, Span
+from tests.builders import short_evidence
 from tests.reporting.cases import (
     FIRST_ID,
     HOSTILE,
@@ -22,6 +22,7 @@ from tests.reporting.cases import (
     row,
     table,
     write_inputs,
+    write_own_run,
 )
 
 LONG = table(
@@ -179,7 +180,16 @@ def test_yes_and_no(report, visit):
     tab = visit(report([case("is it", "<P> a </P>", yes_no=a, said_yes_no=b) for a, b in said]))
     expect(tab.locator(".of-gold .short")).to_have_text([f"short: {a}" for a, _ in said])
     expect(tab.locator(".of-run-0 .short")).to_have_text([f"short: {b} (+1.00)" for _, b in said])
-    expect(tab.locator(".verdict")).to_have_text(["right", "wrong span", "right"])
+    expect(tab.locator(".verdict")).to_have_text(["right", "swapped yes/no", "right"])
+
+
+def test_a_span_and_a_yes_or_no_in_each_others_place(report, visit):
+    text = "<P> a b </P>"
+    cases = [case("a", text, ["a"], said_yes_no="YES"), case("b", text, said=["b"], yes_no="NO")]
+    tab = visit(report(cases))
+    expect(tab.locator(".verdict")).to_have_text(["yes/no for a span", "span for yes/no"])
+    tab.get_by_role("button", name="span for yes/no", exact=True).click()
+    expect(visit(tab.url).locator("h3")).to_have_text(["b"])
 
 
 def test_neighbouring_spans_stay_apart(report, visit):
@@ -247,8 +257,7 @@ def test_own_questions_keep_their_spelling_and_their_ids(own_id, report, visit, 
     (tmp_path / "asked.csv").write_text(asked)
     long = read_page(str(tmp_path / "page.html")).candidates.span(0)
     answer = Answer(long=long, long_score=1, short_score=-1)
-    found = evidence(example_id=int(OwnId(own_id)), id=own_id, answer=answer)
-    (tmp_path / "run").write_bytes(encode(found))
+    write_own_run(tmp_path / "run", {own_id: answer})
     tab = visit(report(gold=tmp_path / "asked.csv", evidence=tmp_path / "run"))
     expect(tab.locator("blockquote")).to_have_count(1)
     assert rows_of(tab)[1:] == [["Far-off", "£1,200"], ["Low", "£9", "x"]]

@@ -1,12 +1,15 @@
 """Filters, the search, the address, and where the eye and the focus go."""
 
+import csv
 import html
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.reporting.cases import CASES, FIRST_ID, case, every_outcome
+from nq.answers.evidence import Answer
+from tests.builders import ROOT
+from tests.reporting.cases import CASES, FIRST_ID, case, every_outcome, write_own_run
 
 pytestmark = pytest.mark.long
 
@@ -137,6 +140,19 @@ def test_a_link_to_a_late_question_and_one_pasted_over_another(report, visit):
     expect_count(tab, 12)
     for unknown in ("outcome-b: right", "type: constructor", "\u201c5\u201d is not in this list"):
         expect(tab.locator("#notice")).to_contain_text(unknown)
+
+
+def test_the_manuals_link_works_on_the_manuals_example(report, visit, tmp_path):
+    manual = (ROOT / "docs/report.md").read_text()
+    gold = ROOT / re.search(r"--gold=(\S+)", manual)[1]
+    names = [row["id"] for row in csv.DictReader(gold.read_text().splitlines())]
+    blank = Answer(long_score=-1, short_score=-1)
+    run = write_own_run(tmp_path / "run", dict.fromkeys(names, blank))
+    view = re.search(r"`report\.html(#.+?)`", manual)[1]
+    tab = visit(report(gold=gold, evidence=run, compare_to=run) + view)
+    expect(tab.locator("#notice")).to_be_hidden()
+    expect(tab.locator("#kind")).to_have_value("table")
+    expect(tab.locator("article[aria-current] table")).to_be_in_viewport()
 
 
 def test_it_works_in_a_notebooks_frame(report, visit, tmp_path):
