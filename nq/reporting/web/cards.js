@@ -46,7 +46,7 @@ function passage({ roles, words, kind, nodes }, names) {
 // Each span has its own quotation marks. YES, NO and bare positions have none.
 function shortAnswer(text, spans) {
   if (spans.length) return joined(spans.map((span) => make("q", {}, span)), " + ");
-  return /^\d/.test(text) ? `words ${text}` : text;
+  return /^\d/.test(text) ? `words ${text}` : make("span", { class: "searched" }, text);
 }
 
 function runRow(run, name, number, data, long) {
@@ -71,7 +71,7 @@ function card(question, data, address) {
   const long = (words) => place(question.excerpts.find((excerpt) => excerpt.words === words) ?? { words });
   const noLong = question.kind === "not in page" ? "none; the answer is not in the page" : "none";
   return make("article", { "data-id": question.id, tabindex: -1 },
-    make("h3", {}, make("a", { href: address }, question.question || "(no text)")), " ", dim(question.id),
+    make("h3", {}, make("a", { href: address }, question.question || "(no text)")), " ", make("span", { class: "dim searched" }, question.id),
     make("div", { class: "answers of-gold" },
       make("div", {}, make("b", {}, "gold")),
       make("div", { class: "short" }, dim("short: "), shorts.length ? joined(shorts, " or ") : "none"),

@@ -1,10 +1,11 @@
 // A question matches if each word of the search starts one of its words, in any order.
+const SPACE_BEFORE_AN_ENDING = / (?=['\u2019](?:s|re|ve|ll|d|m)\b|n['\u2019]t)/gi;
 
 // Case, accents and punctuation do not count, and NQ's "earth 's" is "earths".
 // Unicode's classes are slow, so they see only the few characters outside ASCII.
 function plainWords(text) {
   const words = text.toLowerCase().replace(/[^\0-\x7f]+/g, plainCharacters)
-    .replace(/ '(?=(?:s|re|ve|ll|d|m)\b)/g, "").replaceAll(" n't", "nt").replaceAll("'", "")
+    .replace(SPACE_BEFORE_AN_ENDING, "").replaceAll("'", "")
     .replace(/[$+<=>^`|~]/g, " $& ")
     .replace(/[\0-\x1f!-#%-*,-/:;?@[-\]_{}]/g, " ");
   return ` ${words} `.replace(/ {2,}/g, " ");
@@ -37,11 +38,15 @@ function searchable(question) {
   return question.searchable;
 }
 
-// Gives those that match in three groups: by a phrase of the question, by its words, and by the rest.
-function search(questions, sought) {
-  const terms = [...sought.replace(/[\u201c\u201d]/g, '"').matchAll(/"([^"]+)"|\S+/g)]
+function searchTerms(sought) {
+  return [...sought.replace(/[\u201c\u201d]/g, '"').matchAll(/"([^"]+)"|\S+/g)]
     .map(([word, phrase]) => (phrase ? plainWords(phrase) : plainWords(word).trimEnd()))
     .filter((term) => term.trim());
+}
+
+// Gives those that match in three groups: by a phrase of the question, by its words, and by the rest.
+function search(questions, sought) {
+  const terms = searchTerms(sought);
   if (!terms.length) return [[], [], questions.filter((question) => searchable(question).raw.includes(sought))];
   const groups = [[], [], []];
   const phrase = plainWords(sought).trimEnd();
@@ -51,4 +56,55 @@ function search(questions, sought) {
     groups[asked.includes(phrase) ? 0 : terms.every((term) => asked.includes(term)) ? 1 : 2].push(question);
   }
   return groups;
+}
+
+const plainForms = new Map(); // of single characters
+
+// Whether each character of a text is part of a match.
+function hitsIn(text, sought) {
+  const terms = searchTerms(sought);
+  const spans = []; // for each character of `plain`, its start and end in the text
+  let plain = "";
+  let last = "";
+  for (const { 0: character, index } of ` ${text} `.replace(SPACE_BEFORE_AN_ENDING, "'").matchAll(/.\p{M}*/gsu)) {
+    // Only between letters does a character show whether it parts words.
+    if (!plainForms.has(character)) plainForms.set(character, plainWords(`a${character}a`).slice(2, -2));
+    for (const part of (terms.length ? plainForms.get(character) : character).split("")) {
+      if (part === " " && last === " ") continue;
+      plain += last = part;
+      spans.push([index - 1, index - 1 + character.length]);
+    }
+  }
+  const hits = new Uint8Array(text.length);
+  for (const term of terms.length ? terms : [sought]) {
+    for (let at = plain.indexOf(term); at >= 0; at = plain.indexOf(term, at + 1)) {
+      hits.fill(1, spans[at + term.search(/\S/)][0], spans[at + term.trimEnd().length - 1][1]);
+    }
+  }
+  return hits;
+}
+
+// A match may run through several text nodes, as where it crosses an answer's mark.
+function markHits(element, sought) {
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  const starts = new Map();
+  let text = "";
+  let lastBlock;
+  while (walker.nextNode()) {
+    const node = walker.currentNode;
+    const block = node.parentElement.closest(":not(mark, span)");
+    if (block !== lastBlock) text += " ";
+    lastBlock = block;
+    const isGap = node.parentElement.closest(".gap");
+    if (!isGap) starts.set(node, text.length);
+    text += isGap ? " " : node.data;
+  }
+  const hits = hitsIn(text, sought);
+  for (const [node, start] of starts) {
+    const stretches = [...hits.subarray(start, start + node.length).join("").matchAll(/0+|1+/g)];
+    node.replaceWith(...stretches.map(({ 0: flags, index }) => {
+      const piece = node.data.slice(index, index + flags.length);
+      return flags[0] === "1" ? make("mark", { class: "hit" }, piece) : piece;
+    }));
+  }
 }

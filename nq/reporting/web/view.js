@@ -18,6 +18,16 @@ class View {
       this.filter({ search: target.value }, Date.now() - this.typedAt < TYPING_PAUSE);
       this.typedAt = Date.now();
     });
+    const toSearch = () => {
+      if (byId("start").getBoundingClientRect().top > 0) byId("start").scrollIntoView();
+      byId("search").focus({ preventScroll: true });
+    };
+    byId("to-search").addEventListener("click", toSearch);
+    addEventListener("keydown", (event) => {
+      if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target === byId("search")) return;
+      event.preventDefault();
+      toSearch();
+    });
     byId("clear").addEventListener("click", () => {
       this.filter(Object.fromEntries([...this.state.keys()].map((key) => [key, ""])));
       byId("count").focus({ preventScroll: true });
@@ -143,6 +153,8 @@ class View {
 
   addCards(side, start, end) {
     const cards = this.matching.slice(start, end).map((question) => card(question, this.data, this.address({ question: question.id })));
+    const sought = (this.state.get("search") ?? "").trim();
+    if (sought) for (const card of cards) for (const part of card.querySelectorAll("h3, q, .text, .searched")) markHits(part, sought);
     byId("questions")[side](...cards);
     byId("earlier").hidden = this.first === 0;
     byId("more").hidden = this.last >= this.matching.length;

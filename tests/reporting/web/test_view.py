@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from nq.answers.evidence import Answer
 from tests.builders import ROOT
-from tests.reporting.cases import CASES, FIRST_ID, case, every_outcome, write_own_run
+from tests.reporting.cases import CASES, FIRST_ID, case, every_outcome, row, table, write_own_run
 
 pytestmark = pytest.mark.long
 
@@ -189,6 +189,44 @@ def test_the_search(report, visit):
     }.items():
         tab.fill("#search", sought)
         expect(tab.locator("h3")).to_have_text([asked[number] for number in found])
+
+
+def test_the_search_marks_its_hits(report, visit):
+    text = f"<P> The earth 's surface , at the Cafe\u0301 , cost £ 5 or 2 % 風車 {'x ' * 300}</P>"
+    cases = [
+        case("why do n't mills turn", text, ["surface"]),
+        case("b", table("ab", row("c", "d"))),
+    ]
+    cases.append(case("is it", "<P> e </P>", yes_no="YES"))
+    tab = visit(report(cases))
+    shown = tab.locator(".text").first.inner_text()
+    for sought, hits in {
+        "mill don't": ["do n't", "mill"],
+        "surf": ["surf", "surf"],  # in the gold answer, and in the passage
+        '"earths surface at"': ["earth's ", "surface", ", at"],
+        "café £5": ["Cafe\u0301", "£ 5"],
+        "%": ["%"],
+        "車 w": ["w", "車"],  # not in "words left out"
+        '"c d"': ["c", "d"],
+        "yes": ["YES"],
+        str(FIRST_ID + 1): [str(FIRST_ID + 1)],
+        "": [],
+    }.items():
+        tab.fill("#search", sought)
+        expect(tab.locator("mark.hit")).to_have_text(hits)
+    tab.fill("#search", "the surface")
+    assert tab.locator(".text").inner_text() == shown
+
+
+@pytest.mark.parametrize("keys", [["Tab", "Enter"], ["/"]])
+def test_the_search_is_a_key_or_two_away(keys, report, visit):
+    tab = visit(report(MANY, pair=True))
+    for key in keys:
+        tab.keyboard.press(key)
+    expect_uncovered(tab.locator("#search"))
+    tab.keyboard.type("wrong/span")
+    expect(tab.locator("#search")).to_have_value("wrong/span")
+    expect_count(tab, 12)
 
 
 @pytest.mark.parametrize("width", [1280, 390])
