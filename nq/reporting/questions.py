@@ -30,11 +30,11 @@ VERDICTS = {
     "span for yes/no": "The candidate is right, but a span was given where yes or no is due.",
     "missed short": "The candidate is right, but the short answer was left blank.",
     "spurious short": "The candidate is right, but no short answer was due.",
-    "not in page": "The gold answer is not in the page, so it is scored only as text.",
+    "gold not in page": "The gold answer is not in the page, so it is scored only as text.",
     "not run": "The run's evidence lacks this question.",
 }
 SUCCESSES = ("right", "rightly blank")
-UNJUDGED = ("not in page", "not run")  # They say nothing about the model, so they are no errors.
+UNJUDGED = ("gold not in page", "not run")  # These are not the model's errors.
 
 _PAGE_LENGTHS = (2_000, 5_000, 10_000, 20_000)
 _KINDS = {"P": "paragraph", "Table": "table", "Tr": "table row"}
@@ -111,7 +111,7 @@ def verdict(
 ) -> str:
     """`long` and `short` are one question's outcomes, as given."""
     if not labels:
-        return "not in page"
+        return "gold not in page"
     if not long.has_gold and (long.answered or (short.answered and not short.correct)):
         return "spurious"
     if long.has_gold and not long.correct:

@@ -61,7 +61,7 @@ function caveats(data) {
     const size = data.questions.filter(({ runs }) => runs[number].verdict === "not run").length;
     return size && `Not run: ${data.difference ? `${runNames(data)[number]}'s` : "the"} evidence lacks ${counted(size)} of the ${total} questions. F1 counts them as blank${asText}.`;
   });
-  lines.push(notInPage && `Not in page: the gold answer to ${counted(notInPage)} of the ${total} questions. The scores as text count all ${total}, and the other scores the remaining ${counted(data.questions.length - notInPage)}.`);
+  lines.push(notInPage && `Gold not in page: ${counted(notInPage)} of the ${total} questions. The scores as text count all ${total}, and the other scores the remaining ${counted(data.questions.length - notInPage)}.`);
   return lines.filter(Boolean).map((line) => make("p", { class: "caveat" }, line));
 }
 
@@ -113,7 +113,7 @@ function showBreakdowns(data, filters) {
       return [way ? button("both", name, way, { class: "way", "aria-label": name }) : button("both", name), ...keys.map((key) => count(key, name))];
     });
     others.unshift(panel("comparison", "A and B, by answer", figures(keys, rows),
-      make("p", { class: "dim" }, "By a blank: no answer is due, and the run that is right gave none.")));
+      make("p", { class: "dim" }, "By a blank: no answer is due, and none was given.")));
   }
   byId("breakdowns").append(
     panel("outcomes", "Outcomes", figures(isPair ? names : ["questions"], outcomes),

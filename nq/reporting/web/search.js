@@ -101,8 +101,9 @@ function markHits(element, sought) {
   }
   const hits = hitsIn(text, sought);
   for (const [node, start] of starts) {
-    const stretches = [...hits.subarray(start, start + node.length).join("").matchAll(/0+|1+/g)];
-    node.replaceWith(...stretches.map(({ 0: flags, index }) => {
+    const own = hits.subarray(start, start + node.length);
+    if (!own.includes(1)) continue;
+    node.replaceWith(...[...own.join("").matchAll(/0+|1+/g)].map(({ 0: flags, index }) => {
       const piece = node.data.slice(index, index + flags.length);
       return flags[0] === "1" ? make("mark", { class: "hit" }, piece) : piece;
     }));

@@ -74,11 +74,11 @@ def test_an_answer_that_is_not_in_its_page_is_listed(report, visit, tmp_path):
     assert found == {
         "right": [1, 0],
         "wrong span": [0, 1],
-        "not in page": [2, 1],
+        "gold not in page": [2, 1],
         "not run": [0, 1],
     }
     assert counts_in(tab, "#by-type") == {"not in page": [2], "one-span": [1]}
-    tab.select_option("#outcome-b", "not in page")
+    tab.select_option("#outcome-b", "gold not in page")
     expect(tab.locator("article q")).to_have_text(["Ann Lee", "1850", "brick"])
     expect(tab.locator("mark.second", has_text="brick")).to_be_visible()
 
