@@ -159,11 +159,15 @@ def load_run(
     gin_files: Sequence[str] = (), gin_params: Sequence[str] = (), reads_casing: bool = True
 ) -> Run:
     run = load(Run, gin_files, gin_params, reads_casing)
-    if not run.training_stages and (recipes := run.result.recipes(run)):
+    trainings = [stage.recipe.training for stage in run.training_stages]
+    reasons = [{f"Training.{name}": why for name, why in each.overruled()} for each in trainings]
+    if not trainings and (recipes := run.result.recipes(run)):
+        changed = describe.changed_bindings(Training(), recipes[0].training)
+        reasons = [dict.fromkeys(changed, "no stage trains")]
+    if reasons and all(reasons):
         own = resolve.set_by_user(read_settings(gin_files, gin_params))
-        for key in describe.changed_bindings(Training(), recipes[0].training):
-            if key in own:
-                console.notice(f"{key} has no effect, since no stage trains")
+        for key in sorted(own.intersection(*reasons)):
+            console.notice(f"{key} has no effect, since {reasons[0][key]}")
     return run
 
 

@@ -113,8 +113,8 @@ def _windows_that_fit(
     hardware: Hardware,
 ) -> int:
     """A rule of thumb, set by the TPU compiler's figures. nq.preflight checks the result."""
-    # Float32 weights, two Adam moments, a pass's gradients and their sum, and half-size weights.
-    bytes_per_parameter = 22 if training.trainable == "all" else 6
+    # Float32 weights, half-size ones, a pass's gradients and their sum, and the optimizer's state.
+    bytes_per_parameter = 14 + 4 * training.state_per_weight if training.trainable == "all" else 6
     fixed = bytes_per_parameter * sum(encoder.num_parameters for encoder in encoders)
     fixed += 6 * sum(encoder.num_parameters for encoder in teacher)
     return int((0.85 * memory - fixed) // _activation_bytes(encoders, length, hardware))

@@ -79,7 +79,7 @@ class TrainingLoop:
                 is_scored = False
                 if self.evaluator and is_due and not must_end:
                     score = self._evaluate(self.evaluator, progress)
-                    reporter.write(progress.step, {"dev_f1": score})
+                    reporter.write(progress.step, {"dev_score": score})
                     is_scored = True
                 is_over = self._is_over(progress)
                 is_best = progress.best_step == progress.step
@@ -102,6 +102,8 @@ class TrainingLoop:
                 started = time.monotonic()
                 figures = self._train(trainer, count, progress.step)
                 seconds = time.monotonic() - started
+                with on_this_host():
+                    figures["learning_rate"] = float(self.step.rate.at(progress.step + count - 1))
                 progress.step, progress.seconds = progress.step + count, progress.seconds + seconds
                 rate = count * self.training.batch_size / seconds
                 reporter.advance(progress.step, figures | {"windows_per_second": rate})

@@ -4,14 +4,13 @@ import functools
 from collections.abc import Mapping
 
 import tensorflow as tf
-import tf_keras
 
 from nq.devices.hardware import Hardware
 from nq.modeling.model import QAModel
 from nq.modeling.operations import is_compiled, without_leak
 from nq.training.batch_plan import BatchPlan
 from nq.training.inputs import WEIGHT
-from nq.training.optimizer import make_optimizer
+from nq.training.optimizer import LearningRate, make_optimizer, rate_factors
 from nq.training.settings import Training
 
 Batch = Mapping[str, tf.Tensor]
@@ -34,11 +33,11 @@ class TrainStep:
         model.checkpoint_gradients(bool(hardware.gradient_checkpointing))
         heads = [weight.variable for weight in model.head_weights()]
         self._variables = model.trainable_variables if training.trainable == "all" else heads
-        outputs = [weight.variable for weight in model.head_weights() if "_outputs." in weight.name]
+        self.rate = LearningRate(training, total_steps)
         self.optimizer = make_optimizer(
-            training, total_steps, self._variables, hardware.precision, outputs
+            training, self.rate, self._variables, rate_factors(training, model), hardware.precision
         )
-        self._scales_loss = isinstance(self.optimizer, tf_keras.mixed_precision.LossScaleOptimizer)
+        self._scales_loss = hardware.precision == "float16"
         # The sum over GPUs cannot be compiled, so XLA gets all that comes before it.
         self._gradients = (
             tf.function(self._accumulate, jit_compile=True) if hardware.xla else self._accumulate

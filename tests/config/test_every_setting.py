@@ -36,6 +36,7 @@ from nq.modeling.model import QAModel
 from nq.pipeline.records import record_maker
 from nq.pipeline.stages.base import Stage
 from nq.recipes.search_space import LogUniform, Sweep, Uniform
+from nq.training.settings import Optimizer, Schedule
 from tests.builders import command, label, own_data, page, recipe_of, untrained_folder
 from tests.tiny_checkpoints import write_small_ranker
 
@@ -148,6 +149,10 @@ def use_each_part(base):
     members = [[one] * 2 for one in with_answers(evidence, Decider())]
     for kind in concrete(Combiner):
         Blend(combiner=kind()).fit(members, gold)
+    for kind in concrete(Optimizer):
+        kind().make(1.0, base.training)
+    for kind in concrete(Schedule):
+        kind().share(1.0, 1, 2)
     ranges = {"A": Uniform(low=0, high=1), "B": LogUniform(low=1, high=2)}
     Sweep(parameters=ranges, random_trials=1).trials()
     assert set(concrete(Segmenter)) == {type(base.segmenter), CandidateWindows}

@@ -208,9 +208,9 @@ def test_check_device_names_the_versions_and_passes(capsys):
 
 @pytest.mark.long
 def test_check_device_fails_if_the_model_does_not_learn(monkeypatch):
-    from nq.training.optimizer import WarmupThenDecay
+    from nq.training.optimizer import LearningRate
 
-    monkeypatch.setattr(WarmupThenDecay, "__call__", lambda self, step: 0.0)
+    monkeypatch.setattr(LearningRate, "at", lambda self, step: 0.0)
     monkeypatch.setattr(device_check, "_STEPS", 20)
     with pytest.raises(NqError, match="does not learn on the CPU"):
         command("check_device")

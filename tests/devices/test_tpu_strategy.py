@@ -26,6 +26,18 @@ CASES |= {
     f"{family}, in buckets": ("recipes/whole_page.gin", family, ["Hardware.length_buckets=2"])
     for family in ("deberta-v2", "modernbert")
 }
+CASES |= {
+    optimizer: (
+        "recipes/best_v2.gin",
+        "bert",
+        [f"Training.optimizer=@{optimizer}()", f"Training.decay=@{decay}()", *more],
+    )
+    for optimizer, decay, more in (
+        ("AdamW", "CosineDecay", ["Training.layer_decay=0.8", "Training.warmup_steps=2"]),
+        ("LAMB", "ConstantRate", ["Training.layer_decay=0.8"]),
+        ("Adafactor", "LinearDecay", ["Training.layer_decay=0.8", "ACCUMULATION_STEPS=2"]),
+    )
+}
 
 
 def stand_in_tpu():
@@ -126,6 +138,8 @@ def trace_all(checkpoints):
                 recipe.training.objective,
                 recipe.training.trainable,
                 recipe.training.weight_decay,
+                recipe.training.optimizer,
+                recipe.training.layer_decay,
             )
             key = (type(stage), recipe.head, recipe.partner, recipe.hardware, how, family)
             if key not in seen:  # Many stages differ only in their data.
@@ -160,7 +174,8 @@ def test_each_step_is_one_static_bfloat16_program_for_all_replicas(traced, name)
             operations = set(program["operations"])
             assert not operations & {"PyFunc", "EagerPyFunc", "Where", "Unique", "VarHandleOp"}
             assert ("CrossReplicaSum" in operations) == (kind == "training")
-            assert ("ResourceApplyAdam" in operations) == (kind == "training")
+            update = "AssignVariableOp" if name in ("LAMB", "Adafactor") else "ResourceApplyAdam"
+            assert (update in operations) == (kind == "training")
 
 
 @pytest.mark.long

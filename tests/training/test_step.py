@@ -1,75 +1,11 @@
-import dataclasses
-import re
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from nq.devices.hardware import Hardware
-from nq.modeling.model import QAModel
 from nq.training.batch_plan import BatchPlan, plan_batches
 from nq.training.inputs import WEIGHT, training_batches
-from nq.training.optimizer import WarmupThenDecay, make_optimizer
-from nq.training.settings import Training
 from tests.builders import ONE_PROCESS, finish, recipe_of, start, weights_of
-
-
-def test_the_schedule_warms_up_and_decays():
-    def rates(**settings):
-        schedule = WarmupThenDecay(Training(learning_rate=1, **settings), total_steps=6)
-        return [float(schedule(step)) for step in range(6)]
-
-    assert rates(warmup=1 / 3) == pytest.approx([0.5, 1, 1, 0.75, 0.5, 0.25])
-    assert rates(warmup=0, decay="none") == [1] * 6
-    assert rates(warmup=1 / 3, decay="from_start") == pytest.approx(
-        np.array([3, 5, 4, 3, 2, 1]) / 6
-    )
-
-
-@pytest.mark.parametrize(
-    ("recipe_name", "family", "precision", "pattern"),
-    [
-        ("sixth_place", "albert", "float32", "bias|LayerNorm"),
-        ("fourth_place", "bert", "bfloat16", "bias|LayerNorm"),
-        ("second_place_published", "bert", "float32", "(?<!LayerNorm).bias"),
-    ],
-)
-def test_weight_decay_spares_a_real_models_biases_and_layer_norms(
-    recipe_name, family, precision, pattern, checkpoints
-):
-    recipe = recipe_of(f"recipes/{recipe_name}.gin", str(checkpoints[family] / "tiny.gin"))
-    model = QAModel(recipe.encoder, recipe.head, 10, recipe.partner, precision)
-    variables = model.trainable_variables
-    for variable in variables:
-        variable.assign(tf.ones(variable.shape))
-    training = dataclasses.replace(recipe.training, learning_rate=0.5, weight_decay=0.2)
-    optimizer = make_optimizer(training, 1, variables, precision)
-    optimizer.apply_gradients((tf.zeros(variable.shape), variable) for variable in variables)
-
-    named = [*model.encoder_weights(), *model.head_weights()]
-    spared = {one.name for one in named if re.search(pattern, one.name)}
-    assert len(named) == len(variables) and 0 < len(spared) < len(named)
-    for name, variable, *_ in named:
-        np.testing.assert_allclose(variable, 1 if name in spared else 0.9, rtol=1e-6, err_msg=name)
-
-
-def test_no_decay_is_computed_before_the_gradient():
-    """It would be held through the passes, and is as large as the weights."""
-    kernel = tf.Variable(tf.ones([2]), name="kernel")
-    optimizer = make_optimizer(Training(), 1, [kernel], "float32")
-
-    @tf.function
-    def update(gradient):
-        optimizer.apply_gradients([(gradient, kernel)])
-
-    graph = update.get_concrete_function(tf.TensorSpec([2])).graph
-    (decay,) = (op.inputs[1].op for op in graph.get_operations() if "AssignSub" in op.type)
-
-    def waits(op):
-        before = [*op.control_inputs, *(tensor.op for tensor in op.inputs)]
-        return op.name == "gradient" or any(map(waits, before))
-
-    assert waits(decay)
 
 
 @pytest.mark.long

@@ -14,11 +14,12 @@ from nq.devices.tpu_compiler import Cost, TpuType
 from nq.modeling.encoders import Encoder
 from nq.recipes.recipe import Recipe
 from nq.training.batch_plan import BatchPlan
+from nq.training.settings import AdamW
 
 MARGIN = 0.05  # An estimate this near the chip's memory, on either side, decides nothing.
 
 # Bytes
-_PER_TRAINED_WEIGHT = 15.4  # with Adam's two moments
+_PER_TRAINED_WEIGHT = 7.4  # without the optimizer's state
 _PER_SUMMED_GRADIENT = 10.0  # more, if a step has several passes
 _PER_FIXED_WEIGHT = 6.0
 _PER_ACTIVATION = 1.42  # in bfloat16; the compiler recomputes some
@@ -41,6 +42,7 @@ def training_cost(
     rows = plan.packed_rows or plan.micro_batch
     per_weight = _PER_TRAINED_WEIGHT + _PER_SUMMED_GRADIENT * (plan.passes > 1)
     memory = per_weight * _weights(trained) + _PER_FIXED_WEIGHT * _weights(fixed)
+    memory += optimizer_state(recipe)
     # Only what is trained keeps the activations of every layer.
     is_checkpointed = bool(hardware.gradient_checkpointing)
     kept = sum(encoder.kept_activations(length, is_checkpointed) for encoder in trained)
@@ -54,6 +56,11 @@ def training_cost(
     update = _UPDATE_PER_WEIGHT * _weights(trained)
     seconds = (update, per_pass) if plan.passes > 1 else (update + per_pass, 0.0)
     return _cost(memory, *seconds, tpu)
+
+
+def optimizer_state(recipe: Recipe) -> float:
+    """In bytes."""
+    return 4 * recipe.training.state_per_weight * _weights(recipe.encoders)
 
 
 def prediction_cost(recipe: Recipe, hardware: Hardware, tpu: TpuType) -> Cost:
@@ -88,6 +95,7 @@ def is_extrapolated(recipe: Recipe) -> bool:
         encoder.model_family.scores_per_position(encoder, _LONGEST_TRIED) != _LONGEST_TRIED
         for encoder in recipe.encoders
     )
+    is_other |= not isinstance(recipe.training.optimizer, AdamW)
     is_checkpointed = bool(recipe.hardware.gradient_checkpointing)
     return is_other or is_checkpointed or recipe.max_length > _LONGEST_TRIED
 

@@ -33,7 +33,7 @@ def weights_bytes(recipe: Recipe) -> int:
 def for_training(recipe: Recipe, model_dir: str, has_dev: bool, saved: int = 0) -> DiskNeed:
     """Two checkpoints and the best weights. `saved` bytes of them are there already."""
     weights = weights_bytes(recipe)
-    checkpoint = weights * (3 if recipe.training.trainable == "all" else 1)  # Adam's two moments
+    checkpoint = round(weights * (1 + recipe.training.state_per_weight))
     return DiskNeed(model_dir, weights - saved, 2 * checkpoint + weights * has_dev - weights)
 
 

@@ -25,7 +25,7 @@ LEFT_OUT = (
 )
 _EXTRAPOLATED = (
     "this stage's memory and time are an extrapolation, from BERT's layers at 512 pieces\n"
-    "    without gradient checkpointing"
+    "    with AdamW and without gradient checkpointing"
 )
 _costs: dict[Hashable, Cost] = {}  # Stages often share a program, and each takes minutes.
 
@@ -100,6 +100,8 @@ class Preflight:
         cost = self.training_cost(recipe, teacher, plan)
         console.say(f"  training, {plan}")
         console.say(f"    memory {self._memory(cost)}")
+        state = arithmetic.optimizer_state(recipe) / GIB
+        console.say(f"    {type(training.optimizer).__name__}'s state is {state:.1f} GiB of that")
         if self._by_arithmetic and arithmetic.is_extrapolated(recipe):
             console.say(f"    {_EXTRAPOLATED}")
         if self._by_arithmetic and is_user_defined(recipe.head):
@@ -192,6 +194,7 @@ class Preflight:
             return arithmetic.training_cost(recipe, teacher, hardware, plan, self._tpu)
         update = (
             training.objective,
+            training.optimizer,
             training.trainable,
             bool(training.weight_decay),
             bool(training.clip_norm),
