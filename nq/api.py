@@ -254,14 +254,14 @@ def run(
     reading = Reading(max_examples, num_workers, skip_bad_records)
 
     def begin(connected: Device) -> "Runner":
-        from nq.pipeline.run import checkpoint_settings, load_run
+        from nq.pipeline.run import checkpoint_settings, load_run, starting_settings
         from nq.pipeline.runner import Runner
         from nq.pipeline.stages.base import RunInputs
         from nq.recipes.loading import read_settings, sets_casing
 
         train_source = reading.optional("train", train)
         dev_source, test_source = reading.optional("dev", dev), reading.optional("test", test)
-        settings = given
+        settings = starting_settings(_path(init_from), *given, stage, allow_imports)
         if checkpoint is not None:
             sources = (train_source, dev_source, test_source)
             settings = checkpoint_settings(_path(checkpoint), *given, folder, *sources)
@@ -298,18 +298,22 @@ def create_tfrecords(
     stage: str | None = None,
     mined_dir: Path | None = None,
     model_dir: Path | None = None,
+    init_from: Path | None = None,
     max_examples: int | None = None,
     num_workers: int | None = None,
     skip_bad_records: bool = False,
+    allow_imports: bool = False,
 ) -> RecordsResult:
     """Turns labelled questions into shuffled TFRecord shards, for `train`."""
     _check_holdout(holdout)
     _keep_tpu_usable()
     from nq.pipeline.records import create_records
-    from nq.pipeline.run import load_run
+    from nq.pipeline.run import load_run, starting_settings
     from nq.pipeline.training_job import as_trained_on
 
-    recipe = load_run(*gin_arguments(gin_file, gin_param)).training_stage(stage).recipe
+    given = gin_arguments(gin_file, gin_param)
+    settings = starting_settings(_path(init_from), *given, stage, allow_imports)
+    recipe = load_run(*settings).training_stage(stage).recipe
     pages = Reading(max_examples, num_workers, skip_bad_records).source("input", input)
     if model_dir:
         pages = as_trained_on(pages, _path(model_dir), recipe)
@@ -342,12 +346,13 @@ def train(
     connected = _connect(device)
     from nq.inference.model_folder import open_model_folder
     from nq.pipeline.dev import Dev
-    from nq.pipeline.run import load_run, with_casing_as_begun
+    from nq.pipeline.run import load_run, starting_settings, with_casing_as_begun
     from nq.pipeline.training import train_model
     from nq.pipeline.training_job import TrainingJob, recover_lost_model
     from nq.recipes.loading import read_settings, sets_casing
 
-    settings = gin_arguments(gin_file, gin_param)
+    given = gin_arguments(gin_file, gin_param)
+    settings = starting_settings(_path(init_from), *given, stage, allow_imports)
     chosen = load_run(*settings).training_stage(stage)
     with connected.exclusive(_path(model_dir)):
         connected.on_chief(lambda: recover_lost_model(_path(model_dir)))

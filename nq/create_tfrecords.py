@@ -11,9 +11,11 @@ COMMAND.path("output_dir", "Where the records go.", required=True)
 COMMAND.path("stage", "Which of the recipe's training stages; by default, the first on NQ.")
 COMMAND.path("mined_dir", "Scores from nq.mine, for a stage that draws hard negatives.")
 COMMAND.path("model_dir", "A training whose records were lost. They are made as it had them.")
+COMMAND.path("init_from", "The model folder that nq.train will start from, for its vocabulary.")
 COMMAND.holdout_flag()
 COMMAND.gin_flags()
 COMMAND.reading_flags()
+COMMAND.imports_flag()
 
 main = COMMAND.calling("create_tfrecords")
 

@@ -54,11 +54,13 @@ GinParams = str | Iterable[str] | Mapping[str, Any]
 _REFERENCE = re.compile(r"@[\w./]+\(\)|%[\w./]+")
 
 
-def gin_arguments(gin_files: GinFiles, gin_params: GinParams) -> tuple[list[str], list[str]]:
+def gin_arguments(
+    gin_files: GinFiles, gin_params: GinParams, scope: str = "given"
+) -> tuple[list[str], list[str]]:
     """Gin files and bindings as Python gives them, turned into what the flags would hold."""
     paths = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
     if isinstance(gin_params, Mapping):
-        scopes = (f"given_{number}" for number in itertools.count(1))
+        scopes = (f"{scope}_{number}" for number in itertools.count(1))
         lines = []
         for key, value in gin_params.items():
             lines += _gin_lines(key, value, scopes)

@@ -114,6 +114,10 @@ class ModelFolder:
             folder_files.check(self.path, self.info.checksums, name)
         return self.recipe.vocabulary(self.file(TOKENIZER))
 
+    def has_tokenizer(self, fingerprint: str) -> bool:
+        own = self.vocabulary()  # A piece means the same, folded or not.
+        return fingerprint in (own.fingerprint, own.as_first_released().fingerprint)
+
     def check_files(self) -> None:
         """Refuses damaged weights or vocabularies. Opening a folder checks only its settings."""
         for member in self.members.values():

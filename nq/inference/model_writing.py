@@ -71,8 +71,11 @@ def update_model_folder(folder: ModelFolder, unfitted: Recipe | Ensemble, staged
     """Replaces the settings, and any answers on dev that are staged, all in one step."""
     fitted = describe.changed_bindings(unfitted, folder.config)
     note = folder_files.FITTED if fitted else folder_files.NOT_FITTED
+    # It has its own copy of the vocabulary, and the path would only show where it was trained.
+    settings = describe.bindings(unfitted).items()
+    kept = {key: value for key, value in settings if not key.endswith("Encoder.vocabulary_dir")}
     texts = {
-        CONFIG: describe.gin_text(unfitted),
+        CONFIG: describe.gin_text(unfitted, kept),
         THRESHOLDS: note + describe.gin_text(folder.config, fitted),
     }
     for name, text in texts.items():

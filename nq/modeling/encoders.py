@@ -74,7 +74,8 @@ class Encoder(EncoderSpec):
 
     def vocabulary(self, added_tokens: tuple[str, ...], folder: str | None = None) -> Vocabulary:
         """The checkpoint's vocabulary, or the copy of it in `folder`."""
-        if folder:  # Only FILES are checked there, so no other may stand in for them.
+        # Only FILES are checked there, so no other may stand in for them.
+        if folder := folder or self.vocabulary_dir:
             paths = {name: os.path.join(folder, name) for name in self.tokenizer.FILES}
             vocabulary = read_own_files(self.tokenizer, paths, added_tokens)
         else:

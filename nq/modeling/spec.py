@@ -36,6 +36,7 @@ class EncoderSpec(Part, abc.ABC):
     # False draws each row's own masks. That is slower, and they then depend on the batch's plan.
     shares_dropout: bool = new_setting(True, Phase.TRAINING)
     first_layers: Count | None = new_setting(None, Phase.TRAINING)  # leaves out all the others
+    vocabulary_dir: str | None = new_setting(None, Phase.NONE)  # in place of that of `weights`
 
     def check(self) -> None:
         if self.hidden_size % self.num_heads:

@@ -196,7 +196,7 @@ def check_records(recipe: Recipe, folder: str) -> Manifest:
         raise NqError.at(
             folder,
             f"the records were made for another tokenizer than that of {recipe.encoder.weights}",
-            cure,
+            f"{cure}; with --init_from, give that to nq.create_tfrecords too",
         )
     if changes := Stamp(folder, FINISHED, made_from(recipe, Phase.RECORDS)).changes():
         raise NqError.at(folder, f"{changes[0]} since the records were made", "make them again")

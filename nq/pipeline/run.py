@@ -1,5 +1,6 @@
 """A run: the named stages that lead from files to a model folder."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -16,6 +17,7 @@ from nq.config.parts import (
 )
 from nq.data.readers.reading import Source, has_only_contexts
 from nq.inference import model_folder
+from nq.inference.folder_files import TOKENIZER
 from nq.inference.model_folder import ModelFolder
 from nq.pipeline.estimates.preflight import Preflight
 from nq.pipeline.stages import before_after, combine, mine, pretrained  # noqa: F401  (for gin)
@@ -25,7 +27,7 @@ from nq.pipeline.stages.train import Train
 from nq.pipeline.training_job import begun_form, trained_from
 from nq.recipes.checkpoint import Checkpoint
 from nq.recipes.loading import load, names_stages, read_settings
-from nq.recipes.recipe import PLAIN_NAME
+from nq.recipes.recipe import PLAIN_NAME, Recipe
 from nq.system import console, files, overwriting
 from nq.system.errors import BadSetting, NqError
 from nq.training.settings import Training
@@ -219,6 +221,49 @@ def checkpoint_settings(
         raise NqError.at(output_dir, problem, "choose another --output_dir")
     has_contexts = all(map(has_only_contexts, filter(None, (dev, test))))
     return checkpoint.settings(gin_files, gin_params, has_contexts, trains=bool(origins))
+
+
+def starting_settings(
+    init_from: str | None,
+    gin_files: Sequence[str],
+    gin_params: Sequence[str],
+    stage: str | None,
+    allow_imports: bool,
+) -> tuple[Sequence[str], Sequence[str]]:
+    """The settings of a run that starts from a model folder, with that folder's encoder.
+
+    An encoder that can take its weights stays, so that stored runs keep their settings.
+    """
+    if not init_from:
+        return gin_files, gin_params
+    with console.holding_notices():  # The run gives them, as it loads the settings again.
+        stages = load_run(gin_files, gin_params).training_stages
+        starting = [own for own in stages if own.name == stage or not (stage or own.init_from)]
+        start = starting and model_folder.open_model_folder(init_from, (), (), allow_imports)
+    if not start or all(_can_start_from(start, own.recipe) for own in starting):
+        return gin_files, gin_params
+    theirs = start.recipe
+    start.vocabulary()  # This checks its files.
+    encoder = dataclasses.replace(theirs.encoder, vocabulary_dir=start.file(TOKENIZER))
+    console.notice(f"the encoder is that of {start.path}, {encoder.weights}")
+    taken = {"ENCODER": encoder, "Recipe.partner": theirs.partner}
+    _, lines = resolve.gin_arguments((), taken, scope="start")
+    # Dropout belongs to the training, and so any that is set for every encoder holds.
+    chosen = tuple(
+        f"/{binding.key}="
+        for binding in read_settings(gin_files, gin_params)
+        if binding.owner == "Encoder" and "dropout" in binding.setting and not binding.scope
+    )
+    lines = [line for line in lines if not any(key in line for key in chosen)]
+    return gin_files, [*gin_params, *lines]
+
+
+def _can_start_from(start: ModelFolder, recipe: Recipe) -> bool:
+    """Also in lower case, which `with_casing_as_begun` gives it."""
+    if recipe.architecture() != start.recipe.architecture():
+        return False
+    lowered = migrate.with_lower_case(recipe, [recipe.encoder.weights])
+    return any(start.has_tokenizer(own.vocabulary().fingerprint) for own in (recipe, lowered))
 
 
 def without_training(run: Run) -> ModelFolder:

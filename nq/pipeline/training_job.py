@@ -89,9 +89,7 @@ class TrainingJob:
             raise NqError("--teacher and the objective Distilled must be given together")
         if self.init_from:
             self._check_same_tokens(self.init_from)
-            ours = [encoder.architecture() for encoder in self.recipe.joined_encoders]
-            theirs = [encoder.architecture() for encoder in self.init_from.recipe.joined_encoders]
-            if ours != theirs:
+            if self.recipe.architecture() != self.init_from.recipe.architecture():
                 raise NqError.at(
                     self.init_from.path, "has another size of encoder", "give its encoder file"
                 )
@@ -194,9 +192,7 @@ class TrainingJob:
         }
 
     def _check_same_tokens(self, other: ModelFolder) -> None:
-        theirs = other.vocabulary()
-        alike = (theirs, theirs.as_first_released())  # A piece means the same, folded or not.
-        if self.manifest.tokenizer_fingerprint not in {known.fingerprint for known in alike}:
+        if not other.has_tokenizer(self.manifest.tokenizer_fingerprint):
             raise NqError.at(
                 other.path, f"has another tokenizer than {self.recipe.encoder.weights}"
             )

@@ -125,6 +125,10 @@ class Recipe(Part):
             return self.encoder, self.partner.encoder
         return (self.encoder,)
 
+    def architecture(self) -> list[dict]:
+        """What must be the same in a model that it starts from."""
+        return [encoder.architecture() for encoder in self.joined_encoders]
+
     @property
     def encoders(self) -> tuple[Encoder, ...]:
         """The encoders that the model runs."""

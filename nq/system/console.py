@@ -1,7 +1,8 @@
 """What commands print. Results go to standard output, notices and progress to standard error."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -9,6 +10,7 @@ from tqdm import tqdm
 from nq.system.errors import printable
 
 _LONGEST_LINE = 1000
+_held: list[list[str]] = []
 
 
 def say(message: str) -> None:
@@ -17,7 +19,20 @@ def say(message: str) -> None:
 
 
 def notice(message: str) -> None:
-    tqdm.write(f"Notice: {_one_line(message)}", file=sys.stderr)
+    if _held:
+        _held[-1].append(message)
+    else:
+        tqdm.write(f"Notice: {_one_line(message)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def holding_notices() -> Iterator[list[str]]:
+    """Lists them, and prints none."""
+    _held.append([])
+    try:
+        yield _held[-1]
+    finally:
+        _held.pop()
 
 
 def error(message: str) -> None:
@@ -48,7 +63,12 @@ def rounded_score(score: float, digits: int) -> float:
 def table(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> str:
     from tabulate import tabulate
 
-    return tabulate(rows, headers, floatfmt=".3f", intfmt=",", missingval="-")
+    # Text stays as it is, or "0.0001" would become 0.000.
+    columns = enumerate(zip(*rows, strict=False))
+    texts = [index for index, cells in columns if all(isinstance(cell, str) for cell in cells)]
+    return tabulate(
+        rows, headers, floatfmt=".3f", intfmt=",", missingval="-", disable_numparse=texts
+    )
 
 
 def _one_line(message: str) -> str:

@@ -12,7 +12,6 @@ from nq.data.records import mined
 from nq.inference.model_folder import open_model_folder
 from nq.pipeline.stages import mine
 from nq.pipeline.stages.combine import survival_rate
-from nq.system.errors import NqError
 from tests.builders import command, label, weights_of
 
 
@@ -64,7 +63,7 @@ def test_squad_comes_first_or_is_skipped_with_a_notice(run, checkpoints, tmp_pat
 
 @pytest.mark.eager
 def test_training_starts_from_a_model_with_another_head_and_other_tokens(
-    run, finished_run, checkpoints, tmp_path, capsys
+    run, finished_run, tmp_path, capsys
 ):
     run("recipes/ninth_place.gin", "LEARNING_RATE=1e-30", init_from=finished_run / "model")
     assert "has no matching pooler, type_outputs" in capsys.readouterr().err
@@ -72,12 +71,6 @@ def test_training_starts_from_a_model_with_another_head_and_other_tokens(
         *(weights_of(folder / "model")["qa_outputs.weight"] for folder in (finished_run, tmp_path))
     )
     assert open_model_folder(str(tmp_path / "model")).decider.rules[2].long_weights
-    with pytest.raises(NqError, match="has another tokenizer"):
-        run(
-            "recipes/third_place.gin",
-            encoder=checkpoints["roberta"] / "tiny.gin",
-            init_from=finished_run / "model",
-        )
 
 
 @pytest.mark.long
