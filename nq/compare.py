@@ -46,9 +46,9 @@ _NOT_PASSED_ON = {"output_dir", "recipe", "seeds", "report_only", "gin_file", "g
 
 def main(arguments: Sequence[str]) -> None:
     options = COMMAND.parse(arguments)
-    from nq.answers.scoring.predictions import read_gold
     from nq.experiments import comparisons
     from nq.experiments.comparisons import entries_for
+    from nq.experiments.ranking import Questions
     from nq.system import console, runtime
     from nq.system.overwriting import Results
 
@@ -62,20 +62,21 @@ def main(arguments: Sequence[str]) -> None:
     recipes = options.recipe or [f"recipes/{name}.gin" for name in DEFAULT_RECIPES]
     entries = entries_for(recipes, options.gin_file, options.gin_param, options.output_dir)
     sources = {name: cli.source(options, name) for name in ("dev", "test")}
-    gold = {name: read_gold(source) for name, source in sources.items() if source}
+    gold = {name: Questions(source) for name, source in sources.items() if source}
+    _ = [questions.gold for questions in gold.values()]  # Bad labels stop it before any run.
     passed_on, rows, failures = cli.passed_on(options, _NOT_PASSED_ON), [], []
     for entry in entries:
-        finished = []
+        finished = {}
         for seed in range(options.seeds):
             if not options.report_only and (error := entry.train(seed, passed_on, environment)):
                 failures.append(f"{entry.name}: {error}")
             elif result := entry.result(seed, gold):
-                finished.append(result)
+                finished[seed] = result
         if finished:
-            rows.append(comparisons.Row(comparisons.label(entry.name, finished), finished))
+            rows.append(comparisons.Row(entry.name, finished))
     if rows:
-        text = comparisons.markdown(rows)
-        results.write(text.encode(), comparisons.png({row.name: row.scores() for row in rows}))
+        text = comparisons.markdown(rows, [entry.metric for entry in entries])
+        results.write(text.encode(), comparisons.png(rows))
         console.say(f"\n{text}\nWrote results.md and results.png in {options.output_dir}")
     if failures or not rows:
         raise NqError("; ".join(failures) or f"{options.output_dir}: holds no finished run")

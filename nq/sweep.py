@@ -1,10 +1,11 @@
-"""Runs a grid or a random search over gin settings, and ranks them by F1 on dev.
+"""Runs a grid or a random search over gin settings, and ranks them by their score on dev.
 
 python -m nq.sweep --gin_file=sweeps/empty_share.gin --output_dir=runs/sweep \\
     --train=simplified-nq-train.jsonl --dev=nq-dev-all.jsonl.gz
 """
 
 import os
+import shlex
 from collections.abc import Sequence
 
 from absl import flags
@@ -13,7 +14,7 @@ from nq import cli
 from nq.system.errors import NqError
 
 COMMAND = cli.Command(__doc__)
-COMMAND.path("output_dir", "Gets the trials, their shared records and results.csv.", required=True)
+COMMAND.path("output_dir", "Gets the trials, their shared records and the results.", required=True)
 COMMAND.paths("train", "Labelled pages to train on.", required=True)
 COMMAND.paths("dev", "Labelled pages to rank the trials by.")
 COMMAND.paths("squad", "SQuAD, for recipes that train on it first.")
@@ -39,44 +40,53 @@ def main(arguments: Sequence[str]) -> None:
     from nq.answers.decide import Decider
     from nq.config import describe, resolve
     from nq.data.readers.input_log import fingerprinted_for
-    from nq.experiments import sweeps
+    from nq.experiments import sweep_results
+    from nq.experiments.ranking import Questions
     from nq.experiments.sweeps import Trials
     from nq.recipes.loading import read_settings
-    from nq.recipes.search_space import Sweep
+    from nq.recipes.search_space import read_sweep
     from nq.system import console, runtime
 
     # The TPU is for the trials. This process needs TensorFlow for files alone.
     environment = dict(os.environ)
     runtime.leave_local_tpu_alone()
     bindings = read_settings(options.gin_file, options.gin_param)
-    if not any(binding.name == "Sweep.parameters" for binding in bindings):
-        raise NqError("give a sweep, such as --gin_file=sweeps/empty_share.gin")
-    trials = resolve.build(Sweep, bindings).trials()
+    trials = read_sweep(bindings).trials()
     given = (cli.source(options, name) for name in ("train", "dev", "squad"))
     sources = [fingerprinted_for(source, options.output_dir) for source in given]
     inputs = describe.fingerprint(
         [source and source.fingerprint for source in sources], options.holdout
     )
-    passed_on = cli.passed_on(options, _NOT_PASSED_ON)
+    train, dev, _ = sources
     runner = Trials(
-        options.output_dir, options.gin_file, options.gin_param, passed_on, environment, inputs
+        options.output_dir,
+        options.gin_file,
+        options.gin_param,
+        cli.passed_on(options, _NOT_PASSED_ON),
+        environment,
+        inputs,
+        dev=Questions(dev) if dev else None,
+        trains_on_own=bool(train and train.own_paths == train.paths),
     )
     runner.check(trials)
-    sweeps.results_in(options.output_dir).check()
+    output = sweep_results.results_in(options.output_dir)
+    output.check()
     runner.run_all(trials, options.shard_index, options.num_shards)
 
     results = [(trial, runner.result(trial)) for trial in trials]
-    metric = resolve.build(Decider, bindings).metric
-    ranked = sweeps.rank(results, metric)
-    sweeps.results_in(options.output_dir).write(sweeps.as_csv(ranked))
-    sweeps.write_hparams(os.path.join(options.output_dir, "hparams"), results)
-    console.say(f"\n{sweeps.table(ranked)}\n")
-    order = "Kaggle F1" if metric == "kaggle" else "the mean of long and short"
-    console.say(f"F1 on dev, with thresholds fitted on it, ranked by {order}.")
-    console.say("Long and short are nq_eval's; ± is a standard deviation over seeds.")
-    console.say(f"Wrote results.csv and hparams/ in {options.output_dir}")
-    if not any(setting.finished for setting in ranked):
+    if not (finished := [(trial, own) for trial, own in results if own and not own.error]):
         raise NqError("no trial has finished")
+    found = sweep_results.SweepResults(results, resolve.build(Decider, bindings).metric)
+    output.write(found.as_csv(), found.png())
+    folder = os.path.join(options.output_dir, "hparams")
+    for trial, result in finished:
+        sweep_results.write_hparams(folder, trial, result, runner.logs(trial))
+    console.say(
+        f"\nRanked by the {found.ranking.title} on dev, with thresholds fitted on it:\n\n"
+        f"{found.table()}\n\n{found.ranking.conclusion()}\n"
+        f"Wrote results.csv and results.png in {options.output_dir}. To see all trials:\n"
+        f"tensorboard --logdir={shlex.quote(folder)}"
+    )
 
 
 if __name__ == "__main__":

@@ -10,11 +10,8 @@ from unittest import mock
 
 import pytest
 import tensorflow as tf
-from matplotlib.figure import Figure
 
 from nq.data.records import writer
-from nq.experiments import comparisons
-from nq.experiments.comparisons import Score
 from nq.inference import journal
 from nq.system import console
 from nq.system.errors import NqError
@@ -209,24 +206,3 @@ def test_tensorflow_starts_quietly_unless_it_fails_or_is_asked_not_to(
     env = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}", "TF_CPP_MIN_LOG_LEVEL": level}
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert (noise in done.stderr) == is_shown and done.returncode == bool(ending)
-
-
-def test_the_plot_s_axes_hold_only_possible_scores(monkeypatch):
-    figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda self, *_, **__: figures.append(self))
-    scores = {("dev", "long"): Score(0.5, 0, 1), ("dev", "short"): Score(0, 0, 0)}
-    comparisons.png({"one": scores})
-    long, short = figures[0].axes
-    assert long.get_xlim() == (0, 1) and short.get_xlim()[0] == 0 < short.get_xlim()[1]
-    assert "nq_eval" in long.get_xlabel()
-
-
-@pytest.mark.long
-def test_every_printed_score_names_its_metric(tiny, pages, tmp_path, capsys):
-    params = ["MAX_STEPS=1", "Decider.metric='kaggle'"]
-    command("run", output_dir=tmp_path, gin_file=tiny, gin_param=params, max_examples=9, **pages)
-    lines = capsys.readouterr().out.splitlines()
-    headings = [n for n, line in enumerate(lines) if "F1" in line]
-    assert "(F1 by Kaggle's rule; best: step 1)" in lines[headings[0]]
-    # A table names it in its heading, or in its rows.
-    assert all("nq_eval" in lines[n] + lines[n + 2] for n in headings[1:]) and len(headings) == 5

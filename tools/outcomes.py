@@ -63,8 +63,9 @@ def show(formula: str, subset: str = "") -> str:
         for letters in seeds:
             given = AnswerOutcomes(*(_outcomes(kind)[rows] for kind in letters))
             weight = float(f"{sign}1") / len(seeds)
-            values += weight * np.array(_long_and_short(given.f1_scores()))
-            samples += weight * np.array(_long_and_short(intervals.resampled(given)))
+            scores = _long_and_short(intervals.sampled(given.f1_terms()))
+            values += weight * np.array([own.score for own in scores])
+            samples += weight * np.array([own.samples for own in scores])
     style = "+.3f" if len(words) > 2 else ".3f"
     bounds = ((f1, *intervals.interval_of(own)) for f1, own in zip(values, samples, strict=True))
     return " | ".join(f"{f1:{style}} ({low:{style}} to {high:{style}})" for f1, low, high in bounds)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import os
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,27 +15,32 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from nq.answers import outputs
-from nq.answers.decide import KINDS
-from nq.answers.metrics import AnswerOutcomes, Gold, nq_eval_figures
-from nq.answers.scoring import intervals
+from nq.answers.decide import Decider
+from nq.answers.metrics import Metric, nq_eval_figures
 from nq.answers.scoring.predictions import read_predictions
+from nq.config import resolve
+from nq.experiments import ranking
+from nq.experiments.ranking import TITLES, Contender, Questions, Ranking, Scores
 from nq.experiments.subprocess_run import LOG, run_in_subprocess
 from nq.inference import model_folder
 from nq.pipeline import costs
 from nq.pipeline.run import NO_BASELINE, Run, load_run
+from nq.recipes.loading import read_settings
 from nq.system import console, files
 from nq.system.errors import NqError
 
-_TITLE = "nq_eval's F1 as given, with thresholds fitted on dev, and its 95% interval:"
-
+_OPENINGS = (b"Recipes ranked by the ", b"nq_eval's F1 as given, with")  # and earlier releases'
 _STYLES = {"dev": ("#8c8c8c", "s", -0.15), "test": ("#1f5fa8", "o", 0.15)}  # colour, mark, shift
 
 
 class Result(NamedTuple):
-    judged: dict[str, AnswerOutcomes]  # on "dev" and perhaps "test", with each threshold at 0
+    """One run's. Each dict is by "dev" and perhaps "test"."""
+
+    scores: dict[str, Scores]
+    at_best: dict[str, dict[str, float]]  # nq_eval's figures
     spent: list[costs.StageCost]
     test_seconds: float | None
-    trained_on: Mapping[str, int] = MappingProxyType({})  # the questions, of dev and of test
+    trained_on: Mapping[str, int] = MappingProxyType({})  # how many of the questions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +50,10 @@ class Entry:
     gin_params: Sequence[str]
     run: Run
     output_dir: str
+
+    @property
+    def metric(self) -> Metric:
+        return resolve.build(Decider, read_settings(self.gin_files, self.gin_params)).metric
 
     def folder(self, seed: int) -> str:
         return os.path.join(self.output_dir, f"{self.name}-seed{seed}")
@@ -56,7 +66,7 @@ class Entry:
         params = [*self.gin_params, f"SEED={seed}"]
         return run_in_subprocess(self.folder(seed), self.gin_files, params, arguments, environment)
 
-    def result(self, seed: int, gold: Mapping[str, Gold]) -> Result | None:
+    def result(self, seed: int, gold: Mapping[str, Questions]) -> Result | None:
         """None until it is finished."""
         folder = self.folder(seed)
         places = {"dev": os.path.join(folder, self.run.result.name, model_folder.DEV)}
@@ -64,11 +74,12 @@ class Entry:
         if not all(map(files.exists, paths.values())):
             return None
         found = {name: read_predictions(path) for name, path in paths.items()}
-        judged = {name: answers.judge(gold[name]) for name, answers in found.items()}
+        scores = {name: ranking.scores_of(gold[name].terms(found[name])) for name in gold}
+        at_best = {name: nq_eval_figures(found[name].judge(gold[name].gold)) for name in gold}
         trained_on = {name: len(answers.trained_on) for name, answers in found.items()}
         predicted = costs.read_predicted(folder) if "test" in gold else None
         seconds = predicted.seconds if predicted else None
-        return Result(judged, self.run.costs(folder), seconds, trained_on)
+        return Result(scores, at_best, self.run.costs(folder), seconds, trained_on)
 
 
 def entries_for(
@@ -88,59 +99,65 @@ def entries_for(
     ]
 
 
-class Score(NamedTuple):
-    f1: float
-    low: float
-    high: float
-
-
 @dataclasses.dataclass(frozen=True)
 class Row:
-    name: str
-    results: Sequence[Result]  # one for each seed
+    recipe: str
+    results: Mapping[int, Result]  # by seed
 
     @property
-    def columns(self) -> list[tuple[str, str]]:
-        return [(pages, kind) for pages in self.results[0].judged for kind in KINDS]
+    def name(self) -> str:
+        counts = next(iter(self.results.values())).trained_on
+        known = [f"{count:,} of {pages}" for pages, count in counts.items() if count]
+        return f"{self.recipe} (trained on {' and '.join(known)})" if known else self.recipe
 
-    def given(self, pages: str) -> list[AnswerOutcomes]:
-        return [result.judged[pages].at(0) for result in self.results]
-
-    def scores(self) -> dict[tuple[str, str], Score]:
-        """As given, by the pages and the kind of answer."""
-        scores = {}
-        for pages, kind in self.columns:
-            given, key = self.given(pages), f"{kind}-f1"
-            f1 = intervals.mean_scores(given)[key]
-            scores[pages, kind] = Score(f1, *intervals.intervals(given)[key])
-        return scores
-
-
-def label(name: str, results: Sequence[Result]) -> str:
-    known = [f"{count:,} of {pages}" for pages, count in results[0].trained_on.items() if count]
-    return f"{name} (trained on {' and '.join(known)})" if known else name
+    def on(self, pages: str) -> Contender:
+        return Contender(self.name, {seed: own.scores[pages] for seed, own in self.results.items()})
 
 
 def is_ours(path: str) -> bool:
     """Of results.md, or of the picture beside it."""
     table = os.path.join(os.path.dirname(path), "results.md")
-    return files.exists(table) and files.read_bytes(table).startswith(_TITLE.encode())
+    return files.exists(table) and files.read_bytes(table).startswith(_OPENINGS)
 
 
-def markdown(rows: Sequence[Row]) -> str:
-    titles = [f"{pages} {kind}" for pages, kind in rows[0].columns]
+def _columns(rows: Sequence[Row]) -> list[tuple[str, str]]:
+    """Each set of pages, with each of the two scores that suit them all."""
+    sets = next(iter(rows[0].results.values())).scores
+    is_text = all(ranking.AS_TEXT[0] in scores for scores in sets.values())
+    return list(itertools.product(sets, ranking.AS_TEXT if is_text else ranking.BY_POSITION))
+
+
+def markdown(rows: Sequence[Row], metrics: Iterable[Metric]) -> str:
+    columns = _columns(rows)
+    titles, last = [f"{pages} {TITLES[score]}" for pages, score in columns], columns[-1][0]
+    ranked = Ranking([row.on(last) for row in rows], metrics)
+    cells = [ranked.cells(contender) for contender in ranked.order]
+    ranks = ([str(n + 1), own.name, *cells[n].values()] for n, own in enumerate(ranked.order))
+    given = (
+        [
+            row.name,
+            *(ranking.with_interval(row.on(pages).estimate(score)) for pages, score in columns),
+        ]
+        for row in rows
+    )
     costs = ["seeds", "positions", "training, min", "other stages, min", "test, s"]
     parts = [
-        _TITLE,
-        _table(titles, ([r.name, *(_ranged(*s) for s in r.scores().values())] for r in rows)),
-        "nq_eval's F1 at each set's best threshold, and the cost of one run:",
-        _table([*titles, *costs], ([row.name, *_best(row), *_costs(row)] for row in rows)),
+        f"Recipes ranked by the {ranked.title} on {last}, with thresholds fitted on dev:",
+        _table(["recipe", *cells[0]], ranks),
+        ranked.conclusion(),
+        "Scores as given, with their 95% intervals:",
+        _table(titles, given),
     ]
+    if columns[0][1] in ranking.AS_TEXT:
+        parts += ["The cost of one run:", _table(costs, ([r.name, *_costs(r)] for r in rows))]
+    else:
+        best = ([row.name, *_best(row, columns), *_costs(row)] for row in rows)
+        title = "nq_eval's F1 at each set's best threshold, and the cost of one run:"
+        parts += [title, _table([*titles, *costs], best)]
     if len(rows) > 1:
-        parts += [
-            f"nq_eval's F1 as given minus that of {rows[0].name}, paired over the questions:",
-            _table(titles, ([row.name, *_differences(row, rows[0])] for row in rows[1:])),
-        ]
+        gaps = ([row.name, *_differences(row, rows[0], columns)] for row in rows[1:])
+        title = f"Scores as given minus those of {rows[0].name}, paired over the questions:"
+        parts += [title, _table(titles, gaps)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -148,23 +165,17 @@ def _table(titles: Sequence[str], cells: Iterable[list[str]]) -> str:
     return tabulate(list(cells), ["", *titles], "github", disable_numparse=True)
 
 
-def _ranged(value: float, low: float, high: float, sign: str = "") -> str:
-    return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
-
-
-def _best(row: Row) -> list[str]:
+def _best(row: Row, columns: Sequence[tuple[str, str]]) -> list[str]:
+    keys = ((pages, score.replace("-", "-best-threshold-")) for pages, score in columns)
     return [
-        _mean(
-            (nq_eval_figures(r.judged[pages])[f"{kind}-best-threshold-f1"] for r in row.results),
-            ".3f",
-        )
-        for pages, kind in row.columns
+        _mean((result.at_best[pages][key] for result in row.results.values()), ".3f")
+        for pages, key in keys
     ]
 
 
 def _costs(row: Row) -> list[str]:
     def total(field: str, is_training: bool, unit: int = 1) -> Iterable[float | None]:
-        for result in row.results:
+        for result in row.results.values():
             own = [cost for cost in result.spent if (cost.steps is not None) == is_training]
             values = [getattr(cost, field) for cost in own]
             yield sum(values) / unit if values and None not in values else None
@@ -174,16 +185,13 @@ def _costs(row: Row) -> list[str]:
         _mean(total("positions", True), ",.0f"),
         _mean(total("seconds", True, 60), ".0f"),
         _mean(total("seconds", False, 60), ".0f"),
-        _mean((result.test_seconds for result in row.results), ".0f"),
+        _mean((result.test_seconds for result in row.results.values()), ".0f"),
     ]
 
 
-def _differences(row: Row, first: Row) -> list[str]:
-    gaps = (
-        intervals.compare(row.given(pages), first.given(pages))[f"{kind}-f1"]
-        for pages, kind in row.columns
-    )
-    return [_ranged(gap.difference, gap.low, gap.high, "+") for gap in gaps]
+def _differences(row: Row, first: Row, columns: Sequence[tuple[str, str]]) -> list[str]:
+    gaps = (row.on(pages).estimate(score, first.on(pages)) for pages, score in columns)
+    return list(map(ranking.with_verdict, gaps))
 
 
 def _mean(values: Iterable[float | None], style: str) -> str:
@@ -191,26 +199,28 @@ def _mean(values: Iterable[float | None], style: str) -> str:
     return format(statistics.fmean(known), style) if known else "-"
 
 
-def png(scores: Mapping[str, Mapping[tuple[str, str], Score]]) -> bytes:
-    """`scores` is by recipe, then by the pages and the kind of answer."""
-    figure = Figure(figsize=(9, 1.4 + 0.36 * len(scores)), layout="constrained")
-    panels = dict(zip(KINDS, figure.subplots(1, 2, sharey=True), strict=True))
-    places, columns = np.arange(len(scores)), next(iter(scores.values()))
-    for pages, kind in columns:
-        f1, low, high = np.transpose([own[pages, kind] for own in scores.values()])
+def png(rows: Sequence[Row]) -> bytes:
+    figure = Figure(figsize=(9, 1.4 + 0.36 * len(rows)), layout="constrained")
+    places, columns = np.arange(len(rows)), _columns(rows)
+    first, second = figure.subplots(1, 2, sharey=True)
+    for (pages, score), panel in zip(columns, itertools.cycle((first, second))):
+        mean, low, high, _ = np.transpose([row.on(pages).estimate(score) for row in rows])
         colour, mark, shift = _STYLES[pages]
-        if len(columns) == len(KINDS):  # Dev alone needs no room for test.
+        if len(columns) == 2:  # Dev alone needs no room for test.
             shift = 0
-        panels[kind].hlines(places + shift, low, high, colour, linewidth=1)
-        panels[kind].plot(f1, places + shift, mark, color=colour, markersize=5, label=pages)
-    for kind, panel in panels.items():
+        panel.hlines(places + shift, low, high, colour, linewidth=1)
+        panel.plot(mean, places + shift, mark, color=colour, markersize=5, label=pages)
+        for place, row in zip(places + shift, rows, strict=True):
+            seeds = row.on(pages).by_seed(score)
+            panel.plot(seeds, [place] * len(seeds), "|", color=colour, markersize=7)
+        panel.set_xlabel(f"{TITLES[score]}, with its 95% interval and each seed")
+    for panel in (first, second):
         low, high = panel.get_xlim()
         panel.set_xlim(max(0, low), min(1, high))
-        panel.set_xlabel(f"nq_eval's {kind} F1 as given, with its 95% interval")
         panel.grid(axis="x", alpha=0.3)
         panel.spines[["top", "right"]].set_visible(False)
-    panels["long"].set_yticks(places, list(scores), parse_math=False)
-    panels["long"].set_ylim(len(scores) - 0.5, -0.5)
-    figure.legend(*panels["long"].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    first.set_yticks(places, [row.name for row in rows], parse_math=False)
+    first.set_ylim(len(rows) - 0.5, -0.5)
+    figure.legend(*first.get_legend_handles_labels(), loc="outside upper right", ncols=2)
     figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
     return picture.getvalue()

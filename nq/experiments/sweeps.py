@@ -1,35 +1,36 @@
-"""A sweep's trials, each an nq.run of its own, and their results as a table, a CSV and HParams."""
+"""A sweep's trials, each an nq.run of its own, and their scores on dev."""
 
 import contextlib
-import csv
 import dataclasses
-import io
 import os
-import statistics
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
+import numpy as np
 
-from nq.answers.metrics import Metric
-from nq.answers.scoring.intervals import TRAINED_ON, label_trained_on
-from nq.config import code, describe
+from nq.answers.metrics import f1
+from nq.answers.output_files import PREDICTIONS
+from nq.answers.scoring.predictions import read_predictions
+from nq.config import code, describe, resolve
+from nq.config.bindings import references
 from nq.config.parts import Phase, parts_within
-from nq.data.readers.spreadsheets import escape_formula
+from nq.data.records.manifest import HELD_OUT
+from nq.experiments import ranking
+from nq.experiments.ranking import Questions
 from nq.experiments.subprocess_run import LOG, run_in_subprocess
-from nq.inference.model_folder import open_model_folder
+from nq.inference.model_folder import DEV, is_model_folder, read_info
 from nq.modeling.encoders import Encoder
+from nq.pipeline.dev import Dev
 from nq.pipeline.run import NO_BASELINE, Run, load_run
+from nq.pipeline.training_job import STATE
 from nq.pipeline.work import Work
+from nq.recipes import search_space
 from nq.recipes.search_space import Trial
 from nq.system import console, files, hub, stored
 from nq.system.errors import Damaged, NqError
-from nq.system.overwriting import Results
 from nq.system.stored import Stamp
 
 FORMAT_VERSION = 1
-
-SCORES = ("long-f1", "short-f1", "kaggle-f1")
 
 
 class Result(msgspec.Struct, kw_only=True):
@@ -37,6 +38,12 @@ class Result(msgspec.Struct, kw_only=True):
     fingerprint: str
     scores: dict[str, float] = {}
     error: str | None = None
+    # Each question's part of each score, so that intervals outlast a deleted model.
+    terms: dict[str, list[tuple[float, float]]] = {}
+
+    def sampled(self) -> ranking.Scores:
+        terms = {name: np.array(rows) for name, rows in self.terms.items()}
+        return ranking.scores_of(terms, self.scores)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +54,32 @@ class Trials:
     run_arguments: Sequence[str]  # the flags for data and devices, passed on to nq.run
     environment: Mapping[str, str]
     inputs_fingerprint: str
+    dev: Questions | None  # None for the held-out pages
+    trains_on_own: bool
     _runs: dict[str, Run] = dataclasses.field(default_factory=dict, init=False, compare=False)
+    _notices: dict[str, list] = dataclasses.field(default_factory=dict, init=False, compare=False)
     _stamps: dict[str, Stamp] = dataclasses.field(default_factory=dict, init=False, compare=False)
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Settings that no trial can resolve are a mistake in the sweep, not a failed trial."""
-        if not any(map(self._most_epochs, trials)):
+        if not (sound := [trial for trial in trials if self._most_epochs(trial)]):
             self.resolved(trials[0])
+            return
+        # A setting that only some trials use, such as one optimizer's, is no mistake.
+        for notice in self._notices[sound[0].name]:
+            if all(notice in self._notices[trial.name] for trial in sound):
+                console.notice(notice)
+        for name, first in sound[0].values.items():
+            pairs = [
+                (trial, Trial(trial.values | {name: first}, trial.seed))
+                for trial in sound
+                if trial.values[name] != first
+            ]
+            if pairs and all(
+                self._most_epochs(other) and self.resolved(trial) == self.resolved(other)
+                for trial, other in pairs
+            ):
+                console.notice(f"{name} has no effect, so each of its values gives the same run")
 
     def run_all(self, trials: Sequence[Trial], shard_index: int, num_shards: int) -> None:
         # Most epochs first, so that the other trials can reuse those records.
@@ -64,25 +90,51 @@ class Trials:
                 f"Trial {number} of {len(own)}: {', '.join(trial.gin_files + trial.gin_params)}"
             )
             result = self._stored_result(trial)
-            if (
+            is_finished = bool(
                 result
                 and not result.error
                 and self._work(trial, result).is_up_to_date("the trial is run again")
-            ):
-                self._stamp(trial).confirm()
-                console.say("  is finished already")
-                continue
-            result = self._run(trial, records_dir)
-            stored.write(self._path(trial, "result.json"), result)
+            )
+            if not (result and is_finished):
+                result = self._run(trial, records_dir)
+            if not (is_finished and result.terms):  # Earlier releases stored none.
+                result = self._with_terms(trial, result)
+                stored.write(self._path(trial, "result.json"), result)
             self._stamp(trial).confirm()
-            log = self._path(trial, LOG)
-            scores = ", ".join(f"{name} {value:.3f}" for name, value in result.scores.items())
-            console.say(f"  failed: {result.error} (see {log})" if result.error else f"  {scores}")
+            if result.error:
+                console.say(f"  failed: {result.error} (see {self._path(trial, LOG)})")
+            else:
+                console.say("  is finished already" if is_finished else f"  {_scores(result)}")
 
     def result(self, trial: Trial) -> Result | None:
         """None until the trial has ended with these settings and inputs."""
         result = self._stored_result(trial)
         return result if result and not self._work(trial, result).changes() else None
+
+    def logs(self, trial: Trial) -> dict[str, str]:
+        """TensorBoard's, by the stage."""
+        stages = self.resolved(trial).training_stages
+        return {stage.name: self._path(trial, stage.name, STATE, "tensorboard") for stage in stages}
+
+    def _with_terms(self, trial: Trial, result: Result) -> Result:
+        """As it is, if its model or its held-out pages have been deleted."""
+        if result.error or not is_model_folder(model := self._model_dir(trial)):
+            return result
+        wanted, path = read_info(model).dev_fingerprint, os.path.join(model, DEV, PREDICTIONS)
+        held_out = (own for own in self._held_out() if own.source.answers_fingerprint == wanted)
+        if not (files.exists(path) and (dev := self.dev or next(held_out, None))):
+            return result
+        terms = dev.terms(read_predictions(path))
+        scores = result.scores | {name: f1(rows) for name, rows in terms.items()}
+        listed = {name: rows.tolist() for name, rows in terms.items()}
+        return msgspec.structs.replace(result, scores=scores, terms=listed)
+
+    def _held_out(self) -> Iterator[Questions]:
+        records = os.path.join(self.output_dir, "records")
+        for shard in files.names_in(records):
+            for name in files.names_in(os.path.join(records, shard)):
+                if files.exists(path := os.path.join(records, shard, name, HELD_OUT)):
+                    yield Questions(Dev.held_out(path).source, self.trains_on_own)
 
     def _stored_result(self, trial: Trial) -> Result | None:
         path = self._path(trial, "result.json")
@@ -116,12 +168,14 @@ class Trials:
         return made_from
 
     def resolved(self, trial: Trial) -> Run:
-        if trial.name not in self._runs:  # Resolving again would repeat its notices.
-            self._runs[trial.name] = load_run(*self._settings(trial))
+        if trial.name not in self._runs:
+            with console.holding_notices() as self._notices[trial.name]:
+                self._runs[trial.name] = load_run(*self._settings(trial))
         return self._runs[trial.name]
 
     def _settings(self, trial: Trial) -> tuple[list[str], list[str]]:
-        params = [*self.gin_params, *trial.gin_params, NO_BASELINE]
+        shared = [text for text in self.gin_params if not _is_only_the_sweeps(text)]
+        params = [*shared, *trial.gin_params, NO_BASELINE]
         return [*self.gin_files, *trial.gin_files], params
 
     def _most_epochs(self, trial: Trial) -> int:
@@ -146,133 +200,25 @@ class Trials:
             self._path(trial), *self._settings(trial), arguments, self.environment
         ):
             return Result(fingerprint=self._fingerprint(trial), error=error)
-        model = open_model_folder(self._path(trial, self.resolved(trial).result.name))
-        return Result(fingerprint=self._fingerprint(trial), scores=model.info.dev_scores)
+        scores = read_info(self._model_dir(trial)).dev_scores
+        return Result(fingerprint=self._fingerprint(trial), scores=scores)
+
+    def _model_dir(self, trial: Trial) -> str:
+        return self._path(trial, self.resolved(trial).result.name)
 
     def _path(self, trial: Trial, *names: str) -> str:
         return os.path.join(self.output_dir, "trials", trial.name, *names)
 
 
-@dataclasses.dataclass
-class Setting:
-    """One point of the search, with its seeds' results."""
-
-    name: str
-    values: dict[str, Any]
-    finished: list[Result] = dataclasses.field(default_factory=list)
-    failed: int = 0
-    waiting: int = 0
-
-    def mean(self, score: str) -> float | None:
-        return statistics.fmean(r.scores[score] for r in self.finished) if self.finished else None
-
-    @property
-    def trained_on(self) -> float:
-        return max((result.scores.get(TRAINED_ON, 0) for result in self.finished), default=0)
-
-    def spread(self, score: str) -> float | None:
-        """The standard deviation over seeds."""
-        values = [result.scores[score] for result in self.finished]
-        return statistics.stdev(values) if len(values) > 1 else None
-
-
-def rank(results: Sequence[tuple[Trial, Result | None]], metric: Metric) -> list[Setting]:
-    settings: dict[str, Setting] = {}
-    for trial, result in results:
-        name = trial.name.partition("-")[0]
-        setting = settings.setdefault(name, Setting(name, trial.values))
-        if result and not result.error:
-            setting.finished.append(result)
-        setting.failed += bool(result and result.error)
-        setting.waiting += result is None
-    keys = ["kaggle-f1"] if metric == "kaggle" else ["long-f1", "short-f1"]
-    return sorted(
-        settings.values(),
-        key=lambda setting: (not setting.finished, -sum(setting.mean(k) or 0 for k in keys)),
+def _is_only_the_sweeps(text: str) -> bool:
+    """Whether a trial needs nothing of a --gin_param, not even a use of a macro or a scope."""
+    bindings, own = resolve.read_arguments((), [text]), search_space.own_names()
+    is_own = bindings and all(binding.owner in own for binding in bindings)
+    return bool(is_own) and all(
+        used.name in own or not (used.is_macro or used.scope) for used in references(*bindings)
     )
 
 
-def table(settings: Sequence[Setting]) -> str:
-    def cell(setting: Setting, score: str) -> str:
-        mean, spread = setting.mean(score), setting.spread(score)
-        if mean is None:
-            return "-"
-        return f"{mean:.3f}" if spread is None else f"{mean:.3f} ± {spread:.3f}"
-
-    def seeds(setting: Setting) -> str:
-        counts = {
-            "done": len(setting.finished),
-            "failed": setting.failed,
-            "to come": setting.waiting,
-        }
-        return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-
-    rows = [
-        [
-            str(place),
-            *map(str, setting.values.values()),
-            *(cell(setting, score) for score in SCORES),
-            label_trained_on(seeds(setting), setting.trained_on),
-            setting.name,
-        ]
-        for place, setting in enumerate(settings, 1)
-    ]
-    headers = ["rank", *settings[0].values, "long F1", "short F1", "Kaggle F1", "seeds", "trial"]
-    return console.table(rows, headers)
-
-
-def results_in(folder: str) -> Results:
-    def is_ours(path: str) -> bool:
-        return files.read_bytes(path).startswith(b"rank,trial,")
-
-    return Results(folder, "results", ["results.csv"], is_ours)
-
-
-def as_csv(settings: Sequence[Setting]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    figures = [f"{score}{suffix}" for score in SCORES for suffix in ("", "-std")]
-    has_leak = any(setting.trained_on for setting in settings)
-    if has_leak:
-        figures.append(TRAINED_ON)
-    writer.writerow(
-        ["rank", "trial", *settings[0].values, *figures, "finished", "failed", "waiting"]
-    )
-    for place, setting in enumerate(settings, 1):
-        scores = [
-            figure for score in SCORES for figure in (setting.mean(score), setting.spread(score))
-        ]
-        if has_leak:
-            scores.append(setting.trained_on)
-        values = (escape_formula(str(value)) for value in setting.values.values())
-        writer.writerow(
-            [
-                place,
-                setting.name,
-                *values,
-                *scores,
-                len(setting.finished),
-                setting.failed,
-                setting.waiting,
-            ]
-        )
-    return text.getvalue().encode()
-
-
-def write_hparams(folder: str, results: Sequence[tuple[Trial, Result | None]]) -> None:
-    import tensorflow as tf
-    from tensorboard.plugins.hparams import api as hparams
-
-    for trial, result in results:
-        if result and not result.error:
-            path = os.path.join(folder, trial.name)
-            files.remove(path)
-            values = {
-                n: v if isinstance(v, int | float) else str(v) for n, v in trial.values.items()
-            }
-            writer = tf.summary.create_file_writer(path)
-            with writer.as_default(0):
-                hparams.hparams({**values, "SEED": trial.seed}, trial.name)
-                for score in result.scores.keys() & {*SCORES, TRAINED_ON}:
-                    tf.summary.scalar(score, result.scores[score])
-            writer.close()
+def _scores(result: Result) -> str:
+    names = ranking.AS_TEXT if ranking.AS_TEXT[0] in result.scores else ranking.BY_POSITION
+    return ", ".join(f"{ranking.TITLES[name]} {result.scores[name]:.3f}" for name in names)

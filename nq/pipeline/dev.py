@@ -40,6 +40,13 @@ class Dev:
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", self.source.labelled())
 
+    @classmethod
+    def held_out(cls, path: str, num_workers: int | None = None) -> "Dev":
+        # By content, since records that are made again have a new time. Samples are enough:
+        # other held-out pages come with other records, and so with another model.
+        known = checksums.sampled_fingerprint([path])
+        return cls(Source((path,), None, num_workers, known_fingerprint=known))
+
     @functools.cached_property
     def gold(self) -> Gold:
         """Reads the pages too, so that a broken one stops a run before it trains."""

@@ -12,7 +12,7 @@ from nq.config.parts import Part
 from nq.data.windowing.checkpoint_files import with_its_casing
 from nq.data.windowing.tokenizers import WordPiece
 from nq.modeling.encoders import Encoder
-from nq.recipes import search_space  # noqa: F401  (so that a sweep's gin file can be read)
+from nq.recipes import search_space
 from nq.system.errors import BadSetting, NqError
 
 P = TypeVar("P", bound=Part)
@@ -77,7 +77,7 @@ def check_thresholds(roots: Sequence[Part], bindings: Sequence[Binding]) -> None
 
 def report_unused(roots: Sequence[Part], bindings: Sequence[Binding], is_whole_run: bool) -> None:
     """A file may describe more than this command builds: a sweep too, or a whole run."""
-    unbuilt = {"Sweep", "Uniform", "LogUniform"}
+    unbuilt = search_space.own_names()
     if bindings and not is_whole_run:
         everything = [*resolve.read_file(resolve.BASE_FILE), *read_settings((), ()), *bindings]
         named = {"Run", "Encoder", *(reference.name for reference in references(*everything))}

@@ -8,8 +8,9 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nq.config import describe
-from nq.config.parts import Count, Natural, Part, Positive, configurable
+from nq.config import describe, resolve
+from nq.config.bindings import Binding, Reference
+from nq.config.parts import Count, Natural, Part, Positive, configurable, registered
 from nq.system.errors import NqError
 
 GIN_FILE = "gin_file"  # the parameter whose values are gin files, such as encoders
@@ -44,9 +45,13 @@ class Trial:
     seed: int
 
     @property
-    def name(self) -> str:
+    def setting(self) -> str:
         """Comes from the values, so that a sweep can be widened and run again."""
-        return f"{describe.fingerprint(self.values)[:8]}-seed{self.seed}"
+        return describe.fingerprint(self.values)[:8]
+
+    @property
+    def name(self) -> str:
+        return f"{self.setting}-seed{self.seed}"
 
     @property
     def gin_files(self) -> list[str]:
@@ -63,7 +68,7 @@ class Trial:
 @configurable
 class Sweep(Part):
     # For each macro, setting or "gin_file": a list of values, or a Distribution.
-    # A value such as '@KeepRate()' is read as a reference.
+    # A part is written @KeepRate(), with or without quotes.
     parameters: dict[str, Any]
     random_trials: Count | None = None  # None tries the whole grid.
     seeds: tuple[Natural, ...] = (0,)  # Each setting is trained once with each.
@@ -100,5 +105,33 @@ class Sweep(Part):
             ]
 
 
+def read_sweep(bindings: Sequence[Binding]) -> Sweep:
+    """Parts among its values stay references, so that each trial builds its own."""
+    written = [binding.value for binding in bindings if binding.name == "Sweep.parameters"]
+    if not written:
+        raise NqError("give a sweep, such as --gin_file=sweeps/empty_share.gin")
+    macros = {Reference(f"%{binding.key}"): binding.value for binding in bindings}
+
+    def as_written(built: Any, value: Any) -> Any:
+        while isinstance(value, Reference) and value in macros:
+            value = macros[value]
+        if isinstance(value, dict):
+            return {name: as_written(built[name], own) for name, own in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(as_written, built, value))
+        is_part = isinstance(built, Part) and not isinstance(built, Distribution)
+        return repr(value) if is_part else built
+
+    sweep = resolve.build(Sweep, bindings)
+    return dataclasses.replace(sweep, parameters=as_written(sweep.parameters, written[-1]))
+
+
+def own_names() -> set[str]:
+    """The parts that only nq.sweep builds."""
+    return {part.__name__ for part in registered() if issubclass(part, Sweep | Distribution)}
+
+
 def _gin(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_gin, value))}]"
     return value if isinstance(value, str) and value[:1] in ("@", "%") else repr(value)

@@ -142,7 +142,7 @@ def _answers(run: _Run) -> dict[int, Answer]:
 
 
 def _difference(first: _Scores, second: _Scores) -> dict[str, intervals.Difference]:
-    gaps = (intervals.compare([a], [b]) for a, b in zip(first, second, strict=True))
+    gaps = (intervals.compare(a, b) for a, b in zip(first, second, strict=True))
     return {name: gap for found in gaps for name, gap in found.items()}
 
 
@@ -150,7 +150,7 @@ def _summary(run: _Run, scored: _Scores) -> dict[str, Any]:
     with_intervals = {
         name: (scores.f1_scores()[name], *bounds)
         for scores in scored
-        for name, bounds in intervals.intervals([scores]).items()
+        for name, bounds in intervals.intervals(scores).items()
     }
     return {
         "path": printable(run.path),

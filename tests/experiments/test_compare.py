@@ -1,14 +1,16 @@
 import json
 
 import pytest
+from matplotlib.figure import Figure
 
 from nq.answers.evidence import Answer
-from nq.answers.metrics import judge_answers
+from nq.answers.metrics import judge_answers, nq_eval_figures
 from nq.compare import DEFAULT_RECIPES
 from nq.config.resolve import SHIPPED
 from nq.data.example import Span
 from nq.experiments import comparisons
 from nq.experiments.comparisons import Result
+from nq.experiments.ranking import scores_of
 from nq.pipeline.costs import StageCost
 from nq.pipeline.run import load_run
 from nq.system.errors import NqError
@@ -28,7 +30,9 @@ def result(right, seconds):
         StageCost("mined", None, None, 600),
         StageCost("b", 3, 500, 60),
     ]
-    return Result({"dev": judge_answers([[label((0, 5))]] * 100, answers)}, spent, None)
+    judged = judge_answers([[label((0, 5))]] * 100, answers)
+    scores = scores_of(judged.at(0).f1_terms())
+    return Result({"dev": scores}, {"dev": nq_eval_figures(judged)}, spent, None)
 
 
 def cells(text, name):
@@ -38,13 +42,29 @@ def cells(text, name):
 
 def test_a_row_is_the_mean_of_its_seeds_and_is_paired_with_the_first():
     rows = [
-        comparisons.Row("one", [result(50, 60)]),
-        comparisons.Row("two", [result(60, 60), result(80, 180)]),
+        comparisons.Row("one", {0: result(50, 60)}),
+        comparisons.Row("two", {0: result(69, 60), 1: result(71, 180)}),
+        comparisons.Row("three", {0: result(50, 60), 1: result(80, 60)}),
     ]
-    given, best, difference = cells(comparisons.markdown(rows), "two")
+    text = comparisons.markdown(rows, ["nq_eval"])
+    given, best, difference = cells(text, "two")
     assert given[0].startswith("0.700 (0.6")
     assert best == ["0.700", "0.000", "2", "1,500", "3", "10", "-"]
-    assert difference[0].startswith("+0.200 (+0.1")
+    assert difference[0].startswith("+0.200 (+0.1") and "noise" not in difference[0]
+    assert cells(text, "three")[2][0].endswith(", noise")  # Its seeds disagree.
+    assert text.startswith("Recipes ranked by the mean of long and short F1 on dev")
+    ((name, _, *seeds, spread, _),) = cells(text, "1")
+    assert (name, seeds, spread) == ("two", ["0.345", "0.355"], "0.007")
+    assert "lead over rank 2 is within the noise" in text
+
+
+def test_the_plot_s_axes_hold_only_possible_scores(monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda self, *_, **__: figures.append(self))
+    comparisons.png([comparisons.Row("one", {0: result(0, 1), 1: result(100, 1)})])
+    long, short = figures[0].axes
+    assert long.get_xlim() == (0, 1) and short.get_xlim()[0] == 0 < short.get_xlim()[1]
+    assert long.get_xlabel().startswith("long F1")
 
 
 @pytest.mark.long

@@ -97,7 +97,7 @@ def test_a_model_knows_the_questions_of_the_one_that_it_began_as(finished_run, t
 def test_a_sweep_and_a_comparison_say_it_too(tiny, pages, capsys, trials_here):
     flags = {"gin_file": tiny, "train": pages["dev"], "dev": pages["dev"], "output_dir": "out"}
     command("sweep", gin_param="Sweep.parameters={'MAX_STEPS': [1]}", **flags)
-    assert "1 done (20 trained on)" in capsys.readouterr().out
+    assert " (20 trained on)\n" in capsys.readouterr().out
     assert ",trained-on," in Path("out/results.csv").read_text()
     command("compare", recipe="recipes/second_place.gin", gin_param="MAX_STEPS=1", **flags)
     assert "second_place (trained on 20 of dev)" in Path("out/results.md").read_text()

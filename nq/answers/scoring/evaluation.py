@@ -35,9 +35,9 @@ from nq.answers.scoring.text_scores import (
     text_figures,
     text_table,
 )
-from nq.data.example import OwnId, PageId
+from nq.data.example import Annotation, Example, OwnId, PageId
 from nq.data.readers import containers
-from nq.data.readers.reading import Source
+from nq.data.readers.reading import Source, read_examples
 from nq.system import console
 from nq.system.errors import NqError, located
 
@@ -57,7 +57,7 @@ def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
     read = {path: read_positions_or_texts(path, gold_texts) for path in paths}
     placed = {path: file for path, file in read.items() if isinstance(file, Predictions)}
     texts = {path: file.by_id for path, file in read.items() if not isinstance(file, Predictions)}
-    source = migrate.as_answered(source, (_has_own_ids(file.by_id) for file in placed.values()))
+    source = migrate.as_answered(source, (has_own_ids(file.by_id) for file in placed.values()))
 
     def trained_on(gold: Mapping[int, object]) -> Figures:
         counts = (len(read[path].trained_on & gold.keys()) for path in paths)
@@ -80,7 +80,7 @@ def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
         check_overlap(path, answers, gold_texts, "count as wrong")
     for path, predictions in placed.items():
         with located(path):
-            texts[path] = _as_texts(source, _answers(predictions))
+            texts[path] = _as_texts(source, answers_of(predictions))
     scores = (TextScores.of(gold_texts, texts[path]) for path in paths)
     return figures | text_figures(*scores) | trained_on(gold_texts)
 
@@ -196,6 +196,27 @@ def text_scores(source: Source, gold: GoldTexts, answers: Mapping[int, Answer]) 
     return TextScores.of(gold, _as_texts(source, answers))
 
 
+def as_words(
+    pages: Source, runs: Sequence[Mapping[int, Answer]]
+) -> tuple[GoldTexts, list[dict[int, str]]]:
+    """The gold and each run's answers in the pages' words, for questions with no other text."""
+
+    def text(page: Example, answer: Annotation | Answer) -> str:
+        if answer.yes_no != "NONE":
+            return answer.yes_no
+        return " ".join(word for span in sorted(answer.shorts) for word in page.words[slice(*span)])
+
+    gold: dict[int, list[str]] = {}
+    texts: list[dict[int, str]] = [{} for _ in runs]
+    for page in read_examples(pages):
+        labels = page.annotations if page.label.has_short else None
+        gold[page.example_id] = [text(page, label) for label in labels or ()]
+        for own, by_id in zip(texts, runs, strict=True):
+            answer = by_id[page.example_id]
+            own[page.example_id] = text(page, answer) if answer.short_score >= 0 else ""
+    return gold, texts
+
+
 def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
     """The source, with its words numbered as they were for this evidence."""
     firsts = (next(containers.read_records(path), None) for path in evidence_paths)
@@ -208,11 +229,11 @@ def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
     )
 
 
-def _has_own_ids(ids: Iterable[int]) -> bool:
+def has_own_ids(ids: Iterable[int]) -> bool:
     return any(isinstance(key, PageId) for key in ids)
 
 
-def _answers(predictions: Predictions) -> dict[int, Answer]:
+def answers_of(predictions: Predictions) -> dict[int, Answer]:
     """Only whether each is given counts. The long answer shows whether it is for the page."""
     return {
         key: Answer(

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from nq.answers.evidence import Evidence
+from nq.answers.metrics import f1
 from nq.system import console
 
 RESAMPLES = 1000
@@ -21,7 +22,10 @@ class _Scored(Protocol):
 
     def f1_terms(self) -> dict[str, np.ndarray]: ...
 
-    def f1_scores(self) -> dict[str, float]: ...
+
+class Sampled(NamedTuple):
+    score: float
+    samples: np.ndarray  # [RESAMPLES]
 
 
 class Difference(NamedTuple):
@@ -31,47 +35,54 @@ class Difference(NamedTuple):
     p_value: float  # two-sided
 
 
-def mean_scores(runs: Sequence[_Scored]) -> dict[str, float]:
-    return _mean([judged.f1_scores() for judged in runs])
-
-
-def intervals(runs: Sequence[_Scored]) -> dict[str, tuple[float, float]]:
+def intervals(scored: _Scored) -> dict[str, tuple[float, float]]:
     """The 95% interval of each F1."""
-    return {name: interval_of(samples) for name, samples in _mean([*map(resampled, runs)]).items()}
+    return {name: interval_of(own.samples) for name, own in sampled(scored.f1_terms()).items()}
 
 
-def compare(first: Sequence[_Scored], second: Sequence[_Scored]) -> dict[str, Difference]:
+def compare(first: _Scored, second: _Scored) -> dict[str, Difference]:
     """`first` minus `second`. Both are scored on the same resampled questions."""
-    samples, other_samples = (_mean([*map(resampled, runs)]) for runs in (first, second))
-    scores, other_scores = mean_scores(first), mean_scores(second)
-    differences = {}
-    for name in samples:
-        gaps = samples[name] - other_samples[name]
-        rarer_side = (min(np.sum(gaps <= 0), np.sum(gaps >= 0)) + 1) / (RESAMPLES + 1)
-        gap = scores[name] - other_scores[name]
-        differences[name] = Difference(gap, *interval_of(gaps), min(1.0, 2 * float(rarer_side)))
-    return differences
+    ours, theirs = sampled(first.f1_terms()), sampled(second.f1_terms())
+    return {name: estimate([ours[name]], [theirs[name]]) for name in ours}
+
+
+def estimate(seeds: Sequence[Sampled], minus: Sequence[Sampled] = ()) -> Difference:
+    """The mean of one score over seeds, perhaps minus that of other runs on the same questions."""
+    value, samples, variances = 0.0, np.zeros(RESAMPLES), []
+    for sign, runs in ((1, seeds), (-1, minus)):
+        if runs:
+            value += sign * float(np.mean([run.score for run in runs]))
+            samples += sign * np.mean([run.samples for run in runs], axis=0)
+        if len(runs) > 1 and (variance := np.var([run.score for run in runs], ddof=1)):
+            variances.append((variance / len(runs), len(runs) - 1))
+    if not variances:
+        rarer_side = (min(np.sum(samples <= 0), np.sum(samples >= 0)) + 1) / (RESAMPLES + 1)
+        return Difference(value, *interval_of(samples), min(1.0, 2 * float(rarer_side)))
+    from scipy import special
+
+    # Welch's interval. A few seeds are too few to resample, so their variance is added, and
+    # Student's t allows for how little they tell of it.
+    total = samples.var() + sum(variance for variance, _ in variances)
+    freedom = total**2 / sum(variance**2 / degrees for variance, degrees in variances)
+    reach = float(special.stdtrit(freedom, 0.975) * total**0.5)
+    low, high = np.clip([value - reach, value + reach], -1 if minus else 0, 1).tolist()
+    return Difference(value, low, high, float(2 * special.stdtr(freedom, -abs(value) / total**0.5)))
 
 
 def interval_figures(scored: _Scored, other: _Scored | None) -> dict[str, float]:
     figures: dict[str, float] = {}
-    for name, (low, high) in intervals([scored]).items():
+    for name, (low, high) in intervals(scored).items():
         figures |= {f"{name}-low": low, f"{name}-high": high}
     if not other:
         return figures
     suffixes = ("difference", "difference-low", "difference-high", "p-value")
-    for name, gap in compare([scored], [other]).items():
+    for name, gap in compare(scored, other).items():
         figures |= {f"{name}-{suffix}": value for suffix, value in zip(suffixes, gap, strict=True)}
     return figures
 
 
-def _mean(runs: Sequence[dict]) -> dict:
-    return {name: sum(run[name] for run in runs) / len(runs) for name in runs[0]}
-
-
-def resampled(judged: _Scored) -> dict[str, np.ndarray]:
-    """[RESAMPLES] for each F1."""
-    terms = judged.f1_terms()
+def sampled(terms: Mapping[str, np.ndarray]) -> dict[str, Sampled]:
+    """Each score, from its `f1_terms`, with its values on resampled questions."""
     columns = np.concatenate([*terms.values()], axis=1, dtype=np.float32)  # [questions, 2 a name]
     count = len(columns)
     rng = np.random.default_rng(0)  # The same draws for every file make comparisons paired.
@@ -82,8 +93,8 @@ def resampled(judged: _Scored) -> dict[str, np.ndarray]:
         sums.append(times_drawn.astype(np.float32) @ columns)
     totals = np.concatenate(sums).astype(np.float64)
     return {
-        name: totals[:, 2 * index] / np.maximum(1, totals[:, 2 * index + 1])
-        for index, name in enumerate(terms)
+        name: Sampled(f1(own), totals[:, 2 * index] / np.maximum(1, totals[:, 2 * index + 1]))
+        for index, (name, own) in enumerate(terms.items())
     }
 
 

@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from nq.answers.evidence import Answer
-from nq.answers.scoring import intervals
+from nq.answers.scoring import evaluation, intervals
 from nq.answers.scoring.text_scores import TextScores
 from nq.config.parts import configurable
-from nq.data.example import Annotation, Example
-from nq.data.readers.reading import read_examples
 from nq.inference.collector import Collector
 from nq.inference.journal import journals_for
 from nq.inference.predicting import OnDisk
@@ -89,14 +87,7 @@ class BeforeAndAfter(Stage):
                         zip((int(question.example_id) for question in evidence), found, strict=True)
                     )
                 )
-        gold: dict[int, list[str]] = {}
-        texts: list[dict[int, str]] = [{}, {}]
-        for page in read_examples(source):
-            labels = page.annotations if page.label.has_short else None
-            gold[page.example_id] = [_text(page, label) for label in labels or ()]
-            for own, by_id in zip(texts, answers, strict=True):
-                answer = by_id[page.example_id]
-                own[page.example_id] = _text(page, answer) if answer.short_score >= 0 else ""
+        gold, texts = evaluation.as_words(source, answers)
         result = msgspec.structs.replace(_compared(gold, *texts), trained_on=known)
         context.device.on_chief(lambda: stored.write(os.path.join(folder, _RESULT), result))
 
@@ -135,12 +126,6 @@ class BeforeAndAfter(Stage):
         )
 
 
-def _text(page: Example, answer: Annotation | Answer) -> str:
-    if answer.yes_no != "NONE":
-        return answer.yes_no
-    return " ".join(word for span in sorted(answer.shorts) for word in page.words[slice(*span)])
-
-
 def _compared(
     gold: Mapping[int, Sequence[str]], before: Mapping[int, str], after: Mapping[int, str]
 ) -> _Result:
@@ -149,7 +134,7 @@ def _compared(
         key: gold[key] for key, skipped in zip(gold, is_yes_no, strict=True) if not skipped
     } or gold
     old, new = (TextScores.of(kept, texts) for texts in (before, after))
-    gain = intervals.compare([new], [old])["exact-match"]
+    gain = intervals.compare(new, old)["exact-match"]
     whole = [float(TextScores.of(gold, texts).exact.mean()) for texts in (before, after)]
     return _Result(
         with_yes_no=(whole[0], whole[1]) if len(kept) < len(gold) else None,

@@ -27,7 +27,7 @@ from nq.pipeline.training_job import (
     earlier_release,
 )
 from nq.recipes.recipe import Recipe
-from nq.system import checksums, console, disk, files
+from nq.system import console, disk, files
 from nq.system.disk import DiskNeed
 from nq.system.errors import NqError
 
@@ -169,13 +169,8 @@ class Train(ModelStage):
         others = [path for path in others if path != records.folder and files.is_folder(path)]
         context.device.on_chief(lambda: create_records(self.recipe, *records, others))
         if not context.dev and (held_out := read_manifest(records.folder).held_out_file):
-            paths = (os.path.join(records.folder, held_out),)
-            # By content, since records that are made again have a new time. Samples are enough:
-            # other held-out pages come with other records, and so with another model.
-            known = checksums.sampled_fingerprint(paths)
-            context.dev = Dev(
-                Source(paths, None, records.source.num_workers, known_fingerprint=known)
-            )
+            path = os.path.join(records.folder, held_out)
+            context.dev = Dev.held_out(path, records.source.num_workers)
         job = TrainingJob(
             self.recipe,
             records.folder,

@@ -61,12 +61,12 @@ def test_intervals_match_the_binomial_and_pairing_sharpens_a_comparison():
             [[label(A)]] * 400, [Prediction(label(A if n < right else B)) for n in range(400)]
         )
 
-    assert intervals.intervals([judged(200)])["long-f1"] == pytest.approx(
+    assert intervals.intervals(judged(200))["long-f1"] == pytest.approx(
         0.5 + np.array([-0.049, 0.049]), abs=0.01
     )
-    gap = intervals.compare([judged(210)], [judged(200)])["long-f1"]
+    gap = intervals.compare(judged(210), judged(200))["long-f1"]
     assert 0 < gap.low < gap.difference == pytest.approx(0.025) and gap.p_value < 0.01
-    assert intervals.compare([judged(200)], [judged(200)])["long-f1"] == (0, 0, 0, 1)
+    assert intervals.compare(judged(200), judged(200))["long-f1"] == (0, 0, 0, 1)
 
 
 def test_the_figures_of_googles_scorer_on_all_of_dev(real_data, capsys):
