@@ -361,3 +361,22 @@ def test_two_devices_with_accumulation_train_as_one_does(name, tiny, records, tm
     alone, shared = (weights_of(tmp_path / folder) for folder in ("alone", "shared"))
     for weight in ("encoder.layer.0.output.dense.weight", "embeddings.word_embeddings.weight"):
         np.testing.assert_allclose(shared[weight], alone[weight], atol=2e-5, err_msg=weight)
+
+
+@pytest.mark.parametrize("part", [AdamW(), LAMB(), Adafactor()], ids=SHIPPED)
+def test_the_update_compiles_as_one_program_and_gives_the_same_weights(part):
+    """A TPU compiles it with the rest of the step, where other devices do not."""
+    training, results = Training(optimizer=part, learning_rate=0.1), []
+    for jit_compile in (False, True):
+        kernels = [tf.Variable(tf.ones([2, 2]), name="kernel") for _ in range(2)]
+        optimizer = optimizer_of(training, kernels, {id(kernels[0]): 0.5}, steps=STEPS)
+
+        @tf.function(jit_compile=jit_compile)
+        def update(gradient, optimizer=optimizer, kernels=tuple(kernels)):
+            optimizer.apply_gradients([(gradient, kernel) for kernel in kernels])
+
+        for step in range(3):
+            update(tf.constant([[1.0, step], [3, -9]]))
+        results.append(tf.stack(kernels).numpy())
+    np.testing.assert_allclose(*results, rtol=1e-5)
+    assert (results[1][0] != results[1][1]).all() and int(optimizer.iterations) == 3
