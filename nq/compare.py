@@ -75,7 +75,7 @@ def main(arguments: Sequence[str]) -> None:
         if finished:
             rows.append(comparisons.Row(entry.name, finished))
     if rows:
-        text = comparisons.markdown(rows, [entry.metric for entry in entries])
+        text = comparisons.markdown(rows, [entry.run for entry in entries])
         results.write(text.encode(), comparisons.png(rows))
         console.say(f"\n{text}\nWrote results.md and results.png in {options.output_dir}")
     if failures or not rows:

@@ -37,8 +37,7 @@ def main(arguments: Sequence[str]) -> None:
         raise NqError("a sweep ranks its trials on dev; give --dev or --holdout")
     if options.shard_index >= options.num_shards:
         raise NqError("--shard_index must be below --num_shards")
-    from nq.answers.decide import Decider
-    from nq.config import describe, resolve
+    from nq.config import describe
     from nq.data.readers.input_log import fingerprinted_for
     from nq.experiments import sweep_results
     from nq.experiments.ranking import Questions
@@ -50,8 +49,7 @@ def main(arguments: Sequence[str]) -> None:
     # The TPU is for the trials. This process needs TensorFlow for files alone.
     environment = dict(os.environ)
     runtime.leave_local_tpu_alone()
-    bindings = read_settings(options.gin_file, options.gin_param)
-    trials = read_sweep(bindings).trials()
+    trials = read_sweep(read_settings(options.gin_file, options.gin_param)).trials()
     given = (cli.source(options, name) for name in ("train", "dev", "squad"))
     sources = [fingerprinted_for(source, options.output_dir) for source in given]
     inputs = describe.fingerprint(
@@ -76,7 +74,7 @@ def main(arguments: Sequence[str]) -> None:
     results = [(trial, runner.result(trial)) for trial in trials]
     if not (finished := [(trial, own) for trial, own in results if own and not own.error]):
         raise NqError("no trial has finished")
-    found = sweep_results.SweepResults(results, resolve.build(Decider, bindings).metric)
+    found = sweep_results.SweepResults(results, [runner.resolved(own) for own, _ in finished])
     output.write(found.as_csv(), found.png())
     folder = os.path.join(options.output_dir, "hparams")
     for trial, result in finished:

@@ -164,12 +164,17 @@ def _convert(value: Any, hint: Any) -> Any:
     if origin in (typing.Union, types.UnionType) and arguments[1:] == (type(None),):
         return None if value is None else _convert(value, arguments[0])
     if origin in (typing.Union, types.UnionType) and _is_part(arguments[-1]):  # a name or a part
-        return _convert(value, arguments[-1 if isinstance(value, Part) else 0])
+        try:
+            return _convert(value, arguments[-1 if isinstance(value, Part) else 0])
+        except msgspec.ValidationError as error:
+            other = "" if isinstance(value, Part) else ", or a part written as @Name()"
+            raise msgspec.ValidationError(f"{error}{other}") from None
     if origin is tuple and arguments[-1] is ... and isinstance(value, list | tuple):
         return tuple(_convert(item, arguments[0]) for item in value)
     if _is_part(hint):
         if not isinstance(value, hint):
-            raise msgspec.ValidationError(f"Expected a {hint.__name__}, written as @Name()")
+            article = "an" if hint.__name__[0] in "AEIO" else "a"
+            raise msgspec.ValidationError(f"Expected {article} {hint.__name__}, written as @Name()")
         return value
     if origin is typing.Literal and value not in arguments:
         raise msgspec.ValidationError(f"Expected one of {', '.join(map(repr, arguments))}")

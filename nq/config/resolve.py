@@ -40,7 +40,7 @@ from nq.config.bindings import (
 )
 from nq.config.parts import Part, parts_within
 from nq.system import console, files
-from nq.system.errors import BadSetting, NqError, Untrusted, located
+from nq.system.errors import BadSetting, MissingFile, NqError, Untrusted, located
 
 P = TypeVar("P", bound=Part)
 
@@ -130,7 +130,8 @@ def build(root: type[P], bindings: Sequence[Binding]) -> P:
         except BadSetting as error:  # Gin raises a proxy, whose message lists the callers too.
             raise _with_place(error, in_force) from None
         except NqError as error:
-            raise NqError(error.problem, error.cure, error.path) from None
+            kind = MissingFile if isinstance(error, MissingFile) else NqError
+            raise kind(error.problem, error.cure, error.path) from None
         except TypeError as error:
             raise NqError(_first_line(error)) from None
         code.checksums(built, parts.Phase.NONE)  # while a part's caches are still empty

@@ -15,17 +15,14 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from nq.answers import outputs
-from nq.answers.decide import Decider
-from nq.answers.metrics import Metric, nq_eval_figures
+from nq.answers.metrics import nq_eval_figures
 from nq.answers.scoring.predictions import read_predictions
-from nq.config import resolve
 from nq.experiments import ranking
 from nq.experiments.ranking import TITLES, Contender, Questions, Ranking, Scores
 from nq.experiments.subprocess_run import LOG, run_in_subprocess
 from nq.inference import model_folder
 from nq.pipeline import costs
 from nq.pipeline.run import NO_BASELINE, Run, load_run
-from nq.recipes.loading import read_settings
 from nq.system import console, files
 from nq.system.errors import NqError
 
@@ -50,10 +47,6 @@ class Entry:
     gin_params: Sequence[str]
     run: Run
     output_dir: str
-
-    @property
-    def metric(self) -> Metric:
-        return resolve.build(Decider, read_settings(self.gin_files, self.gin_params)).metric
 
     def folder(self, seed: int) -> str:
         return os.path.join(self.output_dir, f"{self.name}-seed{seed}")
@@ -123,14 +116,14 @@ def is_ours(path: str) -> bool:
 def _columns(rows: Sequence[Row]) -> list[tuple[str, str]]:
     """Each set of pages, with each of the two scores that suit them all."""
     sets = next(iter(rows[0].results.values())).scores
-    is_text = all(ranking.AS_TEXT[0] in scores for scores in sets.values())
-    return list(itertools.product(sets, ranking.AS_TEXT if is_text else ranking.BY_POSITION))
+    common = set.intersection(*map(set, sets.values()))
+    return list(itertools.product(sets, ranking.suited(common)))
 
 
-def markdown(rows: Sequence[Row], metrics: Iterable[Metric]) -> str:
+def markdown(rows: Sequence[Row], settings: Iterable[Run]) -> str:
     columns = _columns(rows)
     titles, last = [f"{pages} {TITLES[score]}" for pages, score in columns], columns[-1][0]
-    ranked = Ranking([row.on(last) for row in rows], metrics)
+    ranked = Ranking([row.on(last) for row in rows], settings)
     cells = [ranked.cells(contender) for contender in ranked.order]
     ranks = ([str(n + 1), own.name, *cells[n].values()] for n, own in enumerate(ranked.order))
     given = (

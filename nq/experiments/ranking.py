@@ -5,17 +5,20 @@ import functools
 import itertools
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from nq import migrate
-from nq.answers.metrics import Gold, Metric
+from nq.answers.decide import Decider
+from nq.answers.metrics import Gold
 from nq.answers.scoring import evaluation, intervals, text_scores
 from nq.answers.scoring.intervals import Difference, Sampled
 from nq.answers.scoring.predictions import Predictions, read_gold
 from nq.answers.scoring.text_scores import TextScores, read_gold_texts
+from nq.config.parts import parts_within
 from nq.data.readers.reading import Source
+from nq.pipeline.run import Run
 
 Terms = dict[str, np.ndarray]  # for each score, [questions, 2]: see Outcomes.f1_terms
 Scores = Mapping[str, Sampled]  # of one run
@@ -57,6 +60,11 @@ class Questions:
         return terms
 
 
+def suited(scores: Container[str]) -> tuple[str, ...]:
+    """The two scores to show of a run."""
+    return AS_TEXT if AS_TEXT[0] in scores else BY_POSITION
+
+
 def scores_of(terms: Terms, known: Mapping[str, float] | None = None) -> Scores:
     """A score that is `known` but has no terms gets no interval."""
     unknown = np.full(intervals.RESAMPLES, np.nan)
@@ -93,14 +101,16 @@ class Contender:
 
 
 class Ranking:
-    def __init__(self, contenders: Sequence[Contender], metrics: Iterable[Metric]) -> None:
-        """`metrics` are those that the runs' thresholds were fitted for."""
+    def __init__(self, contenders: Sequence[Contender], settings: Iterable[Run]) -> None:
+        """`settings` are the runs', which say what their thresholds were fitted for."""
         runs = [run for contender in contenders for run in contender.finished]
-        wanted = {_OF_METRIC[metric] for metric in metrics}
-        choices = [AS_TEXT[0], *(wanted if len(wanted) == 1 else ()), MEAN_F1]
-        self.score = next(name for name in choices if runs and all(name in run for run in runs))
+        parts = parts_within(tuple(run.result for run in settings))
+        self._metrics = {part.metric for part in parts if isinstance(part, Decider)}
+        agreed = [_OF_METRIC[metric] for metric in self._metrics if len(self._metrics) == 1]
+        choices = [AS_TEXT[0], *agreed, MEAN_F1]
+        self.score = next(name for name in choices if all(name in run for run in runs))
         self.title = TITLES[self.score]
-        self.shown = AS_TEXT if self.score in AS_TEXT else BY_POSITION
+        self.shown = suited([self.score])
         self.finished = sorted(
             (contender for contender in contenders if contender.finished),
             key=lambda contender: -statistics.fmean(contender.by_seed(self.score)),
@@ -127,19 +137,26 @@ class Ranking:
         return cells | {"minus the best": with_verdict(gap) if gap else "-"}
 
     def conclusion(self) -> str:
-        gaps = list(filter(None, map(self.behind, self.finished)))
+        gaps, lines = list(filter(None, map(self.behind, self.finished))), []
         close = [str(rank) for rank, gap in enumerate(gaps, 2) if is_noise(gap)]
         if close:
-            lead = f"The best one's lead over rank {', '.join(close)} is within the noise."
-        elif any(math.isnan(gap.low) for gap in gaps):
-            lead = "Some answers on dev are gone, so their runs have no interval."
-        else:
-            lead = "The best one leads all others beyond the noise." if gaps else ""
+            ranks = f"ranks {', '.join(close)}" if close[1:] else f"rank {close[0]}"
+            lines.append(f"The gap from the best to {ranks} is within the noise.")
+        if any(math.isnan(contender.estimate(self.score).low) for contender in self.finished):
+            lines.append(
+                "Some runs' answers are gone. They have no interval, and no exact match to rank by."
+            )
+        elif gaps and not close:
+            lines.append("The best one leads all others beyond the noise.")
         if all(len(contender.finished) > 1 for contender in self.finished):
-            covers = "Intervals cover questions and seeds; the spread is a standard deviation."
+            lines.append("Intervals cover questions and seeds; the spread is a standard deviation.")
         else:
-            covers = "Where there is one seed, an interval covers only the choice of questions."
-        return f"{lead}\n{covers}".strip()
+            lines.append(
+                "Where there is one seed, an interval covers only the choice of questions."
+            )
+        if self.score in AS_TEXT and self._metrics - {"exact_match"}:
+            lines.append("Thresholds were fitted for F1; Decider.metric='exact_match' suits this.")
+        return "\n".join(lines)
 
 
 def is_noise(gap: Difference) -> bool:

@@ -12,12 +12,12 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nq.answers.metrics import Metric
 from nq.answers.scoring.intervals import TRAINED_ON, label_trained_on
 from nq.data.readers.spreadsheets import escape_formula
 from nq.experiments import ranking
 from nq.experiments.ranking import Contender, Ranking, Scores
 from nq.experiments.sweeps import Result
+from nq.pipeline.run import Run
 from nq.recipes.search_space import Trial
 from nq.system import console, files
 from nq.system.overwriting import Results
@@ -28,7 +28,7 @@ _ONLY_SEEDS = {"settings": "as given"}  # for a sweep with no parameters
 
 
 class SweepResults:
-    def __init__(self, results: Sequence[tuple[Trial, Result | None]], metric: Metric) -> None:
+    def __init__(self, results: Sequence[tuple[Trial, Result | None]], runs: Sequence[Run]) -> None:
         """A trial that is still to come has no result."""
         seeds: dict[str, dict[int, Scores | str]] = collections.defaultdict(dict)
         self.values = {trial.setting: trial.values or _ONLY_SEEDS for trial, _ in results}
@@ -39,7 +39,7 @@ class SweepResults:
                 self.trained_on[trial.setting] = result.scores.get(TRAINED_ON, 0)
             else:
                 seeds[trial.setting][trial.seed] = "failed" if result else "to come"
-        self.ranking = Ranking([Contender(*item) for item in seeds.items()], [metric])
+        self.ranking = Ranking([Contender(*item) for item in seeds.items()], runs)
         self.parameters = list(self.values[results[0][0].setting])
 
     def table(self) -> str:
@@ -103,7 +103,7 @@ class SweepResults:
             "A line joins settings that differ only along it.",
             fontsize="small",
         )
-        if coloured:
+        if coloured and len(names) > 1:
             for number, level in enumerate(self._levels(coloured)):
                 panels[0].plot([], [], "o-", color=f"C{number}", mfc="white", label=_text(level))
             figure.legend(loc="outside right center", title=_text(coloured), frameon=False)
@@ -119,24 +119,25 @@ class SweepResults:
             colour = f"C{self._levels(coloured).index(values[coloured]) if coloured else 0}"
             mean = statistics.fmean(seeds := setting.by_seed(score))
             panel.plot([x] * len(seeds), seeds, ".", color=colour, markersize=4, zorder=4)
-            panel.plot(x, mean, "o", color=colour, mfc="none", markersize=8, zorder=3)
+            panel.plot(x, mean, "o", color=colour, mfc="none", markersize=8, clip_on=False)
             others = repr([value for other, value in values.items() if other != name])
             lines[others, "0.6" if name == coloured else colour].append((x, mean))
             if setting is self.ranking.finished[0]:
                 panel.vlines(x, *setting.estimate(score)[1:3], "black", linewidth=1.5)
         for (_, colour), points in lines.items():
             panel.plot(*zip(*sorted(points), strict=True), color=colour, linewidth=0.8, alpha=0.7)
+        if is_numeric and 0 < 4 * min(levels) <= max(levels):
+            panel.set_xscale("log")
         if not is_numeric:
-            panel.set_xticks(range(len(levels)), list(map(_text, levels)))
-            if len("".join(map(str, levels))) > 32:
-                panel.set_xticklabels(panel.get_xticklabels(), rotation=20, ha="right")
             panel.set_xlim(-0.4, len(levels) - 0.6)
-        else:
-            if 0 < 4 * min(levels) <= max(levels):
-                panel.set_xscale("log")
-            if len(levels) <= 6:
-                panel.set_xticks(levels, list(map(str, levels)))
-                panel.minorticks_off()
+        if (
+            not is_numeric or len(levels) < len(self.values) or len(levels) < 4
+        ):  # not drawn at random
+            labels = list(map(_text, levels))
+            panel.set_xticks(levels if is_numeric else range(len(levels)), labels)
+            panel.minorticks_off()
+            if len("".join(labels)) > 32:
+                panel.set_xticklabels(labels, rotation=20, ha="right")
         panel.set_xlabel(_text(name))
         panel.grid(axis="y", alpha=0.3)
         panel.spines[["top", "right"]].set_visible(False)
@@ -153,8 +154,9 @@ def _mean(setting: Contender, score: str) -> float | None:
 
 
 def _text(value: Any) -> str:
-    """Between dollar signs, matplotlib would read a formula."""
-    return str(value).replace("$", r"\$")
+    """A long path keeps its end. Between dollar signs, matplotlib would read a formula."""
+    text = str(value)
+    return (text if len(text) <= 32 else f"…{text[-31:]}").replace("$", r"\$")
 
 
 def results_in(folder: str) -> Results:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
@@ -39,11 +40,18 @@ class Result(msgspec.Struct, kw_only=True):
     scores: dict[str, float] = {}
     error: str | None = None
     # Each question's part of each score, so that intervals outlast a deleted model.
-    terms: dict[str, list[tuple[float, float]]] = {}
+    terms: dict[str, bytes] = {}
+
+    def with_terms(self, terms: ranking.Terms) -> "Result":
+        scores = self.scores | {name: f1(rows) for name, rows in terms.items()}
+        packed = {name: zlib.compress(rows.astype("<f8").tobytes()) for name, rows in terms.items()}
+        return msgspec.structs.replace(self, scores=scores, terms=packed)
 
     def sampled(self) -> ranking.Scores:
-        terms = {name: np.array(rows) for name, rows in self.terms.items()}
-        return ranking.scores_of(terms, self.scores)
+        flat = {
+            name: np.frombuffer(zlib.decompress(own), "<f8") for name, own in self.terms.items()
+        }
+        return ranking.scores_of({name: flat[name].reshape(-1, 2) for name in flat}, self.scores)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +73,12 @@ class Trials:
         if not (sound := [trial for trial in trials if self._most_epochs(trial)]):
             self.resolved(trials[0])
             return
+        for trial in trials:  # Said now, since such a trial comes last.
+            try:
+                self.resolved(trial)
+            except NqError as error:
+                if trial.seed == trials[0].seed:
+                    console.notice(f"the trial {trial.setting} will fail: {error}")
         # A setting that only some trials use, such as one optimizer's, is no mistake.
         for notice in self._notices[sound[0].name]:
             if all(notice in self._notices[trial.name] for trial in sound):
@@ -124,10 +138,7 @@ class Trials:
         held_out = (own for own in self._held_out() if own.source.answers_fingerprint == wanted)
         if not (files.exists(path) and (dev := self.dev or next(held_out, None))):
             return result
-        terms = dev.terms(read_predictions(path))
-        scores = result.scores | {name: f1(rows) for name, rows in terms.items()}
-        listed = {name: rows.tolist() for name, rows in terms.items()}
-        return msgspec.structs.replace(result, scores=scores, terms=listed)
+        return result.with_terms(dev.terms(read_predictions(path)))
 
     def _held_out(self) -> Iterator[Questions]:
         records = os.path.join(self.output_dir, "records")
@@ -220,5 +231,5 @@ def _is_only_the_sweeps(text: str) -> bool:
 
 
 def _scores(result: Result) -> str:
-    names = ranking.AS_TEXT if ranking.AS_TEXT[0] in result.scores else ranking.BY_POSITION
+    names = ranking.suited(result.scores)
     return ", ".join(f"{ranking.TITLES[name]} {result.scores[name]:.3f}" for name in names)

@@ -1,6 +1,8 @@
 """A run: the named stages that lead from files to a model folder."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -29,12 +31,16 @@ from nq.recipes.checkpoint import Checkpoint
 from nq.recipes.loading import load, names_stages, read_settings
 from nq.recipes.recipe import PLAIN_NAME, Recipe
 from nq.system import console, files, overwriting
-from nq.system.errors import BadSetting, NqError
+from nq.system.errors import BadSetting, MissingFile, NqError
 from nq.training.settings import Training
 
 R = TypeVar("R", bound=Part)
 
 _RESERVED_NAMES = ("records", overwriting.SUPERSEDED)
+# Where these are bound for every encoder, they also hold for that of --init_from.
+_CHOSEN_FOR_TRAINING = [
+    f"Encoder.{name}" for name in ("dropout", "attention_dropout", "shares_dropout", "first_layers")
+]
 
 DEFAULT = "recipes/zero_shot_v2.gin"
 # Sweeps and comparisons are of what is trained, which a better baseline would hide.
@@ -236,34 +242,45 @@ def starting_settings(
     """
     if not init_from:
         return gin_files, gin_params
-    with console.holding_notices():  # The run gives them, as it loads the settings again.
-        stages = load_run(gin_files, gin_params).training_stages
-        starting = [own for own in stages if own.name == stage or not (stage or own.init_from)]
-        start = starting and model_folder.open_model_folder(init_from, (), (), allow_imports)
-    if not start or all(_can_start_from(start, own.recipe) for own in starting):
-        return gin_files, gin_params
-    theirs = start.recipe
+    open_start = functools.cache(
+        lambda: model_folder.open_model_folder(init_from, allow_imports=allow_imports)
+    )
+
+    def misfits(params: Sequence[str]) -> list[str]:
+        with console.holding_notices():  # The run gives them, as it loads the settings again.
+            stages = load_run(gin_files, params).training_stages
+        starting = (own for own in stages if own.name == stage or not (stage or own.init_from))
+        return [why for own in starting if (why := _misfit(open_start(), own.recipe))]
+
+    with contextlib.suppress(MissingFile):  # The folder can stand in for a checkpoint that is gone.
+        if not misfits(gin_params):
+            return gin_files, gin_params
+    start, theirs = open_start(), open_start().recipe
     start.vocabulary()  # This checks its files.
     encoder = dataclasses.replace(theirs.encoder, vocabulary_dir=start.file(TOKENIZER))
+    partner = {"Recipe.partner": theirs.partner} if len(theirs.joined_encoders) > 1 else {}
+    _, lines = resolve.gin_arguments((), {"ENCODER": encoder, **partner}, scope="start")
+    bound = {binding.key for binding in read_settings(gin_files, gin_params)}
+    own = [f"/{key}=" for key in _CHOSEN_FOR_TRAINING if key in bound]
+    params = [*gin_params, *(line for line in lines if not any(key in line for key in own))]
+    if reasons := misfits(params):
+        raise NqError.at(init_from, f"cannot start this recipe, since {reasons[0]}")
     console.notice(f"the encoder is that of {start.path}, {encoder.weights}")
-    taken = {"ENCODER": encoder, "Recipe.partner": theirs.partner}
-    _, lines = resolve.gin_arguments((), taken, scope="start")
-    # Dropout belongs to the training, and so any that is set for every encoder holds.
-    chosen = tuple(
-        f"/{binding.key}="
-        for binding in read_settings(gin_files, gin_params)
-        if binding.owner == "Encoder" and "dropout" in binding.setting and not binding.scope
-    )
-    lines = [line for line in lines if not any(key in line for key in chosen)]
-    return gin_files, [*gin_params, *lines]
+    return gin_files, params
 
 
-def _can_start_from(start: ModelFolder, recipe: Recipe) -> bool:
-    """Also in lower case, which `with_casing_as_begun` gives it."""
-    if recipe.architecture() != start.recipe.architecture():
-        return False
-    lowered = migrate.with_lower_case(recipe, [recipe.encoder.weights])
-    return any(start.has_tokenizer(own.vocabulary().fingerprint) for own in (recipe, lowered))
+def _misfit(start: ModelFolder, recipe: Recipe) -> str | None:
+    """Why the recipe cannot take the folder's weights."""
+    ours, theirs = recipe.architecture(), start.recipe.architecture()
+    if len(ours) != len(theirs):
+        return "only one of them has a Recipe.partner"
+    for own, other in zip(ours, theirs, strict=True):
+        if own != other:
+            return f"their encoders differ in {describe.differences(other, own)[0]}"
+    lowered = migrate.with_lower_case(recipe, [recipe.encoder.weights])  # as with_casing_as_begun
+    if any(start.has_tokenizer(own.vocabulary().fingerprint) for own in (recipe, lowered)):
+        return None
+    return "their tokenizers differ"
 
 
 def without_training(run: Run) -> ModelFolder:

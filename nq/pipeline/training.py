@@ -95,7 +95,6 @@ def _train(job: TrainingJob, device: Device) -> None:
 
     # The step: one batch's gradients, and their update
     plan, steps = _plan_batches(job, hardware, device), job.schedule.steps
-    _report_unreached(job)
     if device.kind != "TPU":
         start_xla_quietly()
     teacher = load_model(job.teacher, device) if job.teacher else None
@@ -152,17 +151,6 @@ def _plan_batches(job: TrainingJob, hardware: Hardware, device: Device) -> Batch
             f"BATCH_SIZE does not divide evenly, so each batch is padded to {plan.slots} and masked"
         )
     return plan
-
-
-def _report_unreached(job: TrainingJob) -> None:
-    training, steps = job.recipe.training, job.schedule.steps
-    if training.warmup_for(steps) > steps:
-        console.notice(
-            f"Training.warmup_steps = {training.warmup_steps:,} is more than the {steps:,} steps,"
-            " so the rate never reaches LEARNING_RATE"
-        )
-    if training.patience and not job.dev:
-        console.notice("Training.patience has no effect without dev, so all steps are taken")
 
 
 def _start(job: TrainingJob, model: QAModel, predictor: Predictor, device: Device) -> None:

@@ -55,7 +55,8 @@ class Trial:
 
     @property
     def gin_files(self) -> list[str]:
-        return [self.values[GIN_FILE]] if GIN_FILE in self.values else []
+        named = self.values.get(GIN_FILE, [])
+        return list(map(str, named if isinstance(named, list | tuple) else [named]))
 
     @property
     def gin_params(self) -> list[str]:
@@ -120,7 +121,7 @@ def read_sweep(bindings: Sequence[Binding]) -> Sweep:
         if isinstance(value, list | tuple):
             return type(value)(map(as_written, built, value))
         is_part = isinstance(built, Part) and not isinstance(built, Distribution)
-        return repr(value) if is_part else built
+        return repr(value) if is_part or callable(built) else built
 
     sweep = resolve.build(Sweep, bindings)
     return dataclasses.replace(sweep, parameters=as_written(sweep.parameters, written[-1]))

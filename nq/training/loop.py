@@ -70,6 +70,7 @@ class TrainingLoop:
             progress = Progress()
         trainer = self._trainer(progress.step)
         evaluations = self._evaluation_steps()
+        self._report_unreached(len(evaluations))
         every, saved = self.training.checkpoint_every, progress.step
         with _catching_sigterm() as sigterm, self._reporter(progress.step) as reporter:
             while True:
@@ -107,6 +108,20 @@ class TrainingLoop:
                 progress.step, progress.seconds = progress.step + count, progress.seconds + seconds
                 rate = count * self.training.batch_size / seconds
                 reporter.advance(progress.step, figures | {"windows_per_second": rate})
+
+    def _report_unreached(self, evaluations: int) -> None:
+        warmup, patience = self.training.warmup_for(self.total_steps), self.training.patience
+        if warmup > self.total_steps:
+            console.notice(
+                f"Training.warmup_steps = {warmup:,} is more than the {self.total_steps:,} steps,"
+                " so the rate never reaches LEARNING_RATE"
+            )
+        if patience and evaluations <= patience + 1:
+            cure = "set Training.eval_every" if evaluations else "give --dev"
+            console.notice(
+                f"Training.patience = {patience} cannot stop a training that scores dev"
+                f" {evaluations} time(s); {cure}"
+            )
 
     def _resume(self, checkpoints: Checkpoints) -> Progress | None:
         if progress := checkpoints.restore():

@@ -21,17 +21,16 @@ class LearningRate(tf_keras.optimizers.schedules.LearningRateSchedule):
     def __init__(self, training: Training, total_steps: int) -> None:
         self._training, self._total = training, total_steps
         self._warmup = training.warmup_for(total_steps)
-        self.factor, self.was_read = 1.0, False  # for the weights whose update is being traced
+        self.factor = 1.0  # for the weights whose update is being traced
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        self.was_read = True
         return self.at(step) if self.factor == 1 else self.at(step) * self.factor
 
     def at(self, step: tf.Tensor | int) -> tf.Tensor:
         step = tf.cast(step, tf.float32)
         rising = tf.minimum(1.0, (step + 1) / max(1, self._warmup))
         falling = self._training.schedule.share(step, self._warmup, self._total)
-        return self._training.learning_rate * tf.minimum(rising, falling)
+        return self._training.learning_rate * tf.minimum(rising, tf.maximum(0.0, falling))
 
 
 def rate_factors(training: Training, model: QAModel) -> dict[int, float]:
@@ -61,20 +60,22 @@ def make_optimizer(
     # Its state is made now, so that a checkpoint can be checked against it.
     if isinstance(optimizer, tf_keras.optimizers.legacy.Optimizer):
         optimizer._create_all_weights(variables)
+        given = optimizer.learning_rate
     elif isinstance(optimizer, tf_keras.optimizers.Optimizer):
         optimizer.jit_compile = False  # On a GPU, it would compile each weight's update alone.
         optimizer.build(variables)
+        given = optimizer._learning_rate
     else:
         raise NqError(f"{name}.make must return an optimizer of tf_keras, and not {optimizer!r}")
-    optimizer.apply_gradients = _by_factor(optimizer, name, rate, factors)
+    if given is not rate:
+        raise NqError(f"{name}.make must give `rate` to its optimizer as the learning rate")
+    optimizer.apply_gradients = _by_factor(optimizer, rate, factors)
     if precision == "float16":
         return tf_keras.mixed_precision.LossScaleOptimizer(optimizer)
     return optimizer
 
 
-def _by_factor(
-    optimizer: Any, name: str, rate: LearningRate, factors: Mapping[int, float]
-) -> Callable:
+def _by_factor(optimizer: Any, rate: LearningRate, factors: Mapping[int, float]) -> Callable:
     """Keras has one rate for all weights, so each group of them is updated by a call of its own."""
     apply_group = optimizer.apply_gradients
 
@@ -85,12 +86,9 @@ def _by_factor(
         for number, (rate.factor, group) in enumerate(groups.items()):
             if number:  # Each call counts a step.
                 optimizer.iterations.assign_sub(1)
-            rate.was_read = False
             # Or the decay is computed first, and held through all passes: a copy of the weights.
             with tf.control_dependencies([tf.group(*(gradient for gradient, _ in group))]):
                 update = apply_group(group, **options)
-            if not rate.was_read:
-                raise NqError(f"{name}.make must give `rate` to its optimizer as the learning rate")
         return update
 
     return apply_gradients

@@ -143,11 +143,16 @@ class Schedule(Part, abc.ABC):
 
 @configurable
 class LinearDecay(Schedule):
-    from_start: bool = False  # True falls from step 0, so the peak is never reached.
+    def share(self, step: Tensor, warmup_steps: int, total_steps: int) -> Tensor:
+        return (total_steps - step) / max(1, total_steps - warmup_steps)
+
+
+@configurable
+class DecayFromStart(Schedule):
+    """It falls during warm-up too, so the peak is never reached."""
 
     def share(self, step: Tensor, warmup_steps: int, total_steps: int) -> Tensor:
-        first = 0 if self.from_start else warmup_steps
-        return (total_steps - step) / max(1, total_steps - first)
+        return (total_steps - step) / max(1, total_steps)
 
 
 @configurable
@@ -166,11 +171,7 @@ class ConstantRate(Schedule):
 
 
 # Stored configs and fingerprints name these by a string.
-_NAMED_SCHEDULES = {
-    "linear": LinearDecay(),
-    "from_start": LinearDecay(from_start=True),
-    "none": ConstantRate(),
-}
+_NAMED_SCHEDULES = {"linear": LinearDecay(), "from_start": DecayFromStart(), "none": ConstantRate()}
 
 
 @configurable
@@ -200,6 +201,12 @@ class Training(Part):
     eval_every: Count | None = None  # steps between scores on dev; None: each epoch
     patience: Count | None = None  # Stop after this many scores on dev without a new best.
     checkpoint_every: Count = affects_no_result(1000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, schedule in _NAMED_SCHEDULES.items():
+            if self.decay == schedule:
+                object.__setattr__(self, "decay", name)
 
     @property
     def schedule(self) -> Schedule:

@@ -46,7 +46,7 @@ def test_a_row_is_the_mean_of_its_seeds_and_is_paired_with_the_first():
         comparisons.Row("two", {0: result(69, 60), 1: result(71, 180)}),
         comparisons.Row("three", {0: result(50, 60), 1: result(80, 60)}),
     ]
-    text = comparisons.markdown(rows, ["nq_eval"])
+    text = comparisons.markdown(rows, [load_run()])
     given, best, difference = cells(text, "two")
     assert given[0].startswith("0.700 (0.6")
     assert best == ["0.700", "0.000", "2", "1,500", "3", "10", "-"]
@@ -55,7 +55,7 @@ def test_a_row_is_the_mean_of_its_seeds_and_is_paired_with_the_first():
     assert text.startswith("Recipes ranked by the mean of long and short F1 on dev")
     ((name, _, *seeds, spread, _),) = cells(text, "1")
     assert (name, seeds, spread) == ("two", ["0.345", "0.355"], "0.007")
-    assert "lead over rank 2 is within the noise" in text
+    assert "best to rank 2 is within the noise" in text
 
 
 def test_the_plot_s_axes_hold_only_possible_scores(monkeypatch):

@@ -57,8 +57,13 @@ def result(values, seed, **right):
     """Of 100 questions, so many are right by each score. By any other, 50 are."""
     counts = dict.fromkeys(("long-f1", "short-f1", "kaggle-f1", "right-short"), 50)
     counts |= {name.replace("_", "-"): count for name, count in right.items()}
-    terms = {name: [(n < count, 1) for n in range(100)] for name, count in counts.items()}
-    return Trial(values, seed), Result(fingerprint="", terms=terms)
+    terms = {name: np.array([(n < count, 1) for n in range(100)]) for name, count in counts.items()}
+    return Trial(values, seed), Result(fingerprint="").with_terms(terms)
+
+
+def ranked(results, *metrics):
+    runs = [load_run((), [f"Decider.metric={metric!r}"]) for metric in metrics or ["nq_eval"]]
+    return SweepResults(results, runs)
 
 
 def csv_rows(content):
@@ -73,7 +78,7 @@ def test_each_seed_is_shown_and_values_and_text_stay_as_they_are():
         result({"A": "@B()", "RATE": 0.0001}, 1, long_f1=62),
         (Trial({"A": "$x^$", "RATE": 1.0}, 0), None),
     ]
-    found = SweepResults(results, "nq_eval")
+    found = ranked(results)
     best, second, third = (line.split() for line in found.table().splitlines()[2:])
     assert best[:4] == ["1", "@B()", "0.0001", "0.555"] and best[7:10] == [
         "0.550",
@@ -93,6 +98,7 @@ def test_each_seed_is_shown_and_values_and_text_stay_as_they_are():
     ("metric", "more", "best", "title"),
     [
         ("nq_eval", {}, "long_f1", "mean of long and short F1"),
+        ("kaggle exact_match", {}, "long_f1", "mean of long and short F1"),
         ("kaggle", {}, "kaggle_f1", "Kaggle F1"),
         ("exact_match", {}, "right_short", "share of right short answers"),
         ("nq_eval", {"exact_match": 50, "token_f1": 50}, "exact_match", "exact match"),
@@ -100,10 +106,11 @@ def test_each_seed_is_shown_and_values_and_text_stay_as_they_are():
 )
 def test_it_ranks_by_the_score_that_suits_the_data(metric, more, best, title):
     names = ("long_f1", "kaggle_f1", "right_short", *more)
-    found = SweepResults([result({"A": n}, 0, **more | {n: 90}) for n in names], metric)
+    found = ranked([result({"A": n}, 0, **more | {n: 90}) for n in names], *metric.split())
     header, _, first, *_ = found.table().splitlines()
     assert f"{title} (95% interval)" in header and first.split()[1] == best
     assert ("token F1" in header) == bool(more) != ("short F1  " in header)
+    assert ("fitted for F1" in found.ranking.conclusion()) == bool(more)
 
 
 @pytest.mark.parametrize("values", [[{}], [{"RATE": 1e-5, "A": "x"}, {"RATE": 1e-3, "A": "x"}]])
@@ -115,7 +122,7 @@ def test_the_picture_has_every_seed_against_each_parameter_that_varies(values, m
         for n, own in enumerate(values)
         for seed in (0, 1)
     ]
-    SweepResults(results, "kaggle").png()
+    ranked(results, "kaggle").png()
     (panel,) = figures[0].axes
     dots = np.concatenate([line.get_xydata() for line in panel.lines if line.get_marker() == "."])
     expected = [
@@ -213,7 +220,7 @@ def test_held_out_own_questions_are_ranked_as_text_and_scores_outlast_the_models
 def test_an_earlier_result_whose_model_is_gone_has_a_score_and_no_interval():
     scores = dict.fromkeys(("long-f1", "short-f1", "kaggle-f1"), 0.25)
     earlier = Trial({"A": 1}, 0), Result(fingerprint="", scores=scores)
-    found = SweepResults([earlier, result({"A": 2}, 0)], "nq_eval")
+    found = ranked([earlier, result({"A": 2}, 0)])
     assert found.table().splitlines()[3].split()[2:5] == ["0.250", "0.250", "-0.250"]
     assert "no interval" in found.ranking.conclusion()
 
@@ -259,3 +266,19 @@ def test_a_mistyped_parameter_stops_the_sweep_at_once(pages, tmp_path):
             holdout=0.1,
             gin_param="Sweep.parameters={'EPOCS': [1]}",
         )
+
+
+def test_a_part_without_its_brackets_stops_the_sweep_at_once(pages, tmp_path):
+    params = "Sweep.parameters={'Training.optimizer': [@LAMB, @AdamW]}"
+    with pytest.raises(NqError, match=r"Expected an Optimizer, written as @Name\(\)"):
+        command("sweep", output_dir=tmp_path, train=pages["train"], holdout=0.1, gin_param=params)
+
+
+def test_trials_take_several_gin_files_and_a_bad_one_is_named_first(sweep, pages, tmp_path):
+    (tmp_path / "a.gin").write_text("Decider.metric = 'kaggle'")
+    (tmp_path / "b.gin").write_text("MAX_STEPS = 1")
+    both = [str(tmp_path / name) for name in ("a.gin", "b.gin")]
+    params = f"Sweep.parameters={{'gin_file': [{both}, 'typo.gin']}}"
+    out, said, rows = sweep(params, train=pages["dev"], dev=pages["test"], num_shards=2)
+    assert "will fail: typo.gin: no such gin file" in said.splitlines()[0]
+    assert "Ranked by the Kaggle F1" in out and rows[0]["finished"] == "1"

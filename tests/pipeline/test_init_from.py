@@ -73,3 +73,20 @@ def test_an_encoder_that_fits_stays_so_that_a_stored_run_does(tiny, tmp_path):
     assert recipe_from(start, [tiny]) == load_run([tiny]).stages[0].recipe
     cased = shared_model(tmp_path / "cased", "bert", ["checkpoint_encoder.lower_case=False"])
     assert not recipe_from(cased, [tiny]).encoder.tokenizer.lower_case
+
+
+def test_the_first_models_own_gin_serves_after_its_checkpoint_is_gone(tmp_path):
+    start, gone = shared_model(tmp_path, "roberta"), tmp_path / "checkpoint"
+    params = ["include 'encoders/from_checkpoint.gin'", f"checkpoint_encoder.weights='{gone}'"]
+    assert recipe_from(start, [], [*params, *SMALL]).encoder.family == "roberta"
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("Recipe.partner=@Partner()", "has a Recipe.partner"), ("Encoder.first_layers=1", "2 -> 1")],
+)
+def test_a_setting_that_it_cannot_take_stops_the_run_at_once(setting, message, pages, tmp_path):
+    flags = {"output_dir": tmp_path / "run", "train": pages["dev"], "gin_param": [*SMALL, setting]}
+    with pytest.raises(NqError, match=f"cannot start this recipe, since .*{message}"):
+        command("run", init_from=shared_model(tmp_path, "modernbert"), **flags)
+    assert not (tmp_path / "run/records").exists()

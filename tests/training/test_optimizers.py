@@ -28,6 +28,7 @@ from nq.training.settings import (
     CosineDecay,
     LinearDecay,
     Optimizer,
+    Schedule,
     Training,
 )
 from tests.builders import (
@@ -70,6 +71,20 @@ def test_each_schedule_warms_up_and_decays():
     )
     for decay in (LinearDecay(), CosineDecay()):
         assert rates(warmup_steps=8, decay=decay) == [step / 8 for step in range(1, 7)]
+
+
+def test_a_schedule_is_the_same_setting_by_its_name_or_as_a_part():
+    assert Training(decay=LinearDecay()) == Training()
+    assert Training(decay=ConstantRate()) == Training(decay="none") != Training()
+
+
+def test_an_own_schedule_cannot_make_the_rate_negative():
+    @configurable
+    class Steep(Schedule):
+        def share(self, step, warmup_steps, total_steps):
+            return 1 - step / 2
+
+    assert rates(warmup=0, decay=Steep()) == [1, 0.5, 0, 0, 0, 0]
 
 
 def root_mean_square(values):
@@ -285,6 +300,7 @@ def test_preflight_the_batches_and_the_disk_count_the_state(capsys):
     [
         (lambda rate: tf_keras.optimizers.SGD, "must return an optimizer of tf_keras"),
         (lambda rate: tf_keras.optimizers.SGD(), "must give `rate` to its optimizer"),
+        (lambda rate: tf_keras.optimizers.legacy.SGD(), "must give `rate` to its optimizer"),
     ],
 )
 def test_mistakes_in_an_own_optimizer_are_named(made, message):
@@ -295,8 +311,7 @@ def test_mistakes_in_an_own_optimizer_are_named(made, message):
 
     kernel = tf.Variable([1.0])
     with pytest.raises(NqError, match=f"Mistaken.make {message}"):
-        optimizer = optimizer_of(Training(optimizer=Mistaken()), [kernel])
-        optimizer.apply_gradients([(tf.ones([1]), kernel)])
+        optimizer_of(Training(optimizer=Mistaken()), [kernel])
 
 
 @pytest.mark.parametrize(
@@ -319,7 +334,7 @@ def test_a_warm_up_or_a_patience_that_cannot_act_gets_a_notice(tiny, records, tm
     params = ["MAX_STEPS=1", "Training.warmup_steps=5", "Training.patience=1"]
     command("train", records_dir=records, model_dir=tmp_path, gin_file=tiny, gin_param=params)
     said = capsys.readouterr().err
-    assert "never reaches LEARNING_RATE" in said and "patience has no effect without dev" in said
+    assert "never reaches LEARNING_RATE" in said and "scores dev 0 time(s); give --dev" in said
 
 
 def controls(name):
