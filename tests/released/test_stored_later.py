@@ -1,6 +1,7 @@
 """What commit d5ef2c2 stored beyond the first release's kinds of run, and each recipe's results."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -133,14 +134,22 @@ def test_lost_records_are_made_alike_for_nq_train(capsys):
     assert "is trained already" in capsys.readouterr().out
 
 
-def test_a_finished_comparison_trains_nothing_and_gives_its_table_again(trials_here):
+def figures(table):
+    """Those of each row that starts with a recipe's name."""
+    rows = re.findall(r"^\| ([a-z]\w+) +\|(.*)", table, re.MULTILINE)
+    return [(recipe, re.findall(r"[-+]?[\d,.]*\d", cells)) for recipe, cells in rows]
+
+
+def test_a_finished_comparison_trains_nothing_and_gives_its_figures_again(trials_here):
     table = Path("comparison/results.md").read_text()
     Path("keep").mkdir()
     default, changed = runs.COMPARISON["recipe"]
     Path("keep/best_v2.gin").write_text(f"include '{changed}'\n{keeping(changed)}")
     flags = runs.COMPARISON | {"recipe": [default, "keep/best_v2.gin"]}
     command("compare", output_dir="comparison", **flags)
-    assert Path("comparison/results.md").read_text() == table
+    assert len(figures(table)) == 5
+    assert figures(Path("comparison/results.md").read_text()) == figures(table)
+    assert Path("comparison/superseded/results-1/results.md").read_text() == table
     logs = [path.read_text() for path in Path("comparison").glob("*/log.txt")]
     assert len(logs) == 2 and all("is trained already" in log for log in logs)
 
