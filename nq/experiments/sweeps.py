@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from nq.answers.metrics import f1
 from nq.answers.output_files import PREDICTIONS
 from nq.answers.scoring.predictions import read_predictions
 from nq.config import code, describe, resolve
-from nq.config.bindings import references
+from nq.config.bindings import Binding, references
 from nq.config.parts import Phase, parts_within
 from nq.data.records.manifest import HELD_OUT
 from nq.experiments import ranking
@@ -26,6 +27,7 @@ from nq.pipeline.run import NO_BASELINE, Run, load_run
 from nq.pipeline.training_job import STATE
 from nq.pipeline.work import Work
 from nq.recipes import search_space
+from nq.recipes.loading import read_settings
 from nq.recipes.search_space import Trial
 from nq.system import console, files, hub, stored
 from nq.system.errors import Damaged, NqError
@@ -81,6 +83,8 @@ class Trials:
                     console.notice(f"the trial {trial.setting} will fail: {error}")
         # A setting that only some trials use, such as one optimizer's, is no mistake.
         for notice in self._notices[sound[0].name]:
+            if any(notice.startswith(f"{binding.where} ") for binding in self._own_bindings):
+                continue
             if all(notice in self._notices[trial.name] for trial in sound):
                 console.notice(notice)
         for name, first in sound[0].values.items():
@@ -184,8 +188,15 @@ class Trials:
                 self._runs[trial.name] = load_run(*self._settings(trial))
         return self._runs[trial.name]
 
+    @functools.cached_property
+    def _own_bindings(self) -> list[Binding]:
+        return search_space.own_bindings(read_settings(self.gin_files, self.gin_params))
+
     def _settings(self, trial: Trial) -> tuple[list[str], list[str]]:
-        shared = [text for text in self.gin_params if not _is_only_the_sweeps(text)]
+        # A trial refuses a macro or a scope that nothing uses, and the sweep may be its only use.
+        own = self._own_bindings
+        is_needed = any(used.is_macro or used.scope for used in references(*own))
+        shared = [text for text in self.gin_params if is_needed or not _is_only_the_sweeps(text)]
         params = [*shared, *trial.gin_params, NO_BASELINE]
         return [*self.gin_files, *trial.gin_files], params
 
@@ -222,12 +233,8 @@ class Trials:
 
 
 def _is_only_the_sweeps(text: str) -> bool:
-    """Whether a trial needs nothing of a --gin_param, not even a use of a macro or a scope."""
-    bindings, own = resolve.read_arguments((), [text]), search_space.own_names()
-    is_own = bindings and all(binding.owner in own for binding in bindings)
-    return bool(is_own) and all(
-        used.name in own or not (used.is_macro or used.scope) for used in references(*bindings)
-    )
+    owners = {binding.owner for binding in resolve.read_arguments((), [text])}
+    return bool(owners) and owners <= search_space.own_names()
 
 
 def _scores(result: Result) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nq.config import describe, resolve
-from nq.config.bindings import Binding, Reference
+from nq.config.bindings import Binding, Reference, references
 from nq.config.parts import Count, Natural, Part, Positive, configurable, registered
 from nq.system.errors import NqError
 
@@ -130,6 +130,14 @@ def read_sweep(bindings: Sequence[Binding]) -> Sweep:
 def own_names() -> set[str]:
     """The parts that only nq.sweep builds."""
     return {part.__name__ for part in registered() if issubclass(part, Sweep | Distribution)}
+
+
+def own_bindings(bindings: Sequence[Binding]) -> list[Binding]:
+    """Those of its own parts, and the macros that they use."""
+    names = own_names()
+    own = [binding for binding in bindings if binding.owner in names]
+    used = {reference.name for reference in references(*own) if reference.is_macro}
+    return own + [binding for binding in bindings if binding.is_macro and binding.key in used]
 
 
 def _gin(value: Any) -> str:

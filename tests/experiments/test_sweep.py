@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.plugin_event_multiplexer import EventM
 from nq import api
 from nq.config import resolve
 from nq.experiments.sweep_results import SweepResults
-from nq.experiments.sweeps import Result
+from nq.experiments.sweeps import Result, Trials
 from nq.pipeline.run import load_run
 from nq.recipes.loading import read_settings
 from nq.recipes.search_space import LogUniform, Sweep, Trial, read_sweep
@@ -155,6 +155,32 @@ def test_only_true_notices_are_given_and_each_once(sweep, pages):
     assert "no Ranker is in use" in before_the_trial[0]
     assert before_the_trial[1].startswith("Notice: KeepRate.rate has no effect")
     assert "Sweep" not in said
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        ["RATES=[1e-4, 1e-3]", "Sweep.parameters={'LEARNING_RATE': %RATES}"],
+        ["slow/LAMB.beta_1=0.95", "Sweep.parameters={'Training.optimizer': [@slow/LAMB()]}"],
+        [
+            "rate/LogUniform.low=1e-5",
+            "TOP=1e-3",
+            "rate/LogUniform.high=%TOP",
+            "Sweep.parameters={'LEARNING_RATE': @rate/LogUniform()}",
+            "Sweep.random_trials=2",
+        ],
+    ],
+)
+@pytest.mark.parametrize("first_in_a_file", [False, True])
+def test_macros_and_scopes_that_only_the_sweep_uses_get_no_notice(
+    tiny, tmp_path, capsys, params, first_in_a_file
+):
+    (path := tmp_path / "own.gin").write_text("\n".join(params[:first_in_a_file]))
+    files, params = [tiny, str(path)], [*params[first_in_a_file:], "Ranker.num_layers=2"]
+    runner = Trials(str(tmp_path), files, params, [], {}, "", dev=None, trains_on_own=False)
+    runner.check(read_sweep(read_settings(files, params)).trials())
+    (notice,) = capsys.readouterr().err.splitlines()
+    assert "no Ranker is in use" in notice
 
 
 def squad_file(path, count):
