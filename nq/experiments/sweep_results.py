@@ -130,9 +130,8 @@ class SweepResults:
             panel.set_xscale("log")
         if not is_numeric:
             panel.set_xlim(-0.4, len(levels) - 0.6)
-        if (
-            not is_numeric or len(levels) < len(self.values) or len(levels) < 4
-        ):  # not drawn at random
+        is_drawn_at_random = is_numeric and len(levels) == len(self.values) >= 4
+        if not is_drawn_at_random:
             labels = list(map(_text, levels))
             panel.set_xticks(levels if is_numeric else range(len(levels)), labels)
             panel.minorticks_off()

@@ -192,12 +192,15 @@ class Trials:
     def _own_bindings(self) -> list[Binding]:
         return search_space.own_bindings(read_settings(self.gin_files, self.gin_params))
 
-    def _settings(self, trial: Trial) -> tuple[list[str], list[str]]:
+    @functools.cached_property
+    def _shared_params(self) -> Sequence[str]:
         # A trial refuses a macro or a scope that nothing uses, and the sweep may be its only use.
-        own = self._own_bindings
-        is_needed = any(used.is_macro or used.scope for used in references(*own))
-        shared = [text for text in self.gin_params if is_needed or not _is_only_the_sweeps(text)]
-        params = [*shared, *trial.gin_params, NO_BASELINE]
+        if any(used.is_macro or used.scope for used in references(*self._own_bindings)):
+            return self.gin_params
+        return [text for text in self.gin_params if not _is_only_the_sweeps(text)]
+
+    def _settings(self, trial: Trial) -> tuple[list[str], list[str]]:
+        params = [*self._shared_params, *trial.gin_params, NO_BASELINE]
         return [*self.gin_files, *trial.gin_files], params
 
     def _most_epochs(self, trial: Trial) -> int:
