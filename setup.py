@@ -35,11 +35,13 @@ setup(
         "bm25s>=0.2.14",
         "cachetools>=5.3",
         "cloudpickle>=2.2",
+        "docutils>=0.21",
         "gin-config~=0.5.0",
         "h5py>=3.11",
         "huggingface-hub>=1.0",
         "isal>=1.6",
         "loky>=3.4",
+        "mammoth>=1.11",  # Earlier ones read the files that a document links to.
         "markdown-it-py>=3.0",
         "matplotlib>=3.7",
         "mdit-py-plugins>=0.4",
@@ -47,6 +49,7 @@ setup(
         "msgspec>=0.19",
         "numpy>=1.26,<2.6",  # With 2.6, TensorFlow 2.20 fails as it is imported.
         "pyarrow>=14",
+        "python-calamine>=0.4",
         "regex>=2023.10",
         "safetensors>=0.4",
         "scipy>=1.11",

@@ -53,6 +53,7 @@ class Document:
     words: list[str]
     shown: list[str]  # each word as the page has it, with any space before it
     candidates: Candidates
+    page_starts: Sequence[int] = ()  # of a PDF: the first word of each page
 
     def example(self, question: str, example_id: int = 0) -> Example:
         """NQ's questions have no capitals and no question mark. A cased model gets the capitals."""
@@ -115,6 +116,10 @@ class Document:
         heading = self.outline.section(word) or self.outline.title(word)
         return self.text(heading).replace("\n", " ") if heading else None
 
+    def page_number(self, word: int) -> int | None:
+        """From 1, as a PDF viewer counts. None if the document has no pages."""
+        return bisect.bisect(self.page_starts, word) or None
+
     @functools.cached_property
     def outline(self) -> Outline:
         return Outline(self.words)
@@ -176,6 +181,7 @@ class DocumentBuilder:
         self._open: list[tuple[str, int, int]] = []  # name, start, and the text words before it
         self._text_words = self._characters = self._tags = 0
         self._candidates: list[Span] = []
+        self._page_starts: list[int] = []
 
     @property
     def is_inside_tag(self) -> bool:
@@ -185,6 +191,11 @@ class DocumentBuilder:
         self._characters += len(text)
         limits.check(self._characters, limits.CHARACTERS, "characters or more")
         self._pending.append(text)
+
+    def start_page(self) -> None:
+        """Once before each page, between two words. An open paragraph or table goes on."""
+        self.end_block()
+        self._page_starts.append(len(self._words))
 
     def open(self, name: str, attributes: str = "") -> None:
         self.end_block()
@@ -228,7 +239,7 @@ class DocumentBuilder:
         candidates = Candidates.of(starts, ends)
         limits.check(len(self._words), limits.WORDS, "words")
         limits.check_candidates(candidates)
-        return Document(self._words, self._shown, candidates)
+        return Document(self._words, self._shown, candidates, self._page_starts)
 
     def _add_tag(self, tag: str) -> None:
         self._tags += 1  # Also those that turn out to be empty.
