@@ -49,6 +49,7 @@ setup(
         "msgspec>=0.19",
         "numpy>=1.26,<2.6",  # With 2.6, TensorFlow 2.20 fails as it is imported.
         "pyarrow>=14",
+        "pypdfium2>=5.0",
         "python-calamine>=0.4",
         "regex>=2023.10",
         "safetensors>=0.4",
@@ -80,6 +81,7 @@ setup(
             "psutil",
             "pytest",
             "pytest-xdist>=3.8",
+            "reportlab",
             "ruff~=0.17.8",
             "trustme",
             "wrapt",
