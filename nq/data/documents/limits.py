@@ -12,6 +12,7 @@ CHARACTERS = 10_000_000  # of a page and its question
 CANDIDATES = 100_000  # NQ: 7,946
 NESTING = 100  # of candidates within candidates
 DOCUMENT_BYTES = 32 << 20  # of a saved page, unpacked
+BINARY_BYTES = 256 << 20  # of a PDF or an office file, with its pictures
 HTML_TAGS = 1_000_000
 HTML_NESTING = 2_000  # Browsers flatten a page at 512.
 

@@ -1,4 +1,4 @@
-"""Opens a file, compressed or not, and decodes its text. Office files are refused by name."""
+"""Opens a file, compressed or not, tells a PDF or an office file, and decodes text."""
 
 import codecs
 import contextlib
@@ -6,21 +6,20 @@ import errno
 import io
 import itertools
 import lzma
-import os
 import re
 import shlex
 import sys
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
-from typing import IO, AnyStr
+from collections.abc import Iterator
+from typing import IO, AnyStr, Literal, NamedTuple
 
 from isal import isal_zlib
 from xopen import xopen
 
 from nq.data.documents import limits
 from nq.system import files
-from nq.system.errors import MachineError, NqError
+from nq.system.errors import MachineError, NqError, located
 
 BLOCK = 1 << 20
 
@@ -42,34 +41,49 @@ DAMAGE_ERRORS: tuple = (
     ),
 )
 
-_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
-_BY_OPENING = {b"%PDF": "a PDF", b"{\\rtf": "an RTF document"}
-_BY_SUFFIX = {".doc": "a Word document", ".xls": "an Excel workbook"}
-_BY_MEMBER = {
-    "word/document.xml": "a Word document",
-    "xl/workbook.xml": "an Excel workbook",
-    "xl/workbook.bin": "an Excel workbook",
-    "ppt/presentation.xml": "a PowerPoint presentation",
-    "META-INF/manifest.xml": "an OpenDocument file",
+
+class _Kind(NamedTuple):
+    name: str
+    read_as: Literal["pdf", "docx", "xlsx"]
+    needs_converting: bool = True
+
+
+_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_BY_OPENING = {
+    rb"(?:\xef\xbb\xbf)?\s*%PDF": _Kind("a PDF", "pdf", False),
+    rb"\{\\rtf": _Kind("an RTF document", "docx"),
 }
+_BY_STREAM = {  # of an old office file
+    "WordDocument": _Kind("a Word document in the old format", "docx"),
+    "PowerPoint Document": _Kind("a PowerPoint presentation", "pdf"),
+    "Workbook": _Kind("an Excel workbook in the old format", "xlsx"),
+}
+_BY_MEMBER = {
+    r"word/document\d*\.xml": _Kind("a Word document", "docx", False),
+    r"xl/workbook\.xml": _Kind("an Excel workbook", "xlsx", False),
+    r"xl/workbook\.bin": _Kind("a binary Excel workbook", "xlsx"),
+    r"ppt/presentation\.xml": _Kind("a PowerPoint presentation", "pdf"),
+}
+_BY_OPEN_DOCUMENT_TYPE = {
+    b"opendocument.text": _Kind("an OpenDocument text", "docx"),
+    b"opendocument.spreadsheet": _Kind("an OpenDocument spreadsheet", "xlsx"),
+}
+_BINARY = re.compile(b"|".join([_ZIP, _OLD_OFFICE, *_BY_OPENING]))
 
 
-def read_whole(path: str, limit: int | None = None, convert_to: str = "csv") -> bytes:
-    """The content of one file, which may be compressed or alone in an archive.
-
-    `convert_to` is the format to recommend for an office file.
-    """
-    limit = limit or limits.RECORD_BYTES
+def read_whole(path: str, is_page: bool = False) -> bytes:
+    """The content of one file, which may be compressed or alone in an archive."""
+    limit = limits.DOCUMENT_BYTES if is_page else limits.RECORD_BYTES
     with files.reading(path) as file:
         try:
-            members = itertools.islice(archive_members(path, file, convert_to), 2)
-            contents = [stream.read(limit + 1) for _, stream in members]
+            contents = [
+                _read(path, stream, limits.BINARY_BYTES if _is_binary(stream) else limit)
+                for _, stream in itertools.islice(archive_members(path, file, is_page), 2)
+            ]
         except DAMAGE_ERRORS as error:
             raise read_error(error, path, path) from None
     if len(contents) != 1:
         raise NqError.at(path, "is an archive that does not hold exactly one file", "unpack it")
-    if len(contents[0]) > limit:
-        raise NqError.at(path, f"is over the limit of {limit >> 20} MiB")
     return contents[0]
 
 
@@ -81,59 +95,99 @@ def read_error(error: Exception, path: str, where: str) -> NqError:
 
 
 def archive_members(
-    path: str, file: IO[bytes], convert_to: str = "csv"
+    path: str, file: IO[bytes], is_page: bool = False
 ) -> Iterator[tuple[str, io.BufferedReader]]:
-    _refuse_by_opening(path, file.read(8), convert_to)  # An old Word file may hold a zip.
-    is_archive = zipfile.is_zipfile(file)
+    """A PDF, DOCX or XLSX is one member. Only a workbook may be other than a page."""
+    is_archive = _kind(file) is None and zipfile.is_zipfile(file)
     file.seek(0)
     if not is_archive:
-        with _decompressed(file) as stream:
+        with _opened(path, file, is_page) as stream:
             yield path, stream
         return
     with zipfile.ZipFile(file) as archive:
-        _refuse_by_members(path, archive.namelist(), convert_to)
         for name in sorted(archive.namelist()):
             if not name.endswith("/") and not re.search(r"(^|/)(__MACOSX/|\.[^./])", name):
                 try:
                     member = archive.open(name)
                 except RuntimeError as error:  # a password, or a method that Python lacks
                     raise NqError.at(path, error, "unpack it first") from None
-                with member, _decompressed(member) as stream:
+                with member, _opened(f"{path}/{name}", member, is_page) as stream:
                     yield f"{path}/{name}", stream
 
 
+def binary_format(content: bytes) -> Literal["pdf", "docx", "xlsx"] | None:
+    """Tells it by the content, and refuses an office file that would unpack to too much."""
+    kind = _kind(file := io.BytesIO(content))
+    if kind is None or kind.needs_converting:
+        return None
+    if kind.read_as != "pdf":
+        members = zipfile.ZipFile(file).infolist()
+        text = [member for member in members if member.filename.endswith((".xml", ".rels"))]
+        for parts, limit in ((text, limits.RECORD_BYTES), (members, 2 * limits.BINARY_BYTES)):
+            if sum(part.file_size for part in parts) > limit:
+                raise NqError(f"is over the limit of {limit >> 20} MiB when unpacked", "split it")
+    return kind.read_as
+
+
 @contextlib.contextmanager
-def _decompressed(file: IO[bytes]) -> Iterator[io.BufferedReader]:
-    with xopen(file, "rb", threads=0) as stream:
-        yield io.BufferedReader(stream, BLOCK)  # type: ignore[arg-type]
+def _opened(path: str, file: IO[bytes], is_page: bool) -> Iterator[io.BufferedReader]:
+    with xopen(file, "rb", threads=0) as decompressed:
+        stream: io.BufferedReader = io.BufferedReader(decompressed, BLOCK)  # type: ignore[type-var]
+        if _is_binary(stream):
+            content = _read(path, stream, limits.BINARY_BYTES)
+            _check_readable(path, content, is_page)
+            stream = io.BufferedReader(io.BytesIO(content), BLOCK)
+        yield stream
 
 
-def _refuse_by_opening(path: str, opening: bytes, convert_to: str) -> None:
-    if opening.startswith(_OLD_OFFICE):
-        suffix = os.path.splitext(path)[1].lower()
-        _refuse(path, _BY_SUFFIX.get(suffix, "a Word or Excel file"), convert_to)
-    for prefix, kind in _BY_OPENING.items():
-        if opening.startswith(prefix):
-            _refuse(path, kind, convert_to)
+def _is_binary(stream: io.BufferedReader) -> bool:
+    return bool(_BINARY.match(stream.peek(1)))
 
 
-def _refuse_by_members(path: str, names: Collection[str], convert_to: str) -> None:
-    """Today's office files are zip archives."""
-    for name, kind in _BY_MEMBER.items():
-        if name in names:
-            _refuse(path, kind, convert_to)
+def _read(path: str, stream: io.BufferedReader, limit: int) -> bytes:
+    if len(content := stream.read(limit + 1)) > limit:
+        raise NqError.at(path, f"is over the limit of {limit >> 20} MiB")
+    return content
 
 
-def _refuse(path: str, kind: str, convert_to: str) -> None:
+def _kind(file: IO[bytes]) -> _Kind | None:
+    opening = file.read(100)
+    for pattern, kind in _BY_OPENING.items():
+        if re.match(pattern, opening):
+            return kind
+    if opening.startswith(_OLD_OFFICE):  # It may hold a zip.
+        content = file.read(limits.BINARY_BYTES)
+        kinds = (kind for name, kind in _BY_STREAM.items() if name.encode("utf-16-le") in content)
+        return next(kinds, _Kind("an old Microsoft Office file", "pdf"))
+    if not (opening.startswith(_ZIP) and zipfile.is_zipfile(file)):
+        return None
+    names = zipfile.ZipFile(file).namelist()
+    if "META-INF/manifest.xml" in names:
+        kinds = (kind for name, kind in _BY_OPEN_DOCUMENT_TYPE.items() if name in opening)
+        return next(kinds, _Kind("an OpenDocument file", "pdf"))
+    for pattern, kind in _BY_MEMBER.items():
+        if any(re.fullmatch(pattern, name) for name in names):
+            return kind
+    return None
+
+
+def _check_readable(path: str, content: bytes, is_page: bool) -> None:
+    if content.startswith(_OLD_OFFICE) and "EncryptedPackage".encode("utf-16-le") in content:
+        raise NqError.at(path, "is an office file with a password", "save a copy without one")
+    if not (kind := _kind(io.BytesIO(content))):
+        return
+    is_wanted = is_page or kind.read_as == "xlsx"
+    if is_wanted and not kind.needs_converting:
+        with located(path):
+            binary_format(content)
+        return
     quoted = shlex.quote(f"./{path}" if path.startswith("-") else path)
-    if kind == "a PDF":
+    target = kind.read_as if is_wanted or kind.read_as == "pdf" else "'txt:Text (encoded):UTF8'"
+    command = f"libreoffice --headless --convert-to {target} {quoted}"
+    if kind.name == "a PDF":
         command = f"pdftotext {quoted}"
-    else:
-        # 44, 34 and 76 are LibreOffice's codes for commas, quotes and UTF-8.
-        target = "'csv:Text - txt - csv (StarCalc):44,34,76'" if convert_to == "csv" else convert_to
-        command = f"libreoffice --headless --convert-to {target} {quoted}"
-    what = "neither HTML nor plain text" if convert_to == "html" else "neither CSV nor JSON"
-    raise NqError.at(path, f"is {kind}, which is {what}", f"convert it with: {command}")
+    problem = "nq does not read" if is_wanted else "is neither CSV nor JSON"
+    raise NqError.at(path, f"is {kind.name}, which {problem}", f"convert it with: {command}")
 
 
 def decode_html(content: bytes, path: str, content_type: str | None = None) -> str:

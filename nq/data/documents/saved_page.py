@@ -1,21 +1,31 @@
-"""A saved web page, Markdown or plain text, as a Document."""
+"""Tells the format of a saved page, and reads it as a Document."""
 
+import csv
 import email
-import itertools
 import re
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable
 
-from nq.data.documents import limits, opening
-from nq.data.documents.document import Document, DocumentBuilder
+import msgspec
+import regex
+
+from nq.data.documents import opening
+from nq.data.documents.document import Document
 from nq.data.documents.html import from_html
+from nq.data.documents.markdown import from_markdown
 from nq.data.documents.opening import decode_html, decode_text, rough_text
+from nq.data.documents.plain_text import from_text
 from nq.system.errors import NqError, located
 
-if TYPE_CHECKING:
-    from markdown_it.token import Token
+__all__ = ["PAGE_NAME", "from_html", "from_markdown", "from_text", "read_document", "read_page"]
 
-_SUFFIX = re.compile(r"\.(\w+)(\.(gz|bz2|xz|zst|zip))?$")
+# What a folder's walk takes: not CSV or JSON, since questions and settings lie beside pages, nor
+# the lock file of an open office document. It matches the suffix of a name or a path.
+PAGE_NAME = regex.compile(
+    r"\.(x?html?|mht(ml)?|mdx?|markdown|te?xt|rst|pdf|docx|xlsx)(\.(gz|bz2|xz|zst))?$"
+    r"(?<!(^|/)~\$[^/]*)",
+    regex.IGNORECASE,
+)
+_SUFFIX = re.compile(r"\.(rst\.txt|\w+)(\.(gz|bz2|xz|zst|zip))?$")
 _MAIL_HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*)+\r?\n")
 _MULTIPART = re.compile(rb"^content-type:\s*(multipart/|text/html)", re.IGNORECASE | re.MULTILINE)
 _WHOLE_PAGE = re.compile(r"\s*<(\?xml|!doctype\s+html|html|head|body)\b", re.IGNORECASE)
@@ -27,18 +37,9 @@ _OPENS_WITH_TAG = re.compile(
 _END_TAG = re.compile(r"</(html|body|p|div|table|ul|ol|h1)\s*>", re.IGNORECASE)
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
 _MARKDOWN_SIGN = re.compile(r"^```|\]\(|\*\*\w|^\|.*\|", re.MULTILINE)
-
-_WRAPPED_LINE = 120  # No line of wrapped text is longer, but for an address that cannot be cut.
-_UNCUT = re.compile(r"[!-~]{40,}")
-_ITEM = re.compile(r"\s*([-*+\u2022]|\d{1,2}[.)])\s")
-_ENDS_SENTENCE = re.compile(r"[.!?:][\"')\u201d\u2019]*\s*$")
-
-_FRONT_MATTER = re.compile(r"\A---\r?\n\w[\w-]*:.*?\n---\r?\n", re.DOTALL)
-_TITLE = re.compile(r"^title:(?:[ \t]*[>|]-?\s+|[ \t]*)[\"']?(.*?)[\"']?\r?$", re.MULTILINE)
-_START_TAG = re.compile(r"<([a-z][\w-]*)", re.IGNORECASE)
-_MARKDOWN_END_TAG = re.compile(r"</([a-z][\w-]*)", re.IGNORECASE)
-_NEED_NO_END = {"br", "col", "hr", "img", "source", "wbr"}
-_MAY_LACK_END = {"dd", "dt", "li", "p", "td", "th", "tr"}
+_OPENS_AS_JSON = re.compile(r'[\[\s]*\{\s*"|\s*\[\s*["\[]')
+_COLUMN_NAME = re.compile(r"\S(.{0,60}[^\s.])?")  # In prose, a space follows a comma.
+_SAMPLED_ROWS = 100
 
 
 def read_page(path: str) -> Document:
@@ -50,56 +51,27 @@ def read_page(path: str) -> Document:
 
 def read_document(path: str) -> Document:
     """As `read_page`, but a page with no text is no error."""
-    content = opening.read_whole(path, limits.DOCUMENT_BYTES, convert_to="html")
+    content = opening.read_whole(path, is_page=True)
+    if read_binary := _binary_reader(content):
+        with located(path):
+            return read_binary(content)
     read, text = _decoded(content, path)
     with located(path):
         return read(text)
 
 
-def from_text(text: str) -> Document:
-    """Blank lines separate paragraphs. So does a line break, where the text is not wrapped."""
-    limits.check(len(text), limits.CHARACTERS, "characters")
-    lines, builder = text.splitlines(), DocumentBuilder()
-    is_mostly_long = 2 * sum(map(len, filter(_is_long, lines))) > len(text)
-    for is_blank, group in itertools.groupby(lines, lambda line: not line.strip()):
-        if is_blank:
-            continue
-        block = list(group)
-        is_wrapped = not (is_mostly_long or any(map(_is_long, block)))
-        for line, following in itertools.zip_longest(block, block[1:], fillvalue=""):
-            builder.add_text(line + "\n")
-            goes_on = following.lstrip()[:1].islower() and not _ENDS_SENTENCE.search(line[-20:])
-            if not following or _ITEM.match(following) or not (is_wrapped or goes_on):
-                builder.end_block()
-    return builder.finish()
+def _binary_reader(content: bytes) -> Callable[[bytes], Document] | None:
+    """A format's library is imported only for a file that needs it."""
+    match opening.binary_format(content):
+        case "pdf":
+            from nq.data.documents.pdf import from_pdf
 
+            return from_pdf
+        case "xlsx":
+            from nq.data.documents.sheets import from_workbook
 
-def from_markdown(markdown: str) -> Document:
-    from markdown_it import MarkdownIt
-    from mdit_py_plugins.dollarmath import dollarmath_plugin
-    from mdit_py_plugins.footnote import footnote_plugin
-
-    limits.check(len(markdown), limits.CHARACTERS, "characters")
-    if front := _FRONT_MATTER.match(markdown):
-        title = _TITLE.search(front[0])
-        markdown = (f"# {title[1]}\n\n" if title else "") + markdown[front.end() :]
-    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
-    parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
-    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
-    environment: dict = {}
-    tokens = parser.parse(markdown, environment)
-    # The parser drops, in silence, what lies deeper than maxNesting.
-    deepest = max((token.level for token in tokens), default=0)
-    limits.check(deepest + 2, limits.NESTING, "levels of nested lists and quotations or more")
-    blocks = [token for token in tokens if token.type == "html_block"]
-    _keep_placeholders(blocks, _closed_names(markdown) | _MAY_LACK_END)
-    for token in tokens:
-        inline = token.children or []
-        _keep_placeholders(
-            [child for child in inline if child.type == "html_inline"], _closed_names(token.content)
-        )
-        _keep_products(inline)
-    return from_html(parser.renderer.render(tokens, parser.options, environment))
+            return from_workbook
+    return None
 
 
 def _decoded(content: bytes, path: str) -> tuple[Callable[[str], Document], str]:
@@ -108,26 +80,55 @@ def _decoded(content: bytes, path: str) -> tuple[Callable[[str], Document], str]
     if headers and _MULTIPART.search(headers[0]):
         return _from_mhtml(content, path)
     text = rough_text(content)
+    if content.startswith(b"PK\x03\x04"):
+        raise NqError.at(path, "is an office file or a zip archive that is cut off or nested")
     if "\0" in text[:100]:  # as in the header of a picture or a program
         raise NqError.at(path, "is neither HTML nor plain text", "save the page as one of them")
-    kind = _format(text, match[1] if (match := _SUFFIX.search(path.lower())) else "")
-    if kind == "html":
-        return from_html, decode_html(content, path)
-    return from_markdown if kind == "markdown" else from_text, decode_text(content, path)
+    read = _text_reader(text, match[1] if (match := _SUFFIX.search(path.lower())) else "")
+    return read, decode_html(content, path) if read is from_html else decode_text(content, path)
 
 
-def _format(text: str, suffix: str) -> Literal["html", "markdown", "text"]:
+def _text_reader(text: str, suffix: str) -> Callable[[str], Document]:
     if _WHOLE_PAGE.match(text):
-        return "html"
-    if suffix in ("md", "markdown"):
-        return "markdown"
-    if suffix in ("html", "htm", "xhtml"):
-        return "html" if "<" in text else "text"
-    if suffix in ("txt", "text", "rst"):
-        return "html" if _OPENS_WITH_TAG.match(text) and _END_TAG.search(text) else "text"
+        return from_html
+    if suffix in ("md", "markdown", "mdx"):
+        return from_markdown
+    if suffix in ("html", "htm", "xhtml") and "<" in text:
+        return from_html
+    if suffix in ("json", "jsonl", "ndjson") or _is_json(text):
+        from nq.data.documents.sheets import from_json
+
+        return from_json
+    if suffix in ("csv", "tsv") or _is_delimited(text):
+        from nq.data.documents.sheets import from_delimited
+
+        return from_delimited
+    if suffix in ("txt", "text", "rst", "rst.txt"):
+        return from_html if _OPENS_WITH_TAG.match(text) and _END_TAG.search(text) else from_text
     if _MARKDOWN_HEADING.search(text) and _MARKDOWN_SIGN.search(text):
-        return "markdown"
-    return "html" if _OPENS_WITH_TAG.match(text) or _END_TAG.search(text) else "text"
+        return from_markdown
+    return from_html if _OPENS_WITH_TAG.match(text) or _END_TAG.search(text) else from_text
+
+
+def _is_json(text: str) -> bool:
+    """Whether it is all objects or arrays, as JSON and JSON Lines are."""
+    try:
+        return bool(_OPENS_AS_JSON.match(text) and msgspec.json.Decoder().decode_lines(text))
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+def _is_delimited(text: str) -> bool:
+    """Whether it is three or more rows of equal length, under a header of short names."""
+    lines = text.strip("\r\n").splitlines()[:_SAMPLED_ROWS]
+    for delimiter in "\t,;":
+        try:
+            rows = list(csv.reader(lines, delimiter=delimiter))
+        except csv.Error:  # an enormous field
+            continue
+        if len(rows) > 2 and len(rows[0]) > 1 and len(set(map(len, rows))) == 1:
+            return all(map(_COLUMN_NAME.fullmatch, rows[0]))
+    return False
 
 
 def _from_mhtml(content: bytes, path: str) -> tuple[Callable[[str], Document], str]:
@@ -143,29 +144,3 @@ def _from_mhtml(content: bytes, path: str) -> tuple[Callable[[str], Document], s
                 assert isinstance(payload, bytes)
                 return read, decode_html(payload, path, str(part["Content-Type"]))
     raise NqError.at(path, "is MHTML with no page in it", "save the page again")
-
-
-def _is_long(line: str) -> bool:
-    return len(line) > _WRAPPED_LINE and len(_UNCUT.sub("", line).strip()) > _WRAPPED_LINE
-
-
-def _closed_names(text: str) -> set[str]:
-    return {name.lower() for name in _MARKDOWN_END_TAG.findall(text)} | _NEED_NO_END
-
-
-def _keep_placeholders(tokens: Sequence["Token"], elements: set[str]) -> None:
-    """A tag that never ends is text, as in `--name <title>` and `List<String>`."""
-    for token in tokens:
-        token.content = _START_TAG.sub(
-            lambda tag: tag[0] if tag[1].lower() in elements else f"&lt;{tag[1]}", token.content
-        )
-
-
-def _keep_products(inline: Sequence["Token"]) -> None:
-    """CommonMark takes 2*3*4 for 234 with an emphasis."""
-    for start in range(len(inline) - 3):
-        before, opening, inner, closing = inline[start : start + 4]
-        is_emphasis = (opening.type, closing.type) == ("em_open", "em_close")
-        if is_emphasis and before.content[-1:].isdecimal() and inner.content[:1].isdecimal():
-            for token in (opening, closing):
-                token.type, token.content = "text", token.markup
