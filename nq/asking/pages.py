@@ -241,7 +241,7 @@ def _with_context(page: Page, candidate: int) -> Iterator[int]:
 
 def _row_context(row: Row) -> Iterator[int]:
     """The rows of headings above a row, its cells' tags, and its own headings."""
-    for above in filter(None, (*row.header, row.group)):
+    for above in (*row.header, *row.groups):
         yield from range(*above.span)
     for cell in row.cells:
         yield from (cell.text.start - 1, cell.text.end)

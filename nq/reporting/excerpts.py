@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nq.data.documents.outline import CELLS, ITEMS, UNITS, Element, Outline, Room, Row
+from nq.data.documents.outline import CELLS, ITEMS, MOST_HEADINGS, UNITS, Element, Outline, Room, Row
 from nq.data.example import Span
 
 # Text, or [an HTML tag, its attributes, *its nodes]. A "mark" has `bits`, one for each list of
@@ -130,7 +130,7 @@ class _Drawing:
             above: list[Row] = []
             for row in table.rows:
                 found[row.span.start] = above if row.is_header else row.header
-                above = [*above[-2:], row] if row.is_header else []
+                above = [*above[-MOST_HEADINGS:], row] if row.is_header else []
         return found
 
     def _text(self, text: Span, is_nested: bool) -> Iterator[Node]:

@@ -13,6 +13,7 @@ import numpy as np
 import regex
 
 from nq.data.documents import limits
+from nq.data.documents.grid import table_edits
 from nq.data.documents.outline import CELLS, Outline, column_span
 from nq.data.example import Candidates, Example, Span
 from nq.data.words import CANDIDATE_TAGS, TAG, WORD
@@ -38,6 +39,8 @@ _NQ_SPELLINGS = {"\u201c": "``", "\u201d": "''", "\u2013": "--", "\u2014": "--"}
 _CONTROLS = re.compile(
     "\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u00ad\u200b\u200e\u200f\u2060\ufeff]"
 )
+_OPENING_TAGS = frozenset(f"<{name}>" for name in CANDIDATE_TAGS)
+_CLOSING_TAGS = frozenset(f"</{name}>" for name in CANDIDATE_TAGS)
 _BEFORE, _AFTER = "\x01", "\x02"  # No document holds them.
 CONTEXT_WORDS = 500  # A longer document is a whole page.
 _MOST_COLUMNS = 100  # that the text of a row gives one cell
@@ -180,7 +183,6 @@ class DocumentBuilder:
         self._pending: list[str] = []  # text, which may end in the middle of a word
         self._open: list[tuple[str, int, int]] = []  # name, start, and the text words before it
         self._text_words = self._characters = self._tags = 0
-        self._candidates: list[Span] = []
         self._page_starts: list[int] = []
 
     @property
@@ -209,8 +211,6 @@ class DocumentBuilder:
             del self._words[start:], self._shown[start:]
             return
         self._add_tag(f"</{name}>")
-        if name in CANDIDATE_TAGS:
-            self._candidates.append(Span(start, len(self._words)))
 
     def end_block(self) -> None:
         """Text outside any tag becomes a paragraph."""
@@ -235,11 +235,18 @@ class DocumentBuilder:
 
     def finish(self) -> Document:
         self.end_block()
-        starts, ends = np.array(sorted(self._candidates), np.int64).reshape(-1, 2).T
-        candidates = Candidates.of(starts, ends)
-        limits.check(len(self._words), limits.WORDS, "words")
+        words, shown, page_starts = self._words, self._shown, self._page_starts
+        limits.check(len(words), limits.WORDS, "words")
+        if edits := table_edits(words, shown):
+            pairs = enumerate(zip(words, shown, strict=True))
+            edited = [edits.get(index, (pair,)) for index, pair in pairs]
+            places = [0, *itertools.accumulate(map(len, edited))]
+            page_starts = [places[min(start, len(words))] for start in page_starts]
+            words, shown = ([pair[side] for own in edited for pair in own] for side in (0, 1))
+            limits.check(len(words), limits.WORDS, "words")
+        candidates = _candidates(words)
         limits.check_candidates(candidates)
-        return Document(self._words, self._shown, candidates, self._page_starts)
+        return Document(words, shown, candidates, page_starts)
 
     def _add_tag(self, tag: str) -> None:
         self._tags += 1  # Also those that turn out to be empty.
@@ -259,6 +266,17 @@ class DocumentBuilder:
             self._shown.append(" " + text[start:end] if before.isspace() else text[start:end])
             self._text_words += 1
             limits.check(len(self._words), limits.WORDS, "words or more")
+
+
+def _candidates(words: Sequence[str]) -> Candidates:
+    """A word of the text is never a tag, and every tag is closed."""
+    spans, opened = [], []
+    for index, word in enumerate(words):
+        if word in _OPENING_TAGS:
+            opened.append(index)
+        elif word in _CLOSING_TAGS:
+            spans.append((opened.pop(), index + 1))
+    return Candidates.of(*np.array(sorted(spans), np.int64).reshape(-1, 2).T)
 
 
 def find_words(text: str) -> Iterator[Any]:

@@ -17,9 +17,8 @@ from nq.data.example import Span
 from nq.data.words import CANDIDATE_TAGS, TAG
 
 COLSPAN = re.compile(r'colspan="?([0-9]{1,4})')
-HEADER_ROWS = 2  # of a taller header, only the lowest rows name a cell
 UNMARKED_HEADER_CELLS = 3  # A table of two columns with no <Th> is taken for names and values.
-_MOST_TOP_ROWS = 3
+MOST_HEADINGS = 12  # rows above a cell. Some pages put all their data in <th>.
 _LONGEST_SUBHEADING = 15  # words, with their tags
 _DEEPEST = 30  # Deeper elements count as text, since the report walks them by recursion.
 
@@ -48,6 +47,11 @@ class Cell:
     def is_filled(self) -> bool:
         return self.text.start < self.text.end
 
+    @property
+    def end(self) -> int:
+        """The column after its last."""
+        return self.column + self.width
+
 
 @dataclasses.dataclass
 class Row:
@@ -55,11 +59,11 @@ class Row:
     cells: list[Cell] = dataclasses.field(default_factory=list)
     is_header: bool = False
     header: tuple["Row", ...] = ()  # the header rows above it
-    group: "Row | None" = None  # the banner above it, unless that is the table's first row
+    groups: tuple["Row", ...] = ()  # the last banners above it, but not the table's first row
 
     @property
     def width(self) -> int:
-        return self.cells[-1].column + self.cells[-1].width if self.cells else 0
+        return self.cells[-1].end if self.cells else 0
 
     @property
     def is_banner(self) -> bool:
@@ -76,15 +80,20 @@ class Row:
     def is_heading(self) -> bool:
         return self.is_header or self.is_banner
 
-    def column_headings(self, cell: Cell) -> list[Span]:
+    def column_headings(self, cell: Cell, lowest: int = MOST_HEADINGS) -> list[Span]:
         """Top first. NQ leaves out a cell that spans rows, so widths must agree."""
-        return [
-            above.text
-            for row in self.header
-            if row.width == self.width
-            for above in row.cells
-            if above.column <= cell.column < above.column + above.width and above.is_filled
-        ]
+        rows = (row for row in self.header[-lowest:] if row.width == self.width)
+        cells = (row.cell_at(cell.column) for row in rows)
+        return [above.text for above in cells if above.is_filled]
+
+    def row_headings(self, cell: Cell) -> list[Span]:
+        """Its groups, then the headings that open its row or, if none is marked, the first cell."""
+        own = list(itertools.takewhile(lambda first: first.is_heading, self.cells[:MOST_HEADINGS]))
+        cells = [*(group.cells[0] for group in self.groups), *(own or self.cells[:1])]
+        return [left.text for left in cells if left.is_filled and left is not cell]
+
+    def cell_at(self, column: int) -> Cell:
+        return self.cells[bisect.bisect(self.cells, column, key=lambda cell: cell.column) - 1]
 
 
 @dataclasses.dataclass
@@ -96,7 +105,7 @@ class Table:
     def top_header(self) -> list[Row]:
         """Its first header rows. A later row of headings may be a total, or a header again."""
         below = itertools.dropwhile(lambda row: not row.is_header, self.rows)
-        return list(itertools.takewhile(lambda row: row.is_header, below))[:_MOST_TOP_ROWS]
+        return list(itertools.takewhile(lambda row: row.is_header, below))[:MOST_HEADINGS]
 
     @property
     def caption_end(self) -> int:
@@ -106,9 +115,9 @@ class Table:
         return self.rows[0].span.end if self.rows[0].is_banner else self.rows[0].span.start
 
     def headings(self, row: Row) -> list[Row]:
-        """The rows that one stands under: the top header, its own header, and its group."""
+        """The rows that one stands under: the top header, its own header, and its groups."""
         top = [above for above in self.top_header if above.span < row.span]
-        return list(filter(None, (*top, *row.header, row.group)))
+        return [*top, *row.header, *row.groups]
 
 
 class Tag(NamedTuple):
@@ -332,10 +341,10 @@ def _parse_tag(word: str) -> Tag | None:
 
 
 def _relate(rows: list[Row]) -> None:
-    """Finds the header rows, and gives each other row its header and its group."""
+    """Finds the header rows, and gives each other row its header and its groups."""
     is_marked = any(cell.is_heading for row in rows for cell in row.cells)
     header: tuple[Row, ...] = ()
-    group = None
+    groups: tuple[Row, ...] = ()
     for number, row in enumerate(rows):
         if is_marked:
             has_data = any(cell.is_filled and not cell.is_heading for cell in row.cells)
@@ -344,11 +353,12 @@ def _relate(rows: list[Row]) -> None:
             row.is_header = number == 0 and len(row.cells) >= UNMARKED_HEADER_CELLS
         if row.is_header:
             follows_header = number and rows[number - 1].is_header
-            header = (*(header if follows_header else ()), row)[-HEADER_ROWS:]
+            header = (*(header if follows_header else ()), row)[-MOST_HEADINGS:]
         elif row.is_banner:
-            group = row if number else None
+            outer = groups if number and rows[number - 1].is_banner else ()
+            groups = (*outer, row)[-MOST_HEADINGS:] if number else ()
         else:
-            row.header, row.group = header, group
+            row.header, row.groups = header, groups
 
 
 def _last_before(spans: list[Span], word: int) -> Span | None:

@@ -310,11 +310,13 @@ class HeadedText(PlainText):
     """
 
     max_heading_words: Count = 12
+    header_rows: Count = new_setting(2)  # Of a taller header, only the lowest rows name a cell.
 
     def mark(self, example: Example, training: bool) -> Marked:
         words, candidates = list(example.words), example.candidates
         outline = Outline(words)
-        found = [*_leads(words, candidates, outline), *_cell_headings(words, outline)]
+        found = list(_leads(words, candidates, outline))
+        found += _cell_headings(words, outline, self.header_rows)
         places, added = [], []
         for place, (start, end), mark in found:
             heading = [*words[start : min(end, start + self.max_heading_words)], mark]
@@ -341,17 +343,16 @@ def _leads(words: list[str], candidates: Candidates, outline: Outline) -> Iterat
                 yield start, heading, "."
 
 
-def _cell_headings(words: list[str], outline: Outline) -> Iterator[_Insertion]:
+def _cell_headings(words: list[str], outline: Outline, header_rows: int) -> Iterator[_Insertion]:
     for row in outline.rows.values():
-        if row.group:
-            yield row.span.start, row.group.cells[0].text, ":"
+        if row.groups:
+            yield row.span.start, row.groups[-1].cells[0].text, ":"
         for cell in row.cells:
-            if cell.is_filled and (headings := row.column_headings(cell)):
-                upper, lowest = headings[0], headings[-1]
-                # A heading that spans both header rows stands in each.
-                if words[slice(*upper)] != words[slice(*lowest)]:
-                    yield cell.text.start - 1, upper, ","
-                yield cell.text.start - 1, lowest, ":"
+            if cell.is_filled and (headings := row.column_headings(cell, header_rows)):
+                for upper, lower in itertools.pairwise(headings):
+                    if words[slice(*upper)] != words[slice(*lower)]:  # or it spans both rows
+                        yield cell.text.start - 1, upper, ","
+                yield cell.text.start - 1, headings[-1], ":"
 
 
 def _shown(words: Sequence[str], candidates: Candidates, outline: Outline) -> np.ndarray:
