@@ -141,18 +141,24 @@ def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
 def read_positions_or_texts(path: str, own_ids: Collection[int]) -> Predictions | TextPredictions:
     """As `read_predictions`, but the file may also hold answers as text."""
     content = opening.read_whole(path)
-    text = opening.decode_text(content, path)
-    answers = _text_answers(path, text)
-    if answers is None:
-        containers.check_is_data(path, content.lstrip())
-        return _by_position(path, text, own_ids)
+    if (answers := _text_answers(path, content)) is None:
+        return _by_position(path, _submitted_text(path, content), own_ids)
     _, trained_on = _listed_ids(_checked(path, answers), own_ids)
     return TextPredictions(answers, trained_on)
 
 
 def read_submitted(path: str) -> str:
     """Unlike `files.read_text`, it takes what people submit: zipped, or in Excel's encoding."""
-    content = opening.read_whole(path)
+    return _submitted_text(path, opening.read_whole(path))
+
+
+def _submitted_text(path: str, content: bytes) -> str:
+    if opening.binary_format(content):
+        raise NqError.at(
+            path,
+            "is an Excel workbook, which can only give answers as text, under id and answer",
+            "save answers by position as CSV",
+        )
     containers.check_is_data(path, content.lstrip())
     return opening.decode_text(content, path)
 
@@ -341,28 +347,26 @@ def parse_cell(value: str, kind: str) -> Label:
     return Label(shorts=places) if kind == "short" else Label(next(iter(places), None))
 
 
-def _text_answers(path: str, text: str) -> dict[int, str] | None:
+def _text_answers(path: str, content: bytes) -> dict[int, str] | None:
     """None for a file of another kind."""
-    if text.lstrip().startswith("{"):
+    if opening.rough_text(content).lstrip().startswith("{"):
         try:
-            by_id = _BY_ID.decode(text)
+            by_id = _BY_ID.decode(opening.decode_text(content, path))
         except (msgspec.DecodeError, RecursionError):
             return None
         return {OwnId(key): questions.field_text(answer, key) for key, answer in by_id.items()}
-    header = spreadsheets.find_header(text, lambda names: set(_COLUMNS) <= set(names))
-    if not header:
-        return None
+    tables = spreadsheets.find_tables(path, content, lambda names: set(_COLUMNS) <= set(names))
     answers: dict[int, str] = {}
-    for line, row in spreadsheets.table_rows(path, text, header, _COLUMNS, containers.refuse):
-        key = spreadsheets.unescape_formula(row["id"].strip())
-        answer = spreadsheets.unescape_formula(row["answer"])
-        if not key:
-            raise NqError.at(f"{path}:{line}", "has no id")
-        if answers.setdefault(OwnId(key), answer) != answer:
-            raise NqError.at(
-                f"{path}:{line}", f"the id {key} occurs earlier with a different answer"
-            )
-    return answers
+    for table in tables:
+        for line, row in table.rows(_COLUMNS, containers.refuse):
+            key = spreadsheets.unescape_formula(row["id"].strip())
+            answer = spreadsheets.unescape_formula(row["answer"])
+            with located(f"{table.name}:{line}"):
+                if not key:
+                    raise NqError("has no id")
+                if answers.setdefault(OwnId(key), answer) != answer:
+                    raise NqError(f"the id {key} occurs earlier with a different answer")
+    return answers if tables else None
 
 
 def _some(ids: list[int]) -> str:

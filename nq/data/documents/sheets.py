@@ -42,15 +42,16 @@ def from_workbook(content: bytes) -> Document:
 def from_delimited(text: str) -> Document:
     """The separator is the one that gives the most rows one width."""
     limits.check(len(text), limits.CHARACTERS, "characters")
-    lines = io.StringIO(re.sub(r"\Asep=.\r?\n", "\n", text), newline="").readlines()
+    lines = list(itertools.islice(io.StringIO(text, newline=""), 200))
 
     def commonest_width(separator: str) -> tuple[int, int]:
-        widths = collections.Counter(map(len, _reader(lines[:200], separator, strict=False)))
+        widths = collections.Counter(map(len, _reader(lines, separator, strict=False)))
         return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 1))
 
     # Commas also stand inside cells, so they lose a tie.
     separator = max(reversed(SEPARATORS), key=lambda separator: commonest_width(separator)[0])
-    found = delimited_rows(lines, separator, commonest_width(separator)[1], "line ")
+    skip = 1 if text.startswith("sep=") else 0  # Excel's hint
+    found = delimited_rows(text, separator, commonest_width(separator)[1], "line ", skip)
     rows = {
         number: {column: cell for column, cell in enumerate(cells, 1) if cell.strip()}
         for number, (_, cells) in enumerate(found, 1)
@@ -76,9 +77,10 @@ def from_json(text: str) -> Document:
 
 
 def delimited_rows(
-    lines: Sequence[str], separator: str, width: int, where: str, first: int = 1
-) -> list[tuple[int, list[str]]]:
-    """Each row's first line and its cells. An error names the line after `where`."""
+    text: str, separator: str, width: int, where: str, skip: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line and its cells, after `skip` lines. An error is at `where` + line."""
+    lines, first = io.StringIO(text, newline="").readlines()[skip:], skip + 1
     # Strict, or a quote that is never closed would swallow the rows after it.
     reader = _reader(lines, separator, strict=True)
     line, found, problem = first, [], None
@@ -92,13 +94,13 @@ def delimited_rows(
         # Many programs write TSV with no quoting at all. Then each line is a whole row.
         plain = [row.rstrip("\r\n").split("\t") for row in lines]
         if all(len(cells) == width or not any(cells) for cells in plain):
-            return list(enumerate(plain, first))
+            found, problem = list(enumerate(plain, first)), None
     if problem:
         raise NqError.at(
             f"{where}{line}",
             f"a quote is not closed, or stands inside a quoted cell and is not doubled ({problem})",
         )
-    return found
+    yield from found
 
 
 def read_workbook(content: bytes) -> list[Sheet]:

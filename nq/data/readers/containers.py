@@ -13,6 +13,7 @@ from nq.data.documents.opening import (
     BLOCK,
     DAMAGE_ERRORS,
     archive_members,
+    binary_format,
     read_error,
     without_byte_order_mark,
 )
@@ -21,10 +22,11 @@ from nq.data.readers.spreadsheets import Reject
 from nq.system import files
 from nq.system.errors import NqError
 
+_ZIP = b"PK\x03\x04"
 _NOT_DATA = {  # the problem and its cure, by how the file opens
     b"version https://git-lfs": ("is a Git LFS pointer, not the data", "run `git lfs pull`"),
     b"<": ("is an HTML or XML page, not the data", "did the download fail?"),
-    b"PK\x03\x04": ("is a zip archive that is cut off", "download it again"),
+    _ZIP: ("is a zip archive that is cut off", "download it again"),
     codecs.BOM_UTF16_LE: ("is UTF-16 text", "save it as UTF-8"),
     codecs.BOM_UTF16_BE: ("is UTF-16 text", "save it as UTF-8"),
 }
@@ -45,7 +47,7 @@ _UNREAD = (
 
 class RawRecord(NamedTuple):
     path: str
-    line: int  # in Parquet, the row
+    line: int  # in Parquet or a workbook, the row
     text: bytes
 
     @property
@@ -69,9 +71,9 @@ def read_records(
             # A plain name, or the records of a file in memory would each carry all its bytes.
             for name, stream in archive_members(str(path), file):
                 line = 0
-                for line, text in _split(name, stream, reject):
+                for part, line, text in _split(name, stream, reject):
                     on_progress(file.tell())
-                    yield RawRecord(name, line, text)
+                    yield RawRecord(part, line, text)
         except DAMAGE_ERRORS as error:
             raise read_error(error, path, f"{name}:{line + 1}") from None
 
@@ -82,20 +84,27 @@ def check_is_data(name: str, opening: bytes) -> None:
             raise NqError.at(f"{name}:1", problem, cure)
 
 
-def _split(name: str, stream: io.BufferedReader, reject: Reject) -> Iterator[tuple[int, bytes]]:
+def _split(
+    name: str, stream: io.BufferedReader, reject: Reject
+) -> Iterator[tuple[str, int, bytes]]:
+    """Each record after its file or sheet, and its line."""
     first_bytes = stream.peek(1)
     unmarked = without_byte_order_mark(first_bytes)
     opening = unmarked.lstrip()
-    may_be_table = not (_JSON.match(opening) or opening.startswith(_PARQUET))
+    if opening.startswith(_ZIP) and binary_format(content := stream.read(limits.RECORD_BYTES + 1)):
+        return spreadsheets.question_records(name, content, reject)
+    may_be_table = not (_JSON.match(opening) or opening.startswith((_PARQUET, _ZIP)))
     if may_be_table and spreadsheets.is_table(name, first_bytes):
-        return spreadsheets.question_records(name, stream, reject)
+        return spreadsheets.question_records(name, stream.read(limits.RECORD_BYTES + 1), reject)
     check_is_data(name, opening)
     if opening.startswith(_PARQUET):
-        return _parquet_rows(name, stream)
-    if _NOT_JSON_LINES.match(opening):
+        records = _parquet_rows(name, stream)
+    elif _NOT_JSON_LINES.match(opening):
         stream.read(len(first_bytes) - len(unmarked))
-        return _split_objects(name, stream)
-    return _split_lines(name, stream, reject)
+        records = _split_objects(name, stream)
+    else:
+        records = _split_lines(name, stream, reject)
+    return ((name, line, text) for line, text in records)
 
 
 def _split_lines(

@@ -83,6 +83,14 @@ def kind_of(record: RawRecord) -> Kind | None:
             "is TyDi QA, whose answers are byte ranges of plain text",
             "nq reads only its gold-passage files in SQuAD's format",
         )
+    if types.get("data") == b"{" and "annotations" in types:
+        raise NqError.at(record.where, "is Label Studio's full export", "export it as JSON-MIN")
+    if types.get("context") in (b"[", b"{") and {"_id", "supporting_facts"} & types.keys():
+        raise NqError.at(
+            record.where,
+            "is HotpotQA, or like it: its `context` is a list of passages",
+            "join them into one text, with a blank line between two",
+        )
     if "question" in types and has_page and "long_answer_candidates" not in types:
         return "own"
     if _NQ & types.keys() or "example_id" in types:
@@ -92,6 +100,8 @@ def kind_of(record: RawRecord) -> Kind | None:
     if types.get("question") == b"{" and {"document", "context"} & types.keys():
         raise NqError.at(record.where, "holds columns, not rows", 'give pandas orient="records"')
     if types.get("question") == b'"':
+        if types.get("text") == b'"':  # Label Studio's name for the context
+            return "own"
         if types.get("answer", types.get("answers")) == b"[":
             raise NqError.at(
                 record.where,

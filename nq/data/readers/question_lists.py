@@ -11,11 +11,17 @@ from typing import Any, Protocol
 
 import msgspec
 
-from nq.data.documents.opening import decode_text, read_whole, rough_text, without_byte_order_mark
+from nq.data.documents.opening import (
+    binary_format,
+    decode_text,
+    read_whole,
+    rough_text,
+    without_byte_order_mark,
+)
 from nq.data.readers import containers, spreadsheets
 from nq.data.readers.containers import RawRecord
 from nq.data.readers.own_questions import kind_of
-from nq.data.readers.questions import COLUMNS, by_column
+from nq.data.readers.questions import ANSWER_COLUMNS, COLUMNS, by_column
 from nq.system import console, files
 from nq.system.errors import NqError, located
 
@@ -71,7 +77,33 @@ def question_texts(given: QuestionList) -> list[str]:
 
 
 def read_questions(path: str) -> list[str]:
-    content = read_whole(path)
+    found = _file_questions(path, read_whole(path))
+    if not (questions := [" ".join(asked.split()) for asked in found if asked.strip()]):
+        raise NqError.at(path, "holds no question")
+    return questions
+
+
+def _file_questions(path: str, content: bytes) -> Iterator[str]:
+    is_workbook = binary_format(content)
+    text = "" if is_workbook else _text(path, content)
+    if text.lstrip()[:1] in ("{", "[") or re.search(r"\.(nd)?jsonl?(\.\w+)?$", path.lower()):
+        for record in containers.read_records(path):
+            try:
+                yield msgspec.json.decode(record.text, type=_QuestionRecord).question
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise NqError.at(record.where, f"needs a `question` as text: {error}") from None
+    elif tables := spreadsheets.find_tables(path, content, lambda names: "question" in names):
+        if any({"document", "context"} & {*table.names} for table in tables):
+            console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
+        for table in tables:
+            yield from (row["question"] for _, row in table.rows(["question"], containers.refuse))
+    elif is_workbook or spreadsheets.has_table_suffix(path):
+        raise NqError.at(f"{path}:1", "needs a header with the column question")
+    else:
+        yield from map(without_byte_order_mark, _LINE_END.split(text))
+
+
+def _text(path: str, content: bytes) -> str:
     rough = rough_text(content)
     containers.check_is_data(path, rough.encode())
     if "\0" in rough:
@@ -79,29 +111,7 @@ def read_questions(path: str) -> list[str]:
         raise NqError.at(
             f"{path}:{line}", "is not text", "save it as UTF-8, with one question to a line"
         )
-    text = decode_text(content, path)
-    questions = [" ".join(asked.split()) for asked in _file_questions(path, text) if asked.strip()]
-    if not questions:
-        raise NqError.at(path, "holds no question")
-    return questions
-
-
-def _file_questions(path: str, text: str) -> Iterator[str]:
-    if text.lstrip()[:1] in ("{", "[") or re.search(r"\.(nd)?jsonl?(\.\w+)?$", path.lower()):
-        for record in containers.read_records(path):
-            try:
-                yield msgspec.json.decode(record.text, type=_QuestionRecord).question
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise NqError.at(record.where, f"needs a `question` as text: {error}") from None
-    elif header := spreadsheets.find_header(text, lambda names: "question" in names):
-        if "document" in header.names or "context" in header.names:
-            console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
-        rows = spreadsheets.table_rows(path, text, header, ["question"], containers.refuse)
-        yield from (row["question"] for _, row in rows)
-    elif spreadsheets.has_table_suffix(path):
-        raise NqError.at(f"{path}:1", "needs a header with the column question")
-    else:
-        yield from map(without_byte_order_mark, _LINE_END.split(text))
+    return decode_text(content, path)
 
 
 def _frame_rows(name: str, frame: Any) -> list[dict]:
@@ -138,7 +148,7 @@ def _json_cell(column: str, value: Any) -> msgspec.Raw:
     try:
         return msgspec.Raw(msgspec.json.encode(value, enc_hook=_json_value))
     except (TypeError, ValueError, OverflowError) as error:
-        if column.strip().lower() in (*COLUMNS, "answers"):
+        if column.strip().lower() in (*COLUMNS, *ANSWER_COLUMNS):
             raise NqError(f"`{column}` cannot be read: {error}") from None
         return msgspec.Raw(b"null")  # A frame's other columns may hold anything.
 

@@ -1,7 +1,10 @@
 """People's own questions as their files give them: SQuAD's and MRQA's nested records, or rows."""
 
+import ast
+import contextlib
 import dataclasses
 import hashlib
+import json
 import os
 import posixpath
 import re
@@ -16,6 +19,9 @@ from nq.system import files
 from nq.system.errors import NqError, printable
 
 COLUMNS = ("id", "question", "document", "context", "answer")  # of a table of questions
+# A row's first of each is read. Hugging Face flattens its columns to the names with a dot.
+ANSWER_COLUMNS = ("answer", "answers", "answer_text", "answers.text")
+START_COLUMNS = ("answer_start", "answers.answer_start")
 LEVELS = ("data", "paragraphs", "qas")  # of SQuAD's nesting
 NO_ANSWER = "has no `answer`, so it cannot be trained on or scored; a column needs that very name"
 
@@ -23,6 +29,11 @@ _YES_NO: dict[str, Literal["YES", "NO"]] = {"yes": "YES", "no": "NO"}
 _TRUTH_VALUES = {"true": "yes", "false": "no"}
 # "What is the default of verbose?" can have the word true as its answer.
 _ASKS_FOR_A_VALUE = re.compile(r"^(\w+ )?(what|which)\b|\bwhat\W*$", re.IGNORECASE)
+# Answers that were saved as one text. "[1]" and "[sic]" are none.
+_SAVED_ANSWERS = re.compile(r"""\[\s*(['"]|np\.str)|\[?\s*\{.*['"]text['"]\s*:""", re.DOTALL)
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# What NumPy prints otherwise than Python: no comma between two texts, and the types.
+_NUMPY = re.compile(rf"""({_STRING})(\s+(?=['"]))?|\barray|\bnp\.\w+|,\s*dtype=[^)]*""")
 
 _Id = str | int | float | None
 
@@ -68,6 +79,7 @@ class OwnQuestion:
     text: str
     page: SavedFile | PlainText | Context
     answers: tuple[GivenAnswer, ...] | None  # None if the file does not say; () if there is none
+    was_misread: bool = False  # Earlier releases took its list for a text, or ignored its offsets.
 
     @property
     def where(self) -> str:
@@ -87,16 +99,24 @@ class QuestionRows:
         self._folder = folder
         self._questions: dict[int, OwnQuestion] = {}
         self._texts: dict[str, str] = {}  # Many questions repeat one context.
+        self._has_saved_lists = False
 
     def questions(self) -> Collection[OwnQuestion]:
+        """Among lists, "[]" is an empty one. Elsewhere it is an answer, as about a program."""
+        for key, question in self._questions.items():
+            if self._has_saved_lists and question.answers == (GivenAnswer("[]"),):
+                self._questions[key] = dataclasses.replace(question, answers=(), was_misread=True)
         return self._questions.values()
 
     def add(self, record: dict[str, Any], path: str, line: int) -> None:
         row = by_column(record)
         text = " ".join(field_text(row.get("question"), "question").split())
-        given = [name for name in ("answers", "answer") if name in row]
-        answers = sum((_read_answers(row[name]) for name in given), ()) if given else None
-        page = self._page(row, answers)
+        given = [row[name] for name in ("answers", "answer") if name in row]
+        given = given or [row[name] for name in ANSWER_COLUMNS if name in row][:1]
+        as_given = sum(map(_read_answers, given), ()) if given else None
+        page = self._page(row, as_given)
+        answers = as_given and self._in_full(row, given, as_given, page)
+        was_misread = answers != as_given
         name = row.get("qid") if row.get("id") is None else row["id"]
         about = page.name if isinstance(page, SavedFile) else page.text if page else ""
         key = _own_id(name.strip() if isinstance(name, str) else name, text, about)
@@ -109,19 +129,41 @@ class QuestionRows:
                 raise NqError(
                     f"the id {key.text} has another question or document at {earlier.where}"
                 )
-            self._questions[key] = _with_answers(earlier, answers)
+            self._questions[key] = _with_answers(earlier, answers, was_misread)
         elif not text:
             raise NqError("has no question")
         elif not page:
             raise NqError("has neither a document nor a context")
         else:
-            self._questions[key] = OwnQuestion(path, line, key, text, page, answers)
+            self._questions[key] = OwnQuestion(path, line, key, text, page, answers, was_misread)
+
+    def _in_full(
+        self,
+        row: dict[str, Any],
+        given: list[Any],
+        as_given: tuple[GivenAnswer, ...],
+        page: SavedFile | PlainText | Context | None,
+    ) -> tuple[GivenAnswer, ...]:
+        """With the lists that were saved as text, and the offsets that choose between places."""
+        if any(answer.start is not None for answer in as_given):
+            return as_given
+        context = page.text if isinstance(page, PlainText | Context) else ""
+        values = [_parsed(value, context) for value in given]
+        self._has_saved_lists |= values != given
+        answers = sum((_read_answers(value, "start") for value in values), ())
+        column = next((row[name] for name in START_COLUMNS if name in row), "")
+        starts = re.findall(r"(?<![\w.-])\d+", str(column))  # as in 34, 34.0 or [34 40]
+        if len(starts) == len(answers):
+            pairs = zip(answers, starts, strict=True)
+            answers = tuple(answer._replace(start=int(start)) for answer, start in pairs)
+        return tuple(_with_needed_start(answer, context) for answer in answers)
 
     def _page(
         self, row: dict[str, Any], answers: tuple[GivenAnswer, ...] | None
     ) -> SavedFile | PlainText | Context | None:
         name = field_text(row.get("document"), "document").strip()
-        text = field_text(row.get("context"), "context")
+        is_label_studio = not {"document", "context"} & row.keys()
+        text = field_text(row.get("text" if is_label_studio else "context"), "context")
         has_offsets = any(answer.start is not None for answer in answers or ())
         if name and text.strip():
             raise NqError("has both a document and a context", "give one of them")
@@ -149,13 +191,39 @@ class QuestionRows:
         return SavedFile(name, path)
 
 
+def _parsed(value: Any, context: str) -> Any:
+    """The list or object that JSON, Python or NumPy printed, unless the context itself holds it."""
+    if (
+        isinstance(value, str)
+        and _SAVED_ANSWERS.match(text := value.strip())
+        and text not in context
+    ):
+        as_python = _NUMPY.sub(lambda match: f"{match[1]}," if match[2] else match[1] or "", text)
+        for parse, source in ((json.loads, text), (ast.literal_eval, as_python)):
+            with contextlib.suppress(
+                ValueError, TypeError, SyntaxError, RecursionError, MemoryError
+            ):
+                return parse(source)
+    return value
+
+
+def _with_needed_start(answer: GivenAnswer, context: str) -> GivenAnswer:
+    """An answer with one place is found by its text, so its stored work stays valid."""
+    unplaced = answer._replace(start=None)
+    if unplaced.yes_no and answer.start is not None:
+        return answer if context.startswith(answer.text, answer.start) else unplaced
+    return answer if context.lower().count(answer.text.lower()) > 1 else unplaced
+
+
 def _as_yes_or_no(answer: GivenAnswer) -> GivenAnswer:
     """Spreadsheets and pandas save a column of yes and no as TRUE and FALSE."""
     word = _TRUTH_VALUES.get(answer.text.lower())
     return answer._replace(text=word) if word and answer.start is None else answer
 
 
-def _with_answers(earlier: OwnQuestion, answers: tuple[GivenAnswer, ...] | None) -> OwnQuestion:
+def _with_answers(
+    earlier: OwnQuestion, answers: tuple[GivenAnswer, ...] | None, was_misread: bool
+) -> OwnQuestion:
     if bool(answers) != bool(earlier.answers):
         raise NqError(
             f"the id {earlier.id.text} has both an answer and a blank, which says that there is"
@@ -164,7 +232,9 @@ def _with_answers(earlier: OwnQuestion, answers: tuple[GivenAnswer, ...] | None)
     if not (answers and earlier.answers):
         return earlier
     added = (answer for answer in answers if answer not in earlier.answers)
-    return dataclasses.replace(earlier, answers=(*earlier.answers, *added))
+    return dataclasses.replace(
+        earlier, answers=(*earlier.answers, *added), was_misread=was_misread or earlier.was_misread
+    )
 
 
 class _DetectedAnswer(msgspec.Struct):
@@ -275,7 +345,7 @@ def _own_id(value: Any, question: str, page: str) -> OwnId:
     return OwnId(text)
 
 
-def _read_answers(value: Any) -> tuple[GivenAnswer, ...]:
+def _read_answers(value: Any, start_name: str = "answer_start") -> tuple[GivenAnswer, ...]:
     """A text, SQuAD's {text, answer_start}, a list of either, or Hugging Face's parallel lists."""
     if isinstance(value, dict) and isinstance(value.get("text"), list):
         starts = value.get("answer_start") or [None] * len(value["text"])
@@ -283,18 +353,18 @@ def _read_answers(value: Any) -> tuple[GivenAnswer, ...]:
             raise NqError("`text` and `answer_start` are not lists of one length")
         pairs = zip(value["text"], starts, strict=True)
         value = [{"text": text, "answer_start": start} for text, start in pairs]
-    given = map(_answer, value if isinstance(value, list) else [value])
+    given = (_answer(item, start_name) for item in (value if isinstance(value, list) else [value]))
     return tuple(answer for answer in given if answer.text.strip())
 
 
-def _answer(value: Any) -> GivenAnswer:
+def _answer(value: Any, start_name: str) -> GivenAnswer:
     if not isinstance(value, dict):
         return GivenAnswer(field_text(value, "answer").strip())
     if (category := value.get("answer_category")) in ("YES", "NO"):  # Haystack's annotation tool
         return GivenAnswer(category.lower())
     if "text" not in value:
         raise NqError("an answer has no `text`")
-    start = field_text(value.get("answer_start"), "answer_start")
+    start = field_text(value.get("answer_start", value.get(start_name)), "answer_start")
     is_unknown = start in ("", "-1")
     try:
         return GivenAnswer(field_text(value["text"], "text"), None if is_unknown else int(start))
