@@ -15,6 +15,8 @@ DOCUMENT_BYTES = 32 << 20  # of a saved page, unpacked
 BINARY_BYTES = 256 << 20  # of a PDF or an office file, with its pictures
 HTML_TAGS = 1_000_000
 HTML_NESTING = 2_000  # Browsers flatten a page at 512.
+WORD_TAGS = 2_000_000  # of a Word document's XML
+RST_CHARACTERS = 2_000_000
 
 TOO_LARGE = f"the record is over the limit of {RECORD_BYTES >> 20} MiB"
 TOO_DEEP = "its JSON is nested about a thousand levels deep, which is over the limit"

@@ -4,33 +4,69 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import regex
+
 from nq.data.documents import limits
 from nq.data.documents.document import Document
 from nq.data.documents.html import from_html
 
 if TYPE_CHECKING:
+    from markdown_it.rules_block import StateBlock
     from markdown_it.token import Token
 
-_FRONT_MATTER = re.compile(r"\A---\r?\n\w[\w-]*:.*?\n---\r?\n", re.DOTALL)
-_TITLE = re.compile(r"^title:(?:[ \t]*[>|]-?\s+|[ \t]*)[\"']?(.*?)[\"']?\r?$", re.MULTILINE)
+_FRONT_MATTER = re.compile(
+    r"\s*(---|\+\+\+)[ \t]*\n(?:(?:#.*)?\n)*[\"']?\w[\w\"'-]* *[:=](?s:.*?)\n(?:\1|\.\.\.)[ \t]*$",
+    re.MULTILINE,
+)
+_TITLE = re.compile(
+    r"^[\"']?title[\"']? *[:=](?:[ \t]*[>|]-?\s+|[ \t]*)(.*)", re.MULTILINE | re.IGNORECASE
+)
+# What a site's generator replaces, outside code. Liquid runs only on a page with front matter.
+_CODE = (
+    r"^[ \t>]*+(?P<fence>`{3,}+|~{3,}+)[^`\n]*$(?s:.*?)(?:^[ \t>]*(?P=fence)|\Z)|``.+?``|`[^`\n]+`"
+)
+_HUGO_TAG = r"\{\{[<%][^{}]*[>%]\}\}"
+_LIQUID_TAG = r"\{%[^{}]*%\}"
+_BRACES = r"(?P<braces>\{(?:[^{}]++|(?&braces)){0,200}+\})"
+_JSX = rf"</?[A-Z][\w.]*+(?:\"[^\"]*+\"|[^<>{{}}\"]++|{_BRACES})*+>|\{{/\*[^{{}}]*\*/\}}"
+_SCRIPT = r"^(?:import [^\n]*['\"{]|export (?:const|function|default) )[^\n]*(?:\n[^\n]+)*+"
+_THEME_IMPORT = re.compile(r"^import \w+ from ['\"]@(theme|site)/", re.MULTILINE)
+_LISTING_TAG = re.compile(r"\{[{<%-]+\s*(/|end)?highlight\b")
+_LABEL = re.compile(r"\b(?:label|title|caption|text|name|header)=(\"[^\"]*\"|'[^']*')")
+# The first line of a note or a tab. With colons, a bare line ends it; else its text is indented.
+_BLOCK_LINE = re.compile(
+    r"(?:!!!|\?\?\?\+?) ?[\w-]+(?: [\w -]*(?=\"))?(?P<title>.*)|===[!+]* (?P<tab>\".*)"
+    r"|:{3,} *(?P<kind>\{[^{}]*\}|[\w.-]*)(?P<label>.*)"
+)
+_LONGEST_LABEL = 80
 _START_TAG = re.compile(r"<([a-z][\w-]*)", re.IGNORECASE)
 _MARKDOWN_END_TAG = re.compile(r"</([a-z][\w-]*)", re.IGNORECASE)
 _NEED_NO_END = {"br", "col", "hr", "img", "source", "wbr"}
 _MAY_LACK_END = {"dd", "dt", "li", "p", "td", "th", "tr"}
 
 
-def from_markdown(markdown: str) -> Document:
+def from_markdown(markdown: str, is_mdx: bool = False) -> Document:
     from markdown_it import MarkdownIt
     from mdit_py_plugins.dollarmath import dollarmath_plugin
     from mdit_py_plugins.footnote import footnote_plugin
 
     limits.check(len(markdown), limits.CHARACTERS, "characters")
+    markdown = re.sub(r"\r\n?", "\n", markdown)
+    tags = [_HUGO_TAG]
     if front := _FRONT_MATTER.match(markdown):
         title = _TITLE.search(front[0])
-        markdown = (f"# {title[1]}\n\n" if title else "") + markdown[front.end() :]
+        markdown = (f"# {_unquoted(title[1])}\n" if title else "") + markdown[front.end() :]
+        tags.append(_LIQUID_TAG)
+    if is_mdx := is_mdx or bool(front and _THEME_IMPORT.search(markdown)):
+        tags += [_JSX, _SCRIPT]
+    pattern = rf"(?m){_CODE}|(?P<alone>^[ \t]*+)?(?P<tag>{'|'.join(tags)})(?P<end>[ \t]*+$)?"
+    markdown = regex.sub(pattern, _without_tag, markdown)
     parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
     parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
     parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
+    parser.block.ruler.before("table", "note", _note_or_tab, {"alt": ["paragraph", "list"]})
+    if is_mdx:  # There, indentation means nothing.
+        parser.disable("code")
     environment: dict = {}
     tokens = parser.parse(markdown, environment)
     # The parser drops, in silence, what lies deeper than maxNesting.
@@ -44,7 +80,71 @@ def from_markdown(markdown: str) -> Document:
             [child for child in inline if child.type == "html_inline"], _closed_names(token.content)
         )
         _keep_products(inline)
-    return from_html(parser.renderer.render(tokens, parser.options, environment))
+    return from_html(parser.renderer.render(_in_sections(tokens), parser.options, environment))
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return text[1:-1] if text[:1] + text[-1:] in ('""', "''", "[]") else text
+
+
+def _without_tag(match: regex.Match) -> str:
+    """A tag leaves its label. On a line of its own, it opens or ends a block as colons do."""
+    if not match["tag"]:
+        return match[0]
+    label = _unquoted(found[1]) if (found := _LABEL.search(match["tag"])) else ""
+    if match["alone"] is None or match["end"] is None:
+        return (match["alone"] or "") + label + (match["end"] or "")
+    if _LISTING_TAG.match(match["tag"]):
+        return match["alone"] + "```"
+    return f"{match['alone']}::: block {label}" if label else match["alone"] + ":::"
+
+
+def _note_or_tab(state: "StateBlock", line: int, end_line: int, is_probe: bool) -> bool:
+    """A rule of the parser. A block's label is a heading, unless it is a sentence."""
+    match = _BLOCK_LINE.fullmatch(
+        state.src, state.bMarks[line] + state.tShift[line], state.eMarks[line]
+    )
+    if not match or state.is_code_block(line):
+        return False
+    if is_probe:
+        return True
+    label = _unquoted((match["title"] or match["tab"] or match["label"] or "").rstrip(": "))
+    if label:
+        tag = "p" if label.endswith(".") or len(label) > _LONGEST_LABEL else "h6"
+        state.push("label_open", tag, 1)
+        text = state.push("inline", "", 0)
+        text.content, text.children = label, []
+        state.push("label_close", tag, -1)
+    state.line = line + 1
+    if match["kind"] is None:
+        state.push("block_open", "div", 1)
+        outer, state.blkIndent = state.blkIndent, state.sCount[line] + 4
+        state.md.block.tokenize(state, line + 1, end_line)
+        state.blkIndent = outer
+        state.push("block_close", "div", -1)
+    elif not match["kind"]:
+        state.push("block_close", "hr", 0)
+    return True
+
+
+def _in_sections(tokens: list["Token"]) -> list["Token"]:
+    """After a labelled block, the section's heading is given again, so that the label ends."""
+    result: list[Token] = []
+    heading: list[Token] = []
+    is_labelled = has_ended = False
+    for index, token in enumerate(tokens):
+        if token.type == "heading_open":
+            heading, is_labelled, has_ended = tokens[index : index + 3], False, False
+        elif token.type == "label_open" and token.tag == "h6":
+            is_labelled, has_ended = True, False
+        elif token.type == "block_close":
+            has_ended = is_labelled
+        elif has_ended and token.level == 0 and token.nesting >= 0:
+            result += heading
+            is_labelled = has_ended = False
+        result.append(token)
+    return result
 
 
 def _closed_names(text: str) -> set[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import email
+import functools
 import re
 from collections.abc import Callable
 
@@ -67,6 +68,10 @@ def _binary_reader(content: bytes) -> Callable[[bytes], Document] | None:
             from nq.data.documents.pdf import from_pdf
 
             return from_pdf
+        case "docx":
+            from nq.data.documents.word import from_word
+
+            return from_word
         case "xlsx":
             from nq.data.documents.sheets import from_workbook
 
@@ -92,7 +97,11 @@ def _text_reader(text: str, suffix: str) -> Callable[[str], Document]:
     if _WHOLE_PAGE.match(text):
         return from_html
     if suffix in ("md", "markdown", "mdx"):
-        return from_markdown
+        return functools.partial(from_markdown, is_mdx=suffix == "mdx")
+    if suffix in ("rst", "rst.txt"):
+        from nq.data.documents.rst import from_rst
+
+        return from_rst
     if suffix in ("html", "htm", "xhtml") and "<" in text:
         return from_html
     if suffix in ("json", "jsonl", "ndjson") or _is_json(text):
@@ -103,7 +112,7 @@ def _text_reader(text: str, suffix: str) -> Callable[[str], Document]:
         from nq.data.documents.sheets import from_delimited
 
         return from_delimited
-    if suffix in ("txt", "text", "rst", "rst.txt"):
+    if suffix in ("txt", "text"):
         return from_html if _OPENS_WITH_TAG.match(text) and _END_TAG.search(text) else from_text
     if _MARKDOWN_HEADING.search(text) and _MARKDOWN_SIGN.search(text):
         return from_markdown
