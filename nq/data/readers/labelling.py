@@ -142,7 +142,7 @@ class Labeller:
         for answer in question.answers:
             if not answer.is_sought:
                 continue
-            if answer.start is not None:
+            if answer.start is not None and isinstance(question.page, Context):
                 found.append(self._at_offset(question, page, answer))
             elif answer.yes_no:
                 self._counts["yes or no"] += 1
@@ -151,6 +151,9 @@ class Labeller:
                     Annotation(long, (), answer.yes_no) for long in page.candidates_around(passage)
                 ]
             elif places := page.finder.places(answer.text, question.text):
+                if answer.start is not None and isinstance(question.page, PlainText):
+                    word = _word_at(question.page.text, true_start(question.page.text, answer))
+                    places = [min(places, key=lambda place: abs(place.span.start - word))]
                 kind = "ambiguous" if places[1:] else "exact" if places[0].is_exact else "loose"
                 self._counts[kind] += 1
                 spans = (place.span for place in places[:_MOST_PLACES])
@@ -196,7 +199,7 @@ def _read_file(path: str, fingerprint: str) -> SearchablePage:
     words = [distinct.setdefault(word, word) for word in document.words]
     shown = [distinct.setdefault(word, word) for word in document.shown]
     written = document.written_words() if document.is_context else None
-    return SearchablePage(Document(words, shown, document.candidates), written)
+    return SearchablePage(dataclasses.replace(document, words=words, shown=shown), written)
 
 
 @functools.lru_cache(maxsize=4)
@@ -205,6 +208,11 @@ def _read_plain_text(text: str) -> SearchablePage:
 
     document = from_text(text)
     return SearchablePage(document, document.written_words())
+
+
+def _word_at(text: str, offset: int) -> int:
+    """The index of the word that begins there. Only its paragraph's end tag follows it."""
+    return len(_read_plain_text(text[: offset + 1]).document.words) - 2
 
 
 @functools.lru_cache(maxsize=4)
@@ -261,6 +269,9 @@ def hash_questions(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionF
     try:
         for question in questions:
             page = question.page
+            if question.was_misread:
+                has_flat = True
+                digest.update(msgspec.json.encode(question.answers))
             if isinstance(page, Context):
                 has_contexts = True
                 has_wrong_offsets = has_wrong_offsets or _has_wrong_offset(question, page)
