@@ -1,0 +1,382 @@
+"""The lines and tables of a PDF's page, in reading order."""
+
+import bisect
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nq.data.documents.pdf_pages import SNAP, Page, Phrase, Rule
+
+# Word's bullets are in the private use area.
+BULLET = r"[-*\u2013\u2022\u2023\u2043\u2217\u2219\u00b7\u25a0-\u25ff\u2713-\u27a4\uf000-\uf0ff]"
+NUMBERING = r"\(?(?:\d{1,2}|[a-z]|[ivx]{1,4})[.)]|\[\d{1,3}\]"
+_MARKER = re.compile(f"{BULLET}|{NUMBERING}|o|[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+_FIGURE = re.compile(r"\W*\d[\d\W]*")
+_MOST_RULES = 500  # in one direction; more are a drawing
+_MOST_LEVELS = 8  # of columns within columns
+
+
+class Cell(NamedTuple):
+    lines: list[str]
+    columns: int = 1
+
+
+@dataclasses.dataclass(slots=True)
+class Block(Phrase):
+    """A line, or a table."""
+
+    rows: list[list[Cell]] = dataclasses.field(default_factory=list)
+    height: float = 0  # from the first baseline to the last
+    indent: float = 0  # from its column's left edge
+    room: float = 0  # to its column's right edge
+
+    @property
+    def bottom(self) -> float:
+        return self.baseline + self.height
+
+
+_Band = list[Block]  # what stands side by side
+
+
+def with_ruled_tables(page: Page) -> list[Block]:
+    """The page's phrases, with a table in place of those in each grid of rules."""
+    blocks = [
+        Block(*(getattr(phrase, name) for name in Phrase.__slots__)) for phrase in page.phrases
+    ]
+    for across, down in _grids(page):
+        xs, ys = _edges(down, across), _edges(across, down)
+        inside = [
+            block for block in blocks if xs[0] < _x(block) < xs[-1] and ys[0] < _y(block) < ys[-1]
+        ]
+        if not any(block.rows for block in inside) and (rows := _ruled(inside, across, down)):
+            taken = set(map(id, inside))
+            blocks = [block for block in blocks if id(block) not in taken]
+            blocks.append(dataclasses.replace(merged(inside), rows=rows, left=xs[0], right=xs[-1]))
+    return blocks
+
+
+def in_reading_order(blocks: list[Block], rules: list[Rule], level: int = 0) -> Iterator[Block]:
+    if not blocks:
+        return
+    spare = len(blocks) // 10  # A few lines may stick out.
+    left = sorted(block.left for block in blocks)[spare]
+    right = sorted(block.right for block in blocks)[-1 - spare]
+    bands = collections.deque(_bands(blocks))
+    while bands:
+        if level < _MOST_LEVELS and (columns := _text_columns(bands[0])):
+            bands.popleft()
+            for column in columns:
+                yield from in_reading_order(column, rules, level + 1)
+            continue
+        run = _take_rows(bands)
+        blocks = [block for band in run for block in band]
+        if len(run) > 3 and level < _MOST_LEVELS and _is_prose(blocks):
+            bands.appendleft(blocks)  # columns that are drawn a line of each at a time
+        elif rows := _aligned(run, rules):
+            yield dataclasses.replace(merged(blocks), rows=rows)
+        else:
+            for line in (line for band in run for line in _lines(band)):
+                yield dataclasses.replace(line, indent=line.left - left, room=right - line.right)
+
+
+def merged(blocks: Sequence[Block]) -> Block:
+    main = max(blocks, key=lambda block: len(block.text))
+    baseline = min(block.baseline for block in blocks)
+    return Block(
+        " ".join(block.text for block in blocks),
+        min(block.left for block in blocks),
+        max(block.right for block in blocks),
+        baseline,
+        main.size,
+        main.is_bold,
+        min(block.order for block in blocks),
+        height=max(block.bottom for block in blocks) - baseline,
+    )
+
+
+def level_rows(blocks: list[Block]) -> list[_Band]:
+    """Those that are level with each other, from the top down and from the left."""
+    rows: list[_Band] = []
+    bottom = 0.0
+    for block in sorted(blocks, key=lambda block: block.top):
+        if not rows or block.top > bottom:
+            rows.append([])
+            bottom = block.bottom
+        rows[-1].append(block)
+        bottom = max(bottom, block.bottom)
+    return [sorted(row, key=lambda block: block.left) for row in rows]
+
+
+def _x(block: Block) -> float:
+    return (block.left + block.right) / 2
+
+
+def _y(block: Block) -> float:
+    return (block.top + block.bottom) / 2
+
+
+def _overlap(first: Block, second: Block) -> bool:
+    return first.left < second.right and second.left < first.right
+
+
+def _bands(blocks: list[Block]) -> list[_Band]:
+    """A page draws one cell or column after another, so rows that are drawn by turns are one."""
+    bands: list[tuple[int, int, list[_Band]]] = []
+    for row in level_rows(blocks):
+        orders, rows = [block.order for block in row], [row]
+        first, last = min(orders), max(orders)
+        while bands and first < bands[-1][1] and bands[-1][0] < last:
+            start, end, above = bands.pop()
+            above += rows
+            first, last, rows = min(first, start), max(last, end), above
+        bands.append((first, last, rows))
+    found = []
+    for _, _, rows in bands:
+        has_figures = (
+            sum(bool(_FIGURE.fullmatch(block.text)) for block in row[1:]) for row in rows
+        )
+        if len(rows) > 2 and sum(map(bool, has_figures)) > 0.7 * len(rows):
+            found += rows  # a table that is drawn a column at a time
+        else:
+            found.append([block for row in rows for block in row])
+    return found
+
+
+def _stacks(band: _Band) -> list[list[Block]]:
+    """Its parts between the gaps that run all the way down, from the left."""
+    stacks: list[list[Block]] = []
+    right = 0.0
+    for block in sorted(band, key=lambda block: block.left):
+        if not stacks or block.left > right:
+            stacks.append([])
+            right = block.right
+        stacks[-1].append(block)
+        right = max(right, block.right)
+    return stacks
+
+
+def _lines(blocks: list[Block]) -> list[Block]:
+    lines: list[list[Block]] = []
+    for block in sorted(blocks, key=lambda block: block.order):
+        last = lines[-1][-1] if lines else None
+        if not last or last.rows or block.rows or abs(_y(block) - _y(last)) > 0.7 * last.size:
+            lines.append([])
+        lines[-1].append(block)
+    return [line[0] if len(line) == 1 else _line(line) for line in lines]
+
+
+def _line(phrases: list[Block]) -> Block:
+    baseline = max(phrases, key=lambda phrase: len(phrase.text)).baseline
+    return dataclasses.replace(merged(phrases), baseline=baseline, height=0)
+
+
+def _is_prose(blocks: list[Block]) -> bool:
+    """Whether they are wide columns of one width, whose lines go on from those above."""
+    widths = [(box.right - box.left) / box.size for box in map(merged, _stacks(blocks))]
+    go_on = sum(not block.text[:1].isupper() and len(block.text) > 15 for block in blocks)
+    is_even = len(widths) > 1 and min(widths) > max(10, 0.75 * max(widths))
+    return is_even and go_on > max(2, len(blocks) / 2)
+
+
+def _text_columns(band: _Band) -> list[list[Block]]:
+    """Nothing, if it is a line or a table's row."""
+    if len(band) == 1:
+        return []
+    box = merged(band)
+    if not (box.height > 15 * box.size or any(block.rows for block in band) or _is_prose(band)):
+        return []
+    drawn = sorted(band, key=lambda block: block.order)
+    rises = [last.bottom - block.baseline for last, block in itertools.pairwise(drawn)]
+    if max(rises) > box.size:  # This needs no clear gutter, which one long line would close.
+        cut = rises.index(max(rises)) + 1
+        return [drawn[:cut], drawn[cut:]]
+    return stacks if len(stacks := _stacks(band)) > 1 else []
+
+
+def _take_rows(bands: collections.deque[_Band]) -> list[_Band]:
+    """The first band, and those after it that may be rows of the same table."""
+    run = [bands.popleft()]
+    cells, kept = list(map(merged, _stacks(run[0]))), 1
+    if any(block.rows for block in run[0]):
+        return run
+    while bands and not any(block.rows for block in bands[0]) and not _text_columns(bands[0]):
+        last, box, stacks = merged(run[-1]), merged(bands[0]), _stacks(bands[0])
+        gap, is_lone = (box.top - last.bottom) / box.size, len(stacks) == 1
+        if gap > 2.5 or not 0.75 < box.size / last.size < 1.25 or len(run) > kept + 3:
+            break
+        if len(cells) == 1:  # only a heading over the columns of figures
+            if is_lone or len(stacks) < 3 or last.left < merged(stacks[0]).right:
+                break
+        elif is_lone and box.left < cells[0].right and box.right > cells[1].right - box.size:
+            break
+        elif not is_lone and _MARKER.fullmatch(stacks[0][0].text) and len(stacks) < len(cells):
+            break
+        run.append(bands.popleft())
+        if not is_lone:
+            cells, kept = list(map(merged, stacks)), len(run)
+        elif kept == len(run) - 1 and gap < 0.8 and _goes_on(box, cells):
+            kept += 1
+    bands.extendleft(reversed(run[kept:]))
+    return run[:kept]
+
+
+def _goes_on(line: Block, cells: list[Block]) -> bool:
+    """Whether a lone line is the rest of a cell above it."""
+    under = [cell for cell in cells if _overlap(cell, line)]
+    return len(under) == 1 and (under[0] is not cells[0] or line.text[:1].islower())
+
+
+def _aligned(run: list[_Band], rules: list[Rule]) -> list[list[Cell]]:
+    """A table whose columns only the alignment shows. Nothing, if it is a list or loose lines."""
+    rows: list[list[list[Block]]] = []
+    for band in run:
+        stacks, box = _stacks(band), merged(band)
+        above = list(map(merged, rows[-1])) if rows else []
+        is_close = above and box.top - max(cell.bottom for cell in above) < 0.8 * box.size
+        if (
+            is_close
+            and len(stacks) == 1
+            and _goes_on(box, above)
+            and not _FIGURE.fullmatch(box.text)
+        ):
+            next(old for old in rows[-1] if _overlap(merged(old), box)).extend(band)
+        elif is_close and len(above) == 1 and _goes_on(merged(stacks[0]), above):
+            rows[-1] = [rows[-1][0] + stacks[0], *stacks[1:]]
+        else:
+            rows.append(stacks)
+    boxes = [list(map(merged, row)) for row in rows]
+    full = [row for row in boxes if len(row) > 1]
+    if len(full) < 2 or all(_is_item(row) for row in full):
+        return []
+    columns = _columns(boxes)
+    table, straight = [], 0
+    for number, (row, cells) in enumerate(zip(rows, boxes, strict=True)):
+        found: list[Cell] = []
+        end, is_straight = 0, len(row) > 1
+        for stack, cell in zip(row, cells, strict=True):
+            wide = _underlined(cell, cells, rules, columns[0]) if number < 3 else cell
+            under = [index for index, column in enumerate(columns) if _overlap(column, wide)] or [0]
+            lines = [line.text for line in _lines(stack)]
+            is_straight &= under[0] >= end
+            if under[-1] < end:
+                found[-1].lines.extend(lines)
+                continue
+            start = max(end, under[0])
+            found += [Cell([]) for _ in range(start - end)] + [Cell(lines, under[-1] + 1 - start)]
+            end = under[-1] + 1
+        table.append(found + [Cell([]) for _ in range(len(columns) - end)])
+        straight += is_straight and all(cell.columns == 1 for cell in found)
+    has_figures = any(_FIGURE.fullmatch(row[-1].text) for row in full)
+    return table if straight > 1 and 3 * straight >= len(full) or (has_figures and straight) else []
+
+
+def _is_item(row: list[Block]) -> bool:
+    """Of a list, or of the numbered headings."""
+    is_heading = row[1].is_bold and re.fullmatch(r"[\dA-Z][\d.]*", row[0].text)
+    return len(row) == 2 and bool(_MARKER.fullmatch(row[0].text) or is_heading)
+
+
+def _columns(rows: list[list[Block]]) -> list[Block]:
+    """The fullest rows and narrowest cells make the columns. A cell over two of them spans them."""
+    columns: list[tuple[Block, set[int]]] = []  # with the rows that fill each
+    cells = [(number, cell) for number, row in enumerate(rows) for cell in row]
+    for number, cell in sorted(cells, key=lambda it: (-len(rows[it[0]]), it[1].right - it[1].left)):
+        under = [column for column in columns if _overlap(column[0], cell)]
+        if not under:
+            columns.append((dataclasses.replace(cell), {number}))
+        elif len(under) == 1:
+            box, filled = under[0]
+            box.left, box.right = min(box.left, cell.left), max(box.right, cell.right)
+            filled.add(number)
+    found: list[tuple[Block, set[int]]] = []
+    for box, filled in sorted(columns, key=lambda column: column[0].left):
+        if found and not filled & found[-1][1]:  # a heading on the left, over figures on the right
+            found[-1] = (merged([found[-1][0], box]), filled | found[-1][1])
+        else:
+            found.append((box, filled))
+    return [box for box, _ in found]
+
+
+def _underlined(cell: Block, row: list[Block], rules: list[Rule], labels: Block) -> Block:
+    """A rule under one heading shows which columns it spans."""
+    start = bisect.bisect(rules, (cell.bottom,))
+    for rule in rules[start : bisect.bisect(rules, (cell.bottom + cell.size,))]:
+        wide = dataclasses.replace(cell, left=rule.start + SNAP, right=rule.end - SNAP)
+        if [other for other in row if _overlap(other, wide)] == [cell] and wide.left > labels.right:
+            return merged([cell, wide])
+    return cell
+
+
+def _grids(page: Page) -> list[tuple[list[Rule], list[Rule]]]:
+    """Each set of rules that touch, as those across and those down. The narrowest come first."""
+    grids: list[tuple[set[Rule], list[Rule]]] = []
+    for post in page.down if max(len(page.down), len(page.across)) < _MOST_RULES else []:
+        across = {
+            rule for rule in page.across if _reaches(rule, post.at) and _reaches(post, rule.at)
+        }
+        down = [post]
+        for grid in [grid for grid in grids if grid[0] & across]:
+            grids.remove(grid)
+            across, down = across | grid[0], down + grid[1]
+        if across:
+            grids.append((across, down))
+    found = [(sorted(across), sorted(down)) for across, down in grids]
+    return sorted(found, key=lambda grid: grid[1][-1].at - grid[1][0].at)
+
+
+def _reaches(rule: Rule, at: float) -> bool:
+    return rule.start - SNAP <= at <= rule.end + SNAP
+
+
+def _edges(rules: list[Rule], crossing: list[Rule]) -> list[float]:
+    """A table may be open at its sides, or where a page ends."""
+    start, end = min(rule.start for rule in crossing), max(rule.end for rule in crossing)
+    inner = {rule.at for rule in rules if start + 2 * SNAP < rule.at < end - 2 * SNAP}
+    return [start, *sorted(inner), end]
+
+
+def _ruled(blocks: list[Block], across: list[Rule], down: list[Rule]) -> list[list[Cell]]:
+    """Nothing, if the rules only frame some text, or do not part its rows and columns."""
+    xs, ys = _edges(down, across), _edges(across, down)
+    if len(xs) < 3 or len(blocks) < 2:
+        return []
+
+    def is_ruled(rules: list[Rule], at: float, start: float, end: float) -> bool:
+        level = rules[bisect.bisect(rules, (at,)) : bisect.bisect(rules, (at + 0.01,))]
+        return any(rule.start <= (start + end) / 2 <= rule.end for rule in level)
+
+    grid: list[list[tuple[int, int]]] = []  # the corner of the cell that covers each place
+    for row, (top, bottom) in enumerate(itertools.pairwise(ys)):
+        grid.append([])
+        for column, (left, right) in enumerate(itertools.pairwise(xs)):
+            if column and not is_ruled(down, left, top, bottom):
+                grid[row].append(grid[row][-1])
+            elif row and not is_ruled(across, top, left, right):
+                grid[row].append(grid[row - 1][column])
+            else:
+                grid[row].append((row, column))
+    contents = collections.defaultdict(list)
+    for block in blocks:
+        row, column = bisect.bisect(ys, _y(block)) - 1, bisect.bisect(xs, _x(block)) - 1
+        contents[grid[row][column]].append(block)
+    filled = collections.Counter(row for row, _ in contents)
+    crowded = sum(map(_holds_several, contents.values()))
+    if max(filled.values()) < 2 or 5 * crowded > len(contents):
+        return []
+    lines = {corner: [line.text for line in _lines(own)] for corner, own in contents.items()}
+    return [
+        [
+            Cell(lines.get(corner, []), len(list(same)))
+            for corner, same in itertools.groupby(grid[row])
+        ]
+        for row in sorted(filled)
+    ]
+
+
+def _holds_several(cell: list[Block]) -> bool:
+    """Whether it holds what should be several cells, or a page's column."""
+    figures = sum(bool(_FIGURE.fullmatch(block.text)) for block in cell)
+    return figures > 1 or len(level_rows(cell)) > 25
