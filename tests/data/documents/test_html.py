@@ -39,11 +39,35 @@ SENTENCES = {
     "log<sub>10</sub>100, 300<a href='#fn2'>2</a>": "log10 100, 300 2",
     "10<span style='vertical-align:super'>6</span>": "10⁶",
     "<style>.a{color:red}.b{vertical-align: super}</style>10<span class='a b'>6</span>": "10⁶",
-    "It was <del>10</del><ins>20</ins>.": "It was ~~10~~20.",
+    "It was <del>10</del><ins>20</ins>.": "It was ~~10~~ 20.",
     "Click<button>Save</button><button class=copy>Copy</button> now.": "Click Save now.",
     "<label>Linux</label><label>Mac</label>n<span class=classifier>int</span>": "Linux Mac n: int",
-    "<span class=linenos>1</span>80 <a href='#caret'>^</a> 2": "1 80 ^ 2",
+    "<span class=linenos>1</span>80 <a href='#caret'>^</a> 2": "80 ^ 2",
     "A<img alt='a photo'>wheel<span style='DISPLAY:none'> 0001</span>": "A wheel",
+    "<span style='text-decoration:underline line-through'>9</span>8 sacks": "~~9~~ 8 sacks",
+    "<style>span.c2{text-decoration: line-through}</style>in <span class='c1 c2'>May</span>June": (
+        "in ~~May~~ June"
+    ),
+    "<del><s>$5</s> or <b>$6</b></del>$4<del> </del>": "~~$5 or $6~~ $4",
+    "$12<sup>50</sup>, £3.<sup>99</sup>, $7<sup>.00</sup>": "$12.50, £3.99, $7.00",
+    "<span class=Price>6<sup>10</sup> €</span>, $2<span class=cents>05</span>": "6.10 €, $2.05",
+    "2<sup>32</sup> and $10<sup>12</sup>": "2³² and $10¹²",
+    "<span class=sr-only>$3.20</span><span aria-hidden=true>$3<b>20</b></span>.": "$3.20.",
+    "<b aria-hidden=true>3<sup>20</sup></b> <b class=visually-hidden>3.20</b>": "3.20",
+    "<span class=sr-only>Cost</span><span aria-hidden=true>3</span>": "Cost 3",
+    "<span class=badge>7</span><span class=badge>14</span> <a rel=tag>rye</a><a rel=tag>oat</a>": (
+        "7 14 rye oat"
+    ),
+    "<style>.v{display:inline-block;margin:2px}</style><i class=v>ash</i><i class=v>elm</i>": (
+        "ash elm"
+    ),
+    "<style>.v{display:inline-block}</style><i class=v>a</i><i class=v>sh</i>": "ash",
+    "<input type=radio checked>Rye <input type=radio>Oat": "(yes) Rye (no) Oat",
+    "<input type=checkbox class=menu-toggle>Rye": "Rye",
+    "On <time datetime='1999-03-02'/> or <time datetime=2000>later</time>": (
+        "On 1999-03-02 or later"
+    ),
+    "See <ac:link><ri:page ri:content-title='Far Mill' /></ac:link>.": "See Far Mill.",
 }
 
 
@@ -120,6 +144,12 @@ def test_a_word_processors_table_keeps_its_rows():
         "<main></main><footer class=footnotes>Kept</footer>",
         "<head><title/><script src='a.js'/></head>Kept",
         "<select>" + "<option>No" * 2001 + "</select>Kept",
+        "<noscript><p>Kept</p></noscript>",
+        "<noscript><div class=plain></noscript><p>Kept</p><noscript></div></noscript>",
+        "<noscript><h2>Sorry!</h2> Please enable\nJavaScript.</noscript>Kept",
+        "<noscript><img src=pixel></noscript><noscript><iframe>No</iframe></noscript>Kept",
+        "<x-a><template shadowrootmode=open><template>No</template><p>Kept</template></x-a>",
+        "<x-a><template shadowrootmode=open><slot>No</slot></template><b>Kept</b></x-a>",
         "<p hidden>No<p style='visibility: hidden'>No<p>Kept<dialog>No</dialog><nav>No</nav>",
     ],
     ids=lambda html: html[:40],
@@ -153,6 +183,53 @@ def test_two_line_breaks_separate_paragraphs():
     html = "One<br>line<br>\n<br>Two<p>Three<br><br>Four</p><ul><li>a<br><br>b</ul>"
     assert read(html) == "One line\n\nTwo\n\nThree\n\nFour\n\na b"
     assert len(from_html("<pre>" + "Some words of a letter.\n\n" * 100).candidates) == 100
+
+
+def test_a_link_does_not_keep_a_long_text_whole_but_code_stays_whole():
+    text = "Some <a href=b>words</a> of a letter.\n\n" * 100
+    assert read(f"<pre>{text}</pre>") == "\n\n".join(["Some words of a letter."] * 100)
+    assert len(from_html(f"<pre><code>{text}</code></pre>").candidates) == 1
+    assert len(from_html(f"<div class=highlight><pre>{text}</pre></div>").candidates) == 1
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<pre><span class=ln>1</span>sails = 4\n<span class=ln>2</span>9</pre>",
+        "<pre class=linenos><span class=linenos> 9</span>sails = 4\n9</pre>",
+        "<pre><span style='user-select:none'>1</span>sails = 4\n9</pre>",
+        "<table><tr><td><pre>1\n2</pre><td><pre>sails = 4\n9</pre></table>",
+        "<table><tr><td class=blob-num>1<td>sails = 4<tr><td class=blob-num>2<td>9</table>",
+    ],
+)
+def test_a_listing_has_no_line_numbers(html):
+    assert [word for word in from_html(html).words if "P>" not in word] == ["sails", "=", "4", "9"]
+
+
+def test_each_struck_block_has_its_own_marks():
+    html = """<del><p>Rye</p><p>Oat</p></del><table><tr><th>Mill<th>Toll
+    <tr style="text-decoration:line-through"><td>Far<td>3<tr><td>Low<td class=line-through>5"""
+    assert read(html) == "~~Rye~~\n\n~~Oat~~\n\nMill | Toll\n~~Far~~ | ~~3~~\nLow | ~~5~~"
+
+
+@pytest.mark.parametrize("frame", ["<p>{}</p>", "{}", "<ul><li>{}</ul>"])
+def test_a_note_in_the_margin_follows_its_passage(frame):
+    note = "<span class=sidenote><span class=sidenote-number>3</span>Or so.</span>"
+    html = frame.format(f"Built in 1850<label class=margin-toggle>⊕</label>{note} of oak.")
+    assert read(html + "<p>Next.") == "Built in 1850 of oak.\n\nOr so.\n\nNext."
+
+
+def test_confluences_storage_format():
+    html = """<ac:structured-macro ac:name="code"><ac:parameter ac:name="language">sh</ac:parameter>
+    <ac:plain-text-body><![CDATA[grind <rye> && a[b[1]]]]><![CDATA[>2]]></ac:plain-text-body>
+    </ac:structured-macro><ac:task-list><ac:task><ac:task-id>7</ac:task-id>
+    <ac:task-status>complete</ac:task-status><ac:task-body>Sweep</ac:task-body></ac:task>"""
+    assert read(html) == "grind <rye> && a[b[1]]>2\n\n(yes) Sweep"
+
+
+def test_a_noscript_about_other_things_is_no_notice():
+    text = "A subscription is required for the transcript."
+    assert read(f"<noscript>{text}</noscript>") == text
 
 
 @pytest.mark.parametrize(
