@@ -11,7 +11,7 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nq.data.documents import limits
@@ -26,7 +26,11 @@ _NUMBER_FORMAT = re.compile(
     rf"(?P<before>(?:{_LITERAL})*)(?P<whole>[#0?,]*[#0?])(\.(?P<decimals>[#0?]*))?"
     rf"(?P<after>(?:{_LITERAL})*)"
 )
+_MONTH_FORMAT = re.compile(r"(\[[^]]*])?(m+\W+y+|y+\W+m+)(;@)?", re.IGNORECASE)
 _EXCEL_ROUNDING = decimal.Context(prec=400, rounding=decimal.ROUND_HALF_UP)
+_FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\d.,]*\W*")  # A year may be a column's heading.
+
+_Cell = tuple[str, str, int]  # its tag, its text, and the columns that it spans
 
 
 class Sheet(NamedTuple):
@@ -110,9 +114,13 @@ def read_workbook(content: bytes) -> list[Sheet]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of parts that openpyxl could not save again
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, keep_links=False)
-            # A program that cannot calculate stores 0 for each formula, and sets this.
             settings = zipfile.ZipFile(io.BytesIO(content)).read("xl/workbook.xml")
+            if b"purl.oclc.org/ooxml/spreadsheetml" in settings:
+                raise NqError("is a Strict Open XML workbook", "save it as an Excel Workbook")
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, keep_links=False)
+            if len(book.sheetnames) < len(re.findall(rb"sheetId=[^>]*:id=", settings)):
+                raise ValueError("a sheet is missing")  # openpyxl would go on without it.
+            # A program that cannot calculate stores 0 for each formula, and sets this.
             uncalculated = (None, 0) if b'fullCalcOnLoad="1"' in settings else (None,)
             visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
             return [_read_sheet(sheet, uncalculated) for sheet in visible]
@@ -176,6 +184,8 @@ def _shown(cell: Any) -> str:
         minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
         sign = "-" if value.days < 0 else ""
         return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}".removesuffix(":00")
+    if isinstance(value, datetime.date) and _MONTH_FORMAT.fullmatch(cell.number_format):
+        return f"{value:%Y-%m}"
     if isinstance(value, datetime.datetime | datetime.time):
         return str(value).partition(".")[0].removesuffix(" 00:00:00").removesuffix(":00")
     return str(value)
@@ -184,14 +194,16 @@ def _shown(cell: Any) -> str:
 def _shown_number(value: float, number_format: str) -> str:
     """With its format's decimals, commas, leading zeros, currency and percent sign."""
     positive, _, negative = number_format.partition(";")
-    plain = f"{value:.15g}" if isinstance(value, float) else str(value)  # Excel keeps 15 digits.
+    # Excel keeps 15 digits, and a subtraction leaves noise in the last: 0.0999999999999943.
+    precision = 9 if abs(value) < 1e6 and f"{value:.9g}" == f"{value:.12g}" else 15
+    number = decimal.Decimal(f"{value:.{precision}g}" if isinstance(value, float) else value)
     if not (parts := _NUMBER_FORMAT.fullmatch(positive)):
-        return plain
+        return f"{number:f}" if abs(number.adjusted()) < 20 else str(number)
     before, after = (re.sub(_LITERAL, r"\1\2\3\4", parts[side]) for side in ("before", "after"))
     is_percent = "%" in re.sub(_LITERAL, r"\4", positive)
     decimals, comma = parts["decimals"] or "", "," if "," in parts["whole"] else ""
     with decimal.localcontext(_EXCEL_ROUNDING):
-        number = abs(decimal.Decimal(plain)).scaleb(2 if is_percent else 0)
+        number = abs(number).scaleb(2 if is_percent else 0)
         whole, _, fraction = f"{number:{comma}.{len(decimals)}f}".partition(".")
     fraction = fraction.rstrip("0").ljust(decimals.count("0"), "0")
     digits = f"{whole.zfill(parts['whole'].count('0'))}.{fraction}".rstrip(".")
@@ -203,82 +215,89 @@ def _shown_number(value: float, number_format: str) -> str:
 
 def _from_sheets(sheets: Sequence[Sheet]) -> Document:
     builder = DocumentBuilder()
-    for sheet in sheets:
-        if sheet.rows:
-            _add(builder, "H2", sheet.name)
-        for numbers in _blocks(sheet):
-            if all(len(sheet.rows[number]) == 1 for number in numbers):
-                for number in numbers:
-                    _add(builder, "P", *sheet.rows[number].values())
+    for sheet in filter(lambda sheet: sheet.rows, sheets):
+        _add(builder, "H2", sheet.name)
+        for numbers in _blocks(sheet.rows):
+            rows = [sheet.rows[number] for number in numbers]
+            if max(map(len, rows)) == 1:
+                for row in rows:
+                    _add(builder, "P", *row.values())
             else:
-                _add_block(builder, sheet, numbers)
+                columns = sorted(set().union(*rows))
+                _add_table(builder, (_cells(sheet, number, columns) for number in numbers))
     return builder.finish()
 
 
-def _blocks(sheet: Sheet) -> Iterator[list[int]]:
-    """The numbers of the rows between blank ones."""
-    runs = itertools.groupby(enumerate(sorted(sheet.rows)), lambda pair: pair[1] - pair[0])
-    for _, run in runs:
-        yield [number for _, number in run]
+def _blocks(rows: dict[int, dict[int, str]]) -> list[list[int]]:
+    """The rows of each table or note. A blank row ends one, unless it only spaces out a table."""
+    blocks: list[list[int]] = []
+    run: list[int] = []
+    for _, pairs in itertools.groupby(enumerate(rows), lambda pair: pair[1] - pair[0]):
+        above, run = run, [number for _, number in pairs]
+        first = next((rows[number] for number in run if len(rows[number]) > 1), {})
+        last = rows[above[-1]] if above else {}
+        lacks_header = any(map(_FIGURE.fullmatch, list(first.values())[1:]))
+        follows_lone_row = len(above) == 1 and 1 in (len(run), len(blocks[-1]))
+        is_in_line = len(last) > 1 and max(last) == max(first, default=0)
+        if is_in_line and (lacks_header or follows_lone_row):
+            blocks[-1] += run
+        else:
+            blocks.append([*run])
+    return blocks
 
 
-def _add_block(builder: DocumentBuilder, sheet: Sheet, numbers: list[int]) -> None:
-    columns = sorted({column for number in numbers for column in sheet.rows[number]})
+def _cells(sheet: Sheet, number: int, columns: list[int]) -> Iterator[_Cell]:
+    index = 0
+    while index < len(columns):
+        column = columns[index]
+        end = bisect.bisect(columns, sheet.last_columns.get((number, column), column))
+        yield "Td", sheet.rows[number].get(column, ""), end - index
+        index = end
+
+
+def _add_table(builder: DocumentBuilder, rows: Iterable[Iterable[_Cell]]) -> None:
     builder.open("Table")
-    for number in numbers:
+    for row in rows:
         builder.open("Tr")
-        index = 0
-        while index < len(columns):
-            column = columns[index]
-            end = bisect.bisect(columns, sheet.last_columns.get((number, column), column))
-            attributes = f'_colspan="{end - index}"' if end - index > 1 else ""
-            _add(builder, "Td", sheet.rows[number].get(column, ""), attributes)
-            index = end
+        for cell in row:
+            _add(builder, *cell)
         builder.close()
     builder.close()
 
 
-def _add(builder: DocumentBuilder, name: str, text: str, attributes: str = "") -> None:
-    builder.open(name, attributes)
+def _add(builder: DocumentBuilder, name: str, text: str, columns: int = 1) -> None:
+    builder.open(name, f'_colspan="{columns}"' if columns > 1 else "")
     builder.add_text(text)
     builder.close()
 
 
 def _add_json(builder: DocumentBuilder, value: Any) -> None:
-    """A table of keys and values, and then one for each list of records."""
+    """A table of keys and values, and then one for each list of records or of rows."""
     leaves = list(_leaves(value, "", keeps_records=True))
-    builder.open("Table")
-    for path, leaf in leaves:
-        if isinstance(leaf, str):
-            _add_row(builder, [("Th", path), ("Td", leaf)])
-    builder.close()
+    texts = ((path, leaf) for path, leaf in leaves if isinstance(leaf, str))
+    _add_table(builder, ([("Th", path, 1), ("Td", text, 1)] for path, text in texts))
     for path, leaf in leaves:
         if isinstance(leaf, list):
-            records = [dict(_leaves(record, "", keeps_records=False)) for record in leaf]
+            records = [dict(_leaves(_by_key(record), "", keeps_records=False)) for record in leaf]
             keys = dict.fromkeys(itertools.chain.from_iterable(records))
+            header = [[("Th", key, 1) for key in keys]] if isinstance(leaf[0], dict) else []
+            rows = ([("Td", record.get(key, ""), 1) for key in keys] for record in records)
             _add(builder, "H2", path)
-            builder.open("Table")
-            _add_row(builder, [("Th", key) for key in keys])
-            for record in records:
-                _add_row(builder, [("Td", record.get(key, "")) for key in keys])
-            builder.close()
+            _add_table(builder, itertools.chain(header, rows))
 
 
-def _add_row(builder: DocumentBuilder, cells: list[tuple[str, str]]) -> None:
-    builder.open("Tr")
-    for name, text in cells:
-        _add(builder, name, text)
-    builder.close()
+def _by_key(value: dict | list) -> dict:
+    return value if isinstance(value, dict) else dict(enumerate(value, 1))
 
 
 def _leaves(value: Any, path: str, keeps_records: bool) -> Iterator[tuple[str, Any]]:
     """Each text with the keys that lead to it. A list of plain values is one text."""
     if not isinstance(value, dict | list):
         yield path, "" if value is None else value if isinstance(value, str) else json.dumps(value)
-    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+    elif isinstance(value, list) and set(map(type, value)) <= {str}:
         yield path, ", ".join(value)
-    elif keeps_records and isinstance(value, list) and all(isinstance(i, dict) for i in value):
+    elif keeps_records and isinstance(value, list) and set(map(type, value)) in ({dict}, {list}):
         yield path, value
     else:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
+        for key, item in _by_key(value).items():
             yield from _leaves(item, f"{path} {key}".strip(), keeps_records)

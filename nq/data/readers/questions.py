@@ -115,7 +115,7 @@ class QuestionRows:
         given = given or [row[name] for name in ANSWER_COLUMNS if name in row][:1]
         as_given = sum(map(_read_answers, given), ()) if given else None
         page = self._page(row, as_given)
-        answers = as_given and self._in_full(row, given, as_given, page)
+        answers = as_given and self._in_full(row, given, as_given)
         was_misread = answers != as_given
         name = row.get("qid") if row.get("id") is None else row["id"]
         about = page.name if isinstance(page, SavedFile) else page.text if page else ""
@@ -138,16 +138,12 @@ class QuestionRows:
             self._questions[key] = OwnQuestion(path, line, key, text, page, answers, was_misread)
 
     def _in_full(
-        self,
-        row: dict[str, Any],
-        given: list[Any],
-        as_given: tuple[GivenAnswer, ...],
-        page: SavedFile | PlainText | Context | None,
+        self, row: dict[str, Any], given: list[Any], as_given: tuple[GivenAnswer, ...]
     ) -> tuple[GivenAnswer, ...]:
         """With the lists that were saved as text, and the offsets that choose between places."""
         if any(answer.start is not None for answer in as_given):
             return as_given
-        context = page.text if isinstance(page, PlainText | Context) else ""
+        context = _context(row)
         values = [_parsed(value, context) for value in given]
         self._has_saved_lists |= values != given
         answers = sum((_read_answers(value, "start") for value in values), ())
@@ -162,8 +158,7 @@ class QuestionRows:
         self, row: dict[str, Any], answers: tuple[GivenAnswer, ...] | None
     ) -> SavedFile | PlainText | Context | None:
         name = field_text(row.get("document"), "document").strip()
-        is_label_studio = not {"document", "context"} & row.keys()
-        text = field_text(row.get("text" if is_label_studio else "context"), "context")
+        text = _context(row)
         has_offsets = any(answer.start is not None for answer in answers or ())
         if name and text.strip():
             raise NqError("has both a document and a context", "give one of them")
@@ -189,6 +184,11 @@ class QuestionRows:
             name = posixpath.normpath(name.replace("\\", "/"))  # as Windows spells a path
         path = name if files.is_remote(name) else os.path.join(self._folder, name)
         return SavedFile(name, path)
+
+
+def _context(row: dict[str, Any]) -> str:
+    name = "context" if {"document", "context"} & row.keys() else "text"  # as in Label Studio
+    return field_text(row.get(name), name)
 
 
 def _parsed(value: Any, context: str) -> Any:
