@@ -12,6 +12,7 @@ from nq.data.documents.document import Document, DocumentBuilder
 from nq.data.documents.lines import join_lines, vocabulary_of
 from nq.data.documents.pdf_layout import (
     BULLET,
+    CAPTION,
     NUMBERING,
     Block,
     in_reading_order,
@@ -26,7 +27,6 @@ from nq.system.errors import NqError
 _BULLET = re.compile(rf"{BULLET}\s+")
 _ITEM = re.compile(rf"({BULLET}|{NUMBERING})\s+")
 _ENDS_SENTENCE = re.compile(r"[.!?:\u3002][\"')\u201d\u2019 ⁰¹²³⁴⁵⁶⁷⁸⁹]*$")
-_CAPTION = re.compile(r"(Fig(ure|\.)|Table) \w*\d")
 _PAGE_NUMBER = re.compile(
     r"[-\u2013 ]*(page )?(\d{1,4}|[ivx]{1,6})( ?(/|of) ?\d+)?[-\u2013 ]*", re.I
 )
@@ -114,8 +114,10 @@ def _without_margins(pages: list[Page], blocks: list[list[Block]]) -> list[list[
         repeated = sum(any(seen[key] > 1 for key in keys) for _, keys in level)
         for row, _ in level:
             is_number = _PAGE_NUMBER.fullmatch(merged(row).text)
-            is_at_edge = abs(height) < 10 and merged(row).size < body  # as a browser prints it
-            if 2 * repeated > max(len(level), len(pages) / 5) or is_number or is_at_edge:
+            is_at_edge = abs(height) < 10 and merged(row).size < max(
+                9, body
+            )  # as a browser prints it
+            if 3 * repeated > max(len(level), len(pages) / 5) or is_number or is_at_edge:
                 dropped.update(map(id, row))
     return [[block for block in page if id(block) not in dropped] for page in blocks]
 
@@ -173,7 +175,7 @@ def _continued(passages: list[_Passage], block: Block, page: int, pitch: float) 
                 return passage if _goes_on_below(passage.blocks, block, pitch) else None
             if not is_below and _goes_on_elsewhere(passage.blocks, block, is_next):
                 return passage
-        if not (last.rows or is_aside or _CAPTION.match(passage.blocks[0].text)):
+        if not (last.rows or is_aside or CAPTION.match(passage.blocks[0].text)):
             break
     return None
 
@@ -221,7 +223,7 @@ def _goes_on_elsewhere(lines: list[Block], line: Block, is_next: bool) -> bool:
     if line.text[0].islower() and not is_ended:
         return is_full or is_next
     is_flush = line.indent < max(0, last.indent) + 0.7 * line.size and line.is_bold == last.is_bold
-    is_caption = _CAPTION.match(line.text)
+    is_caption = CAPTION.match(line.text)
     return (
         is_full and is_flush and not is_caption and (not is_ended or (is_next and len(lines) > 1))
     )
@@ -293,13 +295,18 @@ def _tag(lines: list[Block], body: float) -> str:
         return "Table"
     is_large = first.size > 1.12 * body
     is_bold = first.size > 0.95 * body and all(line.is_bold for line in lines)
+    is_bold &= (
+        first.text[0].isalnum()
+        and not first.text[0].islower()
+        and sum(len(line.text) for line in lines) < 100
+    )
     is_brief = len(lines) <= 3 and not lines[-1].text.endswith((".", ",", ";", ":"))
     has_word = re.search(r"[^\W\d]{2}", first.text)
     if (
         is_brief
         and has_word
         and (is_large or is_bold)
-        and not (_BULLET.match(first.text) or _CAPTION.match(first.text))
+        and not (_BULLET.match(first.text) or CAPTION.match(first.text))
     ):
         return "H"
     return "Li" if _ITEM.match(first.text) else "P"

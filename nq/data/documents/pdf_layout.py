@@ -4,6 +4,7 @@ import bisect
 import collections
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from nq.data.documents.pdf_pages import SNAP, Page, Phrase, Rule
 # Word's bullets are in the private use area.
 BULLET = r"[-*\u2013\u2022\u2023\u2043\u2217\u2219\u00b7\u25a0-\u25ff\u2713-\u27a4\uf000-\uf0ff]"
 NUMBERING = r"\(?(?:\d{1,2}|[a-z]|[ivx]{1,4})[.)]|\[\d{1,3}\]"
+CAPTION = re.compile(r"(Fig(ure|\.)|Table) \w*\d")
 _MARKER = re.compile(f"{BULLET}|{NUMBERING}|o|[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _FIGURE = re.compile(r"\W*\d[\d\W]*")
 _MOST_RULES = 500  # in one direction; more are a drawing
@@ -128,10 +130,10 @@ def _bands(blocks: list[Block]) -> list[_Band]:
     for row in level_rows(blocks):
         orders, rows = [block.order for block in row], [row]
         first, last = min(orders), max(orders)
-        while bands and first < bands[-1][1] and bands[-1][0] < last:
-            start, end, above = bands.pop()
-            above += rows
-            first, last, rows = min(first, start), max(last, end), above
+        meets = (index for index, band in enumerate(bands) if first < band[1] and band[0] < last)
+        for start, end, above in reversed(bands[(index := next(meets, len(bands))) :]):
+            first, last, rows = min(first, start), max(last, end), above + rows
+        del bands[index:]
         bands.append((first, last, rows))
     found = []
     for _, _, rows in bands:
@@ -186,14 +188,17 @@ def _text_columns(band: _Band) -> list[list[Block]]:
     if len(band) == 1:
         return []
     box = merged(band)
-    if not (box.height > 15 * box.size or any(block.rows for block in band) or _is_prose(band)):
+    stacks = _stacks(band)
+    heights = sorted(merged(stack).height for stack in stacks)
+    is_tall = box.height > 15 * box.size and (len(stacks) < 3 or heights[-2] > box.height / 2)
+    if not (is_tall or any(block.rows for block in band) or _is_prose(band)):
         return []
     drawn = sorted(band, key=lambda block: block.order)
     rises = [last.bottom - block.baseline for last, block in itertools.pairwise(drawn)]
     if max(rises) > box.size:  # This needs no clear gutter, which one long line would close.
         cut = rises.index(max(rises)) + 1
         return [drawn[:cut], drawn[cut:]]
-    return stacks if len(stacks := _stacks(band)) > 1 else []
+    return stacks if len(stacks) > 1 else []
 
 
 def _take_rows(bands: collections.deque[_Band]) -> list[_Band]:
@@ -205,10 +210,17 @@ def _take_rows(bands: collections.deque[_Band]) -> list[_Band]:
     while bands and not any(block.rows for block in bands[0]) and not _text_columns(bands[0]):
         last, box, stacks = merged(run[-1]), merged(bands[0]), _stacks(bands[0])
         gap, is_lone = (box.top - last.bottom) / box.size, len(stacks) == 1
-        if gap > 2.5 or not 0.75 < box.size / last.size < 1.25 or len(run) > kept + 3:
+        if gap > 3 or not 0.75 < box.size / last.size < 1.25 or len(run) > kept + 3:
             break
-        if len(cells) == 1:  # only a heading over the columns of figures
-            if is_lone or len(stacks) < 3 or last.left < merged(stacks[0]).right:
+        if len(cells) == 1:  # A table may open with a heading over its figures, or half a label.
+            is_heading = last.left > box.left + box.size and not CAPTION.match(last.text)
+            is_label = len(stacks) > 2 and _goes_on(merged(stacks[0]), cells)
+            if (
+                is_lone
+                or not (is_heading or is_label)
+                or last.right > box.right
+                or (is_label and last.right > stacks[1][0].left)
+            ):
                 break
         elif is_lone and box.left < cells[0].right and box.right > cells[1].right - box.size:
             break
@@ -229,27 +241,36 @@ def _goes_on(line: Block, cells: list[Block]) -> bool:
     return len(under) == 1 and (under[0] is not cells[0] or line.text[:1].islower())
 
 
-def _aligned(run: list[_Band], rules: list[Rule]) -> list[list[Cell]]:
-    """A table whose columns only the alignment shows. Nothing, if it is a list or loose lines."""
+def _rows(run: list[_Band]) -> list[list[list[Block]]]:
+    """Each row's cells. A line that stands alone may belong to a cell above or below it."""
+    parts = [(merged(band), _stacks(band)) for band in run]
+    gaps = [
+        box.top - last.bottom
+        for (last, above), (box, stacks) in itertools.pairwise(parts)
+        if min(len(above), len(stacks)) > 1
+    ]
     rows: list[list[list[Block]]] = []
-    for band in run:
-        stacks, box = _stacks(band), merged(band)
+    for box, stacks in parts:
         above = list(map(merged, rows[-1])) if rows else []
-        is_close = above and box.top - max(cell.bottom for cell in above) < 0.8 * box.size
-        if (
-            is_close
-            and len(stacks) == 1
-            and _goes_on(box, above)
-            and not _FIGURE.fullmatch(box.text)
-        ):
-            next(old for old in rows[-1] if _overlap(merged(old), box)).extend(band)
-        elif is_close and len(above) == 1 and _goes_on(merged(stacks[0]), above):
-            rows[-1] = [rows[-1][0] + stacks[0], *stacks[1:]]
+        gap = box.top - merged(above).bottom if above else math.inf
+        is_tight = gap < min(gaps, default=0) - 0.5  # closer than any two rows
+        first = merged(stacks[0])
+        under = [index for index, cell in enumerate(above) if _overlap(cell, first)]
+        is_more = is_tight or (_goes_on(first, above) and not _FIGURE.fullmatch(first.text))
+        if gap < 0.8 * box.size and is_more and under and 1 in (len(above), len(stacks)):
+            rows[-1][under[0]] += stacks[0]
+            rows[-1] += stacks[1:]
         else:
             rows.append(stacks)
+    return rows
+
+
+def _aligned(run: list[_Band], rules: list[Rule]) -> list[list[Cell]]:
+    """A table whose columns only the alignment shows. Nothing, if it is a list or loose lines."""
+    rows = _rows(run)
     boxes = [list(map(merged, row)) for row in rows]
     full = [row for row in boxes if len(row) > 1]
-    if len(full) < 2 or all(_is_item(row) for row in full):
+    if len(full) < 2 or _are_items(full):
         return []
     columns = _columns(boxes)
     table, straight = [], 0
@@ -257,7 +278,8 @@ def _aligned(run: list[_Band], rules: list[Rule]) -> list[list[Cell]]:
         found: list[Cell] = []
         end, is_straight = 0, len(row) > 1
         for stack, cell in zip(row, cells, strict=True):
-            wide = _underlined(cell, cells, rules, columns[0]) if number < 3 else cell
+            is_heading = number < 3 and len(row) < len(columns) - 1 and cell.left > columns[0].right
+            wide = _spread(cell, cells, columns, rules) if is_heading else cell
             under = [index for index, column in enumerate(columns) if _overlap(column, wide)] or [0]
             lines = [line.text for line in _lines(stack)]
             is_straight &= under[0] >= end
@@ -270,13 +292,19 @@ def _aligned(run: list[_Band], rules: list[Rule]) -> list[list[Cell]]:
         table.append(found + [Cell([]) for _ in range(len(columns) - end)])
         straight += is_straight and all(cell.columns == 1 for cell in found)
     has_figures = any(_FIGURE.fullmatch(row[-1].text) for row in full)
-    return table if straight > 1 and 3 * straight >= len(full) or (has_figures and straight) else []
+    is_table = straight >= (1 if has_figures else max(2, len(full) / 3))
+    parted = sum(sum(bool(cell.lines) for cell in row) > 1 for row in table)
+    return table if is_table and parted > 1 else []
 
 
-def _is_item(row: list[Block]) -> bool:
-    """Of a list, or of the numbered headings."""
-    is_heading = row[1].is_bold and re.fullmatch(r"[\dA-Z][\d.]*", row[0].text)
-    return len(row) == 2 and bool(_MARKER.fullmatch(row[0].text) or is_heading)
+def _are_items(rows: list[list[Block]]) -> bool:
+    """Whether they are a list's items, or numbered headings."""
+    stand_out = len({row[1].size for row in rows}) > 1 or all(row[1].is_bold for row in rows)
+    marker = r"[\dA-Z][\d.]*" if stand_out and len(rows) < 4 else _MARKER
+    return all(
+        len(row) == 2 and (_MARKER.fullmatch(row[0].text) or re.fullmatch(marker, row[0].text))
+        for row in rows
+    )
 
 
 def _columns(rows: list[list[Block]]) -> list[Block]:
@@ -300,14 +328,18 @@ def _columns(rows: list[list[Block]]) -> list[Block]:
     return [box for box, _ in found]
 
 
-def _underlined(cell: Block, row: list[Block], rules: list[Rule], labels: Block) -> Block:
-    """A rule under one heading shows which columns it spans."""
+def _spread(cell: Block, row: list[Block], columns: list[Block], rules: list[Rule]) -> Block:
+    """A heading spans the columns that its own rule covers, or those that it is centred over."""
     start = bisect.bisect(rules, (cell.bottom,))
     for rule in rules[start : bisect.bisect(rules, (cell.bottom + cell.size,))]:
         wide = dataclasses.replace(cell, left=rule.start + SNAP, right=rule.end - SNAP)
-        if [other for other in row if _overlap(other, wide)] == [cell] and wide.left > labels.right:
+        if [other for other in row if _overlap(other, wide)] == [cell] and wide.left > columns[
+            0
+        ].right:
             return merged([cell, wide])
-    return cell
+    near = [it for it in columns[1:] if min(row, key=lambda other: abs(_x(other) - _x(it))) is cell]
+    wide = merged([cell, *near])
+    return wide if abs(_x(wide) - _x(cell)) < (wide.right - wide.left) / 10 else cell
 
 
 def _grids(page: Page) -> list[tuple[list[Rule], list[Rule]]]:

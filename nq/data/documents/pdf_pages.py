@@ -34,6 +34,8 @@ _BOLD = re.compile(rb"bold|black|demi|medi$|-medi(?!um)|(cm|sf)(ss)?bx|cmb10", r
 _LEADER = re.compile(r"[.\u00b7]{5,}")
 _STREAM = re.compile(rb">>\s*stream\r?\n(?=\x78[\x01\x5e\x9c\xda]|\x48\x89|\x68\xde)")
 _LOOSE_ACCENT = re.compile("([\u00a8\u00b4\u02c6\u02dc])([aeiouyAEIOU\u0131]|(?<=\u02dc)n)")
+_EXPONENT = re.compile(r" ?[-+\u2212]?\d+(, ?\d+)*")
+_ENDING = re.compile(r"st|nd|rd|th|er?|re|[oa]|TM|\W.*")  # as in 3rd
 _RAISED = str.maketrans("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
 _SPELLINGS = {0x2: "-", 0xFFFE: "-"}  # PDFium's codes for a hyphen at a line's end
 _SPELLINGS |= dict(enumerate(["ff", "fi", "fl", "ffi", "ffl", "st", "st"], 0xFB00))
@@ -277,9 +279,13 @@ def _joined(rules: Iterable[Rule]) -> list[Rule]:
 
 
 def _phrases(letters: list[_Letter], down: list[Rule]) -> list[Phrase]:
-    spaces = collections.Counter(letter.space for letter in letters)
+    spaces = collections.Counter(
+        letter.space
+        for last, letter in itertools.pairwise(letters)
+        if 0.15 < (letter.left - last.right) / letter.size < 0.6
+    )
     # Where the spaces are typed, even a narrow gap without one lies between two cells.
-    are_typed = spaces["typed"] > spaces["guessed"] / 4
+    are_typed = spaces["typed"] > spaces["guessed"]
     groups: list[list[_Letter]] = []
     printed = "".join(letter.text[0] for letter in letters)
     for leader in reversed(list(_LEADER.finditer(printed))):
@@ -300,11 +306,11 @@ def _are_apart(last: _Letter, letter: _Letter, are_spaces_typed: bool, down: lis
         return True
     if gap < 0.1:
         return False
-    is_same_line = abs(letter.baseline - last.baseline) < 0.1 * size
-    between = down[bisect.bisect(down, (last.right - 1,)) : bisect.bisect(down, (letter.left + 1,))]
-    return (are_spaces_typed and letter.space != "typed" and gap > 0.2 and is_same_line) or any(
-        rule.start < letter.baseline - size / 3 < rule.end for rule in between
-    )
+    if letter.size == last.size and abs(letter.baseline - last.baseline) > 0.3 * size:
+        return True
+    first, end = bisect.bisect(down, (last.right - 1,)), bisect.bisect(down, (letter.left + 1,))
+    is_ruled = any(rule.start < letter.baseline - size / 3 < rule.end for rule in down[first:end])
+    return is_ruled or (are_spaces_typed and letter.space != "typed" and gap > 0.2)
 
 
 def _phrase(letters: list[_Letter], order: int) -> Phrase:
@@ -313,23 +319,31 @@ def _phrase(letters: list[_Letter], order: int) -> Phrase:
     size, baseline = max(
         styles, key=lambda it: (5 * sizes[it[0]] >= len(letters), it[0], styles[it])
     )
-    text, last, was_shifted = "", letters[0], False
-    for letter in letters:
-        rise = (baseline - letter.baseline) / size if letter.size < 0.9 * size else 0
-        is_shifted = abs(rise) > 0.1
-        meets_number = is_shifted != was_shifted and text[-1:].isdecimal()
-        new = letter.text.translate(_RAISED) if rise > 0.2 else letter.text
-        if (
-            letter.space
-            or letter.left - last.right > 0.2 * size
-            or (meets_number and new.isdecimal())
-        ):
-            text += " "
-        text, last, was_shifted = text + new, letter, is_shifted
+    spelled = [
+        letter._replace(text=" " + letter.text)
+        if letter.space or letter.left - last.right > 0.2 * size
+        else letter
+        for last, letter in itertools.pairwise(letters[:1] + letters)
+    ]
+
+    def shift(letter: _Letter) -> int:
+        rise = (baseline - letter.baseline) / size if letter.size < size else 0
+        return (rise > 0.2) - (rise < -0.1)
+
+    text, after = "", ""
+    for place, group in itertools.groupby(spelled, shift):
+        part = "".join(letter.text for letter in group)
+        if place > 0 and _EXPONENT.fullmatch(part):
+            part = part.translate(_RAISED)
+        elif place > 0 and text[-1:].isalnum() and not _ENDING.fullmatch(part):
+            part = "^" + part
+        meets_number = text[-1:].isdecimal() and part[0].isdecimal()
+        text += (" " if meets_number else after) + part
+        after = " " if place > 0 and text == part else ""  # the mark that starts a note
     text = _LOOSE_ACCENT.sub(lambda pair: pair[2].replace("\u0131", "i") + _ACCENTS[pair[1]], text)
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     left, right = min(letter.left for letter in letters), max(letter.right for letter in letters)
     is_bold = (
         all(letter.is_bold for letter in letters if letter.text.isalpha()) and letters[0].is_bold
     )
-    return Phrase(text.strip(), left, right, baseline, size, is_bold, order)
+    return Phrase(" ".join(text.split()), left, right, baseline, size, is_bold, order)
