@@ -8,10 +8,13 @@ _CUT_WORD = re.compile(r"\b\w+[-\u2010\u00ad][^\S\n]*\n\s*\w+")
 _HEAD = re.compile(r"(?<![\w-])([\w-]*\w)[-\u2010]$")
 _LONGEST_WORD = 100
 _CONJUNCTIONS = ("and", "or", "nor", "to", "und", "oder", "bzw", "et", "ou", "en", "och")
+_INFLECTIONS = ("", "s", "e", "es", "ed", "ing", "ly")
+_INFLECTION = re.compile(f"({'|'.join(_INFLECTIONS)})$")
 # A last part that is no English word, and so cannot end a compound.
 _ENDING = re.compile(
-    r"(?!(?:ac|mo|na|op|sec|sta|ses|ver)[st]ion)[a-z]{0,4}[st]ion(s|al|ally)?"
+    r"(?!(?:ac|mo|na|op|sec|sta|ses|ver)[st]ion)[a-z]{0,3}[st]ion(s|al|ally)?"
     r"|[^aeiouy]?(ings?|ly|ments?|ness|i?ty|i?ties|ous|ives?|ances?|ences?|ures?|ical|ally|ize)"
+    r"|[ai]?ble|ful"
 )
 # As in Dutch-built, Unix-like and Paris-based
 _AFTER_NAME = re.compile(r".*(ed|ing)|born|built|made|like|style|free|wide|only|specific|side|type")
@@ -49,6 +52,9 @@ def _is_one_word(head: str, tail: str, vocabulary: Container[str]) -> bool:
     if f"{head}-{tail}".lower() in vocabulary or head[-1].isdecimal() or tail[0].isdecimal():
         return False
     if (head + tail).lower() in vocabulary:
+        return True
+    stem = _INFLECTION.sub("", head + tail).lower()
+    if len(stem) > len(head) + 1 and any(stem + ending in vocabulary for ending in _INFLECTIONS):
         return True
     if not ((head + tail).isalpha() and tail.islower()) or tail in _CONJUNCTIONS:
         return False

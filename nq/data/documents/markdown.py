@@ -27,7 +27,7 @@ _CODE = (
 )
 _HUGO_TAG = r"\{\{[<%][^{}]*[>%]\}\}"
 _LIQUID_TAG = r"\{%[^{}]*%\}"
-_BRACES = r"(?P<braces>\{(?:[^{}]++|(?&braces)){0,200}+\})"
+_BRACES = r"\{(?:[^{}]++|" * 4 + r"\{\})*+\}" + r")*+\}" * 3  # nested four deep
 _JSX = rf"</?[A-Z][\w.]*+(?:\"[^\"]*+\"|[^<>{{}}\"]++|{_BRACES})*+>|\{{/\*[^{{}}]*\*/\}}"
 _SCRIPT = r"^(?:import [^\n]*['\"{]|export (?:const|function|default) )[^\n]*(?:\n[^\n]+)*+"
 _THEME_IMPORT = re.compile(r"^import \w+ from ['\"]@(theme|site)/", re.MULTILINE)
@@ -64,7 +64,9 @@ def from_markdown(markdown: str, is_mdx: bool = False) -> Document:
     parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
     parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
     parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
-    parser.block.ruler.before("table", "note", _note_or_tab, {"alt": ["paragraph", "list"]})
+    parser.block.ruler.before(
+        "table", "note", _note_or_tab, {"alt": ["paragraph", "blockquote", "list"]}
+    )
     if is_mdx:  # There, indentation means nothing.
         parser.disable("code")
     environment: dict = {}

@@ -49,7 +49,6 @@ _LEADS = {
     "deprecated": "Deprecated since version ",
     "deprecated-removed": "Deprecated since, and removed in, versions ",
     "versionremoved": "Removed in version ",
-    "seealso": "See also ",
 }
 
 
@@ -62,7 +61,7 @@ def from_rst(text: str) -> Document:
         if is_ours or name not in en.directives:
             directives.register_directive(name, _AnyDirective)
     for name in set(map("".join, _ROLE.findall(text.lower()))):
-        if name == "math" or name not in en.roles:
+        if name in ("math", "pep", "rfc") or name not in en.roles:
             roles.register_local_role(name, _any_role)
     writer = html5_polyglot.Writer()
     writer.translator_class = _Translator
@@ -98,7 +97,9 @@ class _AnyDirective(rst.Directive):
             argument = argument.partition("\n")[2]
         if _LISTING.fullmatch(name):
             return [nodes.literal_block(text="\n".join([argument, *self.content]))]
-        lead, _ = self.state.inline_text(_LEADS.get(name, "") + argument, self.lineno)
+        if name in _LEADS:
+            argument = _LEADS[name] + argument.replace("\n", ": ", 1)
+        lead, _ = self.state.inline_text(argument, self.lineno)
         block = nodes.container("", nodes.paragraph("", "", *lead))
         self.state.nested_parse(self.content, self.content_offset, block)
         return [block]
@@ -109,7 +110,8 @@ def _any_role(name: str, raw: str, text: str, *_: Any, **__: Any) -> tuple[list,
     if name == "math":
         return [nodes.Text(raw.split("`")[1])], []
     title = re.sub(r"(?<=\S)\s+<[^<>]*>$|^~[\w.]*\.|^[~!](?=[\w.])", "", text)
-    return [nodes.Text(title)], []
+    is_number = name in ("pep", "rfc") and title == text
+    return [nodes.Text(f"{name.upper()} {text}" if is_number else title)], []
 
 
 class _Translator(html5_polyglot.HTMLTranslator):

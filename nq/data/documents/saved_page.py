@@ -39,7 +39,7 @@ _END_TAG = re.compile(r"</(html|body|p|div|table|ul|ol|h1)\s*>", re.IGNORECASE)
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
 _MARKDOWN_SIGN = re.compile(r"^```|\]\(|\*\*\w|^\|.*\|", re.MULTILINE)
 _OPENS_AS_JSON = re.compile(r'[\[\s]*\{\s*"|\s*\[\s*["\[]')
-_COLUMN_NAME = re.compile(r"\S(.{0,60}[^\s.])?")  # In prose, a space follows a comma.
+_COLUMN_NAME = re.compile(r"\w(.{0,60}[^\s.])?")  # In prose, a space follows a comma.
 _SAMPLED_ROWS = 100
 
 
@@ -85,11 +85,13 @@ def _decoded(content: bytes, path: str) -> tuple[Callable[[str], Document], str]
     if headers and _MULTIPART.search(headers[0]):
         return _from_mhtml(content, path)
     text = rough_text(content)
-    if content.startswith(b"PK\x03\x04"):
-        raise NqError.at(path, "is an office file or a zip archive that is cut off or nested")
+    suffix = match[1] if (match := _SUFFIX.search(path.lower())) else ""
+    if suffix in ("pdf", "docx", "xlsx"):
+        problem = f"is cut off or damaged, or is no {suffix.upper()} file"
+        raise NqError.at(path, problem, "save or download it again")
     if "\0" in text[:100]:  # as in the header of a picture or a program
         raise NqError.at(path, "is neither HTML nor plain text", "save the page as one of them")
-    read = _text_reader(text, match[1] if (match := _SUFFIX.search(path.lower())) else "")
+    read = _text_reader(text, suffix)
     return read, decode_html(content, path) if read is from_html else decode_text(content, path)
 
 

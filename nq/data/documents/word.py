@@ -38,7 +38,7 @@ _STYLE_MAP = "\n".join(
 _LONE_PARAGRAPH = re.compile(r'<(t[dh])([^>]*)><p( class="header")?>((?:(?!</p>).)*)</p></\1>')
 _CONTENTS_STYLE = re.compile(r"(toc|contents) ?(\d|heading)|table of figures")
 _HEADING_STYLE = re.compile(r"title|heading ?(\d)")
-_LONGEST_HEADING = 200  # characters; contracts give whole clauses a heading's style
+_CLAUSE = re.compile(r".{200}|.{40,}[.;]$")  # Contracts give whole clauses a heading's style.
 _MOST_BASES = 20  # of a style, since they may go round in a circle
 _ROMAN_UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
 
@@ -47,7 +47,7 @@ _WRAPPERS = ("fldSimple", "hyperlink", "ruby", "rubyBase", "bdo", "dir", "oMathP
 _CHARACTERS = {"cr": " ", "ptab": " ", "noBreakHyphen": "-"}
 # The parts of a formula in the order of reading, each with the sign before it
 _OPERANDS = {
-    "f": {"num": "", "den": "/"},
+    "f": {"num": " ", "den": "/"},
     "rad": {"deg": "", "e": "√"},
     **{name: {"e": "", "sub": "_", "sup": "^"} for name in ("sSub", "sSup", "sSubSup")},
     "nary": {"sub": "_", "sup": "^", "e": " "},
@@ -68,7 +68,7 @@ def from_word(content: bytes) -> Document:
         ).value
     except (*DAMAGE_ERRORS, *_MALFORMED) as error:
         raise NqError(f"is a damaged Word document ({error})", "save it again") from None
-    return from_html(_LONE_PARAGRAPH.sub(_plain_cell, html))
+    return from_html(_LONE_PARAGRAPH.sub(_plain_cell, html).replace(">↑</a>", "></a>"))
 
 
 def _plain_cell(cell: re.Match) -> str:
@@ -170,7 +170,9 @@ class _Simplifier:
         name = (_value(chain[1:2], "name") or style_id or "").lower()
         if _CONTENTS_STYLE.fullmatch(name):
             return
-        if _is_on([paragraph], "pPr/rPr/del"):  # It runs on into the next one.
+        frame = paragraph.find(f"{_W}pPr/{_W}framePr[@{_W}dropCap]")
+        is_initial = frame is not None and frame.get(_W + "dropCap") != "none"
+        if is_initial or _is_on([paragraph], "pPr/rPr/del"):  # It runs on into the next one.
             properties = _element("pPr", _element("rPr", _element("del")))
             yield _element("p", properties, *self._children(paragraph))
             return
@@ -178,14 +180,14 @@ class _Simplifier:
         children = self._children(paragraph)
         named = _HEADING_STYLE.fullmatch(name)
         rank = int(named[1] or 1) if named else int(_value(chain, "pPr/outlineLvl") or 9) + 1
-        length = sum(len(text) for child in children for text in child.itertext())
-        if rank - 1 in _LEVELS and length <= _LONGEST_HEADING:
+        text = "".join(part for child in children for part in child.itertext()).strip()
+        if rank - 1 in _LEVELS and not _CLAUSE.match(text):
             style = f"Heading{min(rank, 6)}"
         elif item_level is not None:
             style = f"Item{item_level}"
         else:
             style = "HeaderCell" if name == "table heading" else "Normal"
-        if label and length:
+        if label and text:
             children.insert(0, _text(f"{label} "))
         yield _element("p", _element("pPr", _element("pStyle", value=style)), *children)
 
@@ -254,8 +256,8 @@ def _formula(element: Element) -> str:
         return signs.get("begChr", "(") + text + signs.get("endChr", ")") if name == "d" else text
     text = signs.get("chr", "∫") if name == "nary" else ""
     for role, sign in _OPERANDS[name].items():
-        if operand := dict(parts).get(role):
-            is_whole = re.fullmatch(r"[\w.]+|.|\([^()]*\)", operand)
+        if operand := dict(parts).get(role, "").strip():
+            is_whole = re.fullmatch(r"[\d.]+|[^\W\d]+|.|\([^()]*\)", operand)
             text += sign + (operand if is_whole else f"({operand})")
     return text
 

@@ -1,17 +1,13 @@
 import gzip
-import io
 import json
-import shlex
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
-from nq.data.documents.saved_page import from_html, from_text, read_page
+from nq.data.documents.saved_page import PAGE_NAME, from_html, from_text, read_page
 from nq.data.example import Span
 from nq.data.readers import formats
-from nq.data.readers.reading import Source, read_examples
 from nq.system.errors import NqError
 from tests.builders import ROOT, command
 
@@ -33,8 +29,8 @@ def test_html_becomes_words_and_candidates_in_nq_style():
     assert " ".join(document.words) == (
         "<H1> Old Mill </H1> <P> The Mill 's `` wheel '' ( 1,200 kg ) is oak . It covers 9 m² ."
         ' Write < P > . </P> <Table> <Tr> <Th_colspan="2"> Facts </Th> </Tr> <Tr> <Th> Built </Th>'
-        " <Td> 1850 or so </Td> </Tr> </Table> <Ul> <Li> Birds <Ol> <Li> Owl </Li> </Ol> </Li>"
-        " </Ul> <P> Loose text </P>"
+        " <Td> 1850 or so </Td> </Tr> </Table> <Ul> <Li> Birds <Ol> <Li> 1 . Owl </Li> </Ol>"
+        " </Li> </Ul> <P> Loose text </P>"
     )
     assert document.candidates.top_level.tolist() == [1, 1, 0, 0, 1, 0, 0, 0, 1]
     assert texts(document)[:2] == [
@@ -69,10 +65,10 @@ def test_a_page_reads_the_same_however_it_was_saved(encoding, frame, tmp_path):
     [
         (b"", "holds no paragraph"),
         (b"<html><script>draw()</script></html>", "made by scripts"),
-        (b"%PDF-1.7", "neither HTML nor plain text"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "neither HTML nor plain text"),
         (b"<ul><li>a" * 500, "levels of nested candidates"),
     ],
-    ids=["empty", "scripts", "pdf", "nested"],
+    ids=["empty", "scripts", "picture", "nested"],
 )
 def test_what_is_no_page_is_named(content, message, tmp_path):
     (tmp_path / "page").write_bytes(content)
@@ -170,30 +166,42 @@ def test_each_way_of_saving_a_page(name, tmp_path):
     assert str(read_page(str(tmp_path / name))) == expected
 
 
-def office(member):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("[Content_Types].xml", "<Types/>")
-        archive.writestr(member, "<a/>")
-    return file.getvalue()
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "Crop,Price\nKale,4\nLeek,7\n"),
+        ("a.tsv", "Crop\tPrice\nKale\t4\nLeek\t7\n"),
+        ("a.txt", "Crop\tPrice\r\nKale\t4\r\nLeek\t7\r\n"),
+        ("export", "Crop;Price\nKale;4\nLeek;7\n"),
+        ("a.json", '[{"Crop": "Kale", "Price": 4}, {"Crop": "Leek", "Price": 7}]'),
+        ("lines", '{"Crop": "Kale", "Price": 4}\n{"Crop": "Leek", "Price": 7}\n'),
+        ("b.txt", '[\n {\n  "Crop": "Kale",\n "Price": 4},\n {"Crop": "Leek", "Price": 7}\n]'),
+    ],
+    ids=lambda value: value[:6],
+)
+def test_data_is_read_as_a_table_by_its_name_or_its_content(name, content, tmp_path):
+    (tmp_path / name).write_text(content)
+    assert str(read_page(str(tmp_path / name))) == "Crop | Price\nKale | 4\nLeek | 7"
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "kind", "command"),
+    "text",
     [
-        ("a.pdf", b"%PDF-1.7", "a PDF", "pdftotext"),
-        ("a.docx", office("word/document.xml"), "a Word document", "libreoffice"),
-        ("a.xlsx", office("xl/workbook.xml"), "an Excel workbook", "libreoffice"),
-        ("a; rm $b.doc", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "a Word document", "libreoffice"),
+        "Rye, and oats\nSalt, and flour\nWind, and rain",
+        "1.\tRye\n2.\tOats\n3.\tSalt",
+        '["Rye"] is how the list is written.',
     ],
-    ids=["pdf", "docx", "xlsx", "doc"],
 )
-def test_an_office_file_is_refused_with_a_command(name, content, kind, command, tmp_path):
-    (path := tmp_path / name).write_bytes(content)
-    for read in (read_page, lambda path: list(read_examples(Source((path,))))):
-        with pytest.raises(NqError, match=f"is {kind}, ") as caught:
-            read(str(path))
-        words = shlex.split(str(caught.value).partition("convert it with: ")[2])
-        assert (words[0], words[-1]) == (command, str(path))
+def test_prose_is_not_taken_for_data(text, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    assert read_page(str(tmp_path / "a.txt")).is_context
+
+
+def test_a_walk_takes_pages_but_not_data_or_lock_files():
+    pages = ["a.mdx", "b/a.PDF", "a.docx.gz", "a.xlsx", "a.rst.txt", "~$b/a.html"]
+    others = ["a.csv", "a.tsv", "a.json", "~$a.docx", "b/~$a.xlsx", "a.doc"]
+    assert list(filter(PAGE_NAME.search, pages + others)) == pages
+    assert PAGE_NAME.sub("", "mill.html") == "mill"
 
 
 @pytest.mark.parametrize(
