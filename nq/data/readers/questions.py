@@ -21,7 +21,7 @@ from nq.system.errors import NqError, printable
 COLUMNS = ("id", "question", "document", "context", "answer")  # of a table of questions
 # A row's first of each is read. Hugging Face flattens its columns to the names with a dot.
 ANSWER_COLUMNS = ("answer", "answers", "answer_text", "answers.text")
-START_COLUMNS = ("answer_start", "answers.answer_start")
+START_COLUMNS = ("answer_start", "answer start", "answers.answer_start")
 LEVELS = ("data", "paragraphs", "qas")  # of SQuAD's nesting
 NO_ANSWER = "has no `answer`, so it cannot be trained on or scored; a column needs that very name"
 
@@ -148,7 +148,7 @@ class QuestionRows:
         self._has_saved_lists |= values != given
         answers = sum((_read_answers(value, "start") for value in values), ())
         column = next((row[name] for name in START_COLUMNS if name in row), "")
-        starts = re.findall(r"(?<![\w.-])\d+", str(column))  # as in 34, 34.0 or [34 40]
+        starts = re.findall(r"(?<![\w./-])\d+", str(column))  # 34, 34.0 or [34 40]; not #DIV/0!
         if len(starts) == len(answers):
             pairs = zip(answers, starts, strict=True)
             answers = tuple(answer._replace(start=int(start)) for answer, start in pairs)

@@ -85,6 +85,7 @@ def test_an_empty_list_among_lists_is_no_answer(source, empty):
     [
         {"answer": "1902", "answer_start": SECOND},
         {"answer": "1902", "answer_start": SECOND, "title": "Weirs"},
+        {"Answer": "1902", "Answer Start": SECOND},
         {"answer_text": "1902", "answer_start": float(SECOND)},
         {"answers.text": ["1902"], "answers.answer_start": [SECOND]},
         {"answers": {"text": ["1902"], "answer_start": [SECOND]}},
@@ -110,6 +111,7 @@ def test_the_fingerprint_changes_only_where_the_labels_do(source):
         return source({"answer": answer, **others}).fingerprint
 
     assert fingerprint("sluice", answer_start=TEXT.index("sluice")) == fingerprint("sluice")
+    assert fingerprint("1902", answer_start="#DIV/0!") == fingerprint("1902")
     assert fingerprint("1902", answer_start=SECOND) != fingerprint("1902")
     assert fingerprint("1902", answer_start=SECOND) != fingerprint("1902", answer_start=23)
     listed = source({"answers": ["1902"]})
