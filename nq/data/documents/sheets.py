@@ -221,7 +221,7 @@ def _from_sheets(sheets: Sequence[Sheet]) -> Document:
             rows = [sheet.rows[number] for number in numbers]
             if max(map(len, rows)) == 1:
                 for row in rows:
-                    _add(builder, "P", *row.values())
+                    _add(builder, "P", "".join(row.values()))
             else:
                 columns = sorted(set().union(*rows))
                 _add_table(builder, (_cells(sheet, number, columns) for number in numbers))
