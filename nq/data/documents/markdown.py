@@ -32,10 +32,13 @@ _JSX = rf"</?[A-Z][\w.]*+(?:\"[^\"]*+\"|[^<>{{}}\"]++|{_BRACES})*+>|\{{/\*[^{{}}
 _SCRIPT = r"^(?:import [^\n]*['\"{]|export (?:const|function|default) )[^\n]*(?:\n[^\n]+)*+"
 _THEME_IMPORT = re.compile(r"^import \w+ from ['\"]@(theme|site)/", re.MULTILINE)
 _LISTING_TAG = re.compile(r"\{[{<%-]+\s*(/|end)?highlight\b")
+_TAG_NAME = re.compile(r"(?:end)?(\w[\w.-]*)")
+_ENDED_TAG = re.compile(r"(?:[<%] ?/ ?|\{%-? *end)(\w[\w.-]*)")
 _LABEL = re.compile(r"\b(?:label|title|caption|text|name|header)=(\"[^\"]*\"|'[^']*')")
 # The first line of a note or a tab. With colons, a bare line ends it; else its text is indented.
 _BLOCK_LINE = re.compile(
-    r"(?:!!!|\?\?\?\+?) ?[\w-]+(?: [\w -]*(?=\"))?(?P<title>.*)|===[!+]* (?P<tab>\".*)"
+    r"(?:!!!|\?\?\?\+?) ?(?=\w)(?:[\w-]+ *$|[\w -]+(?=\".*\" *$))?(?P<title>.*)"
+    r"|===[!+]* (?P<tab>\".*)"
     r"|:{3,} *(?P<kind>\{[^{}]*\}|[\w.-]*)(?P<label>.*)"
 )
 _LONGEST_LABEL = 80
@@ -60,7 +63,8 @@ def from_markdown(markdown: str, is_mdx: bool = False) -> Document:
     if is_mdx := is_mdx or bool(front and _THEME_IMPORT.search(markdown)):
         tags += [_JSX, _SCRIPT]
     pattern = rf"(?m){_CODE}|(?P<alone>^[ \t]*+)?(?P<tag>{'|'.join(tags)})(?P<end>[ \t]*+$)?"
-    markdown = regex.sub(pattern, _without_tag, markdown)
+    ended = set(_ENDED_TAG.findall(markdown))
+    markdown = regex.sub(pattern, lambda match: _without_tag(match, ended), markdown)
     parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
     parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
     parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
@@ -90,12 +94,13 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if text[:1] + text[-1:] in ('""', "''", "[]") else text
 
 
-def _without_tag(match: regex.Match) -> str:
-    """A tag leaves its label. On a line of its own, it opens or ends a block as colons do."""
+def _without_tag(match: regex.Match, ended: set[str]) -> str:
+    """A tag leaves its label. A pair on lines of their own make a block, as colons do."""
     if not match["tag"]:
         return match[0]
     label = _unquoted(found[1]) if (found := _LABEL.search(match["tag"])) else ""
-    if match["alone"] is None or match["end"] is None:
+    is_paired = (name := _TAG_NAME.search(match["tag"])) and name[1] in ended
+    if match["alone"] is None or match["end"] is None or not is_paired:
         return (match["alone"] or "") + label + (match["end"] or "")
     if _LISTING_TAG.match(match["tag"]):
         return match["alone"] + "```"

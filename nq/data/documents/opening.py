@@ -132,7 +132,7 @@ def binary_format(content: bytes) -> Literal["pdf", "docx", "xlsx"] | None:
 @contextlib.contextmanager
 def _opened(path: str, file: IO[bytes], is_page: bool) -> Iterator[io.BufferedReader]:
     with xopen(file, "rb", threads=0) as decompressed:
-        stream: io.BufferedReader = io.BufferedReader(decompressed, BLOCK)  # type: ignore[type-var]
+        stream: io.BufferedReader = io.BufferedReader(decompressed, BLOCK)  # type: ignore[arg-type]
         if _is_binary(stream):
             content = _read(path, stream, limits.BINARY_BYTES)
             _check_readable(path, content, is_page)
@@ -165,8 +165,8 @@ def _kind(file: IO[bytes]) -> _Kind | None:
     if "META-INF/manifest.xml" in names:
         kinds = (kind for name, kind in _BY_OPEN_DOCUMENT_TYPE.items() if name in opening)
         return next(kinds, _Kind("an OpenDocument file", "pdf"))
-    for pattern, kind in _BY_MEMBER.items():
-        if any(re.fullmatch(pattern, name) for name in names):
+    for member, kind in _BY_MEMBER.items():
+        if any(re.fullmatch(member, name) for name in names):
             return kind
     return None
 

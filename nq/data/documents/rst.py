@@ -55,6 +55,7 @@ _LEADS = {
 def from_rst(text: str) -> Document:
     limits.check(len(text), limits.RST_CHARACTERS, "characters")
     limits.check(max(map(len, text.splitlines()), default=0), _LONGEST_LINE, "characters in a line")
+    text = re.sub(r"(?<=\S)\u00a0", " ", text)  # Markup may start only after a plain space.
     # docutils has no hook for an unknown name, only these tables, which the process shares.
     for name in set(_DIRECTIVE.findall(text.lower())):
         is_ours = name == "class" or _UNSEEN.fullmatch(name) or _LISTING.fullmatch(name)

@@ -26,13 +26,17 @@ _DEFINITIONS = re.compile(r"word/(styles|numbering)\d*\.xml")
 _MALFORMED = (SyntaxError, LookupError, ValueError, TypeError, AttributeError, RuntimeError)
 
 _LEVELS = range(9)
+_UNMARKED = "[style='list-style: none']"  # Word's own numbers, as 4.2 or (b), are in the text.
 _STYLE_MAP = "\n".join(
     [
         "p.HeaderCell => p.header:fresh",
         "br[type='page'] => br",
         "br[type='column'] => br",
-        # Word's own numbers, such as 4.2 or (b), are put in the text.
-        *(f"p.Item{level} => {'ul > li > ' * level}ul > li:fresh" for level in _LEVELS),
+        *(
+            f"p.{kind}{level} => {f'ul|ol{_UNMARKED} > li > ' * level}{kind}{_UNMARKED} > li:fresh"
+            for kind in ("ul", "ol")
+            for level in _LEVELS
+        ),
     ]
 )
 _LONE_PARAGRAPH = re.compile(r'<(t[dh])([^>]*)><p( class="header")?>((?:(?!</p>).)*)</p></\1>')
@@ -184,7 +188,7 @@ class _Simplifier:
         if rank - 1 in _LEVELS and not _CLAUSE.match(text):
             style = f"Heading{min(rank, 6)}"
         elif item_level is not None:
-            style = f"Item{item_level}"
+            style = f"{'ol' if label else 'ul'}{item_level}"
         else:
             style = "HeaderCell" if name == "table heading" else "Normal"
         if label and text:

@@ -32,7 +32,8 @@ def test_a_note_or_a_tab_holds_markdown_and_its_label_ends_with_it(block):
     ("markdown", "expected"),
     [
         ("!!! warning\n    Hot.\n\n    Very.", "Hot.\n\nVery."),
-        ("!!! note The oven is hot.", "The oven is hot."),
+        ("!!! Do not open it.", "Do not open it."),
+        ('A\n{{< term text="peel" >}}\nlifts it.', "A peel lifts it."),
         ('- Bake\n\n    === "Gas"\n\n        Mark *four*.', "Bake\nGas\nMark four."),
         ("Oven\n===\n\nHot!!! Really.", "# Oven\n\nHot!!! Really."),
         ("```\n!!! note\n{{< tab >}}\n```", "!!! note {{< tab >}}"),

@@ -49,6 +49,7 @@ def test_it_reads_as_the_same_page_in_html(name, tmp_path):
             ".. |n| replace:: four\n\nIt has |n| sails and `no end.",
             "It has four sails and `no end.",
         ),
+        ("Four\u00a0*sails*", "Four sails"),
         ("Sails\n====\n\nFour.", "# Sails\n\nFour."),
         ("==  ==\nsails  4\n==  ==", "== == sails 4 == =="),
     ],

@@ -130,9 +130,9 @@ def test_items_have_the_numbers_that_word_shows():
         item(0, 2),
         item(0, 2),
     ]
-    assert str(from_word(docx("".join(body), numbering=numbering))) == (
-        "1. x\n1(a) x\n1(b) x\nIV x\nx\n\nRest.\n\n2. x\n2(a) x\n1. x\n2. x"
-    )
+    document = from_word(docx("".join(body), numbering=numbering))
+    assert (document.words.count("<Ol>"), document.words.count("<Ul>")) == (5, 1)
+    assert str(document) == ("1. x\n1(a) x\n1(b) x\nIV x\nx\n\nRest.\n\n2. x\n2(a) x\n1. x\n2. x")
 
 
 def math(name, *parts, **named):
