@@ -32,6 +32,8 @@ _PAGE_NUMBER = re.compile(
 )
 _RAISED = re.compile(r"(?<=\w)[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _UNRAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u06ff\ufb50-\ufdff\ufe70-\ufefc]{3}")
+_LOOK_BACK = 20  # passages, for the paragraph that a line goes on with
 _OCR = "ocrmypdf --force-ocr makes a copy with text"
 
 
@@ -46,6 +48,8 @@ class _Passage:
 def from_pdf(content: bytes) -> Document:
     pages = read_pages(content, limits.DOCUMENT_BYTES, limits.CHARACTERS)
     _check_text(pages)
+    for page in pages:
+        _part_footnote_marks(page)
     texts = (phrase.text for page in pages for phrase in page.phrases)
     vocabulary = vocabulary_of("\n".join(texts))
     unordered = _without_margins(pages, list(map(with_ruled_tables, pages)))
@@ -57,23 +61,24 @@ def from_pdf(content: bytes) -> Document:
 
 
 def _check_text(pages: list[Page]) -> None:
-    """Also sets a footnote's mark apart from the word before it, which an exponent is not."""
     sizes = [sum(len(phrase.text) for phrase in page.phrases) for page in pages]
     if all(page.is_scan or not size for page, size in zip(pages, sizes, strict=True)):
         raise NqError("is a PDF with no text, such as a scan", _OCR)
     if sum(page.unmapped for page in pages) > sum(sizes) / 2:
         raise NqError("is a PDF whose fonts do not say which letters they show", _OCR)
-    for problem, are_affected in {
-        "are pictures or scans, which are not read": [page.is_scan for page in pages],
-        "have a font that does not say which letters it shows, and may be misread": [
-            page.unmapped > max(10, size / 20) for page, size in zip(pages, sizes, strict=True)
-        ],
-    }.items():
-        if any(are_affected):
-            count, first = sum(are_affected), are_affected.index(True) + 1
-            console.notice(f"{count:,} page(s) of the PDF, such as page {first}, {problem}; {_OCR}")
-    for page in pages:
-        _part_footnote_marks(page)
+    doubts = collections.defaultdict(list)
+    for number, (page, size) in enumerate(zip(pages, sizes, strict=True), 1):
+        if page.is_scan:
+            doubts[f"a scan or a picture, which is not read; {_OCR}"].append(number)
+        if page.unmapped > max(10, size / 20):
+            doubts[f"a font that does not say which letters it shows; {_OCR}"].append(number)
+        if page.has_fields:
+            doubts["a form's fields, which are not read; print it to a new PDF"].append(number)
+        if any(_RIGHT_TO_LEFT.search(phrase.text) for phrase in page.phrases):
+            doubts["text from right to left, which may be read out of order"].append(number)
+    for doubt, numbers in doubts.items():
+        others = f" (and {len(numbers) - 1:,} more)" if numbers[1:] else ""
+        console.notice(f"the PDF's page {numbers[0]}{others} holds {doubt}")
 
 
 def _part_footnote_marks(page: Page) -> None:
@@ -97,46 +102,51 @@ def _body_size(blocks: Iterator[Block]) -> float:
 
 
 def _without_margins(pages: list[Page], blocks: list[list[Block]]) -> list[list[Block]]:
-    """Running heads and feet stand at one height, and often repeat or count with the pages."""
+    """Running heads and feet stand where no other text does, and repeat or count the pages."""
     body = _body_size(itertools.chain(*blocks))
-    heights = collections.defaultdict(list)
+    heights = collections.defaultdict(list)  # by the step from the page's edge
+    used: collections.Counter[int] = collections.Counter()
+    dropped: set[int] = set()
     for number, page in enumerate(pages):
         rows = level_rows(blocks[number])
         for edge, inward in ((page.top, rows), (page.bottom, rows[::-1])):
-            for row in _margin_rows(inward, edge, page.bottom - page.top, body):
+            count = _margin_rows(inward[:4], edge, page.bottom - page.top, body)
+            for index, row in enumerate(inward[:4]):
                 line = merged(row)
-                words = re.findall(r"\d{1,5}|[^\W\d]+", line.text) or [""]
+                height = round((line.baseline - edge) / 3)
+                if index >= count:
+                    used.update(range(height - 1, height + 2))
+                    continue
+                words = re.findall(r"\d{1,5}|[^\W\d]+", line.text)
                 counts = {int(word) - number for word in words[:2] + words[-3:] if word.isdecimal()}
-                heights[round((line.baseline - edge) / 3)].append((row, {line.text, *counts}))
-    dropped: set[int] = set()
+                # A page's only line is no sign of a running head, though it may be one.
+                heights[height].append((row, {line.text, *counts} if rows[1:] else set()))
+                is_at_edge = abs(height) < 10 and line.size < max(9, body)  # as a browser prints it
+                if is_at_edge or (not index and _PAGE_NUMBER.fullmatch(line.text)):
+                    dropped.update(map(id, row))
     for height, level in heights.items():
         seen = collections.Counter(key for _, keys in level for key in keys)
         repeated = sum(any(seen[key] > 1 for key in keys) for _, keys in level)
-        for row, _ in level:
-            is_number = _PAGE_NUMBER.fullmatch(merged(row).text)
-            is_at_edge = abs(height) < 10 and merged(row).size < max(
-                9, body
-            )  # as a browser prints it
-            if 3 * repeated > max(len(level), len(pages) / 5) or is_number or is_at_edge:
-                dropped.update(map(id, row))
+        if 5 * repeated > max(len(level), len(pages) / 3) and used[height] <= len(level) / 3:
+            dropped.update(id(block) for row, _ in level for block in row)
     return [[block for block in page if id(block) not in dropped] for page in blocks]
 
 
-def _margin_rows(
-    rows: list[list[Block]], edge: float, height: float, body: float
-) -> list[list[Block]]:
-    """The outer rows that a gap sets apart from the rest."""
+def _margin_rows(rows: list[list[Block]], edge: float, height: float, body: float) -> int:
+    """How many of the outer rows a gap sets apart from the rest."""
     count = 0
     for number, (row, inner) in enumerate(itertools.zip_longest(rows[:3], rows[1:4]), 1):
         line = merged(row)
         is_far = abs(line.baseline - edge) > height / (5 if edge > line.baseline else 7)
         if is_far or line.size > 1.25 * body or any(block.rows for block in row):
             break
-        other = merged(inner) if inner else None
-        gap = max(other.top - line.bottom, line.top - other.bottom) if other else height
-        if gap > line.size * (2 if inner and len(inner) >= len(row) > 1 else 1):
+        if not inner:
+            return count or int(number == 1)
+        other = merged(inner)
+        gap = max(other.top - line.bottom, line.top - other.bottom)
+        if gap > line.size * (2 if len(inner) >= len(row) > 1 else 1):
             count = number
-    return rows[:count]
+    return count
 
 
 def _passages(pages: list[list[Block]]) -> list[_Passage]:
@@ -151,6 +161,9 @@ def _passages(pages: list[list[Block]]) -> list[_Passage]:
             if passage := _continued(passages, block, number, pitch.get(block.size, 1.3)):
                 passage.blocks.append(block)
                 passage.pages.append(number)
+                passages[-_LOOK_BACK:] = sorted(
+                    passages[-_LOOK_BACK:], key=lambda it: it is passage
+                )
             else:
                 passages.append(_Passage([block], [number]))
     # Footnotes come before the paragraph that runs on past them, so that the pages stay in order.
@@ -159,7 +172,7 @@ def _passages(pages: list[list[Block]]) -> list[_Passage]:
 
 def _continued(passages: list[_Passage], block: Block, page: int, pitch: float) -> _Passage | None:
     """Footnotes, tables and captions may stand between a paragraph's columns or pages."""
-    for passage in passages[:-20:-1]:
+    for passage in reversed(passages[-_LOOK_BACK:]):
         last, is_next = passage.blocks[-1], passage is passages[-1]
         is_same_page = passage.pages[-1] == page
         if passage.pages[-1] < page - 1:
@@ -216,13 +229,14 @@ def _goes_on_below(lines: list[Block], line: Block, pitch: float) -> bool:
 def _goes_on_elsewhere(lines: list[Block], line: Block, is_next: bool) -> bool:
     """In the next column, or on the next page."""
     last = lines[-1]
-    if abs(line.size - last.size) > 0.05 * last.size or _ITEM.match(line.text):
+    if abs(line.size - last.size) > 0.1 * last.size or _ITEM.match(line.text):
         return False
     is_ended = _ENDS_SENTENCE.search(last.text)
     is_full = not _is_short(last, line, last.room) and last.right - last.left > 10 * last.size
     if line.text[0].islower() and not is_ended:
         return is_full or is_next
-    is_flush = line.indent < max(0, last.indent) + 0.7 * line.size and line.is_bold == last.is_bold
+    is_flush = line.indent < max(0, last.indent) + 0.7 * line.size < 6 * line.size
+    is_flush &= line.is_bold == last.is_bold
     is_caption = CAPTION.match(line.text)
     return (
         is_full and is_flush and not is_caption and (not is_ended or (is_next and len(lines) > 1))

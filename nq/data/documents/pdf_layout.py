@@ -18,6 +18,7 @@ CAPTION = re.compile(r"(Fig(ure|\.)|Table) \w*\d")
 _MARKER = re.compile(f"{BULLET}|{NUMBERING}|o|[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _FIGURE = re.compile(r"\W*\d[\d\W]*")
 _MOST_RULES = 500  # in one direction; more are a drawing
+_MOST_LONE_LINES = 3  # between two rows of a table
 _MOST_LEVELS = 8  # of columns within columns
 
 
@@ -177,7 +178,7 @@ def _line(phrases: list[Block]) -> Block:
 
 def _is_prose(blocks: list[Block]) -> bool:
     """Whether they are wide columns of one width, whose lines go on from those above."""
-    widths = [(box.right - box.left) / box.size for box in map(merged, _stacks(blocks))]
+    widths = [(box.right - box.left) / box.size for box in _cells(blocks)]
     go_on = sum(not block.text[:1].isupper() and len(block.text) > 15 for block in blocks)
     is_even = len(widths) > 1 and min(widths) > max(10, 0.75 * max(widths))
     return is_even and go_on > max(2, len(blocks) / 2)
@@ -203,36 +204,46 @@ def _text_columns(band: _Band) -> list[list[Block]]:
 
 def _take_rows(bands: collections.deque[_Band]) -> list[_Band]:
     """The first band, and those after it that may be rows of the same table."""
-    run = [bands.popleft()]
-    cells, kept = list(map(merged, _stacks(run[0]))), 1
-    if any(block.rows for block in run[0]):
-        return run
-    while bands and not any(block.rows for block in bands[0]) and not _text_columns(bands[0]):
-        last, box, stacks = merged(run[-1]), merged(bands[0]), _stacks(bands[0])
-        gap, is_lone = (box.top - last.bottom) / box.size, len(stacks) == 1
-        if gap > 3 or not 0.75 < box.size / last.size < 1.25 or len(run) > kept + 3:
+    run, kept = [bands.popleft()], 1
+    cells = _cells(run[0])
+    while bands and len(run) <= kept + _MOST_LONE_LINES:
+        last, box, row = merged(run[-1]), merged(bands[0]), _cells(bands[0])
+        gap, is_lone = (box.top - last.bottom) / box.size, len(row) == 1
+        if gap > 3 or not 0.75 < box.size / last.size < 1.25 or _text_columns(bands[0]):
             break
-        if len(cells) == 1:  # A table may open with a heading over its figures, or half a label.
-            is_heading = last.left > box.left + box.size and not CAPTION.match(last.text)
-            is_label = len(stacks) > 2 and _goes_on(merged(stacks[0]), cells)
-            if (
-                is_lone
-                or not (is_heading or is_label)
-                or last.right > box.right
-                or (is_label and last.right > stacks[1][0].left)
-            ):
-                break
-        elif is_lone and box.left < cells[0].right and box.right > cells[1].right - box.size:
+        if any(block.rows for block in run[-1] + bands[0]):
             break
-        elif not is_lone and _MARKER.fullmatch(stacks[0][0].text) and len(stacks) < len(cells):
-            break
+        if is_lone and cells[1:] and _overlap(box, cells[0]) and box.right > cells[1].right:
+            break  # a line of prose
+        if _MARKER.fullmatch(row[0].text) and 1 < len(row) < len(cells):
+            break  # a list
         run.append(bands.popleft())
         if not is_lone:
-            cells, kept = list(map(merged, stacks)), len(run)
-        elif kept == len(run) - 1 and gap < 0.8 and _goes_on(box, cells):
+            cells, kept = row, len(run)
+        elif cells[1:] and kept == len(run) - 1 and gap < 0.8 and _goes_on(box, cells):
             kept += 1
+    lone = list(itertools.takewhile(lambda band: len(_stacks(band)) == 1, run))
+    if (
+        kept > 1
+        and lone
+        and not _opens(merged(list(itertools.chain(*lone))), run[len(lone) : kept])
+    ):
+        kept = 1
     bands.extendleft(reversed(run[kept:]))
     return run[:kept]
+
+
+def _opens(line: Block, table: list[_Band]) -> bool:
+    """Whether lone lines are a heading over the table's figures, or half of its first label."""
+    rows = list(map(_cells, table))
+    label = min((row[0] for row in rows if len(row) > 1), key=lambda cell: cell.left)
+    is_heading = line.left > label.right and not CAPTION.match(line.text)
+    is_half = len(rows[0]) > 2 and line.right < rows[0][1].left and _goes_on(rows[0][0], [line])
+    return is_heading or is_half
+
+
+def _cells(band: _Band) -> list[Block]:
+    return list(map(merged, _stacks(band)))
 
 
 def _goes_on(line: Block, cells: list[Block]) -> bool:
@@ -270,6 +281,8 @@ def _aligned(run: list[_Band], rules: list[Rule]) -> list[list[Cell]]:
     rows = _rows(run)
     boxes = [list(map(merged, row)) for row in rows]
     full = [row for row in boxes if len(row) > 1]
+    if len(full) == 1 and sum(bool(_FIGURE.fullmatch(cell.text)) for cell in full[0][1:]) > 1:
+        return [[Cell([line.text for line in _lines(cell)]) for cell in row] for row in rows]
     if len(full) < 2 or _are_items(full):
         return []
     columns = _columns(boxes)
@@ -380,11 +393,19 @@ def _ruled(blocks: list[Block], across: list[Rule], down: list[Rule]) -> list[li
         level = rules[bisect.bisect(rules, (at,)) : bisect.bisect(rules, (at + 0.01,))]
         return any(rule.start <= (start + end) / 2 <= rule.end for rule in level)
 
+    def place(block: Block) -> tuple[int, int]:
+        return bisect.bisect(ys, _y(block)) - 1, bisect.bisect(xs, _x(block)) - 1
+
+    # Text that keeps to its own column needs no rule to part it from its neighbour's.
+    fitting = {
+        place(it) for it in blocks if bisect.bisect(xs, it.left) == bisect.bisect(xs, it.right)
+    }
     grid: list[list[tuple[int, int]]] = []  # the corner of the cell that covers each place
     for row, (top, bottom) in enumerate(itertools.pairwise(ys)):
         grid.append([])
         for column, (left, right) in enumerate(itertools.pairwise(xs)):
-            if column and not is_ruled(down, left, top, bottom):
+            is_apart = {(row, column - 1), (row, column)} <= fitting
+            if column and not (is_apart or is_ruled(down, left, top, bottom)):
                 grid[row].append(grid[row][-1])
             elif row and not is_ruled(across, top, left, right):
                 grid[row].append(grid[row - 1][column])
@@ -392,7 +413,7 @@ def _ruled(blocks: list[Block], across: list[Rule], down: list[Rule]) -> list[li
                 grid[row].append((row, column))
     contents = collections.defaultdict(list)
     for block in blocks:
-        row, column = bisect.bisect(ys, _y(block)) - 1, bisect.bisect(xs, _x(block)) - 1
+        row, column = place(block)
         contents[grid[row][column]].append(block)
     filled = collections.Counter(row for row, _ in contents)
     crowded = sum(map(_holds_several, contents.values()))

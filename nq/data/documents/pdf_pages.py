@@ -14,6 +14,7 @@ import math
 import os
 import re
 import resource
+import statistics
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -81,6 +82,7 @@ class Page(NamedTuple):
     top: float
     bottom: float
     is_scan: bool
+    has_fields: bool
     unmapped: int  # characters for which the font names no letter
 
 
@@ -162,7 +164,15 @@ class _PageReader:
             (x1 - x0) * (y1 - y0) > (right - left) * (bottom - top) / 2
             for x0, y0, x1, y1 in map(_bounds, self._objects(self._raw.FPDF_PAGEOBJ_IMAGE))
         )
-        return Page(phrases, across, down, top, bottom, is_scan, self._unmapped)
+        return Page(phrases, across, down, top, bottom, is_scan, self._has_fields(), self._unmapped)
+
+    def _has_fields(self) -> bool:
+        raw = self._raw
+        notes = (
+            raw.FPDFPage_GetAnnot(self._page, index)
+            for index in range(raw.FPDFPage_GetAnnotCount(self._page))
+        )
+        return raw.FPDF_ANNOT_WIDGET in map(raw.FPDFAnnot_GetSubtype, notes)
 
     def _objects(self, kind: int) -> Iterator[Any]:
         return self._page.get_objects([kind])
@@ -235,7 +245,8 @@ class _PageReader:
         fill, is_stroked = ctypes.c_int(), ctypes.c_int()
         for path in self._objects(raw.FPDF_PAGEOBJ_PATH):
             raw.FPDFPath_GetDrawMode(path, fill, is_stroked)
-            matrix, parts, is_round = _on_page(path), [], False
+            matrix, is_round = _on_page(path), False
+            parts: list[list[tuple[float, float]]] = []
             for index in range(min(raw.FPDFPath_CountSegments(path), _MOST_SEGMENTS)):
                 segment = raw.FPDFPath_GetPathSegment(path, index)
                 raw.FPDFPathSegment_GetPoint(segment, x, y)
@@ -279,13 +290,9 @@ def _joined(rules: Iterable[Rule]) -> list[Rule]:
 
 
 def _phrases(letters: list[_Letter], down: list[Rule]) -> list[Phrase]:
-    spaces = collections.Counter(
-        letter.space
-        for last, letter in itertools.pairwise(letters)
-        if 0.15 < (letter.left - last.right) / letter.size < 0.6
-    )
     # Where the spaces are typed, even a narrow gap without one lies between two cells.
-    are_typed = spaces["typed"] > spaces["guessed"]
+    spaces = collections.Counter((letter.space, letter.text.islower()) for letter in letters)
+    are_typed = spaces["typed", True] + spaces["typed", False] > 2 * spaces["guessed", True]
     groups: list[list[_Letter]] = []
     printed = "".join(letter.text[0] for letter in letters)
     for leader in reversed(list(_LEADER.finditer(printed))):
@@ -313,16 +320,20 @@ def _are_apart(last: _Letter, letter: _Letter, are_spaces_typed: bool, down: lis
     return is_ruled or (are_spaces_typed and letter.space != "typed" and gap > 0.2)
 
 
+def _is_spaced(last: _Letter, letter: _Letter) -> bool:
+    """Ghostscript kerns with spaces of no width. An f or a j may hang over a real one."""
+    gap = (letter.left - last.right) / max(last.size, letter.size)
+    is_kerned = abs(gap) < 0.04 and last.text not in "ff" and letter.text not in "fj"
+    return gap > 0.2 or (bool(letter.space) and not is_kerned)
+
+
 def _phrase(letters: list[_Letter], order: int) -> Phrase:
-    styles = collections.Counter((letter.size, letter.baseline) for letter in letters)
+    # The line is that of the largest letters, unless they are few. The others may be exponents.
     sizes = collections.Counter(letter.size for letter in letters)
-    size, baseline = max(
-        styles, key=lambda it: (5 * sizes[it[0]] >= len(letters), it[0], styles[it])
-    )
+    baseline = max(letters, key=lambda it: (5 * sizes[it.size] >= len(letters), it.size)).baseline
+    size = statistics.mode(it.size for it in letters if abs(it.baseline - baseline) < 0.5)
     spelled = [
-        letter._replace(text=" " + letter.text)
-        if letter.space or letter.left - last.right > 0.2 * size
-        else letter
+        letter._replace(text=" " + letter.text) if _is_spaced(last, letter) else letter
         for last, letter in itertools.pairwise(letters[:1] + letters)
     ]
 
