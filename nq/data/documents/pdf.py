@@ -138,7 +138,12 @@ def _margin_rows(rows: list[list[Block]], edge: float, height: float, body: floa
     for number, (row, inner) in enumerate(itertools.zip_longest(rows[:3], rows[1:4]), 1):
         line = merged(row)
         is_far = abs(line.baseline - edge) > height / (5 if edge > line.baseline else 7)
-        if is_far or line.size > 1.25 * body or any(block.rows for block in row):
+        if (
+            is_far
+            or line.height > 2 * body
+            or line.size > 1.25 * body
+            or any(block.rows for block in row)
+        ):
             break
         if not inner:
             return count or int(number == 1)

@@ -19,6 +19,7 @@ _MARKER = re.compile(f"{BULLET}|{NUMBERING}|o|[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _FIGURE = re.compile(r"\W*\d[\d\W]*")
 _MOST_RULES = 500  # in one direction; more are a drawing
 _MOST_LONE_LINES = 3  # between two rows of a table
+_LOOK_BACK = 200  # rows, for the top of a column
 _MOST_LEVELS = 8  # of columns within columns
 
 
@@ -131,7 +132,8 @@ def _bands(blocks: list[Block]) -> list[_Band]:
     for row in level_rows(blocks):
         orders, rows = [block.order for block in row], [row]
         first, last = min(orders), max(orders)
-        meets = (index for index, band in enumerate(bands) if first < band[1] and band[0] < last)
+        recent = range(max(0, len(bands) - _LOOK_BACK), len(bands))
+        meets = (index for index in recent if first < bands[index][1] and bands[index][0] < last)
         for start, end, above in reversed(bands[(index := next(meets, len(bands))) :]):
             first, last, rows = min(first, start), max(last, end), above + rows
         del bands[index:]
@@ -305,7 +307,7 @@ def _aligned(run: list[_Band], rules: list[Rule]) -> list[list[Cell]]:
         table.append(found + [Cell([]) for _ in range(len(columns) - end)])
         straight += is_straight and all(cell.columns == 1 for cell in found)
     has_figures = any(_FIGURE.fullmatch(row[-1].text) for row in full)
-    is_table = straight >= (1 if has_figures else max(2, len(full) / 3))
+    is_table = straight >= max(1 if has_figures else 2, len(full) / 3)
     parted = sum(sum(bool(cell.lines) for cell in row) > 1 for row in table)
     return table if is_table and parted > 1 else []
 
@@ -384,40 +386,36 @@ def _edges(rules: list[Rule], crossing: list[Rule]) -> list[float]:
 
 
 def _ruled(blocks: list[Block], across: list[Rule], down: list[Rule]) -> list[list[Cell]]:
-    """Nothing, if the rules only frame some text, or do not part its rows and columns."""
+    """Nothing, if the rules are a frame or a chart's, or do not part the rows and columns."""
     xs, ys = _edges(down, across), _edges(across, down)
-    if len(xs) < 3 or len(blocks) < 2:
+    if len(xs) < 3 or len(blocks) < max(2, len(xs) * len(ys) / 30):
         return []
-
-    def is_ruled(rules: list[Rule], at: float, start: float, end: float) -> bool:
-        level = rules[bisect.bisect(rules, (at,)) : bisect.bisect(rules, (at + 0.01,))]
-        return any(rule.start <= (start + end) / 2 <= rule.end for rule in level)
-
-    def place(block: Block) -> tuple[int, int]:
-        return bisect.bisect(ys, _y(block)) - 1, bisect.bisect(xs, _x(block)) - 1
-
-    # Text that keeps to its own column needs no rule to part it from its neighbour's.
-    fitting = {
-        place(it) for it in blocks if bisect.bisect(xs, it.left) == bisect.bisect(xs, it.right)
-    }
+    places, fitting = collections.defaultdict(list), set()
+    for block in blocks:
+        place = bisect.bisect(ys, _y(block)) - 1, bisect.bisect(xs, _x(block)) - 1
+        places[place].append(block)
+        if bisect.bisect(xs, block.left) == bisect.bisect(xs, block.right):
+            fitting.add(place)
     grid: list[list[tuple[int, int]]] = []  # the corner of the cell that covers each place
+    contents: dict[tuple[int, int], list[Block]] = {}  # by that corner
     for row, (top, bottom) in enumerate(itertools.pairwise(ys)):
         grid.append([])
         for column, (left, right) in enumerate(itertools.pairwise(xs)):
-            is_apart = {(row, column - 1), (row, column)} <= fitting
-            if column and not (is_apart or is_ruled(down, left, top, bottom)):
-                grid[row].append(grid[row][-1])
-            elif row and not is_ruled(across, top, left, right):
-                grid[row].append(grid[row - 1][column])
-            else:
-                grid[row].append((row, column))
-    contents = collections.defaultdict(list)
-    for block in blocks:
-        row, column = place(block)
-        contents[grid[row][column]].append(block)
+            corner, own = (row, column), places[row, column]
+            # Shading may hide a rule, so two texts that are plainly apart need none.
+            if column and not (
+                {(row, column - 1), corner} <= fitting or _has_rule(down, left, top, bottom)
+            ):
+                corner = grid[row][-1]
+            elif row and not _has_rule(across, top, left, right):
+                above = contents.get(grid[row - 1][column])
+                if not (own and above) or own[0].order == above[-1].order + 1:
+                    corner = grid[row - 1][column]
+            grid[row].append(corner)
+            if own:
+                contents.setdefault(corner, []).extend(own)
     filled = collections.Counter(row for row, _ in contents)
-    crowded = sum(map(_holds_several, contents.values()))
-    if max(filled.values()) < 2 or 5 * crowded > len(contents):
+    if max(filled.values()) < 2 or 5 * sum(map(_holds_several, contents.values())) > len(contents):
         return []
     lines = {corner: [line.text for line in _lines(own)] for corner, own in contents.items()}
     return [
@@ -427,6 +425,11 @@ def _ruled(blocks: list[Block], across: list[Rule], down: list[Rule]) -> list[li
         ]
         for row in sorted(filled)
     ]
+
+
+def _has_rule(rules: list[Rule], at: float, start: float, end: float) -> bool:
+    level = rules[bisect.bisect(rules, (at,)) : bisect.bisect(rules, (at + 0.01,))]
+    return any(rule.start <= (start + end) / 2 <= rule.end for rule in level)
 
 
 def _holds_several(cell: list[Block]) -> bool:

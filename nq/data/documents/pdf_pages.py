@@ -292,7 +292,7 @@ def _joined(rules: Iterable[Rule]) -> list[Rule]:
 def _phrases(letters: list[_Letter], down: list[Rule]) -> list[Phrase]:
     # Where the spaces are typed, even a narrow gap without one lies between two cells.
     spaces = collections.Counter((letter.space, letter.text.islower()) for letter in letters)
-    are_typed = spaces["typed", True] + spaces["typed", False] > 2 * spaces["guessed", True]
+    are_typed = spaces["typed", True] + spaces["typed", False] > 10 * spaces["guessed", True]
     groups: list[list[_Letter]] = []
     printed = "".join(letter.text[0] for letter in letters)
     for leader in reversed(list(_LEADER.finditer(printed))):
@@ -317,7 +317,8 @@ def _are_apart(last: _Letter, letter: _Letter, are_spaces_typed: bool, down: lis
         return True
     first, end = bisect.bisect(down, (last.right - 1,)), bisect.bisect(down, (letter.left + 1,))
     is_ruled = any(rule.start < letter.baseline - size / 3 < rule.end for rule in down[first:end])
-    return is_ruled or (are_spaces_typed and letter.space != "typed" and gap > 0.2)
+    is_untyped = are_spaces_typed and letter.space != "typed" and not letter.text.islower()
+    return is_ruled or (is_untyped and gap > 0.2)
 
 
 def _is_spaced(last: _Letter, letter: _Letter) -> bool:

@@ -360,3 +360,9 @@ def test_a_stream_that_is_packed_twice_runs_out_of_its_own_memory_only(capfd):
     with pytest.raises(NqError, match="takes over 512 MiB"):
         from_pdf(content)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_column_without_rules_in_a_grid_does_not_span_its_rows():
+    style = [("GRID", (0, 0), (0, -1), 0.5, "black"), ("GRID", (2, 0), (2, -1), 0.5, "black")]
+    style += [("BOX", (0, 0), (-1, -1), 0.5, "black")]
+    assert blocks(typeset(Table(REPAIRS, style=style))) == [REPAIRS_TEXT]
