@@ -48,9 +48,9 @@ setup(
         "ml-dtypes>=0.5",
         "msgspec>=0.19",
         "numpy>=1.26,<2.6",  # With 2.6, TensorFlow 2.20 fails as it is imported.
+        "openpyxl>=3.1,<3.2",  # nq uses its parser of sheets, which is not public.
         "pyarrow>=14",
         "pypdfium2>=5.0",
-        "python-calamine>=0.4",
         "regex>=2023.10",
         "safetensors>=0.4",
         "scipy>=1.11",

@@ -10,8 +10,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from nq.answers.cells import with_cells
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, index_ranges, question_fields
 from nq.answers.listing import Listing, LongRatings, PossibleSpans, SpanRatings
+from nq.answers.whole_answers import with_whole_answers
 from nq.answers.window_scores import (
     IMPOSSIBLE,
     Outputs,
@@ -36,6 +38,8 @@ class Decoder(Part, abc.ABC):
     max_candidates: Count = 10  # How many the evidence lists,
     max_spans: Count = 10  # how many spans overall,
     spans_per_candidate: Count = 2  # and how many more inside each listed candidate.
+    # For a SQuAD reader: in a user's table of figures, a cell's headings count with its spans.
+    matches_headings: bool = new_setting(False, Phase.PREDICTION)
 
     NEEDS_TYPES: ClassVar[bool] = False
     NEEDS_SPANS: ClassVar[bool] = False  # to rate long answers; otherwise mining computes none
@@ -63,7 +67,12 @@ class Decoder(Part, abc.ABC):
             listed = [long.candidate.index for long in longs]
             shorts = listing.shorts(self.max_spans, listed, self.spans_per_candidate)
         read = index_ranges(page.offered)
-        return Evidence(**question_fields(page.example), read=read, longs=longs, shorts=shorts)
+        evidence = Evidence(**question_fields(page.example), read=read, longs=longs, shorts=shorts)
+        if page.written or not page.example.is_own:  # A context is read as `transformers` reads it.
+            return evidence
+        if self.matches_headings:
+            evidence = with_cells(evidence, page.example)
+        return with_whole_answers(evidence, page.example)
 
     def candidate_scores(
         self,

@@ -177,6 +177,7 @@ class TextAnswer(NamedTuple):
     score: float
     probability: float | None = None  # of the best short answer, if the model is calibrated
     heading: str = ""
+    page_number: int | None = None  # in a PDF
 
 
 def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[TextAnswer]:
@@ -234,6 +235,10 @@ def text_answer(
         float(f"{answer.short_score:.4g}"),  # A tiny score must keep its sign.
         answer.short_probability and round(answer.short_probability, 3),
         (long and document.heading(long.start)) or "",
+        long
+        and document.page_number(
+            hull(answer.shorts if is_given and answer.shorts else [long]).start
+        ),
     )
 
 

@@ -12,6 +12,7 @@ from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.data.documents.document import Document
 from nq.data.example import Example, Written
 from nq.data.readers.question_lists import QuestionList, question_texts
+from nq.data.windowing.windowing import CANNOT_READ
 from nq.devices.connection import Device, DeviceRequest, connect
 from nq.inference.collector import Collector
 from nq.inference.model_folder import ModelFolder
@@ -108,7 +109,10 @@ class Answerer:
             examples = [excerpt.example for excerpt in excerpts]
             answers = self.answers(examples)
             others = self._others(examples, answers, top_k)
-            yield from map(_reply, questions[start:], excerpts, answers, others)
+            replies = map(_reply, questions[start:], excerpts, answers, others)
+            for reply, example in zip(replies, examples, strict=True):
+                can_read = all(model.can_read(example) for model in self._predictors.values())
+                yield reply if can_read else dataclasses.replace(reply, reason=CANNOT_READ)
 
     def _model(self, has_contexts: bool) -> ModelFolder:
         if has_contexts not in self._models:

@@ -3,7 +3,6 @@
 import dataclasses
 import glob
 import os
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,16 +14,14 @@ from nq.data.documents import saved_page
 from nq.data.documents.bm25 import LexicalIndex
 from nq.data.documents.document import Document, find_words
 from nq.data.documents.outline import UNITS, Row
+from nq.data.documents.saved_page import PAGE_NAME
 from nq.data.example import Candidates, Example, Span
 from nq.data.windowing.markup import HeadedText
 from nq.data.windowing.windowing import passages
 from nq.system import checksums, console, files
 from nq.system.errors import MachineError, NqError
 
-_PAGE = re.compile(
-    r"\.(x?html?|mht(ml)?|md|markdown|te?xt|rst)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE
-)
-
+_KINDS = "HTML, PDF, DOCX, XLSX, Markdown or text"
 _CONTAINERS = {f"<{name}>" for name in UNITS}
 
 
@@ -77,15 +74,15 @@ class DocumentCache:
             found = [path for path in sorted(matches) if not files.is_folder(path)]
             if found and not pattern.endswith("*"):
                 return found
-        pages = list(filter(_PAGE.search, found))
+        pages = list(filter(PAGE_NAME.search, found))
         if not pages:
             verb = "holds" if files.is_folder(pattern) else "matches"
-            kind = "HTML, Markdown or text file" if found else "file"
+            kind = f"{_KINDS} file" if found else "file"
             raise NqError.at(pattern, f"{verb} no {kind}")
-        if others := [path for path in found if not _PAGE.search(path)]:
+        if others := [path for path in found if not PAGE_NAME.search(path)]:
             self._notice(
-                f"{len(others):,} file(s) are not named as HTML, Markdown or text, and are left"
-                f" out, such as {others[0]}"
+                f"{len(others):,} file(s) are not named as {_KINDS}, and are left out,"
+                f" such as {others[0]}"
             )
         return pages
 
@@ -120,7 +117,7 @@ def _with_skip_hint(error: NqError) -> NqError:
 def _walk(folder: str) -> Iterator[str]:
     """Not hidden files, links to folders, or the frames that a browser saves beside a page."""
     names = [name.rstrip("/") for name in files.names_in(folder)]
-    beside_pages = {f"{_PAGE.sub('', name)}_files" for name in names if _PAGE.search(name)}
+    beside_pages = {f"{PAGE_NAME.sub('', name)}_files" for name in names if PAGE_NAME.search(name)}
     for name in names:
         if name.startswith("."):
             continue

@@ -34,6 +34,8 @@ class Reply:
     end: int | None = None
     long_probability: float | None = None
     alternatives: tuple["Reply", ...] = ()  # the next best, whatever their scores
+    page_number: int | None = None  # in a PDF, from 1
+    reason: str | None = None  # why the answer is missing or unsafe, if nq knows
 
     @classmethod
     def of(cls, question: str, document: Document, answer: Answer) -> "Reply":
@@ -71,12 +73,16 @@ class Reply:
             start=start,
             end=end,
             long_probability=answer.long_probability,
+            page_number=document.page_number(span.start) if span else None,
         )
 
     def __str__(self) -> str:
         lines = [f"Question: {self.question}"]
         if self.short_answer or self.long_answer:
             lines += self._answer_lines()
+            lines += [f"Do not rely on it: {self.reason}."] if self.reason else []
+        elif self.reason:
+            lines.append(f"No answer: {self.reason}.")
         elif self.long_probability is None:
             lines.append(f"The page has no answer{_shown_score(self.long_score)}.")
         else:
@@ -95,7 +101,8 @@ class Reply:
             ),
             self._answer_line("Long answer", long, self.long_score, self.long_probability),
         ]
-        where = [self.source, self.heading and f'under "{self.heading}"']
+        page = f"page {self.page_number}" if self.page_number else None
+        where = [self.source, page, self.heading and f'under "{self.heading}"']
         if any(where):
             lines.append(f"Source: {', '.join(filter(None, where))}")
         return lines

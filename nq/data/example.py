@@ -151,6 +151,12 @@ class Example:
     written_question: str | None = None
     first_twin: int | None = None  # the id of an earlier example with the same `key`
     written: Written | None = None  # Whatever changes `question` or `words` must drop it.
+    is_from_document: bool = False  # It was asked of a Document, and may have no id of the user's.
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a user's own question, and not one of NQ's."""
+        return self.is_from_document or isinstance(self.example_id, OwnId)
 
     @functools.cached_property
     def key(self) -> bytes:

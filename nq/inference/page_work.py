@@ -39,6 +39,7 @@ class CompressedPickle:
 class PageInputs(NamedTuple):
     example_id: int
     cut_question: str | None  # the question, if the model sees only its start
+    unreadable_question: str | None
     has_candidates: bool
     lengths: list[int]  # of each window
     ids: np.ndarray  # the windows end to end
@@ -77,9 +78,11 @@ class Windower:
             windows = [window for window in windows if len(window.candidates)]
         table = WindowTable(page, windows)
         table.check(type(self.windowing.segmenter).__name__)
+        question = example.question
         return PageInputs(
             example_id=example.example_id,
-            cut_question=example.question if page.is_question_cut else None,
+            cut_question=question if page.is_question_cut else None,
+            unreadable_question=None if self.windowing.can_read(question) else question,
             has_candidates=bool(len(example.candidates)),
             lengths=table.lengths.tolist(),
             ids=table.input_ids(),

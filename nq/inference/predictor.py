@@ -15,7 +15,7 @@ from nq.answers.window_scores import Outputs
 from nq.data.example import Example, shown_id
 from nq.data.readers.reading import Source, map_examples
 from nq.data.windowing.tokenizers import Vocabulary
-from nq.data.windowing.windowing import QuestionForm
+from nq.data.windowing.windowing import CANNOT_READ, QuestionForm
 from nq.devices import connection
 from nq.devices.connection import Device
 from nq.inference.collector import Shortlist
@@ -105,6 +105,9 @@ class Predictor:
         )
         return self._read(source, skip, shortlist, decoding)
 
+    def can_read(self, example: Example) -> bool:
+        return self._windowing.can_read(example.question)
+
     def candidate_scores(self, source: Source, skip: int = 0) -> Iterator[tuple[int, np.ndarray]]:
         """For mining: each page's id, and a score for each of its candidates."""
         decoding = Decoding(self._recipe.decoder, self._recipe.head, is_mining=True)
@@ -159,17 +162,24 @@ class Predictor:
     def _noting_oddities(
         self, pages: Iterable[PageInputs], notice: Callable[[str], None]
     ) -> Iterator[PageInputs]:
-        """Passes the pages on, and then reports cut questions and pages without candidates."""
+        """Passes the pages on, and then reports odd questions and pages without candidates."""
         cut: list[str] = []
+        unreadable: list[str] = []
         bare: list[int] = []
         for page in pages:
             if page.cut_question:
                 cut.append(page.cut_question)
+            if page.unreadable_question:
+                unreadable.append(page.unreadable_question)
             if not page.has_candidates:
                 bare.append(page.example_id)
             yield page
         if cut:
             notice(self._windowing.cut_notice(f"{len(cut):,} question(s), such as {cut[0][:80]!r}"))
+        if unreadable:
+            notice(
+                f"{len(unreadable):,} question(s), such as {unreadable[0][:80]!r}: {CANNOT_READ}"
+            )
         if bare:
             first = shown_id(bare[0])
             notice(f"{len(bare):,} page(s) have no candidate to answer with, such as id {first}")

@@ -22,6 +22,11 @@ from nq.system.errors import NqError
 # These scripts put no space between words, so each character can begin or end an answer.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _KATAKANA = r"[\p{Katakana}\u30fc\uff70\uff9e\uff9f]"  # A run of it is one borrowed word.
+# Korean joins these to the noun that is the answer. A needless cut only adds a word's boundary.
+_PARTICLE = (
+    "(?:(?:에서|에게|에|으로서|으로|로서|로|부터|까지|보다|처럼|와|과|만)(?:부터|는|은|도|의)?|은|는|이|가"
+    "|을|를|의|도|이?(?:다|며|고|라고|라는)|(?:이었|였)(?:다|고|으며)|입니다)"
+)
 # Vowel signs are marks, and Persian and Indian words hold joiners.
 _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}_\u200c\u200d]--{_UNSPACED}--{_KATAKANA}]"
 _ANY_WORD = regex.compile(
@@ -29,6 +34,11 @@ _ANY_WORD = regex.compile(
     r"|[^\s\x1c-\x1f]\p{M}*",
     regex.VERSION1,
 )
+_KOREAN_WORD = regex.compile(
+    rf"{_PARTICLE}(?!{_LETTER})|{_LETTER}{{1,20}}?(?={_PARTICLE}(?!{_LETTER}))|{_ANY_WORD.pattern}",
+    regex.VERSION1,
+)
+_HANGUL = re.compile("[\uac00-\ud7a3]")
 _WIDE = rf"[\p{{Han}}\p{{Hiragana}}{_KATAKANA}\u3001-\u303f\uff01-\uff60]"
 _WRAP_IN_WORD = regex.compile(rf"(?<={_WIDE})[ \t]*\n[ \t]*(?={_WIDE})", regex.VERSION1)
 _UNSPACED_WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|{_KATAKANA}+", regex.VERSION1)
@@ -65,7 +75,8 @@ class Document:
         spaced = _space_words(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
         written = " ".join(spaced.split()).rstrip("?\uff1f ")
         cased = written if written != (plain := written.lower()) else None
-        return Example(example_id, plain, self.words, self.candidates, written_question=cased)
+        example = Example(example_id, plain, self.words, self.candidates, written_question=cased)
+        return dataclasses.replace(example, is_from_document=True)
 
     @property
     def is_context(self) -> bool:
@@ -280,8 +291,10 @@ def _candidates(words: Sequence[str]) -> Candidates:
 
 
 def find_words(text: str) -> Iterator[Any]:
-    """A match for each word. On ASCII the two patterns agree, and WORD is faster."""
-    return WORD.finditer(text) if text.isascii() else _ANY_WORD.finditer(text)
+    """A match for each word. Where an earlier pattern serves, all agree, and it is faster."""
+    if text.isascii():
+        return WORD.finditer(text)
+    return (_KOREAN_WORD if _HANGUL.search(text) else _ANY_WORD).finditer(text)
 
 
 def _unwrapped(text: str) -> str:

@@ -13,11 +13,13 @@ from collections.abc import Iterator, Sequence
 import regex
 
 from nq.data.documents.outline import UNMARKED_HEADER_CELLS, Outline, Row
+from nq.data.example import Span
 
 Edits = dict[int, list[tuple[str, str]]]  # by word: the words that replace it, and how each shows
 
 _OPENING_SIGN = regex.compile(r"\(?\p{Lu}{0,3}\p{Sc}\(?|\(")  # $, US$, (
 _CLOSING_SIGN = regex.compile(r"\)? ?[%\p{Sc}]?\)?")
+_SIGN = regex.compile(r"[\p{Sc}\p{Pd}\u2212+±<>≤≥()%‰°.]|--")  # a word
 _AMOUNT = regex.compile(r"[^\p{L}]*[\d\p{Pd}][^\p{L}]*")
 _FIGURE = regex.compile(
     r"[^\p{L}\d]{0,4}\d[\d.,' ]*[^\p{L}\d]{0,4}(?:\p{Ll}{1,3}\.?)?(?: ?\(\w\))?"
@@ -52,6 +54,18 @@ def table_edits(words: Sequence[str], shown: Sequence[str]) -> Edits:
             if any(len(row.cells) > 1 for row in table.rows):
                 edits |= _Grid(words, shown, table.rows).edits()
     return edits
+
+
+def with_signs(words: Sequence[str], span: Span) -> Span:
+    """All of a cell that holds only this number and its signs. Any other span stays as it is."""
+    start, end = span
+    while start and _SIGN.fullmatch(words[start - 1]):
+        start -= 1
+    while end < len(words) and _SIGN.fullmatch(words[end]):
+        end += 1
+    is_cell = start and end < len(words) and words[start - 1].startswith(("<Td", "<Th"))
+    is_number = any(word[0].isdecimal() for word in words[span.start : span.end])
+    return Span(start, end) if is_cell and is_number and words[end] in ("</Td>", "</Th>") else span
 
 
 class _Grid:
@@ -161,7 +175,7 @@ def _mark_headings(rows: list[_Cells], width: int) -> None:
     header = body[: _count_header_rows(body)]
     _spread_over_blanks(header)
     known = set(map(_texts, header))
-    for number, (cells, below) in enumerate(itertools.zip_longest(rows, rows[1:], fillvalue=[])):
+    for number, (cells, below) in enumerate(itertools.pairwise([*rows, []])):
         if below and _is_lone(cells) and (width > 2 or cells[0].text.endswith(":")):
             cells[:] = [dataclasses.replace(cells[0], is_heading=True, end=width)]
         elif _texts(cells) in known or (header and number > titles and _heads(cells, below)):
@@ -211,11 +225,11 @@ def _goes_on(above: _Cells, cells: _Cells, later: list[_Cells]) -> bool:
     is_partial = not (above[0].text or all(_texts(above[1:])))
     has_corner = not (cells[0].text and above[0].text)
     is_over_figures = any(map(_has_figures, later[:3]))
-    return is_over_figures and (is_divided or is_partial) or is_divided and has_corner
+    return (is_over_figures and (is_divided or is_partial)) or (is_divided and has_corner)
 
 
 def _spread_over_blanks(header: list[_Cells]) -> None:
-    """Where the lowest names repeat, as Q1 does under each year, a blank continues its neighbour."""
+    """Where the lowest names repeat, as Q1 under each year, a blank continues its neighbour."""
     names = _texts(_filled(header[-1])) if header else ()
     for cells in header[:-1] if len(set(names)) < len(names) else ():
         if all(cell.end == cell.column + 1 for cell in cells):

@@ -7,6 +7,8 @@ from typing import Literal
 
 import cachetools
 import numpy as np
+import regex
+from wcwidth import wcswidth
 
 from nq.config.parts import is_user_defined
 from nq.data.documents.bm25 import LexicalIndex, has_id
@@ -20,7 +22,7 @@ from nq.data.windowing.markup import (
 )
 from nq.data.windowing.pieces import PieceCache
 from nq.data.windowing.segment import Segmenter
-from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.windowing.tokenizers import UNKNOWN, Vocabulary
 from nq.data.windowing.windows import TokenizedPage, Window
 from nq.data.windowing.written import WrittenPieces, split_written
 from nq.data.words import TAG, Words
@@ -28,6 +30,12 @@ from nq.data.words import TAG, Words
 PARENT_TOKENS = 200  # of a table or list are indexed, since a window shows only its start
 LEAD_TOKENS = 32  # of the headings above a candidate are indexed with it
 
+CANNOT_READ = "the model cannot read the script that the question is written in"
+
+_FOREIGN_WORD = regex.compile(r"[[\p{L}\p{M}]--[\p{Latin}\p{Inherited}]]+", regex.VERSION1)
+_LATIN_LETTER = regex.compile(r"\p{Latin}")
+_SPELLED_OUT = 0.8  # pieces a letter
+_MOSTLY_UNKNOWN = 0.15  # of the pieces
 _KEPT_PIECES = 4_000_000  # of the pages that were asked about last
 # How a model was given its questions in training, and so must be given them. "unrecorded" is a
 # model of nq 0.2.0 or earlier: own questions in lower case, any question mark after a space, and
@@ -83,6 +91,18 @@ class Windowing:
             f"only the {kept} {self.max_question_length} pieces are read of {questions}; the limit"
             " is Recipe.max_question_length, or a quarter of MAX_LENGTH if that is less"
         )
+
+    def can_read(self, question: str) -> bool:
+        """Not if most of it is in a script that the vocabulary only spells out, or lacks."""
+        if question.isascii():
+            return True
+        foreign, latin = _FOREIGN_WORD.findall(question), _LATIN_LETTER.findall(question)
+        width = wcswidth("".join(foreign))  # A Chinese character counts as two letters.
+        if width <= len(latin):
+            return True
+        pieces = [self.vocabulary.pieces[index] for index in self._pieces.encode(foreign)[0]]
+        unknown = sum(piece in (UNKNOWN, "<unk>") for piece in pieces)
+        return len(pieces) < _SPELLED_OUT * width and unknown < _MOSTLY_UNKNOWN * len(pieces)
 
     def _split_by_word(
         self, examples: Sequence[Example], training: bool

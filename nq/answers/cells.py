@@ -1,0 +1,203 @@
+"""Chooses a table's cell by its headings as well as by a reader's spans.
+
+A SQuAD reader sees a row or two, and is good at telling which column a question asks for. The row
+is better found by the words of its headings, above all in a table of figures.
+"""
+
+import collections
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from nq.answers.evidence import Evidence, ShortEvidence, candidate_of, round_score, span_text
+from nq.data.documents.bm25 import STOP_WORDS, terms_of
+from nq.data.documents.outline import Cell, Outline, Row
+from nq.data.example import Example, Span
+from nq.data.words import TAG
+
+# In the reader's logits. docs/results.md says what they were fitted on.
+_COLUMN = 2.8  # times how far the reader's best span in the column trails
+_SHARED = 5.0  # for the question's terms in a cell's headings and row, by their rarity
+_UNASKED_IN_ROW, _UNASKED_IN_COLUMN = 12.0, 3.0  # times the log of a heading's other terms
+_TOTAL = 7.0  # A question that names no part means the whole.
+_NAMED = 16.0  # at least, for a cell that the question names, whichever rows the reader saw
+_MOST_BEHIND = 8.0  # as a cell that the reader did not see
+
+_MOST_ROWS = 100  # that are weighed, besides those that were read
+_LISTED = 10  # cells, besides those that were read
+_LONGEST_HEADING = 40  # words, in which initials are looked for
+_FIGURES = 0.8  # of the cells, in a table of figures
+_QUARTERS = ("first|1st", "second|2nd", "third|3rd", "fourth|4th|last")
+_SYNONYMS = {
+    re.compile(
+        r"\b(increas|decreas|ris[ei]|rose\b|gr[eo]w|f[ae]ll\b|declin|differen)\w*"
+    ): "change",
+    re.compile(r"%|\bpercentage\b"): " percent ",
+    **{re.compile(rf"\b({name}) quarter\b"): f"q{n}" for n, name in enumerate(_QUARTERS, 1)},
+}
+_ASIDE = re.compile(r"\([^()]*\)")  # a unit or a note's mark, which questions leave out
+_NUMBER = re.compile(r"[^A-Za-z]*\d[^A-Za-z]*")
+
+
+class _Match(NamedTuple):
+    shared: frozenset[str]  # the question's terms that a text has
+    unasked: int  # how many of the text's own the question lacks
+
+
+@dataclasses.dataclass(frozen=True)
+class _Value:
+    cell: Cell
+    text: str
+    shared: frozenset[str]  # the question's terms in its headings and its row
+    fit: float  # of its own headings
+    is_named: bool  # The question has all of its row's heading, and some of its column's.
+    span: ShortEvidence | None  # the reader's best in it
+
+
+def with_cells(evidence: Evidence, example: Example) -> Evidence:
+    """In each table of figures, the best cell takes the score of the reader's best span."""
+    tables = {
+        around.span
+        for short in evidence.shorts
+        for around in short.within
+        if around.tag == "<Table>"
+    }
+    shorts = list(evidence.shorts)
+    for span in sorted(tables):
+        shorts = _Table(example, span).rescored(shorts)
+    shorts.sort(key=lambda short: -short.score)
+    return msgspec.structs.replace(evidence, shorts=tuple(shorts))
+
+
+class _Table:
+    """Its rows and cells count words from its opening tag."""
+
+    def __init__(self, example: Example, span: Span) -> None:
+        self._example, self._start = example, span.start
+        self._words = list(example.words[span.start : span.end])
+        tables = Outline(self._words).tables
+        self._rows = [row for row in tables[0].rows if row.header and len(tables) == 1]
+        self._match = functools.cache(functools.partial(_match, example.question))
+
+    def rescored(self, shorts: list[ShortEvidence]) -> list[ShortEvidence]:
+        inside = [short for short in shorts if any(self._holds(row, short) for row in self._rows)]
+        values = [value for row in self._likely_rows(inside) for value in self._values(row, inside)]
+        read = [value.span for value in values if value.span]
+        are_numbers = [bool(_NUMBER.fullmatch(value.text)) for value in values if value.cell.column]
+        if not read or sum(are_numbers) <= _FIGURES * len(are_numbers):
+            return shorts
+        best = max(read, key=lambda short: short.score)
+        ranked = sorted(
+            zip(_scores(values, best.score), values, strict=True), key=lambda pair: -pair[0]
+        )
+        listed = (pair for place, pair in enumerate(ranked) if place < _LISTED or pair[1].span)
+        top, first = ranked[0]
+        lift = (max(best.score, _NAMED) if first.is_named else best.score) - top
+        cells = [self._answer(value, best, score + lift) for score, value in listed]
+        return [short for short in shorts if short not in inside] + cells
+
+    def _likely_rows(self, read: Sequence[ShortEvidence]) -> list[Row]:
+        asked = _terms(self._example.question)
+
+        def rank(row: Row) -> tuple[bool, int]:
+            text = " ".join(self._text(own.span) for own in (*row.groups, row))
+            return any(self._holds(row, short) for short in read), len(asked & _terms(text))
+
+        if len(self._rows) <= _MOST_ROWS:
+            return self._rows
+        return sorted(self._rows, key=rank, reverse=True)[:_MOST_ROWS]
+
+    def _values(self, row: Row, read: Sequence[ShortEvidence]) -> Iterator[_Value]:
+        texts = [self._text(cell.text) for cell in row.cells]
+        asked = _terms(self._example.question)
+        in_row = collections.Counter(term for text in texts for term in asked & _terms(text))
+        for cell, text in zip(row.cells, texts, strict=True):
+            is_echo = not cell.column and _terms(text) <= asked
+            if is_echo or not any(map(str.isalnum, text)):
+                continue
+            place = self._on_page(cell.text)
+            span = next((short for short in read if all(map(place.contains, short.spans))), None)
+            left = list(map(self._text, row.row_headings(cell)))
+            groups, own = " ".join(left[: len(row.groups)]), " ".join(left[len(row.groups) :])
+            above = " ".join(map(self._text, row.column_headings(cell)))
+            of_groups, of_row, of_column = map(self._match, (groups, own, above))
+            in_others = {term for term, count in in_row.items() if count > (term in _terms(text))}
+            fit = (
+                _TOTAL * (_terms(own) == {"total"} or "total" in _terms(above))
+                - _UNASKED_IN_ROW * math.log1p(of_row.unasked if cell.column else 1)
+                - _UNASKED_IN_COLUMN * math.log1p(of_column.unasked)
+            )
+            shared = of_groups.shared | of_row.shared | of_column.shared | in_others
+            is_named = bool(of_row.shared and of_column.shared and not of_row.unasked)
+            yield _Value(cell, text, shared, fit, is_named, span)
+
+    def _answer(self, value: _Value, best: ShortEvidence, score: float) -> ShortEvidence:
+        """A cell that was not read has the logits of the best span."""
+        short = msgspec.structs.replace(value.span or best, score=round_score(score))
+        example, span = self._example, self._on_page(value.cell.text)
+        if value.span and not _NUMBER.fullmatch(value.text):
+            return short
+        within = (candidate_of(example, index) for index in example.candidates.around(span))
+        return msgspec.structs.replace(
+            short, spans=(span,), cut=None, text=span_text(example, span), within=tuple(within)
+        )
+
+    def _holds(self, row: Row, short: ShortEvidence) -> bool:
+        return self._on_page(row.span).contains(short.spans[0])
+
+    def _on_page(self, span: Span) -> Span:
+        return Span(self._start + span.start, self._start + span.end)
+
+    def _text(self, span: Span) -> str:
+        words = self._words[span.start : span.end]
+        return " ".join(word for word in words if word[0] != "<" or not TAG.fullmatch(word))
+
+
+def _scores(values: Sequence[_Value], best: float) -> Iterator[float]:
+    behind: dict[int, float] = collections.defaultdict(lambda: _MOST_BEHIND)  # by column
+    for value in values:
+        if value.span:
+            behind[value.cell.column] = min(behind[value.cell.column], best - value.span.score)
+    counts = collections.Counter(term for value in values for term in value.shared)
+    rarity = {term: math.sqrt(math.log(len(values) / count)) for term, count in counts.items()}
+    for value in values:
+        shared = math.fsum(map(rarity.__getitem__, value.shared))
+        yield value.fit + _SHARED * shared - _COLUMN * behind[value.cell.column]
+
+
+def _match(question: str, heading: str) -> _Match:
+    """Initials count as the words that they stand for, on either side."""
+    asked, own = _terms(question), _terms(heading)
+    shared, unasked = asked & own, _terms(_ASIDE.sub("", heading)) - asked
+    for initials, terms in _initials(heading).items():
+        if initials in asked:
+            shared, unasked = shared | {initials}, unasked - terms
+    for initials in own.intersection(_initials(question)):
+        shared, unasked = shared | _initials(question)[initials], unasked - {initials}
+    return _Match(shared, len(unasked))
+
+
+@functools.lru_cache(1 << 14)
+def _terms(text: str) -> frozenset[str]:
+    text = text.lower()
+    for pattern, word in _SYNONYMS.items():
+        text = pattern.sub(word, text)
+    return frozenset(term for word in text.split() for term in terms_of(word))
+
+
+@functools.lru_cache(1 << 12)
+def _initials(text: str) -> dict[str, frozenset[str]]:
+    """Of each run of three to five words, with and without the small ones, and the run's terms."""
+    every = re.findall("[a-z]+", text.lower())[:_LONGEST_HEADING]
+    runs = (
+        words[start : start + size]
+        for words in (every, [word for word in every if word not in STOP_WORDS])
+        for size in (3, 4, 5)
+        for start in range(len(words) - size + 1)
+    )
+    return {"".join(word[0] for word in run): _terms(" ".join(run)) for run in runs}
