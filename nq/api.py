@@ -23,6 +23,7 @@ from nq.answers.output_files import EVIDENCE, PREDICTIONS
 from nq.answers.outputs import TextAnswer
 from nq.answers.scoring import evaluation
 from nq.answers.scoring.evaluation import evaluate_files
+from nq.answers.scoring.stored_answers import as_in_evidence
 from nq.asking.pages import DocumentCache, Page
 from nq.asking.reply import Reply
 from nq.config import resolve
@@ -133,7 +134,7 @@ class PredictResult:
             answers = {
                 found.page_id: found.answer for found in EvidenceFile(self.evidence) if found.answer
             }
-            source = evaluation.as_answered(source, [self.evidence])
+            source = as_in_evidence(source, [self.evidence])
         self._source, self._answers = source, answers
 
     @functools.cached_property

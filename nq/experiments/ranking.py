@@ -9,12 +9,12 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from nq import migrate
 from nq.answers.decide import Decider
 from nq.answers.metrics import Gold
 from nq.answers.scoring import evaluation, intervals, text_scores
 from nq.answers.scoring.intervals import Difference, Sampled
 from nq.answers.scoring.predictions import Predictions, read_gold
+from nq.answers.scoring.stored_answers import as_answered
 from nq.answers.scoring.text_scores import TextScores, read_gold_texts
 from nq.config.parts import parts_within
 from nq.data.readers.reading import Source
@@ -47,7 +47,7 @@ class Questions:
         return read_gold(self.source)
 
     def terms(self, predictions: Predictions) -> Terms:
-        source = migrate.as_answered(self.source, [evaluation.has_own_ids(predictions.by_id)])
+        source = as_answered(self.source, [predictions.by_id])
         gold = self.gold if source is self.source else read_gold(source)
         given = predictions.judge(gold).at(predictions.threshold)
         terms = given.f1_terms() | {RIGHT_SHORT: given.short.f1_terms("exact_match")}

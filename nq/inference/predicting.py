@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from nq import migrate
 from nq.answers import outputs
 from nq.answers.evidence import Answer, Evidence, EvidenceFile, restore_text
+from nq.answers.scoring.stored_answers import as_in_evidence
 from nq.answers.scoring.submission import check_submission, summarise
 from nq.config import describe
 from nq.data.example import Example
@@ -92,6 +93,8 @@ class OnDisk(Store):
 
     def evidence(self, job: Job, produce: Produce) -> EvidenceFile:
         model, pages = job.model, self.source.answers_fingerprint
+        if self.source.question_hash.questions:  # A journal of nq 0.2.0 has other word indices.
+            pages += ", with tables as grids"
         cut = None if job.shortlist is None else sorted(job.shortlist.items())
         if first := job.reviewed:
             code = (model.own_code | first.own_code).values()
@@ -122,6 +125,7 @@ class OnDisk(Store):
             and job.model.fingerprint in self.unchanged
             and job.model.info.dev_fingerprint == self.source.answers_fingerprint
             and not job.model.dev_damage()
+            and as_in_evidence(self.source, [job.model.dev_evidence().path]).read_as != "0.2.0"
         )
 
 

@@ -16,8 +16,9 @@ from nq.answers.evidence import Answer, Evidence, EvidenceFile, Packed, restore_
 from nq.answers.metrics import Gold, Metric, judge_answers
 from nq.answers.rules import Labels
 from nq.answers.scoring import intervals
-from nq.answers.scoring.evaluation import as_answered, score_rows, text_scores
+from nq.answers.scoring.evaluation import score_rows, text_scores
 from nq.answers.scoring.predictions import check_overlap, read_gold
+from nq.answers.scoring.stored_answers import as_in_evidence
 from nq.answers.scoring.text_scores import TITLES, read_gold_texts
 from nq.config import describe
 from nq.config.parts import Part, is_user_defined, parts_within
@@ -46,7 +47,7 @@ class Answered(NamedTuple):
 
     @classmethod
     def of(cls, paths: Sequence[str], source: Source | None) -> "Answered":
-        return cls(paths, as_answered(source, paths) if source else None)
+        return cls(paths, as_in_evidence(source, paths) if source else None)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,16 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nq.data.documents.outline import CELLS, ITEMS, MOST_HEADINGS, UNITS, Element, Outline, Room, Row
+from nq.data.documents.outline import (
+    CELLS,
+    ITEMS,
+    MOST_HEADINGS,
+    UNITS,
+    Element,
+    Outline,
+    Room,
+    Row,
+)
 from nq.data.example import Span
 
 # Text, or [an HTML tag, its attributes, *its nodes]. A "mark" has `bits`, one for each list of

@@ -17,8 +17,9 @@ from nq.answers import metrics, output_files
 from nq.answers.evidence import Answer, Evidence, EvidenceFile
 from nq.answers.metrics import AnswerOutcomes, Gold, Outcomes
 from nq.answers.scoring import intervals
-from nq.answers.scoring.evaluation import as_answered, text_scores
+from nq.answers.scoring.evaluation import text_scores
 from nq.answers.scoring.predictions import check_overlap, read_gold
+from nq.answers.scoring.stored_answers import as_in_evidence
 from nq.answers.scoring.text_scores import TextScores, read_gold_texts
 from nq.answers.window_scores import IMPOSSIBLE
 from nq.data.example import Example, shown_id
@@ -72,7 +73,7 @@ class _Run:
 
 
 def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, Any]:
-    source = as_answered(source, evidence_paths)
+    source = as_in_evidence(source, evidence_paths)
     gold, texts = read_gold(source), read_gold_texts(source)
     runs = [_Run.read(path, gold) for path in evidence_paths]
     as_text = [text_scores(source, texts, _answers(run)) for run in runs if texts]

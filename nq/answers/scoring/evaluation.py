@@ -2,11 +2,10 @@
 
 import collections
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nq import migrate
 from nq.answers.evidence import Answer
 from nq.answers.metrics import (
     PRECISION_TARGETS,
@@ -28,6 +27,7 @@ from nq.answers.scoring.predictions import (
     read_gold,
     read_positions_or_texts,
 )
+from nq.answers.scoring.stored_answers import as_answered
 from nq.answers.scoring.text_scores import (
     GoldTexts,
     TextScores,
@@ -35,8 +35,7 @@ from nq.answers.scoring.text_scores import (
     text_figures,
     text_table,
 )
-from nq.data.example import Annotation, Example, OwnId, PageId
-from nq.data.readers import containers
+from nq.data.example import Annotation, Example, OwnId
 from nq.data.readers.reading import Source, read_examples
 from nq.system import console
 from nq.system.errors import NqError, located
@@ -57,7 +56,7 @@ def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
     read = {path: read_positions_or_texts(path, gold_texts) for path in paths}
     placed = {path: file for path, file in read.items() if isinstance(file, Predictions)}
     texts = {path: file.by_id for path, file in read.items() if not isinstance(file, Predictions)}
-    source = migrate.as_answered(source, (has_own_ids(file.by_id) for file in placed.values()))
+    source = as_answered(source, (file.by_id for file in placed.values()))
 
     def trained_on(gold: Mapping[int, object]) -> Figures:
         counts = (len(read[path].trained_on & gold.keys()) for path in paths)
@@ -215,22 +214,6 @@ def as_words(
             answer = by_id[page.example_id]
             own[page.example_id] = text(page, answer) if answer.short_score >= 0 else ""
     return gold, texts
-
-
-def as_answered(source: Source, evidence_paths: Sequence[str]) -> Source:
-    """The source, with its words numbered as they were for this evidence."""
-    firsts = (next(containers.read_records(path), None) for path in evidence_paths)
-    return migrate.as_answered(
-        source,
-        (
-            not first or b'"page_checksum":' in first.text or b'"id":' in first.text
-            for first in firsts
-        ),
-    )
-
-
-def has_own_ids(ids: Iterable[int]) -> bool:
-    return any(isinstance(key, PageId) for key in ids)
 
 
 def answers_of(predictions: Predictions) -> dict[int, Answer]:

@@ -6,14 +6,14 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 
 from nq.data.documents import limits
-from nq.data.documents.grid import table_edits
+from nq.data.documents.grid import Edits, table_edits
 from nq.data.documents.outline import CELLS, Outline, column_span
 from nq.data.example import Candidates, Example, Span
 from nq.data.words import CANDIDATE_TAGS, TAG, WORD
@@ -29,13 +29,13 @@ _PARTICLE = (
 )
 # Vowel signs are marks, and Persian and Indian words hold joiners.
 _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}_\u200c\u200d]--{_UNSPACED}--{_KATAKANA}]"
-_ANY_WORD = regex.compile(
+ANY_WORD = regex.compile(
     rf"\d+(?:[.,]\d+)+|(?<={_LETTER})'s(?!{_LETTER})|{_LETTER}+|{_KATAKANA}+"
     r"|[^\s\x1c-\x1f]\p{M}*",
     regex.VERSION1,
 )
 _KOREAN_WORD = regex.compile(
-    rf"{_PARTICLE}(?!{_LETTER})|{_LETTER}{{1,20}}?(?={_PARTICLE}(?!{_LETTER}))|{_ANY_WORD.pattern}",
+    rf"{_PARTICLE}(?!{_LETTER})|{_LETTER}{{1,20}}?(?={_PARTICLE}(?!{_LETTER}))|{ANY_WORD.pattern}",
     regex.VERSION1,
 )
 _HANGUL = re.compile("[\uac00-\ud7a3]")
@@ -54,6 +54,9 @@ _CLOSING_TAGS = frozenset(f"</{name}>" for name in CANDIDATE_TAGS)
 _BEFORE, _AFTER = "\x01", "\x02"  # No document holds them.
 CONTEXT_WORDS = 500  # A longer document is a whole page.
 _MOST_COLUMNS = 100  # that the text of a row gives one cell
+
+WordFinder = Callable[[str], Iterator[Any]]
+TableEditor = Callable[[Sequence[str], Sequence[str]], Edits]
 
 
 class _Block(NamedTuple):
@@ -185,10 +188,18 @@ class Document:
         return shown
 
 
+def find_words(text: str) -> Iterator[Any]:
+    """A match for each word. Where an earlier pattern serves, all agree, and it is faster."""
+    if text.isascii():
+        return WORD.finditer(text)
+    return (_KOREAN_WORD if _HANGUL.search(text) else ANY_WORD).finditer(text)
+
+
 class DocumentBuilder:
     """Takes a page's tags and text in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, find: WordFinder = find_words, edit: TableEditor = table_edits) -> None:
+        self._find_words, self._table_edits = find, edit
         self._words: list[str] = []
         self._shown: list[str] = []
         self._pending: list[str] = []  # text, which may end in the middle of a word
@@ -248,7 +259,7 @@ class DocumentBuilder:
         self.end_block()
         words, shown, page_starts = self._words, self._shown, self._page_starts
         limits.check(len(words), limits.WORDS, "words")
-        if edits := table_edits(words, shown):
+        if edits := self._table_edits(words, shown):
             pairs = enumerate(zip(words, shown, strict=True))
             edited = [edits.get(index, (pair,)) for index, pair in pairs]
             places = [0, *itertools.accumulate(map(len, edited))]
@@ -267,7 +278,7 @@ class DocumentBuilder:
 
     def _add_words(self, text: str) -> None:
         text = _unwrapped(text)
-        for match in find_words(text.replace("\u2019", "'")):
+        for match in self._find_words(text.replace("\u2019", "'")):
             start, end = match.span()
             before = text[start - 1] if start else " "
             word = _NQ_SPELLINGS.get(match[0], match[0])
@@ -288,13 +299,6 @@ def _candidates(words: Sequence[str]) -> Candidates:
         elif word in _CLOSING_TAGS:
             spans.append((opened.pop(), index + 1))
     return Candidates.of(*np.array(sorted(spans), np.int64).reshape(-1, 2).T)
-
-
-def find_words(text: str) -> Iterator[Any]:
-    """A match for each word. Where an earlier pattern serves, all agree, and it is faster."""
-    if text.isascii():
-        return WORD.finditer(text)
-    return (_KOREAN_WORD if _HANGUL.search(text) else _ANY_WORD).finditer(text)
 
 
 def _unwrapped(text: str) -> str:

@@ -162,16 +162,21 @@ def main_elements(body: LexborNode) -> list[LexborNode]:
     return [body]
 
 
-def left_out(tree: LexborHTMLParser, body: LexborNode) -> set[int]:
-    """The `mem_id` of each element that is not read."""
+def furniture(tree: LexborHTMLParser, body: LexborNode) -> set[int]:
+    """The `mem_id` of each element that is no part of the page's text."""
     main = body.css(_MAIN)
     doubtful = [*body.css(_MENUS), *_beside_the_text(body), *_hidden(body)]
     if tree.css_first(_IS_MEDIAWIKI):
         doubtful += body.css(_MEDIAWIKI)
     # A tag that was never closed, or a page that a script unveils, can hold the whole text.
     holds_text = ancestor_ids(main) | ids([body, *main])
-    certain = [*body.css(_NEVER_TEXT), *_marks(body), *_tools(body), *line_numbers(body)]
-    return ids(doubtful) - holds_text | ids([*certain, *_drawn_copies(body), *_word_bullets(body)])
+    certain = [*body.css(_NEVER_TEXT), *_marks(body), *_tools(body)]
+    return ids(doubtful) - holds_text | ids(certain)
+
+
+def ornaments(body: LexborNode) -> set[int]:
+    """The same, for the characters within the text that would run into its words."""
+    return ids([*line_numbers(body), *_drawn_copies(body), *_word_bullets(body)])
 
 
 def line_numbers(body: LexborNode) -> list[LexborNode]:

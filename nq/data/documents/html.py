@@ -26,26 +26,29 @@ _LONGEST_AMOUNT = 20  # characters
 
 
 def from_html(html: str) -> Document:
-    html = html_source.prepared(html)
-    try:
-        tree, builder = LexborHTMLParser(html), DocumentBuilder()
-    except SelectolaxError:  # Any HTML is legal, so the parser ran out of memory.
-        raise NqError("takes more memory to parse than there is; split it") from None
-    if tree.body:
-        if not tree.css_first("h1") and (title := tree.css_first("head > title")):
-            builder.open("H1")
-            builder.add_text(title.text())
-            builder.close()
-        _Reader(tree, tree.body, builder).read(elements.main_elements(tree.body))
-    return builder.finish()
+    return Reader.document(html, DocumentBuilder())
 
 
-class _Reader:
+class Reader:
     """Each element is a generator of steps, and not a call, since pages nest deeply."""
+
+    @classmethod
+    def document(cls, html: str, builder: DocumentBuilder) -> Document:
+        try:
+            tree = LexborHTMLParser(html_source.prepared(html))
+        except SelectolaxError:  # Any HTML is legal, so the parser ran out of memory.
+            raise NqError("takes more memory to parse than there is; split it") from None
+        if tree.body:
+            if not tree.css_first("h1") and (title := tree.css_first("head > title")):
+                builder.open("H1")
+                builder.add_text(title.text())
+                builder.close()
+            cls(tree, tree.body, builder).read(elements.main_elements(tree.body))
+        return builder.finish()
 
     def __init__(self, tree: LexborHTMLParser, body: LexborNode, builder: DocumentBuilder) -> None:
         self._builder = builder
-        self._left_out = elements.left_out(tree, body)
+        self._left_out = elements.furniture(tree, body) | elements.ornaments(body)
         self._styles = elements.Styles(tree, body)
         self._tables = Tables(body, self._left_out)
         self._ticks = elements.ticks(body)

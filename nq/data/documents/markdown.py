@@ -49,6 +49,10 @@ _MAY_LACK_END = {"dd", "dt", "li", "p", "td", "th", "tr"}
 
 
 def from_markdown(markdown: str, is_mdx: bool = False) -> Document:
+    return from_html(as_html(markdown, is_mdx))
+
+
+def as_html(markdown: str, is_mdx: bool = False) -> str:
     from markdown_it import MarkdownIt
     from mdit_py_plugins.dollarmath import dollarmath_plugin
     from mdit_py_plugins.footnote import footnote_plugin
@@ -86,7 +90,7 @@ def from_markdown(markdown: str, is_mdx: bool = False) -> Document:
             [child for child in inline if child.type == "html_inline"], _closed_names(token.content)
         )
         _keep_products(inline)
-    return from_html(parser.renderer.render(_in_sections(tokens), parser.options, environment))
+    return parser.renderer.render(_in_sections(tokens), parser.options, environment)
 
 
 def _unquoted(text: str) -> str:

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import re
+from collections.abc import Iterator, Sequence
 
 from nq.data.documents import limits
 from nq.data.documents.document import Document, DocumentBuilder
@@ -17,25 +18,29 @@ _FULL_LINE = 40  # A shorter one is a heading, or its paragraph's last.
 
 
 def from_text(text: str) -> Document:
-    """Blank lines separate paragraphs. So does a line break, where the text is not wrapped."""
     limits.check(len(text), limits.CHARACTERS, "characters")
     lines, builder = _without_page_breaks(text), DocumentBuilder()
     vocabulary = vocabulary_of("\n".join(lines))
-    is_mostly_long = 2 * sum(map(len, filter(_is_long, lines))) > len(text)
+    for paragraph in paragraphs(lines):
+        builder.add_text(join_lines(paragraph, vocabulary))
+        builder.end_block()
+    return builder.finish()
+
+
+def paragraphs(lines: Sequence[str]) -> Iterator[list[str]]:
+    """Blank lines separate them. So does a line break, where the text is not wrapped."""
+    is_mostly_long = 2 * sum(map(len, filter(_is_long, lines))) > len("\n".join(lines))
     for is_blank, group in itertools.groupby(lines, lambda line: not line.strip()):
         if is_blank:
             continue
-        block = list(group)
+        block, paragraph = list(group), []
         is_wrapped = not (is_mostly_long or any(map(_is_long, block)))
-        paragraph = []
         for line, following in itertools.zip_longest(block, block[1:], fillvalue=""):
             paragraph.append(line)
             goes_on = following.lstrip()[:1].islower() and not _ENDS_SENTENCE.search(line[-20:])
             if not following or _ITEM.match(following) or not (is_wrapped or goes_on):
-                builder.add_text(join_lines(paragraph, vocabulary))
-                builder.end_block()
-                paragraph.clear()
-    return builder.finish()
+                yield paragraph
+                paragraph = []
 
 
 def _without_page_breaks(text: str) -> list[str]:

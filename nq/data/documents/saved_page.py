@@ -5,6 +5,7 @@ import email
 import functools
 import re
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import regex
@@ -52,13 +53,17 @@ def read_page(path: str) -> Document:
 
 def read_document(path: str) -> Document:
     """As `read_page`, but a page with no text is no error."""
-    content = opening.read_whole(path, is_page=True)
-    if read_binary := _binary_reader(content):
-        with located(path):
-            return read_binary(content)
-    read, text = _decoded(content, path)
+    read, text = reader_and_text(path)
     with located(path):
         return read(text)
+
+
+def reader_and_text(path: str) -> tuple[Callable[[Any], Document], str | bytes]:
+    """The reader for a file's format, and what to give it."""
+    content = opening.read_whole(path, is_page=True)
+    with located(path):
+        read_binary = _binary_reader(content)
+    return (read_binary, content) if read_binary else _decoded(content, path)
 
 
 def _binary_reader(content: bytes) -> Callable[[bytes], Document] | None:
@@ -80,7 +85,6 @@ def _binary_reader(content: bytes) -> Callable[[bytes], Document] | None:
 
 
 def _decoded(content: bytes, path: str) -> tuple[Callable[[str], Document], str]:
-    """The reader for its format, and its text."""
     headers = _MAIL_HEADERS.match(content[:10_000])
     if headers and _MULTIPART.search(headers[0]):
         return _from_mhtml(content, path)

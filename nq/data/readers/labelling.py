@@ -19,7 +19,8 @@ import numpy as np
 
 from nq import migrate
 from nq.data.documents import limits
-from nq.data.documents.document import Document, find_words
+from nq.data.documents.document import ANY_WORD, Document, find_words
+from nq.data.documents.grid import with_signs
 from nq.data.example import Annotation, Candidates, Example, Span, Written
 from nq.data.readers.finding import Finder, as_shown, true_start
 from nq.data.readers.questions import (
@@ -97,10 +98,10 @@ class PageReader:
 
     def read(self, page: SavedFile | PlainText | Context) -> SearchablePage:
         if isinstance(page, SavedFile):
-            return _read_file(page.path, self.fingerprint(page))
+            return _read_file(page.path, self.fingerprint(page), self._read_as)
         if isinstance(page, PlainText):
-            return _read_plain_text(page.text)
-        return _read_context(page, as_first_release=self._read_as == "0.1.0")
+            return _read_plain_text(page.text, self._read_as)
+        return _read_context(page, self._read_as)
 
 
 class Labeller:
@@ -156,10 +157,12 @@ class Labeller:
                     places = [min(places, key=lambda place: abs(place.span.start - word))]
                 kind = "ambiguous" if places[1:] else "exact" if places[0].is_exact else "loose"
                 self._counts[kind] += 1
-                spans = (place.span for place in places[:_MOST_PLACES])
+                spans = [place.span for place in places[:_MOST_PLACES]]
+                if not self._read_as:  # A figure is answered with its signs.
+                    spans += [with_signs(page.document.words, span) for span in spans]
                 found += [
                     Annotation(long, (span,))
-                    for span in spans
+                    for span in dict.fromkeys(spans)
                     for long in page.candidates_around(span)
                 ]
             else:
@@ -191,10 +194,10 @@ class Labeller:
     cachetools.LRUCache(_CACHED_WORDS, lambda page: len(page.document.words)),
     lock=threading.Lock(),
 )
-def _read_file(path: str, fingerprint: str) -> SearchablePage:
-    from nq.data.documents.saved_page import read_page
+def _read_file(path: str, fingerprint: str, read_as: Release | None) -> SearchablePage:
+    from nq.data.documents import released, saved_page
 
-    document = read_page(path)
+    document = (released if read_as else saved_page).read_page(path)
     distinct: dict[str, str] = {}  # Equal words share one string, to save memory.
     words = [distinct.setdefault(word, word) for word in document.words]
     shown = [distinct.setdefault(word, word) for word in document.shown]
@@ -203,10 +206,10 @@ def _read_file(path: str, fingerprint: str) -> SearchablePage:
 
 
 @functools.lru_cache(maxsize=4)
-def _read_plain_text(text: str) -> SearchablePage:
-    from nq.data.documents.saved_page import from_text
+def _read_plain_text(text: str, read_as: Release | None = None) -> SearchablePage:
+    from nq.data.documents import released, saved_page
 
-    document = from_text(text)
+    document = (released if read_as else saved_page).from_text(text)
     return SearchablePage(document, document.written_words())
 
 
@@ -216,9 +219,9 @@ def _word_at(text: str, offset: int) -> int:
 
 
 @functools.lru_cache(maxsize=4)
-def _read_context(context: Context, as_first_release: bool) -> SearchablePage:
+def _read_context(context: Context, read_as: Release | None) -> SearchablePage:
     limits.check(len(context.text) + len(context.title), limits.CHARACTERS, "characters")
-    find: Any = WORD.finditer if as_first_release else find_words
+    find: Any = {"0.1.0": WORD.finditer, "0.2.0": ANY_WORD.finditer, None: find_words}[read_as]
     text, title = context.text, context.title.replace("_", " ")
     if context.has_markers:  # Offsets must stay as they are.
         text = _MARKED_BREAK.sub(" \n\n  ", _MARKER.sub(lambda match: " " * len(match[0]), text))
@@ -231,7 +234,7 @@ def _read_context(context: Context, as_first_release: bool) -> SearchablePage:
     starts, ends, indices, bounds = [], [], [], [len(words) - 1]  # type: ignore[var-annotated]
     for match in find(text):
         start, end = match.span()
-        if ends and not as_first_release and _BLANK_LINE.search(text, ends[-1], start):
+        if ends and read_as != "0.1.0" and _BLANK_LINE.search(text, ends[-1], start):
             words += ["</P>", "<P>"]
             shown += [" ", "\n"]
             bounds.append(len(words) - 1)
@@ -316,5 +319,5 @@ def was_read_otherwise(context: Context) -> bool:
     """Whether nq 0.1.0, which made one paragraph of it, numbered its words in another way."""
     if (context.text + context.title).isascii() and not _BLANK_LINE.search(context.text):
         return False
-    first, now = (_read_context(context, is_first).document for is_first in (True, False))
+    first, now = (_read_context(context, release).document for release in ("0.1.0", None))
     return first.words != now.words
