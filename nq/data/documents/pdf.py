@@ -27,6 +27,7 @@ from nq.system.errors import NqError
 _BULLET = re.compile(rf"{BULLET}\s+")
 _ITEM = re.compile(rf"({BULLET}|{NUMBERING})\s+")
 _ENDS_SENTENCE = re.compile(r"[.!?:\u3002][\"')\u201d\u2019 ⁰¹²³⁴⁵⁶⁷⁸⁹]*$")
+_FIGURES = re.compile(r"\d\W* \W*\d[^a-zA-Z ]*(?<![.,;])$")
 _PAGE_NUMBER = re.compile(
     r"[-\u2013 ]*(page )?(\d{1,4}|[ivx]{1,6})( ?(/|of) ?\d+)?[-\u2013 ]*", re.I
 )
@@ -217,6 +218,8 @@ def _goes_on_below(lines: list[Block], line: Block, pitch: float) -> bool:
     last, size = lines[-1], max(lines[-1].size, line.size)
     if line.baseline - last.baseline > (min(2.5, max(1.1, pitch)) + 0.25) * size:
         return False
+    if _FIGURES.search(last.text[-100:]) and _FIGURES.search(line.text[-100:]):
+        return False  # rows whose cells only a space parts
     is_ended, is_item = _ENDS_SENTENCE.search(last.text), _ITEM.match(lines[0].text)
     edge = max(line.right, *(other.right for other in lines[-5:]))
     is_short = _is_short(last, line, last.room if len(lines) == 1 else edge - last.right)

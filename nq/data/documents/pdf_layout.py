@@ -211,7 +211,8 @@ def _take_rows(bands: collections.deque[_Band]) -> list[_Band]:
     while bands and len(run) <= kept + _MOST_LONE_LINES:
         last, box, row = merged(run[-1]), merged(bands[0]), _cells(bands[0])
         gap, is_lone = (box.top - last.bottom) / box.size, len(row) == 1
-        if gap > 3 or not 0.75 < box.size / last.size < 1.25 or _text_columns(bands[0]):
+        most = 1.25 if is_lone or len(cells) < 3 else 2
+        if gap > 3 or not 1 / most < box.size / last.size < most or _text_columns(bands[0]):
             break
         if any(block.rows for block in run[-1] + bands[0]):
             break

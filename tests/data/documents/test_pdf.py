@@ -366,3 +366,8 @@ def test_a_column_without_rules_in_a_grid_does_not_span_its_rows():
     style = [("GRID", (0, 0), (0, -1), 0.5, "black"), ("GRID", (2, 0), (2, -1), 0.5, "black")]
     style += [("BOX", (0, 0), (-1, -1), 0.5, "black")]
     assert blocks(typeset(Table(REPAIRS, style=style))) == [REPAIRS_TEXT]
+
+
+def test_rows_of_figures_with_single_spaces_stay_apart():
+    rows = ["Wheat 1.25 0.68", "Rye -1.49 1.32", "Oats 0.84 -2.73"]
+    assert blocks(drawn([(60, 500 - 12 * n, row) for n, row in enumerate(rows)])) == rows
