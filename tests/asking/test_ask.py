@@ -216,3 +216,33 @@ def test_the_small_reader_finds_a_cell_and_abstains():
     questions = ["What material were the sails repaired with?", "Who won the world cup in 1998?"]
     cell, unrelated = answerer.ask_all(questions, MILL)
     assert (cell.short_answer, unrelated.long_answer) == ("Larch", None)
+
+
+def test_an_answer_in_a_pdf_has_its_page_and_a_folder_does_not_leave_it_out(public, tmp_path):
+    from reportlab.pdfgen.canvas import Canvas
+
+    canvas = Canvas(str(tmp_path / "mill.pdf"))
+    canvas.showPage()
+    canvas.drawString(72, 600, "The mill was built in 1850.")
+    canvas.save()
+    (tmp_path / "empty.md").write_text("# Nothing")
+    answerer = nq.Answerer(None, public["gin_file"], public["gin_param"])
+    reply = answerer.ask("When was the mill built?", tmp_path)
+    assert (reply.source, reply.page_number) == (str(tmp_path / "mill.pdf"), 2)
+    assert "mill.pdf, page 2" in str(reply)
+    assert answerer.ask("When was the mill built?", MILL).page_number is None
+
+    (tmp_path / "q.csv").write_text("id,question,document\n1,When was it built?,mill.pdf\n")
+    command("predict", input=tmp_path / "q.csv", output_dir=tmp_path / "out", **public)
+    header, row = (tmp_path / "out/answers.csv").read_text().splitlines()
+    assert header.endswith(",page_number") and row.endswith(",2")
+
+
+def test_a_question_that_the_model_cannot_read_says_so(public, capsys):
+    never = [*public["gin_param"], "Thresholds.long=6.9", "Thresholds.short=6.9"]
+    answerer = nq.Answerer(None, public["gin_file"], never)
+    for question in ("Кто построил мельницу?", "风车是谁建造的"):
+        assert "No answer: the model cannot read the script" in str(answerer.ask(question, MILL))
+        assert "cannot read the script" in capsys.readouterr().err
+    for question in ("Who built the mill?", "Who built the café?", "Who built the mill in Омск?"):
+        assert answerer.ask(question, MILL).reason is None

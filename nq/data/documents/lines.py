@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 _WORD = re.compile(r"\w+(?:-\w+)*")
 _CUT_WORD = re.compile(r"\b\w+[-\u2010\u00ad][^\S\n]*\n\s*\w+")
 _HEAD = re.compile(r"(?<![\w-])([\w-]*\w)[-\u2010]$")
+_GOES_ON = re.compile(r"\w[\u2013\u2014]$|https?:/?/?$")  # a dash with no space before it, or a URL
 _LONGEST_WORD = 100
 _CONJUNCTIONS = ("and", "or", "nor", "to", "und", "oder", "bzw", "et", "ou", "en", "och")
 _INFLECTIONS = ("", "s", "e", "es", "ed", "ing", "ly")
@@ -39,6 +40,8 @@ def _before(following: str, line: str, vocabulary: Container[str]) -> str:
     """The line, with the end that joins it to the following one."""
     if line.endswith("\u00ad"):
         return line[:-1]
+    if _GOES_ON.search(line[-_LONGEST_WORD:]):
+        return line
     head, tail = _HEAD.search(line[-_LONGEST_WORD:]), _WORD.match(following)
     if not (head and tail):
         return line + "\n"

@@ -16,6 +16,7 @@ from nq.data.documents.html import from_html
 from nq.data.documents.markdown import from_markdown
 from nq.data.documents.opening import decode_html, decode_text, rough_text
 from nq.data.documents.plain_text import from_text
+from nq.system import console
 from nq.system.errors import NqError, located
 
 __all__ = ["PAGE_NAME", "from_html", "from_markdown", "from_text", "read_document", "read_page"]
@@ -47,15 +48,20 @@ _SAMPLED_ROWS = 100
 def read_page(path: str) -> Document:
     """Tells the formats apart by the content and, where that leaves a doubt, by the name."""
     if not len((document := read_document(path)).candidates):
-        raise NqError.at(path, "holds no paragraph, table or list", "is its text made by scripts?")
+        is_html = reader_and_text(path)[0] is from_html
+        hint = "is its text made by scripts?" if is_html else None
+        raise NqError.at(path, "holds no paragraph, table or list", hint)
     return document
 
 
 def read_document(path: str) -> Document:
     """As `read_page`, but a page with no text is no error."""
     read, text = reader_and_text(path)
-    with located(path):
-        return read(text)
+    with located(path), console.holding_notices() as doubts:
+        document = read(text)
+    for doubt in doubts:
+        console.notice(f"{path}: {doubt}")
+    return document
 
 
 def reader_and_text(path: str) -> tuple[Callable[[Any], Document], str | bytes]:

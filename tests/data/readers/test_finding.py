@@ -50,7 +50,7 @@ def places(html, answer, question="what"):
         ("Use C++ or C here.", "C", "C"),
         ("Send an e-mail to J. K. Rowling.", "email to JK Rowling", "e-mail to J. K. Rowling"),
         ("It is well-known.", "well known", "well-known"),
-        ("그것은 1850년에 지어졌다.", "1850년", "1850년에"),
+        ("그것은 1850년에 지어졌다.", "1850년", "1850년"),
     ],
 )
 def test_an_answer_is_found_as_it_is_or_loosely(text, answer, expected):

@@ -161,3 +161,15 @@ def test_an_answer_across_a_blank_line_keeps_its_longest_part(source, capsys):
 def test_what_has_no_usable_page_is_refused_by_name(record, message, source):
     with pytest.raises(NqError, match=f"in:1: .*{message}"):
         list(read_examples(source(record, skip_bad_records=True)))
+
+
+@pytest.mark.parametrize("answer", ["1850년", "벽돌", "마을 조합"])
+def test_a_korean_label_leaves_out_its_particle(tmp_path, answer):
+    context = "방앗간은 1850년에 벽돌로 지었고, 마을 조합이 운영한다."
+    given = [{"text": answer, "answer_start": context.index(answer)}]
+    paragraph = {"context": context, "qas": [{"id": "1", "question": "언제?", "answers": given}]}
+    (tmp_path / "a.json").write_text(json.dumps({"data": [{"paragraphs": [paragraph]}]}))
+    (tmp_path / "a.csv").write_text(f'id,question,context,answer\n1,언제?,"{context}",{answer}\n')
+    for name in ("a.json", "a.csv"):
+        (example,) = read_examples(Source.of(str(tmp_path / name)))
+        assert "".join(example.words[slice(*example.label.shorts[0])]) == answer.replace(" ", "")

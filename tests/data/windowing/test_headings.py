@@ -52,7 +52,7 @@ def passages(html):
             ["A : 1 ; B : x ; y ; ; C : 3 ;"],
         ),
         ("<table><tr><td>A<td>B<tr><td>1<td>2</table>", ["A ; B ;", "1 ; 2 ;"]),
-        ("<table><tr><th>A<th>B<th>C<tr><td>2<td>3</table>", ["2 ; 3 ;"]),
+        ("<table><tr><th>A<th>B<th>C<tr><td>2<td>3</table>", ["A : 2 ; B : 3 ; ;"]),
         (
             "<dl><dt>Cap<dd>The roof<dd>It turns</dl>",
             ["Cap :", "Cap : The roof ;", "Cap : It turns ;"],
@@ -62,6 +62,24 @@ def passages(html):
 )
 def test_what_the_model_meets(html, expected):
     assert passages(html) == expected
+
+
+def test_a_stored_model_meets_two_header_rows_and_the_default_recipe_more():
+    rows = "".join(f"<tr><th>Part<th>{name}" for name in ("2019", "Spring", "Sacks"))
+    example = from_html(f"<table>{rows}<tr><td>Rye<td>40</table>").example("what")
+
+    def ending(markup):
+        return " ".join(filter(None, map(markup.spell, markup.mark(example, False).tokens)))
+
+    assert ending(HeadedText()).endswith("Part : Rye ; Spring , Sacks : 40 ;")
+    assert ending(HeadedText(header_rows=4)).endswith("Rye ; 2019 , Spring , Sacks : 40 ;")
+
+
+def test_a_ragged_row_of_nq_gets_no_headings():
+    """NQ leaves out a cell that spans rows, so its place is unknown."""
+    header = "<Tr> <Th> A </Th> <Th> B </Th> <Th> C </Th> </Tr>"
+    example = page(f"<Table> {header} <Tr> <Td> 2 </Td> <Td> 3 </Td> </Tr> </Table>")
+    assert not HeadedText().mark(example, False).is_added.any()
 
 
 @pytest.fixture
