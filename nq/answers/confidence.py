@@ -13,6 +13,7 @@ from nq.answers.combine import MemberScores, RankedSpans, read_by_any
 from nq.answers.decide import KINDS, Decider
 from nq.answers.evidence import Evidence, ShortEvidence
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
+from nq.answers.whole_answers import rank_together
 from nq.answers.window_scores import sigmoid
 from nq.config.parts import NonNegative, configurable
 from nq.data.documents.bm25 import terms_of
@@ -135,7 +136,7 @@ def _features(choice: Choice) -> np.ndarray:
     rivals = (
         other.score
         for other in choice.listed_longs
-        if not other.candidate.span.overlaps(choice.long)
+        if not (other.candidate.span.overlaps(choice.long) or rank_together(long, other))
     )
     of_span = [long.score, 0.0, 0.0, 0.0]
     if short and short.spans:

@@ -4,6 +4,8 @@ A figure in a cell has its signs, struck-out words are left out, and a mark alon
 NQ's pages are left as they are, since its annotators chose their spans by other rules.
 """
 
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -39,11 +41,18 @@ def with_whole_answers(evidence: Evidence, example: Example) -> Evidence:
                 short = msgspec.structs.replace(short, spans=spans, text=text, cut=None)
             shorts.setdefault((spans, short.cut), short)
     longs: dict[Candidate, LongEvidence] = {}
-    for long in _with_lists(evidence.longs, example):
+    for long in _with_lists(evidence.longs, example, answered):
         longs.setdefault(long.candidate, long)
     return msgspec.structs.replace(
         evidence, longs=tuple(longs.values()), shorts=tuple(shorts.values())
     )
+
+
+def rank_together(first: LongEvidence, second: LongEvidence) -> bool:
+    """Whether they are a list and the paragraph that announces it, which are no rivals."""
+    lead, led = sorted((first.candidate, second.candidate), key=lambda candidate: candidate.span)
+    is_pair = lead.tag == "<P>" and led.tag in _LED and lead.span.end == led.span.start
+    return is_pair and first.score == second.score
 
 
 def _whole(example: Example, span: Span, short: ShortEvidence) -> Span | None:
@@ -53,26 +62,26 @@ def _whole(example: Example, span: Span, short: ShortEvidence) -> Span | None:
             start = struck.end
         elif struck.start < end <= struck.end:
             end = struck.start
-    if not any(
-        any(map(str.isalnum, word)) and not TAG.fullmatch(word) for word in words[start:end]
-    ):
-        return None
-    return with_signs(words, Span(start, end))
+    text = "".join(itertools.filterfalse(TAG.fullmatch, words[start:end]))
+    return with_signs(words, Span(start, end)) if any(map(str.isalnum, text)) else None
 
 
 def _struck(words: Sequence[str], passage: Span) -> list[Span]:
     """Each is between two pairs of tildes."""
-    own = list(words[passage.start : passage.end])
-    tildes = [place for place, word in enumerate(own, passage.start) if word == "~"]
-    quads = zip(*[iter(tildes)] * 4, strict=False)
-    return [Span(a, d + 1) for a, b, c, d in quads if b == a + 1 and d == c + 1 and c > b + 1]
+    shape = "".join("~" if word == "~" else "w" for word in words[passage.start : passage.end])
+    found = re.finditer("~~w+~~", shape)
+    return [Span(passage.start + match.start(), passage.start + match.end()) for match in found]
 
 
-def _with_lists(longs: Sequence[LongEvidence], example: Example) -> Iterator[LongEvidence]:
+def _with_lists(
+    longs: Sequence[LongEvidence], example: Example, answered: set[tuple]
+) -> Iterator[LongEvidence]:
     """A list ranks with the paragraph that announces it, as "Each walker must bring:" does."""
     for long in longs:
         end = long.candidate.span.end
         around = list(example.words[end - 2 : end + 1])
+        if (long.candidate,) in answered:
+            yield long
         if around[:2] == [":", "</P>"] and around[-1] in _LED:
             for index in np.flatnonzero(example.candidates.starts == end).tolist():
                 yield msgspec.structs.replace(long, candidate=candidate_of(example, index))

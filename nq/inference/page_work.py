@@ -79,10 +79,12 @@ class Windower:
         table = WindowTable(page, windows)
         table.check(type(self.windowing.segmenter).__name__)
         question = example.question
+        # A cascade's proposer has said so already.
+        is_readable = self.shortlist is not None or self.windowing.can_read(question)
         return PageInputs(
             example_id=example.example_id,
             cut_question=question if page.is_question_cut else None,
-            unreadable_question=None if self.windowing.can_read(question) else question,
+            unreadable_question=None if is_readable else question,
             has_candidates=bool(len(example.candidates)),
             lengths=table.lengths.tolist(),
             ids=table.input_ids(),

@@ -7,7 +7,7 @@ import pytest
 
 from nq.answers.cells import with_cells
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, candidate_of, span_text
-from nq.answers.whole_answers import with_whole_answers
+from nq.answers.whole_answers import rank_together, with_whole_answers
 from nq.data.documents.saved_page import from_html
 from nq.data.example import Span
 from nq.data.readers.reading import Source, read_examples
@@ -94,7 +94,7 @@ def test_a_row_far_down_a_long_table_is_found():
         ("<table><tr><td>Built<td>1874 (rebuilt)", ["1874"], ["1874"]),
         ("<p>It rose (by 5%).", ["5"], ["5"]),
         ("<p>It is <del>240</del> 195 pounds.", ["~ ~ 240 ~ ~ 195 pounds", "240"], ["195 pounds"]),
-        ("<p>By May <s>or June</s> now", ["May ~ ~ or", "or June ~ ~"], ["May"]),
+        ("<p>In ~2 weeks, by May <s>or June</s> now", ["May ~ ~ or", "or June ~ ~"], ["May"]),
         ("<p>About ~5 to ~6, or ~7 to ~8", ["6"], ["6"]),
         ("<p>Oak, or elm", [",", "elm"], ["elm"]),
     ],
@@ -108,7 +108,9 @@ def test_a_list_answers_for_the_line_that_announces_it():
     document = from_html("<p>Each carter needs:<ul><li>a rope<li>a lamp</ul>")
     evidence = with_whole_answers(*read(document, "What does a carter need?", ":", "carter"))
     assert [long.candidate.tag for long in evidence.longs] == ["<Ul>", "<P>"]
-    assert not evidence.shorts
+    assert not evidence.shorts and rank_together(*evidence.longs)
+    evidence = with_whole_answers(*read(document, "Who needs a rope?", "carter", ":"))
+    assert [long.candidate.tag for long in evidence.longs] == ["<P>", "<Ul>"]
 
 
 @pytest.mark.parametrize("is_own", [True, False])

@@ -50,7 +50,12 @@ def test_a_page_can_be_read_as_it_was(name):
 def write_answers(folder, document, word):
     row = document.candidates.span(document.candidates.around(span := Span(word, word + 1))[-1])
     answer = {"long": row, "long_score": 1, "shorts": [span], "short_score": 1}
-    named = {"example_id": str(int(OwnId("q"))), "id": "q", "question": "what cost"}
+    named = {
+        "format_version": 1,
+        "example_id": str(int(OwnId("q"))),
+        "id": "q",
+        "question": "what cost",
+    }
     lists = {"read": [], "longs": [], "shorts": [], "answer": answer}
     page = {"page_checksum": page_checksum(document.words)}
     long, short = ({"start_token": start, "end_token": end} for start, end in (row, span))
