@@ -1,4 +1,4 @@
-"""Answers questions about saved web pages, Markdown files and plain texts.
+"""Answers questions about saved web pages, PDF, Word and Excel files, and texts.
 
 python -m nq.ask --page=Moon.html --question='how far away is the moon'
 python -m nq.ask --page=handbook/ --questions=questions.txt --top_k=3 --json
@@ -21,8 +21,10 @@ from nq.system.errors import NqError, printable
 
 COMMAND = cli.Command(__doc__)
 COMMAND.flag(flags.DEFINE_multi_string, "question", None, "What to ask.")
-COMMAND.path("questions", "A file of them: one to a line, or a CSV or JSON Lines with `question`.")
-COMMAND.paths("page", "HTML or MHTML, from any site; Markdown; or plain text.", required=True)
+COMMAND.path(
+    "questions", "A file of them: one to a line, or a spreadsheet or JSON with `question`."
+)
+COMMAND.paths("page", "HTML, PDF, DOCX, XLSX, Markdown or text; or a folder.", required=True)
 COMMAND.path("model_dir", "A model folder, or an ensemble's; by default, recipes/zero_shot_v2.gin.")
 COMMAND.flag(flags.DEFINE_integer, "top_k", 1, "Give this many answers, at most.", lower_bound=1)
 COMMAND.flag(flags.DEFINE_bool, "json", False, "Print one JSON object a question, each on a line.")
