@@ -26,6 +26,8 @@ _SHARED = 5.0  # for the question's terms in a cell's headings and row, by their
 _UNASKED_IN_ROW, _UNASKED_IN_COLUMN = 12.0, 3.0  # times the log of a heading's other terms
 _TOTAL = 7.0  # A question that names no part means the whole.
 _NAMED = 16.0  # at least, for a cell that the question names, whichever rows the reader saw
+_NO_COLUMN = 3.0  # off a cell if no word of the question is in its column's headings
+_OTHER_YEAR = 25.0  # more than the reader's choice of a column can make up
 _MOST_BEHIND = 8.0  # as a cell that the reader did not see
 
 _MOST_ROWS = 100  # that are weighed, besides those that were read
@@ -41,6 +43,7 @@ _SYNONYMS = {
     **{re.compile(rf"\b({name}) quarter\b"): f"q{n}" for n, name in enumerate(_QUARTERS, 1)},
 }
 _ASIDE = re.compile(r"\([^()]*\)")  # a unit or a note's mark, which questions leave out
+_YEAR = re.compile(r"\b(?:19|20)\d\d\b")
 _NUMBER = re.compile(r"[^A-Za-z]*\d[^A-Za-z]*")
 
 
@@ -53,14 +56,28 @@ class _Match(NamedTuple):
 class _Value:
     cell: Cell
     text: str
-    shared: frozenset[str]  # the question's terms in its headings and its row
+    in_row: frozenset[str]  # the question's terms, in its row and its groups
+    in_column: frozenset[str]
     fit: float  # of its own headings
-    is_named: bool  # The question has all of its row's heading, and some of its column's.
+    is_row_named: bool  # The question has all of its row's heading.
+    is_total: bool
+    is_of_another_year: bool  # Its headings give a year, but none of the question's.
     span: ShortEvidence | None  # the reader's best in it
+
+    @property
+    def shared(self) -> frozenset[str]:
+        return self.in_row | self.in_column
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(map(str.isalnum, self.text))
 
 
 def with_cells(evidence: Evidence, example: Example) -> Evidence:
-    """In each table of figures, the best cell takes the score of the reader's best span."""
+    """In each table of figures, the best cell takes the score of the reader's best span.
+
+    If that cell is blank, or of another year than the question's, the table gives no short answer.
+    """
     tables = {
         around.span
         for short in evidence.shorts
@@ -88,18 +105,29 @@ class _Table:
         inside = [short for short in shorts if any(self._holds(row, short) for row in self._rows)]
         values = [value for row in self._likely_rows(inside) for value in self._values(row, inside)]
         read = [value.span for value in values if value.span]
-        are_numbers = [bool(_NUMBER.fullmatch(value.text)) for value in values if value.cell.column]
-        if not read or sum(are_numbers) <= _FIGURES * len(are_numbers):
+        filled = [value.text for value in values if value.cell.column and not value.is_blank]
+        if not read or sum(map(bool, map(_NUMBER.fullmatch, filled))) <= _FIGURES * len(filled):
             return shorts
         best = max(read, key=lambda short: short.score)
-        ranked = sorted(
-            zip(_scores(values, best.score), values, strict=True), key=lambda pair: -pair[0]
-        )
-        listed = (pair for place, pair in enumerate(ranked) if place < _LISTED or pair[1].span)
-        top, first = ranked[0]
-        lift = (max(best.score, _NAMED) if first.is_named else best.score) - top
-        cells = [self._answer(value, best, score + lift) for score, value in listed]
-        return [short for short in shorts if short not in inside] + cells
+        scored = zip(_scores(values, best.score), values, strict=True)
+        ranked = sorted(scored, key=lambda pair: -pair[0])
+        (top, first), others = ranked[0], [short for short in shorts if short not in inside]
+        if first.is_of_another_year:
+            return others
+        is_told = any(first.in_row - value.in_row for value in values if value.cell.column)
+        if not (is_told or (first.is_total and first.is_row_named)):
+            return shorts  # No word of the question tells this row from the others.
+        if first.is_blank:
+            return others if first.in_column else shorts
+        if not first.in_column:
+            level = best.score - _NO_COLUMN
+        else:
+            level = max(best.score, _NAMED) if first.is_row_named else best.score
+        return others + [
+            self._answer(value, best, level + score - top)
+            for place, (score, value) in enumerate(ranked)
+            if not value.is_blank and (place < _LISTED or value.span)
+        ]
 
     def _likely_rows(self, read: Sequence[ShortEvidence]) -> list[Row]:
         asked = _terms(self._example.question)
@@ -115,26 +143,37 @@ class _Table:
     def _values(self, row: Row, read: Sequence[ShortEvidence]) -> Iterator[_Value]:
         texts = [self._text(cell.text) for cell in row.cells]
         asked = _terms(self._example.question)
+        years = set(_YEAR.findall(self._example.question))
         in_row = collections.Counter(term for text in texts for term in asked & _terms(text))
         for cell, text in zip(row.cells, texts, strict=True):
-            is_echo = not cell.column and _terms(text) <= asked
-            if is_echo or not any(map(str.isalnum, text)):
+            if not cell.column and _terms(text) <= asked:  # It only repeats the question.
                 continue
             place = self._on_page(cell.text)
             span = next((short for short in read if all(map(place.contains, short.spans))), None)
-            left = list(map(self._text, row.row_headings(cell)))
-            groups, own = " ".join(left[: len(row.groups)]), " ".join(left[len(row.groups) :])
+            left, count = list(map(self._text, row.row_headings(cell))), len(row.open_groups)
+            groups, own = " ".join(left[:count]), " ".join(left[count:])
             above = " ".join(map(self._text, row.column_headings(cell)))
             of_groups, of_row, of_column = map(self._match, (groups, own, above))
             in_others = {term for term, count in in_row.items() if count > (term in _terms(text))}
+            own_years = _YEAR.findall(f"{groups} {own} {above}")
+            is_total = "total" in _terms(own) and _terms(own) - asked <= {"total"}
+            unasked = 0 if is_total else of_row.unasked if cell.column else 1
             fit = (
-                _TOTAL * (_terms(own) == {"total"} or "total" in _terms(above))
-                - _UNASKED_IN_ROW * math.log1p(of_row.unasked if cell.column else 1)
+                _TOTAL * (is_total or "total" in _terms(above))
+                - _UNASKED_IN_ROW * math.log1p(unasked)
                 - _UNASKED_IN_COLUMN * math.log1p(of_column.unasked)
             )
-            shared = of_groups.shared | of_row.shared | of_column.shared | in_others
-            is_named = bool(of_row.shared and of_column.shared and not of_row.unasked)
-            yield _Value(cell, text, shared, fit, is_named, span)
+            yield _Value(
+                cell=cell,
+                text=text,
+                in_row=of_groups.shared | of_row.shared | in_others,
+                in_column=of_column.shared,
+                fit=fit,
+                is_row_named=bool(of_row.shared) and not unasked,
+                is_total=is_total,
+                is_of_another_year=bool(years and own_years) and years.isdisjoint(own_years),
+                span=span,
+            )
 
     def _answer(self, value: _Value, best: ShortEvidence, score: float) -> ShortEvidence:
         """A cell that was not read has the logits of the best span."""
@@ -167,7 +206,8 @@ def _scores(values: Sequence[_Value], best: float) -> Iterator[float]:
     rarity = {term: math.sqrt(math.log(len(values) / count)) for term, count in counts.items()}
     for value in values:
         shared = math.fsum(map(rarity.__getitem__, value.shared))
-        yield value.fit + _SHARED * shared - _COLUMN * behind[value.cell.column]
+        doubt = _COLUMN * behind[value.cell.column] + _OTHER_YEAR * value.is_of_another_year
+        yield value.fit + _SHARED * shared - doubt
 
 
 def _match(question: str, heading: str) -> _Match:

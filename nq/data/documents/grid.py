@@ -22,10 +22,13 @@ _CLOSING_SIGN = regex.compile(r"\)? ?[%\p{Sc}]?\)?")
 _SIGN = regex.compile(r"[\p{Sc}\p{Pd}\u2212+±<>≤≥()%‰°.]|--")  # a word
 _AMOUNT = regex.compile(r"[^\p{L}]*[\d\p{Pd}][^\p{L}]*")
 _FIGURE = regex.compile(
-    r"[^\p{L}\d]{0,4}\d[\d.,' ]*[^\p{L}\d]{0,4}(?:\p{Ll}{1,3}\.?)?(?: ?\(\w\))?"
+    r"[^\p{L}\d]{0,4}\d[\d.,:' ]*[^\p{L}\d]{0,4}(?:\p{Ll}{1,3}\.?)?(?: ?\(\w\))?"
 )
 _YEAR = regex.compile(r"(?:1[89]|20)\d\d\W*(?:\w\))?")  # It may head a column, as no figure does.
+_NO_FIGURE = regex.compile(r"\p{Sc}? ?\p{Pd}+ ?%?|(?i:n/?a|n\.a\.|n/?m)")  # It stands in for one.
+_UNIT = regex.compile(r"[^\p{L}%:]")  # What is left of a figure without these is its unit.
 _UNNAMED = regex.compile(r"Unnamed: \d+(?:_level_\d+)?")  # how pandas writes a blank heading
+_NEARLY_ALL, _SAMPLED_ROWS = 0.7, 100
 _LONGEST_GROUP = 100  # characters
 _LONGEST_TEXT = 60  # words, by which a cell is judged
 
@@ -42,6 +45,16 @@ class _Cell:
     @property
     def is_figure(self) -> bool:
         return bool(_FIGURE.fullmatch(self.text)) and not _YEAR.fullmatch(self.text)
+
+    @property
+    def is_value(self) -> bool:
+        return self.is_figure or bool(_NO_FIGURE.fullmatch(self.text))
+
+    def is_like(self, other: "_Cell") -> bool:
+        """Whether both are years, or figures in one unit."""
+        if self.is_figure and other.is_figure:
+            return _UNIT.sub("", self.text) == _UNIT.sub("", other.text)
+        return bool(_YEAR.fullmatch(self.text) and _YEAR.fullmatch(other.text))
 
 
 _Cells = list[_Cell]
@@ -100,21 +113,30 @@ class _Grid:
                 cell.text = ""
 
     def _join_signs(self) -> None:
-        """Not those in a column with a name, such as Unit."""
+        """Not those in a column of its own, with a name such as Unit, or figures under a %."""
+        cells = [cell for cells in self._rows for cell in cells if cell.end == cell.column + 1]
+        # Where a row lacks the $, its figure may stand in the sign's place.
+        of_currency = {cell.column for cell in cells if _OPENING_SIGN.fullmatch(cell.text)}
+        out_of_line = {
+            cell.opening
+            for cell, following in itertools.pairwise(cells)
+            if cell.column in of_currency and following.column == cell.end and not following.text
+        }
         named = {
             cell.column
-            for cell in itertools.chain(*self._rows)
-            if cell.end == cell.column + 1
-            and any(map(str.isalpha, cell.text))
-            and not (_OPENING_SIGN.fullmatch(cell.text) or cell.is_figure)
+            for cell in cells
+            if any(map(str.isalnum, cell.text))
+            and not _OPENING_SIGN.fullmatch(cell.text)
+            and not (cell.opening in out_of_line and cell.is_figure)
         }
-        for cells in self._rows:
-            filled = _filled(cells)
+        for filled in map(_filled, self._rows):
+            signs_follow = bool(filled and _OPENING_SIGN.fullmatch(filled[-1].text))  # 12 | €
             for place, sign in enumerate(filled):
                 if sign.column in named:
                     continue
                 before, after = filled[max(0, place - 1)], filled[min(place + 1, len(filled) - 1)]
-                if _OPENING_SIGN.fullmatch(sign.text) and _AMOUNT.fullmatch(after.text):
+                opens = _OPENING_SIGN.fullmatch(sign.text) and not signs_follow
+                if opens and _AMOUNT.fullmatch(after.text):
                     self._join(sign, after, after)
                 elif _CLOSING_SIGN.fullmatch(sign.text) and _AMOUNT.fullmatch(before.text):
                     filled[place] = self._join(before, sign, before)
@@ -171,17 +193,21 @@ class _Grid:
 
 def _mark_headings(rows: list[_Cells], width: int) -> None:
     titles = len(list(itertools.takewhile(_is_lone, rows[:-1]))) if width > 2 else 0
-    body = rows[titles:]
-    header = body[: _count_header_rows(body)]
+    header = rows[titles : titles + _count_header_rows(rows[titles:])]
     _spread_over_blanks(header)
-    known = set(map(_texts, header))
+    known, corners = set(map(_texts, header)), {cells[0].text for cells in header}
+    # Elsewhere a row with one cell is more often a name whose values are unknown.
+    has_groups = width > 2 and _are_values(rows[titles + len(header) :])
+    colons_are_rare = 2 * sum(cells[0].text.endswith(":") for cells in rows) < len(rows)
     for number, (cells, below) in enumerate(itertools.pairwise([*rows, []])):
-        if below and _is_lone(cells) and (width > 2 or cells[0].text.endswith(":")):
-            cells[:] = [dataclasses.replace(cells[0], is_heading=True, end=width)]
+        first = cells[0]
+        is_announced = (first.text.endswith(":") and colons_are_rare) or first.end == width > 2
+        if below and _is_lone(cells) and (number < titles or has_groups or is_announced):
+            cells[:] = [dataclasses.replace(first, is_heading=True, end=width)]
         elif _texts(cells) in known or (header and number > titles and _heads(cells, below)):
             for cell in cells:
                 cell.is_heading = True
-        elif number >= titles and all(cell.is_heading for cell in cells) and _has_figures(cells):
+        elif _is_marked(cells) and _has_values(cells) and first.text not in corners:
             for cell in cells[1:]:  # A total in bold heads no column.
                 cell.is_heading = False
     is_marked = any(cell.is_heading for cell in itertools.chain(*rows))
@@ -194,7 +220,7 @@ def _count_header_rows(rows: list[_Cells]) -> int:
     if len(rows) < 2:
         return len(rows)
     count = len(list(itertools.takewhile(_is_marked, rows[:-1]))) or int(_is_first_header(rows))
-    while 0 < count < len(rows) - 1 and _goes_on(rows[count - 1], rows[count], rows[count + 1 :]):
+    while 0 < count < len(rows) - 1 and _goes_on(*rows[count - 1 : count + 4]):
         count += 1
     return count
 
@@ -203,18 +229,20 @@ def _is_first_header(rows: list[_Cells]) -> bool:
     first, *others = rows
     if len(first) < 2 or not first[0].text:
         return len(first) > 1
-    if len(first) < UNMARKED_HEADER_CELLS and first[-1].end < UNMARKED_HEADER_CELLS:
-        is_over_figures = len(others) > 1 and all(map(_has_figures, others))
-        return is_over_figures and not (first[0].is_heading or _has_figures(first))
-    if any(cell.is_heading for cell in itertools.chain(*rows)) and not _has_figures(others[0]):
+    if first[-1].end < UNMARKED_HEADER_CELLS:
+        is_over_figures = len(others) > 1 and all(map(_has_values, others))
+        return is_over_figures and not (first[0].is_heading or _has_values(first))
+    if any(cell.is_heading for cell in first[1:]):
+        return False  # names and values, side by side
+    if any(cell.is_heading for cell in itertools.chain(*rows)) and not _has_values(others[0]):
         return False  # The page marks its headings, and this is not one.
-    counts = _texts(first[1:3]) == ("1", "2")  # rounds, weeks
-    return counts or 2 * sum(cell.is_figure for cell in first[1:]) < len(first)
+    counts = ("1", "2") in itertools.pairwise(_texts(first))  # rounds, weeks
+    return counts or not any(map(_Cell.is_like, first, others[0]))
 
 
-def _goes_on(above: _Cells, cells: _Cells, later: list[_Cells]) -> bool:
+def _goes_on(above: _Cells, cells: _Cells, *later: _Cells) -> bool:
     """Whether a row under a header row is one too."""
-    if _has_figures(cells) or _is_lone(cells):
+    if _has_values(cells) or _is_lone(cells):
         return False
     if cells[0].text == above[0].text:
         return True
@@ -222,10 +250,10 @@ def _goes_on(above: _Cells, cells: _Cells, later: list[_Cells]) -> bool:
         cell.text and (cell.end > cell.column + 1 or cell.text == before.text)
         for before, cell in itertools.pairwise(above)
     )
+    if is_divided and not (cells[0].text and above[0].text):
+        return True
     is_partial = not (above[0].text or all(_texts(above[1:])))
-    has_corner = not (cells[0].text and above[0].text)
-    is_over_figures = any(map(_has_figures, later[:3]))
-    return (is_over_figures and (is_divided or is_partial)) or (is_divided and has_corner)
+    return (is_divided or is_partial) and _are_values(later) and not _is_marked(above)
 
 
 def _spread_over_blanks(header: list[_Cells]) -> None:
@@ -240,9 +268,9 @@ def _spread_over_blanks(header: list[_Cells]) -> None:
 
 def _heads(cells: _Cells, below: _Cells) -> bool:
     """Whether a row within a table begins a part with other headings."""
-    has_names = len(_filled(cells)) > 1 and all(any(map(str.isalnum, c.text)) for c in cells[1:])
-    are_figures = len(below) > 1 and all(cell.is_figure for cell in below[1:])
-    return not cells[0].text and has_names and are_figures and not _has_figures(cells)
+    names = _texts(cells[1:])
+    has_names = len(set(names)) > 1 and all(names) and not _has_values(cells)
+    return has_names and not cells[0].text and all(cell.is_figure for cell in below[1:] or cells)
 
 
 def _is_lone(cells: _Cells) -> bool:
@@ -253,8 +281,14 @@ def _is_marked(cells: _Cells) -> bool:
     return len(cells) > 1 and all(cell.is_heading for cell in _filled(cells))
 
 
-def _has_figures(cells: _Cells) -> bool:
-    return any(cell.is_figure for cell in cells[1:])
+def _has_values(cells: _Cells) -> bool:
+    return any(cell.is_value for cell in cells[1:])
+
+
+def _are_values(rows: Sequence[_Cells]) -> bool:
+    """Whether nearly all their cells are, beyond the first column. The first rows stand for all."""
+    kinds = [cell.is_value for cells in rows[:_SAMPLED_ROWS] for cell in _filled(cells[1:])]
+    return sum(kinds) > _NEARLY_ALL * len(kinds)
 
 
 def _filled(cells: _Cells) -> _Cells:

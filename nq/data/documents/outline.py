@@ -56,10 +56,12 @@ class Cell:
 @dataclasses.dataclass
 class Row:
     span: Span
+    words: Sequence[str] = dataclasses.field(repr=False, compare=False)  # the page's
     cells: list[Cell] = dataclasses.field(default_factory=list)
     is_header: bool = False
     header: tuple["Row", ...] = ()  # the header rows above it
     groups: tuple["Row", ...] = ()  # the last banners above it, but not the table's first row
+    is_past_total: bool = False  # which ends its groups
 
     @property
     def width(self) -> int:
@@ -87,10 +89,34 @@ class Row:
         return [above.text for above in cells if above.is_filled]
 
     def row_headings(self, cell: Cell) -> list[Span]:
-        """Its groups, then the headings that open its row or, if none is marked, the first cell."""
-        own = list(itertools.takewhile(lambda first: first.is_heading, self.cells[:MOST_HEADINGS]))
-        cells = [*(group.cells[0] for group in self.groups), *(own or self.cells[:1])]
+        """Its groups, then the headings that open its row.
+
+        If none is marked, that is the first cell and, for a number, any names that follow it.
+        """
+        opening = self.cells[:MOST_HEADINGS]
+        own = list(itertools.takewhile(lambda first: first.is_heading, opening))
+        if not own and self._is_number(cell):
+            own = list(itertools.takewhile(lambda first: not self._is_number(first), opening))
+        cells = [*(group.cells[0] for group in self.open_groups), *(own or opening[:1])]
         return [left.text for left in cells if left.is_filled and left is not cell]
+
+    @property
+    def open_groups(self) -> tuple["Row", ...]:
+        return () if self.is_past_total else self.groups
+
+    def is_total_of(self, group: "Row") -> bool:
+        own, named = (set(map(str.lower, row._words_of(row.cells[0]))) for row in (self, group))
+        return "total" in own and (len(own) == 1 or any(map(str.isalpha, own & named)))
+
+    def _is_number(self, cell: Cell) -> bool:
+        words = [word for word in self._words_of(cell) if word[:1].isalnum()]
+        return bool(words) and words[0][0].isdecimal()
+
+    def _words_of(self, cell: Cell) -> list[str]:
+        """Its first ones."""
+        start, end = cell.text
+        words = self.words[start : min(end, start + _LONGEST_SUBHEADING)]
+        return [word for word in words if not _parse_tag(word)]
 
     def cell_at(self, column: int) -> Cell:
         return self.cells[bisect.bisect(self.cells, column, key=lambda cell: cell.column) - 1]
@@ -117,7 +143,7 @@ class Table:
     def headings(self, row: Row) -> list[Row]:
         """The rows that one stands under: the top header, its own header, and its groups."""
         top = [above for above in self.top_header if above.span < row.span]
-        return [*top, *row.header, *row.groups]
+        return [*top, *row.header, *row.open_groups]
 
 
 class Tag(NamedTuple):
@@ -144,7 +170,7 @@ class Outline:
         self.rows: dict[int, Row] = {}
         self._headings: list[Span] = []
         self._titles: list[Span] = []
-        self._length = len(words)
+        self._words = words
         self._match_tags()
         for table in self.tables.values():
             _relate(table.rows)
@@ -152,7 +178,7 @@ class Outline:
     @functools.cached_property
     def page(self) -> "Element":
         """The root of the elements. Each one's parts are found when they are first asked for."""
-        return Element(self, "Div", Span(0, self._length))
+        return Element(self, "Div", Span(0, len(self._words)))
 
     def title(self, word: int) -> Span | None:
         """The last <H1> before a word."""
@@ -188,7 +214,7 @@ class Outline:
     def _add_to_table(self, rows: list[Row], index: int, tag: Tag) -> None:
         """A cell joins the last row, and a closing tag ends the last row or cell, open or not."""
         if tag.name == "Tr" and not tag.closes:
-            rows.append(Row(Span(index, index + 1)))
+            rows.append(Row(Span(index, index + 1), self._words))
             self.rows[index] = rows[-1]
             return
         if not rows:
@@ -359,6 +385,8 @@ def _relate(rows: list[Row]) -> None:
             groups = (*outer, row)[-MOST_HEADINGS:] if number else ()
         else:
             row.header, row.groups = header, groups
+            if groups and (last := rows[number - 1]).groups is groups and last.cells:
+                row.is_past_total = last.is_past_total or last.is_total_of(groups[-1])
 
 
 def _last_before(spans: list[Span], word: int) -> Span | None:

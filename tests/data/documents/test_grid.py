@@ -55,7 +55,7 @@ def test_a_filing_has_each_figure_whole_and_under_both_header_rows():
     [
         # A sign under a heading of its own is a value.
         (["Item | Value | Unit", "Loss | 12 | %"], ["Loss, Value: 12", "Loss, Unit: %"]),
-        (["Item | Currency | Price", "Rye | $ | 9"], ["Rye, Currency: $", "Rye, Price: 9"]),
+        (["Item | Currency | Price", "Rye | $ | 9"], ["Rye, Currency: $", "Rye, $, Price: 9"]),
         (
             [" | A | B", "Assets | | ", "Current: | | ", "Cash | 5 | ", "Debts | | ", "Loan | | 7"],
             ["Assets, Current:, Cash, A: 5", "Debts, Loan, B: 7"],
@@ -78,6 +78,48 @@ def test_a_filing_has_each_figure_whole_and_under_both_header_rows():
             ["Ann, Term: 1901", "Ann, Term: 1905", "Bo, Term: 1905"],
         ),
         (["Rye | 1,200 | 950", "Oats | 410 | "], ["Rye: 1,200", "Rye: 950", "Oats: 410"]),
+        (
+            ["Leeds | 09:00 | 10:00", "York | 09:30 | "],
+            ["Leeds: 09:00", "Leeds: 10:00", "York: 09:30"],
+        ),
+        (["Tea | 100g | 250g", "Green | 1.20 | "], ["Green, 100g: 1.20"]),
+        (
+            ["!Name | Far | !Bank | North", "!Staff | 3 | !Owner | "],
+            ["Name: Far", "Name: North", "Staff: 3"],
+        ),
+        (
+            ["Party | 2019 | % | 2023 | %", "Red | 900 | 60 | | 55"],
+            ["Red, 2019: 900", "Red, %: 60", "Red, %: 55"],
+        ),
+        (["Item | Old*2 | New*2", "Tea | 10 | € | 12 | €"], ["Tea, Old: 10€", "Tea, New: 12€"]),
+        (
+            ["!Item | !2023*2", "Land | n/a | n/a", "Cash | 1 | "],
+            ["Land, 2023: n/a", "Land, 2023: n/a", "Cash, 2023: 1"],
+        ),
+        (
+            ["!Name | !Contact*2", "Ann | Hull | ", "Bo | 555 | 556"],
+            ["Ann, Contact: Hull", "Bo, Contact: 555", "Bo, Contact: 556"],
+        ),
+        (
+            ["!Size | !8 | !10", "Chest | 80 | ", "!Size | !14 | !16", "Chest | | 100"],
+            ["Chest, 8: 80", "Chest, 16: 100"],
+        ),
+        (
+            ["!Drug | !Dose | !Most", " | n/a | n/a", "B | 3 | 4"],
+            ["Dose: n/a", "Most: n/a", "B, Dose: 3", "B, Most: 4"],
+        ),
+        # A name with no values heads no group, and a group ends with its total.
+        (["Name | Town | Trade", "Ann | | ", "Bo | Hull | "], ["Bo, Town: Hull"]),
+        (["Fax: | ", "Phone: | 555"], ["Phone:: 555"]),
+        (
+            [" | A | B", "Costs | | ", "Total costs | 5 | ", "Profit | 2 | "],
+            ["Costs, Total costs, A: 5", "Profit, A: 2"],
+        ),
+        (
+            ["Bank | Grain | Sacks", "North | Rye | 5"],
+            ["North, Grain: Rye", "North, Rye, Sacks: 5"],
+        ),
+        ([" | 2023*2", "Rye | $ | 9", "Oats | 7 | "], ["Rye, 2023: $9", "Oats, 2023: 7"]),
         (["Team | 1 | 2", "Far | 7 | 4"], ["Far, 1: 7", "Far, 2: 4"]),
         (["Grain | Price", "Rye | 9", "Oats | 7"], ["Rye, Price: 9", "Oats, Price: 7"]),
         (["Type | Tower", "Owner | ", "Height | 21"], ["Type: Tower", "Height: 21"]),
