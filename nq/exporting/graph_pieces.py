@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_text
 
-from nq.data.documents.outline import COLSPAN, UNMARKED_HEADER_CELLS
+from nq.data.documents.outline import COLSPAN, MOST_HEADINGS, UNMARKED_HEADER_CELLS
 from nq.data.windowing.markup import (
     BRACKETED,
     BREAK_TAGS,
@@ -127,7 +127,7 @@ class GraphTokenizer:
 
     def _headed(self, page: GraphPage) -> Pieces:
         assert isinstance(self._markup, HeadedText)
-        tokens = headed_tokens(page, self._markup.max_heading_words)
+        tokens = headed_tokens(page, self._markup)
         ids = self._encode(tokens.texts)
         words, is_added = (
             tf.gather(by_token, ids.value_rowids()) for by_token in (tokens.words, tokens.is_added)
@@ -289,13 +289,13 @@ class _Insertions(NamedTuple):
     mark: str
 
 
-def headed_tokens(page: GraphPage, max_heading_words: int) -> Tokens:
+def headed_tokens(page: GraphPage, markup: HeadedText) -> Tokens:
     tables = _Tables(page.words)
-    insertions = [*_leads(page), tables.groups(), *tables.column_headings()]
+    insertions = [*_leads(page), tables.groups(), *tables.column_headings(markup.header_rows)]
     texts, places = [], []
     for before, starts, ends, mark in insertions:
         kept = starts < ends
-        starts, ends = starts[kept], tf.minimum(ends, starts + max_heading_words)[kept]
+        starts, ends = starts[kept], tf.minimum(ends, starts + markup.max_heading_words)[kept]
         heading = tf.gather(page.words, tf.ragged.range(starts, ends))
         heading = tf.concat([heading, tf.fill([tf.size(starts), 1], mark)], axis=1)
         texts.append(heading.flat_values)
@@ -362,18 +362,21 @@ class _Tables:
         cells = tf.gather(self.first_cells, banners) * _count(banners > 0)
         return self._repeating(cells, self.row_starts, ":")
 
-    def column_headings(self) -> list[_Insertions]:
-        lowest = self._above(self.is_header)
-        has_upper = ~tf.gather(self.is_first, lowest) & tf.gather(self.is_header, _back(lowest))
-        low, up = map(self._cells_in, (lowest, _back(lowest) * _count(has_upper)))
-        low, up = tf.where(low > 0, low, up), tf.where(low > 0, up, 0)
+    def column_headings(self, header_rows: int) -> list[_Insertions]:
+        """Top first. They are found from the bottom, since the lowest has the colon."""
         spans = tf.gather(self._words, tf.ragged.range(self.starts, self.ends))
         texts = tf.strings.reduce_join(spans, axis=1, separator=" ")
-        up *= _count(tf.gather(texts, up) != tf.gather(texts, low))
-        return [
-            self._repeating(up, self.starts - 1, ","),
-            self._repeating(low, self.starts - 1, ":"),
-        ]
+        rows, below = self._above(self.is_header), tf.zeros_like(self.starts)
+        found: list[_Insertions] = []
+        for _ in range(min(header_rows, MOST_HEADINGS)):
+            cells = self._cells_in(rows)
+            differs = tf.gather(texts, cells) != tf.gather(texts, below)
+            for is_due, mark in (((below > 0) & differs, ","), (below == 0, ":")):
+                found.insert(0, self._repeating(cells * _count(is_due), self.starts - 1, mark))
+            below = tf.where(cells > 0, cells, below)
+            has_upper = ~tf.gather(self.is_first, rows) & tf.gather(self.is_header, _back(rows))
+            rows = _back(rows) * _count(has_upper)
+        return found
 
     def shown(self, page: GraphPage) -> tf.Tensor:
         order = tf.argsort(self.row_starts)

@@ -136,7 +136,7 @@ WIDE_ROW = "<tr><td>Far<td>" + "rye " * 30
         (
             f"<tr><th>Mill<th>Grain{WIDE_ROW * 9}<tr><th>All<th>900",
             "900",
-            ["Mill | Grain", "[... 8 rows]", "Far  | rye", "All  | [[900]]"],
+            ["[... 8 rows]", "Mill: Far | Grain: rye", "Mill: All | Grain: [[900]]"],
         ),
         (
             f"<tr><th>Mill<th>Grain{WIDE_ROW}<tr><td colspan=2>A note",

@@ -16,23 +16,24 @@ WORDS = ["Sails", "sail", "repaired", "the", "Café", "1,850", "mill's", "oak", 
 WORDS += ["AB101", "AB102", "0007", "0008"]
 
 
-@pytest.fixture(scope="module")
-def twin():
+@pytest.fixture(scope="module", params=[2, 4])
+def twin(request):
+    markup = HeadedText(header_rows=request.param)
     specs = [([], tf.string), ([None], tf.string), ([None], tf.int32), ([None], tf.int32)]
 
     @tf.function(input_signature=[tf.TensorSpec(*spec) for spec in specs], autograph=False)
     def run(question, *tensors):
-        tokens = headed_tokens(GraphPage(*tensors), 12)
+        tokens = headed_tokens(GraphPage(*tensors), markup)
         return tokens, nearest(question, GraphPage(*tensors), tokens, where(tokens.shown), 3)
 
-    return run
+    return run, markup
 
 
 def assert_agrees(twin, example):
-    candidates = example.candidates
+    (run, markup), candidates = twin, example.candidates
     edges = (one.astype(np.int32) for one in (candidates.starts, candidates.ends))
-    tokens, chosen = twin(example.question, tf.constant(list(example.words), tf.string), *edges)
-    marked = HeadedText().mark(example, training=False)
+    tokens, chosen = run(example.question, tf.constant(list(example.words), tf.string), *edges)
+    marked = markup.mark(example, training=False)
     assert [text.decode() for text in tokens.texts.numpy()] == marked.tokens
     for name in ("words", "is_added", "shown", "leads"):
         np.testing.assert_array_equal(getattr(tokens, name), getattr(marked, name), name)
@@ -71,6 +72,8 @@ def test_on_generated_pages(twin):
     assert_agrees(twin, read_page(str(ROOT / "docs/examples/mill.html")).example("cap of oak"))
     for text in ("", "<P> </P>", "<Table> </Table>", "<Tr> <Td> a </Td> </Tr>"):
         assert_agrees(twin, page(text, question=""))
+    tall = "<tr><th>a<th>b<th>c<tr><th>a<th><th>d<tr><th>e<th>b<th><tr><th>e<th>f<th>" * 2
+    assert_agrees(twin, from_html(f"<table>{tall}<tr><td>1<td>2<td>3").example("what"))
     for _ in range(150):
         assert_agrees(twin, from_html(random_html(rng)).example(" ".join(rng.choice(WORDS, 3))))
 

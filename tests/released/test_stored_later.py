@@ -43,6 +43,9 @@ def assert_same_evidence(new, old):
     """Scores that are all but equal may change places on another processor."""
     for ours, theirs in zip(new, old, strict=True):
         assert (ours.example_id, ours.read) == (theirs.example_id, theirs.read)
+        if ours.id:  # To an own question, a mark alone is no longer an answer.
+            spelled = (short for short in theirs.shorts if re.search(r"[^\W_]", short.text))
+            theirs = msgspec.structs.replace(theirs, shorts=tuple(spelled))
         for kind, key in (("longs", "candidate"), ("shorts", "spans")):
             now, was = (
                 {getattr(entry, key): entry.score for entry in getattr(one, kind)}

@@ -12,7 +12,7 @@ def _blocks(heading):
 
 
 _SECOND, _JOINT, _SEVENTH, _ENSEMBLES = _blocks("Recipes that follow")
-_BEST_V2, _OWN_DATA = _blocks("Our own recipes")
+_BEST_V2, _OWN_DATA, _ZERO_SHOT = _blocks("Our own recipes")
 (INSTEAD_OF_SECOND_LOOK,) = _blocks("A run with a second look")
 
 
@@ -21,7 +21,7 @@ def keeping(gin_file):
     name = Path(gin_file).stem
     if name.startswith("seventh_place"):
         return _JOINT + _SEVENTH + _ENSEMBLES * gin_file.startswith("ensembles/")
-    own = {"best_v2": _BEST_V2, "own_data": _OWN_DATA}
+    own = {"best_v2": _BEST_V2, "own_data": _OWN_DATA, "zero_shot_v2": _ZERO_SHOT}
     return (own | {"second_place_published": _SECOND, "baseline": _JOINT}).get(name, "")
 
 

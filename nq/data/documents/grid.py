@@ -218,7 +218,7 @@ def _mark_headings(rows: list[_Cells], width: int) -> None:
 
 def _count_header_rows(rows: list[_Cells]) -> int:
     if len(rows) < 2:
-        return len(rows)
+        return 0
     count = len(list(itertools.takewhile(_is_marked, rows[:-1]))) or int(_is_first_header(rows))
     while 0 < count < len(rows) - 1 and _goes_on(*rows[count - 1 : count + 4]):
         count += 1

@@ -71,10 +71,13 @@ def test_every_file_has_the_own_ids_and_no_cell_is_a_formula(answered):
     ids = [row[0] for row in ROWS]
     header, *rows = csv.reader(Path("out/answers.csv").read_text("utf-8-sig").splitlines())
     passage = CONTEXT.split("\n\n")[1]
-    assert ",".join(header) == "id,question,answer,passage,source,score,probability,heading"
-    assert rows[0] == ["'=cmd()", "'@What sum?", "'=1+2", passage, "q.csv", "1.5", "", ""]
+    assert (
+        ",".join(header)
+        == "id,question,answer,passage,source,score,probability,heading,page_number"
+    )
+    assert rows[0] == ["'=cmd()", "'@What sum?", "'=1+2", passage, "q.csv", "1.5", "", "", ""]
     assert [row[2] for row in rows[1:]] == ["1:30", "Café Noir", "-5", "", "yes", ""]
-    assert rows[4] == ["7", "Who?", "", "", "q.csv", "-1.0", "", ""]
+    assert rows[4] == ["7", "Who?", "", "", "q.csv", "-1.0", "", "", ""]
     assert json.loads(Path("out/answers.json").read_text()) == {
         key: answer for key, _, answer in ROWS
     } | {"lost": ""}

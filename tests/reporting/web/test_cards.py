@@ -260,6 +260,6 @@ def test_own_questions_keep_their_spelling_and_their_ids(own_id, report, visit, 
     write_own_run(tmp_path / "run", {own_id: answer})
     tab = visit(report(gold=tmp_path / "asked.csv", evidence=tmp_path / "run"))
     expect(tab.locator("blockquote")).to_have_count(1)
-    assert rows_of(tab)[1:] == [["Far-off", "£1,200"], ["Low", "£9", "x"]]
+    assert rows_of(tab)[1:] == [["Far-off", "£1,200", ""], ["Low", "£9", "x"]]
     tab.click("h3 a")
     expect(visit(tab.url).locator("article[aria-current]")).to_contain_text(own_id)
