@@ -103,7 +103,8 @@ def evidence_of(recipe, decoders):
     """Takes a loss too."""
     head, windowing = recipe.head, recipe.windowing(recipe.vocabulary())
     model = QAModel(recipe.encoder, head, recipe.vocabulary().size)
-    tokenized = windowing.page(EXAMPLES[0], training=False)
+    own = dataclasses.replace(EXAMPLES[0], is_from_document=True)
+    tokenized = windowing.page(own, training=False)
     windows = windowing.windows(tokenized, training=False)[:1]
     features = {"input_ids": windows[0].input_ids()[None], "roles": windows[0].roles[None]}
     outputs = [{name: values.numpy()[0] for name, values in model(features).items()}]

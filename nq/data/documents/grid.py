@@ -63,7 +63,8 @@ _Cells = list[_Cell]
 def table_edits(words: Sequence[str], shown: Sequence[str]) -> Edits:
     edits: Edits = {}
     if "<Table>" in words:
-        for table in Outline(words).tables.values():
+        # Inner tables come first, since an outer one may drop the cell that holds them.
+        for table in reversed(Outline(words).tables.values()):
             if any(len(row.cells) > 1 for row in table.rows):
                 edits |= _Grid(words, shown, table.rows).edits()
     return edits
@@ -101,6 +102,8 @@ class _Grid:
         for cell in row.cells:
             start, end = cell.text
             text = " ".join("".join(self._shown[start : min(end, start + _LONGEST_TEXT)]).split())
+            if cell.is_filled and not text:  # It opens with many tags.
+                text = "..."
             yield _Cell(start - 1, end, text, cell.is_heading, cell.column, cell.end)
 
     def _blank_placeholders(self) -> None:

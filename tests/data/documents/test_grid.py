@@ -1,7 +1,10 @@
 """Tables as people lay them out, and the headings that each cell then stands under."""
 
+import random
+
 import pytest
 
+from nq.data.documents import released
 from nq.data.documents.document import DocumentBuilder
 from nq.data.documents.passages import passage
 from nq.data.documents.saved_page import from_html, from_markdown
@@ -185,3 +188,26 @@ def test_pages_and_lists_in_cells_keep_their_words_when_gaps_are_dropped():
     ]
     spans = map(document.candidates.span, range(len(document.candidates)))
     assert [document.text(span) for span in spans][-3:] == ["Oats | 50", "Oats", "50"]
+
+
+def test_no_table_loses_a_word_or_a_tag(tmp_path):
+    rng = random.Random(0)
+    texts = ["", "", "$", ")", "%", "€", "(12", "7.5", "2019", "-", "Rye", "Total", "Costs:"]
+
+    def random_table(depth):
+        def cell():
+            spans = rng.choice(["", "", "", " colspan=2", " rowspan=2"])
+            content = random_table(0) if depth and rng.random() < 0.1 else rng.choice(texts)
+            return f"<t{rng.choice('ddh')}{spans}>{content}"
+
+        rows = ("".join(cell() for _ in range(rng.randint(1, 5))) for _ in range(rng.randint(1, 5)))
+        return f"<table><tr>{'<tr>'.join(rows)}</table>"
+
+    inner = "<table><tr><th>A<td><td><tr><th>B<td><td>7</table>"
+    repeated = f"<table><tr><th>A<th>B<tr><th rowspan=2>{inner}<tr><td>5</table>"
+    late = f"<table><tr><th>A<th>B<tr><td>1<td><table><tr>{'<th>' * 40}Rye</table></table>"
+    for html in (repeated, late, *(random_table(1) for _ in range(400))):
+        (tmp_path / "a.html").write_text(html)
+        plain, words = released.read_page(str(tmp_path / "a.html")).words, from_html(html).words
+        assert {word for word in plain if word[0] != "<"} == {w for w in words if w[0] != "<"}
+        assert 2 * sum(word[:2] == "</" for word in words) == sum(w[0] == "<" for w in words)
