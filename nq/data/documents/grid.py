@@ -213,10 +213,10 @@ def _mark_headings(rows: list[_Cells], width: int) -> None:
         elif _is_marked(cells) and _has_values(cells) and first.text not in corners:
             for cell in cells[1:]:  # A total in bold heads no column.
                 cell.is_heading = False
-    is_marked = any(cell.is_heading for cell in itertools.chain(*rows))
-    if not is_marked and width >= UNMARKED_HEADER_CELLS:  # Its first row is data too.
+    # With no header, or a blank above it, the first column holds the rows' names.
+    if not any(corners) and width > 1:
         for cells in rows:
-            cells[0].is_heading = True
+            cells[0].is_heading |= bool(cells[1:] and cells[0].text) and not cells[1].is_heading
 
 
 def _count_header_rows(rows: list[_Cells]) -> int:

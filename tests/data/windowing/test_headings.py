@@ -51,7 +51,7 @@ def passages(html):
             "<table><tr><td>A<td>B<td>C<tr><td>1<td><ul><li>x<li>y</ul><td>3</table>",
             ["A : 1 ; B : x ; y ; ; C : 3 ;"],
         ),
-        ("<table><tr><td>A<td>B<tr><td>1<td>2</table>", ["A ; B ;", "1 ; 2 ;"]),
+        ("<table><tr><td>A<td>B<tr><td>1<td>2</table>", ["A : B ;", "1 : 2 ;"]),
         ("<table><tr><th>A<th>B<th>C<tr><td>2<td>3</table>", ["A : 2 ; B : 3 ; ;"]),
         (
             "<dl><dt>Cap<dd>The roof<dd>It turns</dl>",
