@@ -14,7 +14,7 @@ from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, EvidenceFile
 from nq.asking.answerer import Reply
 from nq.config.parts import configurable
-from nq.data.documents.saved_page import from_text
+from nq.data.documents.saved_page import from_html, from_text
 from nq.data.example import Span
 from nq.data.readers.reading import Source, read_examples
 from nq.pipeline.run import load_run, open_model
@@ -246,3 +246,23 @@ def test_a_question_that_the_model_cannot_read_says_so(public, capsys):
         assert "cannot read the script" in capsys.readouterr().err
     for question in ("Who built the mill?", "Who built the café?", "Who built the mill in Омск?"):
         assert answerer.ask(question, MILL).reason is None
+
+
+@pytest.mark.slow
+def test_the_small_reader_gives_whole_current_figures_and_lists():
+    accounts = (
+        "<table><tr><td><td colspan=6>Year to June<tr><td>In thousands<td colspan=3>2021"
+        "<td colspan=3>2020<tr><td>Repairs<td><td>3,120<td><td><td>2,975<td>"
+        "<tr><td>Net result<td>$<td>41<td><td>$<td>(17<td>)</table>"
+    )
+    fee = "<p>The yearly fee for a stall is <del>90</del> 75 pounds."
+    answerer = nq.Answerer(gin_files=["recipes/zero_shot_small.gin"])
+    for html, question, answer in (
+        (accounts, "What was spent on repairs in 2020?", "2,975"),
+        (accounts, "What was the net result in 2020?", "$(17)"),
+        (accounts, "What was the net result in 2015?", None),
+        (fee, "What is the yearly fee for a stall?", "75 pounds"),
+    ):
+        assert answerer.ask(question, from_html(html)).short_answer == answer
+    kit = from_html("<p>Each carter must bring:<ul><li>a rope<li>two lamps</ul>")
+    assert answerer.ask("What must each carter bring?", kit).long_answer == "a rope\ntwo lamps"
