@@ -99,6 +99,7 @@ class _Table:
         self._words = list(example.words[span.start : span.end])
         tables = Outline(self._words).tables
         self._rows = [row for row in tables[0].rows if row.header and len(tables) == 1]
+        self._asked, self._years = _terms(example.question), set(_YEAR.findall(example.question))
         self._match = functools.cache(functools.partial(_match, example.question))
 
     def rescored(self, shorts: list[ShortEvidence]) -> list[ShortEvidence]:
@@ -130,11 +131,9 @@ class _Table:
         ]
 
     def _likely_rows(self, read: Sequence[ShortEvidence]) -> list[Row]:
-        asked = _terms(self._example.question)
-
         def rank(row: Row) -> tuple[bool, int]:
             text = " ".join(self._text(own.span) for own in (*row.groups, row))
-            return any(self._holds(row, short) for short in read), len(asked & _terms(text))
+            return any(self._holds(row, short) for short in read), len(self._asked & _terms(text))
 
         if len(self._rows) <= _MOST_ROWS:
             return self._rows
@@ -142,8 +141,7 @@ class _Table:
 
     def _values(self, row: Row, read: Sequence[ShortEvidence]) -> Iterator[_Value]:
         texts = [self._text(cell.text) for cell in row.cells]
-        asked = _terms(self._example.question)
-        years = set(_YEAR.findall(self._example.question))
+        asked, years = self._asked, self._years
         in_row = collections.Counter(term for text in texts for term in asked & _terms(text))
         for cell, text in zip(row.cells, texts, strict=True):
             if not cell.column and _terms(text) <= asked:  # It only repeats the question.

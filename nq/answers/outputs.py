@@ -226,6 +226,7 @@ def text_answer(
     if is_given and answer.shorts and not (long and long.contains(hull(answer.shorts))):
         around = document.candidates.around(hull(answer.shorts))
         long = document.candidates.span(around[-1]) if around else long
+    shown = hull(answer.shorts) if is_given and answer.shorts else long
     return TextAnswer(
         id,
         question,
@@ -235,10 +236,7 @@ def text_answer(
         float(f"{answer.short_score:.4g}"),  # A tiny score must keep its sign.
         answer.short_probability and round(answer.short_probability, 3),
         (long and document.heading(long.start)) or "",
-        long
-        and document.page_number(
-            hull(answer.shorts if is_given and answer.shorts else [long]).start
-        ),
+        document.page_number(shown.start) if long and shown else None,
     )
 
 

@@ -78,8 +78,10 @@ class Document:
         spaced = _space_words(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
         written = " ".join(spaced.split()).rstrip("?\uff1f ")
         cased = written if written != (plain := written.lower()) else None
-        example = Example(example_id, plain, self.words, self.candidates, written_question=cased)
-        return dataclasses.replace(example, is_from_document=True)
+        words, candidates = self.words, self.candidates
+        return Example(
+            example_id, plain, words, candidates, written_question=cased, is_from_document=True
+        )
 
     @property
     def is_context(self) -> bool:

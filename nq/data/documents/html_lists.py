@@ -41,10 +41,15 @@ def item_numbers(body: LexborNode, left_out: set[int]) -> dict[int, str]:
 def _spelled(number: int, kind: str) -> str:
     text = str(number)
     if kind in ("i", "I") and 0 < number < 100:
-        text = _ROMAN_DIGITS[number // 10].translate(_TENS) + _ROMAN_DIGITS[number % 10]
+        text = roman(number)
     elif kind in ("a", "A") and 0 < number <= 26 * 27:
         text = "".join(chr(ord("a") + place) for place in divmod(number - 27, 26) if place >= 0)
     return text.upper() if kind.isupper() else text
+
+
+def roman(number: int) -> str:
+    """From 1 to 99, in lower case."""
+    return _ROMAN_DIGITS[number // 10].translate(_TENS) + _ROMAN_DIGITS[number % 10]
 
 
 def word_lists(body: LexborNode, left_out: set[int]) -> list[list[LexborNode]]:

@@ -48,7 +48,7 @@ class _Kind(NamedTuple):
     needs_converting: bool = True
 
 
-_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _BY_OPENING = {
     rb"(?:\xef\xbb\xbf)?\s*%PDF": _Kind("a PDF", "pdf", False),
     rb"\{\\rtf": _Kind("an RTF document", "docx"),
@@ -68,7 +68,7 @@ _BY_OPEN_DOCUMENT_TYPE = {
     b"opendocument.text": _Kind("an OpenDocument text", "docx"),
     b"opendocument.spreadsheet": _Kind("an OpenDocument spreadsheet", "xlsx"),
 }
-_BINARY = re.compile(b"|".join([_ZIP, _OLD_OFFICE, *_BY_OPENING]))
+_BINARY = re.compile(b"|".join([ZIP, _OLD_OFFICE, *_BY_OPENING]))
 
 
 def read_whole(path: str, is_page: bool = False) -> bytes:
@@ -159,7 +159,7 @@ def _kind(file: IO[bytes]) -> _Kind | None:
         content = file.read(limits.BINARY_BYTES)
         kinds = (kind for name, kind in _BY_STREAM.items() if name.encode("utf-16-le") in content)
         return next(kinds, _Kind("an old Microsoft Office file", "pdf"))
-    if not (opening.startswith(_ZIP) and zipfile.is_zipfile(file)):
+    if not (opening.startswith(ZIP) and zipfile.is_zipfile(file)):
         return None
     names = zipfile.ZipFile(file).namelist()
     if "META-INF/manifest.xml" in names:

@@ -107,7 +107,7 @@ def _column_starts(rows: list[list[tuple[Cell, str]]]) -> dict[int, int]:
     ending: dict[int, list[tuple[int, int]]] = {}  # by the next column: each cell's own, and width
     for cells in rows:
         for cell, text in cells[:-1]:
-            ending.setdefault(cell.column + cell.width, []).append((cell.column, _width(text)))
+            ending.setdefault(cell.end, []).append((cell.column, _width(text)))
     starts, last = {0: 0}, 0
     for column in sorted(ending):
         ends = (starts[first] + width for first, width in ending[column])
@@ -118,19 +118,19 @@ def _column_starts(rows: list[list[tuple[Cell, str]]]) -> dict[int, int]:
 def _aligned(cells: list[tuple[Cell, str]], starts: dict[int, int]) -> str:
     padded = []
     for cell, text in cells[:-1]:
-        room = starts[cell.column + cell.width] - starts[cell.column]
+        room = starts[cell.end] - starts[cell.column]
         padded.append(text + " " * (room - _width(text + _BETWEEN)))
     return _BETWEEN.join(padded + [text for _, text in cells[-1:]])
 
 
 def _headed(row: Row, cells: list[tuple[Cell, str]], text: Callable[[Cell], str]) -> str:
     def headed(cell: Cell, own: str) -> str:
-        start, end = cell.column, cell.column + cell.width
+        start, end = cell.column, cell.end
         names = (
             text(above)
             for header in row.header
             for above in header.cells
-            if above.column <= start and end <= above.column + above.width
+            if above.column <= start and end <= above.end
         )
         heading = ", ".join(dict.fromkeys(filter(None, names)))
         return f"{heading}: {own}" if heading else own

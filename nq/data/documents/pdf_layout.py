@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from nq.data.documents.pdf_pages import SNAP, Page, Phrase, Rule
@@ -103,14 +103,7 @@ def merged(blocks: Sequence[Block]) -> Block:
 
 def level_rows(blocks: list[Block]) -> list[_Band]:
     """Those that are level with each other, from the top down and from the left."""
-    rows: list[_Band] = []
-    bottom = 0.0
-    for block in sorted(blocks, key=lambda block: block.top):
-        if not rows or block.top > bottom:
-            rows.append([])
-            bottom = block.bottom
-        rows[-1].append(block)
-        bottom = max(bottom, block.bottom)
+    rows = _between_gaps(blocks, lambda block: (block.top, block.bottom))
     return [sorted(row, key=lambda block: block.left) for row in rows]
 
 
@@ -152,15 +145,23 @@ def _bands(blocks: list[Block]) -> list[_Band]:
 
 def _stacks(band: _Band) -> list[list[Block]]:
     """Its parts between the gaps that run all the way down, from the left."""
-    stacks: list[list[Block]] = []
-    right = 0.0
-    for block in sorted(band, key=lambda block: block.left):
-        if not stacks or block.left > right:
-            stacks.append([])
-            right = block.right
-        stacks[-1].append(block)
-        right = max(right, block.right)
-    return stacks
+    return _between_gaps(band, lambda block: (block.left, block.right))
+
+
+def _between_gaps(
+    blocks: list[Block], extent: Callable[[Block], tuple[float, float]]
+) -> list[list[Block]]:
+    """The groups that overlap along one axis, in its order."""
+    groups: list[list[Block]] = []
+    reach = 0.0
+    for block in sorted(blocks, key=lambda block: extent(block)[0]):
+        start, end = extent(block)
+        if not groups or start > reach:
+            groups.append([])
+            reach = end
+        groups[-1].append(block)
+        reach = max(reach, end)
+    return groups
 
 
 def _lines(blocks: list[Block]) -> list[Block]:

@@ -14,6 +14,7 @@ import mammoth
 from nq.data.documents import limits
 from nq.data.documents.document import Document
 from nq.data.documents.html import from_html
+from nq.data.documents.html_lists import roman
 from nq.data.documents.opening import DAMAGE_ERRORS
 from nq.system.errors import NqError
 
@@ -44,7 +45,6 @@ _CONTENTS_STYLE = re.compile(r"(toc|contents) ?(\d|heading)|table of figures")
 _HEADING_STYLE = re.compile(r"title|heading ?(\d)")
 _CLAUSE = re.compile(r".{200}|.{40,}[.;]$")  # Contracts give whole clauses a heading's style.
 _MOST_BASES = 20  # of a style, since they may go round in a circle
-_ROMAN_UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
 
 _LEFT_OUT = ("del", "moveFrom", "rt", "pPr", "rPr", "tblPr", "bookmarkStart", "commentReference")
 _WRAPPERS = ("fldSimple", "hyperlink", "ruby", "rubyBase", "bdo", "dir", "oMathPara")
@@ -242,7 +242,7 @@ def _numeral(number: int, kind: str) -> str:
     if kind.endswith("Letter") and 0 < number < 100:
         text = string.ascii_lowercase[(number - 1) % 26] * ((number + 25) // 26)
     elif kind.endswith("Roman") and 0 < number < 40:
-        text = "x" * (number // 10) + _ROMAN_UNITS[number % 10]
+        text = roman(number)
     return text.upper() if kind.startswith("upper") else text
 
 

@@ -12,6 +12,7 @@ from nq.data.documents import limits
 from nq.data.documents.opening import (
     BLOCK,
     DAMAGE_ERRORS,
+    ZIP,
     archive_members,
     binary_format,
     read_error,
@@ -22,11 +23,10 @@ from nq.data.readers.spreadsheets import Reject
 from nq.system import files
 from nq.system.errors import NqError
 
-_ZIP = b"PK\x03\x04"
 _NOT_DATA = {  # the problem and its cure, by how the file opens
     b"version https://git-lfs": ("is a Git LFS pointer, not the data", "run `git lfs pull`"),
     b"<": ("is an HTML or XML page, not the data", "did the download fail?"),
-    _ZIP: ("is a zip archive that is cut off", "download it again"),
+    ZIP: ("is a zip archive that is cut off", "download it again"),
     codecs.BOM_UTF16_LE: ("is UTF-16 text", "save it as UTF-8"),
     codecs.BOM_UTF16_BE: ("is UTF-16 text", "save it as UTF-8"),
 }
@@ -91,9 +91,9 @@ def _split(
     first_bytes = stream.peek(1)
     unmarked = without_byte_order_mark(first_bytes)
     opening = unmarked.lstrip()
-    if opening.startswith(_ZIP) and binary_format(content := stream.read(limits.RECORD_BYTES + 1)):
+    if opening.startswith(ZIP) and binary_format(content := stream.read(limits.RECORD_BYTES + 1)):
         return spreadsheets.question_records(name, content, reject)
-    may_be_table = not (_JSON.match(opening) or opening.startswith((_PARQUET, _ZIP)))
+    may_be_table = not (_JSON.match(opening) or opening.startswith((_PARQUET, ZIP)))
     if may_be_table and spreadsheets.is_table(name, first_bytes):
         return spreadsheets.question_records(name, stream.read(limits.RECORD_BYTES + 1), reject)
     check_is_data(name, opening)
