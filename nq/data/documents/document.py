@@ -242,12 +242,14 @@ class DocumentBuilder:
             return
         text = _CONTROLS.sub("", unicodedata.normalize("NFC", "".join(self._pending)))
         self._pending.clear()
-        if text.strip() and not self._open:
+        if not text.strip():
+            return
+        if self._open:
+            self._add_words(text)
+        else:
             self.open("P")
             self._add_words(text)
             self.close()
-        else:
-            self._add_words(text)
 
     def end_paragraph(self) -> None:
         """Within any other tag, the text goes on."""
@@ -279,17 +281,20 @@ class DocumentBuilder:
         self._shown.append(shown_tag(tag) or "")
 
     def _add_words(self, text: str) -> None:
-        text = _unwrapped(text)
-        for match in self._find_words(text.replace("\u2019", "'")):
+        words, shown, count = self._words, self._shown, len(self._words)
+        text, last_end = _unwrapped(text), -1
+        matches = self._find_words(text.replace("\u2019", "'"))
+        # One word over the limit is enough for the error, and keeps memory bounded.
+        for match in itertools.islice(matches, max(0, limits.WORDS - count) + 1):
             start, end = match.span()
-            before = text[start - 1] if start else " "
-            word = _NQ_SPELLINGS.get(match[0], match[0])
+            word, follows_space = match[0], start > last_end  # Only spaces are in no word.
             if word == '"':
-                word = "``" if before.isspace() or before in "([" else "''"
-            self._words.append(word)
-            self._shown.append(" " + text[start:end] if before.isspace() else text[start:end])
-            self._text_words += 1
-            limits.check(len(self._words), limits.WORDS, "words or more")
+                word = "``" if follows_space or text[start - 1] in "([" else "''"
+            words.append(_NQ_SPELLINGS.get(word, word))
+            shown.append(" " + text[start:end] if follows_space else text[start:end])
+            last_end = end
+        self._text_words += len(words) - count
+        limits.check(len(words), limits.WORDS, "words or more")
 
 
 def _candidates(words: Sequence[str]) -> Candidates:
@@ -313,6 +318,7 @@ def _space_words(question: str) -> str:
     return question if question.isascii() else _UNSPACED_WORD.sub(r" \g<0> ", question)
 
 
+@functools.lru_cache(maxsize=256)
 def shown_tag(word: str) -> str | None:
     """A tab before a cell, and a new line for any other tag that opens. None if it is no tag."""
     if not (tag := TAG.fullmatch(word)):

@@ -1,5 +1,6 @@
 """Markdown to a Document."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from nq.data.documents.document import Document
 from nq.data.documents.html import from_html
 
 if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
     from markdown_it.rules_block import StateBlock
     from markdown_it.token import Token
 
@@ -46,6 +48,8 @@ _START_TAG = re.compile(r"<([a-z][\w-]*)", re.IGNORECASE)
 _MARKDOWN_END_TAG = re.compile(r"</([a-z][\w-]*)", re.IGNORECASE)
 _NEED_NO_END = {"br", "col", "hr", "img", "source", "wbr"}
 _MAY_LACK_END = {"dd", "dt", "li", "p", "td", "th", "tr"}
+# The parser leaves these as they are, but is slow to find that out.
+_NORMAL_URL = re.compile(r"(?:https?://[a-z.-]{1,63}/|(?!//))[\w./#-]*", re.ASCII)
 
 
 def from_markdown(markdown: str, is_mdx: bool = False) -> Document:
@@ -53,10 +57,6 @@ def from_markdown(markdown: str, is_mdx: bool = False) -> Document:
 
 
 def as_html(markdown: str, is_mdx: bool = False) -> str:
-    from markdown_it import MarkdownIt
-    from mdit_py_plugins.dollarmath import dollarmath_plugin
-    from mdit_py_plugins.footnote import footnote_plugin
-
     limits.check(len(markdown), limits.CHARACTERS, "characters")
     markdown = re.sub(r"\r\n?", "\n", markdown)
     tags = [_HUGO_TAG]
@@ -67,16 +67,10 @@ def as_html(markdown: str, is_mdx: bool = False) -> str:
     if is_mdx := is_mdx or bool(front and _THEME_IMPORT.search(markdown)):
         tags += [_JSX, _SCRIPT]
     pattern = rf"(?m){_CODE}|(?P<alone>^[ \t]*+)?(?P<tag>{'|'.join(tags)})(?P<end>[ \t]*+$)?"
-    ended = set(_ENDED_TAG.findall(markdown))
-    markdown = regex.sub(pattern, lambda match: _without_tag(match, ended), markdown)
-    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING})
-    parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
-    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
-    parser.block.ruler.before(
-        "table", "note", _note_or_tab, {"alt": ["paragraph", "blockquote", "list"]}
-    )
-    if is_mdx:  # There, indentation means nothing.
-        parser.disable("code")
+    if front or is_mdx or "{{" in markdown:  # Most pages have no tag, and the search is slow.
+        ended = set(_ENDED_TAG.findall(markdown))
+        markdown = regex.sub(pattern, lambda match: _without_tag(match, ended), markdown)
+    parser = _parser(is_mdx, limits.NESTING)
     environment: dict = {}
     tokens = parser.parse(markdown, environment)
     # The parser drops, in silence, what lies deeper than maxNesting.
@@ -85,12 +79,33 @@ def as_html(markdown: str, is_mdx: bool = False) -> str:
     blocks = [token for token in tokens if token.type == "html_block"]
     _keep_placeholders(blocks, _closed_names(markdown) | _MAY_LACK_END)
     for token in tokens:
-        inline = token.children or []
-        _keep_placeholders(
-            [child for child in inline if child.type == "html_inline"], _closed_names(token.content)
-        )
-        _keep_products(inline)
+        if inline := token.children:
+            if html := [child for child in inline if child.type == "html_inline"]:
+                _keep_placeholders(html, _closed_names(token.content))
+            _keep_products(inline)
     return parser.renderer.render(_in_sections(tokens), parser.options, environment)
+
+
+@functools.cache
+def _parser(is_mdx: bool, nesting: int) -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.dollarmath import dollarmath_plugin
+    from mdit_py_plugins.footnote import footnote_plugin
+
+    parser = MarkdownIt("commonmark", {"maxNesting": nesting})
+    parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
+    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)  # not "$5 or $6"
+    parser.block.ruler.before(
+        "table", "note", _note_or_tab, {"alt": ["paragraph", "blockquote", "list"]}
+    )
+    if is_mdx:  # There, indentation means nothing.
+        parser.disable("code")
+    normalized = parser.normalizeLink
+    parser.normalizeLink = (  # type: ignore[method-assign]
+        lambda url: url if _NORMAL_URL.fullmatch(url) else normalized(url)
+    )
+    parser.parse("text")  # Its first use compiles the rules, which two threads must not do at once.
+    return parser
 
 
 def _unquoted(text: str) -> str:
