@@ -24,7 +24,7 @@ from nq.answers.outputs import TextAnswer
 from nq.answers.scoring import evaluation
 from nq.answers.scoring.evaluation import evaluate_files
 from nq.answers.scoring.stored_answers import as_in_evidence
-from nq.asking.pages import DocumentCache, Page
+from nq.asking.pages import AskedPages, as_sources
 from nq.asking.reply import Reply
 from nq.config import resolve
 from nq.config.bindings import did_you_mean
@@ -32,7 +32,7 @@ from nq.config.resolve import GinFiles, GinParams, gin_arguments
 from nq.data.documents.document import Document, shown_tag
 from nq.data.example import Example, shown_id
 from nq.data.readers import question_lists
-from nq.data.readers.question_lists import QuestionList, Rows, question_texts
+from nq.data.readers.question_lists import QuestionList, Rows, listed_questions
 from nq.data.readers.reading import Source, has_only_contexts, read_examples
 from nq.devices.connection import Device, DeviceRequest, connect, prefer_onednn
 from nq.inference.folder_files import DEV
@@ -69,10 +69,11 @@ __all__ = [
 ]
 
 Path = str | os.PathLike
+Paths = Path | Sequence[Path]
 # Files, folders or globs; or the rows that such a file would hold
 Questions = Path | Iterable[Path] | Rows
 # Files, folders or globs; or what was read from a page
-Pages = Path | Document | Sequence[Path | Document | Page]
+Pages = Path | Document | Sequence[Path | Document] | AskedPages
 Format = Literal["saved_model", "safetensors"]
 Method = Literal["vote", "mean", "logits", "sigmoids"]
 
@@ -237,6 +238,7 @@ def run(
     records_dir: Path | None = None,
     max_examples: int | None = None,
     num_workers: int | None = None,
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
     allow_imports: bool = False,
     device: DeviceRequest | None = None,
@@ -252,7 +254,7 @@ def run(
     _check_holdout(holdout)
     check_one_model(checkpoint, init_from=init_from)
     folder, given = _path(output_dir), gin_arguments(gin_file, gin_param)
-    reading = Reading(max_examples, num_workers, skip_bad_records)
+    reading = Reading(max_examples, num_workers, skip_bad_records, collection=collection)
 
     def begin(connected: Device) -> "Runner":
         from nq.pipeline.run import checkpoint_settings, load_run, starting_settings
@@ -302,6 +304,7 @@ def create_tfrecords(
     init_from: Path | None = None,
     max_examples: int | None = None,
     num_workers: int | None = None,
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
     allow_imports: bool = False,
 ) -> RecordsResult:
@@ -315,7 +318,9 @@ def create_tfrecords(
     given = gin_arguments(gin_file, gin_param)
     settings = starting_settings(_path(init_from), *given, stage, allow_imports)
     recipe = load_run(*settings).training_stage(stage).recipe
-    pages = Reading(max_examples, num_workers, skip_bad_records).source("input", input)
+    pages = Reading(max_examples, num_workers, skip_bad_records, collection=collection).source(
+        "input", input
+    )
     if model_dir:
         pages = as_trained_on(pages, _path(model_dir), recipe)
     folder = _path(output_dir)
@@ -338,12 +343,13 @@ def train(
     teacher: Path | None = None,
     max_examples: int | None = None,
     num_workers: int | None = None,
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
     allow_imports: bool = False,
     device: DeviceRequest | None = None,
 ) -> TrainResult:
     """Trains a model on records, with the gin settings that made them. Call it again to resume."""
-    reading = Reading(max_examples, num_workers, skip_bad_records)
+    reading = Reading(max_examples, num_workers, skip_bad_records, collection=collection)
     connected = _connect(device)
     from nq.inference.model_folder import open_model_folder
     from nq.pipeline.dev import Dev
@@ -387,6 +393,7 @@ def mine(
     gin_param: GinParams = (),
     max_examples: int | None = None,
     num_workers: int | None = None,
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
     allow_imports: bool = False,
     device: DeviceRequest | None = None,
@@ -397,7 +404,9 @@ def mine(
     from nq.pipeline.stages import mine as mining
 
     model = open_model_folder(_path(model_dir), *gin_arguments(gin_file, gin_param), allow_imports)
-    source = Reading(max_examples, num_workers, skip_bad_records).source("input", input)
+    source = Reading(max_examples, num_workers, skip_bad_records, collection=collection).source(
+        "input", input
+    )
     mining.mine(model, source, _path(output_dir), connected)
     return _path(output_dir)
 
@@ -413,6 +422,7 @@ def predict(
     gin_param: GinParams = (),
     max_examples: int | None = None,
     num_workers: int | None = None,
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
     allow_imports: bool = False,
     device: DeviceRequest | None = None,
@@ -428,7 +438,9 @@ def predict(
     from nq.inference import predicting
     from nq.pipeline.run import open_checkpoint, open_model
 
-    source = Reading(max_examples, num_workers, skip_bad_records).source("input", input)
+    source = Reading(max_examples, num_workers, skip_bad_records, collection=collection).source(
+        "input", input
+    )
     settings = gin_arguments(gin_file, gin_param)
     if checkpoint is None:
         model = open_model(_path(model_dir), *settings, allow_imports)
@@ -490,15 +502,14 @@ def ask_all(
     connected = _connect(device)
     from nq.asking.answerer import Answerer
 
-    texts = question_texts(questions)
-    pages = DocumentCache(skip_bad_records).pages(
-        [page] if isinstance(page, Path | Document) else page
-    )
+    texts = listed_questions(questions)
+    if not isinstance(page, AskedPages):
+        page = AskedPages(as_sources(page), skip_bad_records).refresh()
     settings = (gin_file, gin_param, allow_imports, connected)
     answerer = Answerer(_path(model_dir), *settings, checkpoint=_path(checkpoint))
     replies, is_quiet = [], bool(on_reply) or len(texts) == 1
     with console.progress_bar("Asking", total=len(texts), disable=is_quiet) as bar:
-        for reply in answerer.replies(texts, pages, top_k):
+        for reply in answerer.replies(texts, page, top_k):
             replies.append(reply)
             bar.update()
             if on_reply:
@@ -513,10 +524,13 @@ def evaluate(
     *,
     compare_to: Answers | None = None,
     max_examples: int | None = None,
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
 ) -> Scores:
     """Scores a file of answers. With `compare_to`, also its paired difference from another."""
-    source = Reading(max_examples, None, skip_bad_records).source("gold", gold)
+    source = Reading(max_examples, None, skip_bad_records, collection=collection).source(
+        "gold", gold
+    )
     return Scores(evaluate_files(source, _answer_files(PREDICTIONS, predictions, compare_to)))
 
 
@@ -528,12 +542,15 @@ def report(
     *,
     compare_to: Answers | None = None,
     max_examples: int | None = None,
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
 ) -> str:
     """Writes one HTML file of scores and errors, and returns its path."""
     from nq.reporting.report import is_report, report_contents, report_page
 
-    source = Reading(max_examples, None, skip_bad_records).source("gold", gold)
+    source = Reading(max_examples, None, skip_bad_records, collection=collection).source(
+        "gold", gold
+    )
     paths, target = _answer_files(EVIDENCE, evidence, compare_to), _path(output)
     if os.path.realpath(target) in map(os.path.realpath, (*source.paths, *paths)):
         raise NqError.at(target, "is one of the inputs", "choose another --output")
@@ -559,6 +576,7 @@ def tune(
     folds: int = _FOLDS,
     gin_file: GinFiles = (),
     gin_param: GinParams = (),
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
     allow_imports: bool = False,
 ) -> list[str]:
@@ -583,7 +601,7 @@ def tune(
         assert model
         path = model.dev_evidence().path
 
-    reading = Reading(skip_bad_records=skip_bad_records)
+    reading = Reading(skip_bad_records=skip_bad_records, collection=collection)
     labelled, asked = reading.source("gold", gold), reading.optional("input", input)
     dev = tuning.Answered.of([path], labelled)
     if apply_to:
@@ -610,6 +628,7 @@ def ensemble(
     folds: int = _FOLDS,
     gin_file: GinFiles = (),
     gin_param: GinParams = (),
+    collection: Paths | None = None,
     skip_bad_records: bool = False,
 ) -> list[str]:
     """Combines several models' evidence into answers. Returns what was fitted, as lines of gin."""
@@ -618,7 +637,7 @@ def ensemble(
     _check_folds(folds)
     dev_paths = _evidence_files(dev_evidence, is_dev=True)
     paths = _evidence_files(evidence) or dev_paths
-    reading = Reading(skip_bad_records=skip_bad_records)
+    reading = Reading(skip_bad_records=skip_bad_records, collection=collection)
     labelled, asked = reading.optional("gold", gold), reading.optional("input", input)
     if labelled:
         dev_paths = dev_paths or paths
@@ -696,6 +715,7 @@ class Reading:
     max_examples: int | None = None
     num_workers: int | None = None
     skip_bad_records: bool = False
+    collection: Paths | None = None
 
     def __post_init__(self) -> None:
         for name in ("max_examples", "num_workers"):
@@ -703,7 +723,8 @@ class Reading:
                 raise NqError(f"{name} is {count}, but must be 1 or more")
 
     def source(self, name: str, given: Questions) -> Source:
-        settings = dataclasses.asdict(self)
+        pages = [self.collection] if isinstance(self.collection, Path) else self.collection or ()
+        settings: dict[str, Any] = vars(self) | {"collection": tuple(map(_path, pages))}
         items = [given] if isinstance(given, Path) else question_lists.as_items(name, given)
         if not items:
             raise NqError(f"<{name}>: holds no question")

@@ -24,7 +24,9 @@ COMMAND.flag(flags.DEFINE_multi_string, "question", None, "What to ask.")
 COMMAND.path(
     "questions", "A file of them: one to a line, or a spreadsheet or JSON with `question`."
 )
-COMMAND.paths("page", "HTML, PDF, DOCX, XLSX, Markdown or text; or a folder.", required=True)
+COMMAND.paths(
+    "page", "HTML, PDF, DOCX, XLSX, Markdown, text, or DPR's or BEIR's passages.", required=True
+)
 COMMAND.path("model_dir", "A model folder, or an ensemble's; by default, recipes/zero_shot_v2.gin.")
 COMMAND.flag(flags.DEFINE_integer, "top_k", 1, "Give this many answers, at most.", lower_bound=1)
 COMMAND.flag(flags.DEFINE_bool, "json", False, "Print one JSON object a question, each on a line.")
@@ -41,7 +43,7 @@ def main(arguments: Sequence[str]) -> None:
     is_asked = options.question or options.questions
     if not (is_asked or options.show_page):
         raise NqError("give --question, or --show_page to see what is read (see --help)")
-    from nq.asking.pages import DocumentCache
+    from nq.asking.pages import AskedPages, as_sources
     from nq.data.readers.question_lists import read_questions
 
     output, numbers = sys.stdout, itertools.count()
@@ -57,10 +59,10 @@ def main(arguments: Sequence[str]) -> None:
             cli.device(options)
         questions = [*(options.question or ())]
         questions += read_questions(options.questions) if options.questions else ()
-        pages = DocumentCache(options.skip_bad_records).pages(options.page)
+        pages = AskedPages(as_sources(options.page), options.skip_bad_records).refresh()
         if options.show_page:
-            for source, document in pages:
-                title = f"== {source} ==\n" if len(pages) > 1 else ""
+            for source, document, _ in pages:
+                title = "" if pages.only else f"== {source} ==\n"
                 if options.json:
                     print(json.dumps({"page": str(document), "source": source}), file=output)
                 else:

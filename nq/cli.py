@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import app, flags, logging
 
-from nq.system import console, disk, runtime
+from nq.system import console, disk, files, runtime
 from nq.system.errors import NqError
 
 _DEVICE_FLAGS = ("tpu", "require_tpu", "require_gpu", "tpu_zone", "gcp_project", "cpu_devices")
@@ -59,10 +59,14 @@ class Command:
             "Read only the first so many of each input.",
             lower_bound=1,
         )
-        self.skipping_flag()
+        self.question_flags()
         if with_workers:
             about = "Processes that read pages, and as many that decode; by default, by the cores."
             self.flag(flags.DEFINE_integer, "num_workers", None, about, lower_bound=1)
+
+    def question_flags(self) -> None:
+        self.paths("collection", "The pages or passages in which own questions find their answers.")
+        self.skipping_flag()
 
     def skipping_flag(self) -> None:
         about = "List each bad record and continue, instead of stopping at the first."
@@ -77,7 +81,7 @@ class Command:
         metrics = ["nq_eval", "kaggle", "exact_match"]
         self.flag(flags.DEFINE_enum, "metric", None, about, enum_values=metrics)
         self.flag(flags.DEFINE_integer, "folds", 5, "For cross-validation.", lower_bound=2)
-        self.skipping_flag()
+        self.question_flags()
 
     def imports_flag(self) -> None:
         self.flag(
@@ -179,6 +183,8 @@ def source(options: flags.FlagValues, name: str) -> Any:
     patterns = options[name].value
     settings = ("max_examples", "num_workers", "skip_bad_records")
     given = {setting: options[setting].value for setting in settings if setting in options}
+    if "collection" in options:
+        given["collection"] = tuple(map(files.with_home, options.collection or ()))
     return Source.of(patterns, **given) if patterns else None
 
 

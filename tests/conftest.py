@@ -57,6 +57,12 @@ def small_heap():
     gc.freeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def indexes(tmp_path_factory):
+    """No test leaves an index in the user's cache."""
+    os.environ["NQ_INDEX_DIR"] = str(tmp_path_factory.mktemp("indexes"))
+
+
 @pytest.fixture
 def one_process(monkeypatch):
     for name, value in builders.ONE_PROCESS.items():

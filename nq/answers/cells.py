@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from nq.answers.confidence import asks_yes_or_no
 from nq.answers.evidence import Evidence, ShortEvidence, candidate_of, round_score, span_text
 from nq.data.documents.bm25 import STOP_WORDS, terms_of
 from nq.data.documents.outline import Cell, Outline, Row
-from nq.data.example import Example, Span
+from nq.data.example import Example, Span, YesNo
 from nq.data.words import TAG
 
 # In the reader's logits. docs/results.md says what they were fitted on.
@@ -42,6 +43,12 @@ _SYNONYMS = {
     re.compile(r"%|\bpercentage\b"): " percent ",
     **{re.compile(rf"\b({name}) quarter\b"): f"q{n}" for n, name in enumerate(_QUARTERS, 1)},
 }
+_VERDICTS: dict[str, YesNo] = {
+    **dict.fromkeys(("yes", "\u2713", "\u2714", "\u2705"), "YES"),
+    **dict.fromkeys(("no", "\u2717", "\u2718", "\u274c"), "NO"),
+}
+_NEGATION = re.compile(r"\b(not|no|never|without|cannot|lacks?|only|or)\b|n['\u2019]t\b")
+_PLAIN_WORDS = "can could i we you my any there come get use offer support available allow possible"
 _ASIDE = re.compile(r"\([^()]*\)")  # a unit or a note's mark, which questions leave out
 _YEAR = re.compile(r"\b(?:19|20)\d\d\b")
 _NUMBER = re.compile(r"[^A-Za-z]*\d[^A-Za-z]*")
@@ -77,6 +84,7 @@ def with_cells(evidence: Evidence, example: Example) -> Evidence:
     """In each table of figures, the best cell takes the score of the reader's best span.
 
     If that cell is blank, or of another year than the question's, the table gives no short answer.
+    In any table, a cell that says yes or no answers the yes/no question that names it.
     """
     tables = {
         around.span
@@ -86,7 +94,8 @@ def with_cells(evidence: Evidence, example: Example) -> Evidence:
     }
     shorts = list(evidence.shorts)
     for span in sorted(tables):
-        shorts = _Table(example, span).rescored(shorts)
+        table = _Table(example, span)
+        shorts = table.with_verdict(shorts) or table.rescored(shorts)
     shorts.sort(key=lambda short: -short.score)
     return msgspec.structs.replace(evidence, shorts=tuple(shorts))
 
@@ -98,6 +107,7 @@ class _Table:
         self._example, self._start = example, span.start
         self._words = list(example.words[span.start : span.end])
         tables = Outline(self._words).tables
+        self._table = tables[0]
         self._rows = [row for row in tables[0].rows if row.header and len(tables) == 1]
         self._asked, self._years = _terms(example.question), set(_YEAR.findall(example.question))
         self._match = functools.cache(functools.partial(_match, example.question))
@@ -129,6 +139,61 @@ class _Table:
             for place, (score, value) in enumerate(ranked)
             if not value.is_blank and (place < _LISTED or value.span)
         ]
+
+    def with_verdict(self, shorts: list[ShortEvidence]) -> list[ShortEvidence] | None:
+        """None unless one yes or no is named best, and leaves no word of the question open."""
+        question, whole = self._example.question, self._on_page(Span(0, len(self._words)))
+        inside = [short for short in shorts if whole.contains(short.spans[0])]
+        if not inside or not asks_yes_or_no(question) or _NEGATION.search(question):
+            return None
+        named = [found for row in self._table.rows for found in self._verdicts(row)]
+        most = max((shared for shared, _, _ in named), default=None)
+        best = [(verdict, cell) for shared, verdict, cell in named if shared == most]
+        if len({verdict for verdict, _ in best}) != 1:
+            return None
+        (verdict, cell), example = best[0], self._example
+        span, first = self._on_page(cell.text), max(inside, key=lambda short: short.score)
+        answer = msgspec.structs.replace(
+            first,
+            spans=(span,),
+            cut=None,
+            yes_no=verdict,
+            text=span_text(example, span),
+            within=tuple(candidate_of(example, index) for index in example.candidates.around(span)),
+            score=max(first.score, _NAMED),
+        )
+        return [answer, *(short for short in shorts if short not in inside)]
+
+    def _verdicts(self, row: Row) -> Iterator[tuple[int, YesNo, Cell]]:
+        """The row's cells that say yes or no to the question, after how many terms name each."""
+        for cell in row.cells[1:]:
+            said = _ASIDE.sub("", text := self._text(cell.text)).strip() or text
+            if not (verdict := _VERDICTS.get(said.strip("(). \ufe0f").lower())):
+                continue
+            own = self._match(self._text(row.cells[0].text))
+            above = [self._match(self._text(span)) for span in row.column_headings(cell)]
+            groups = " ".join(self._text(group.span) for group in row.open_groups)
+            shared = own.shared.union(
+                self._match(groups).shared, *(match.shared for match in above)
+            )
+            is_column_named = any(match.shared for match in above) or not row.header
+            is_row_named = len(own.shared) > own.unasked
+            if is_row_named and is_column_named and self._asked <= shared | self._terms_around:
+                yield (
+                    len(shared) - own.unasked - sum(match.unasked for match in above),
+                    verdict,
+                    cell,
+                )
+
+    @functools.cached_property
+    def _terms_around(self) -> frozenset[str]:
+        """Those of the title, the section, the caption and the first column's heading."""
+        words, outline = self._example.words, Outline(list(self._example.words[: self._start]))
+        headings = filter(None, (outline.title(self._start), outline.section(self._start)))
+        texts = [" ".join(words[start:end]) for start, end in headings]
+        texts += [self._text(row.cells[0].text) for row in self._table.top_header]
+        caption = self._text(Span(0, self._table.caption_end))
+        return _terms(" ".join([*texts, caption, _PLAIN_WORDS]))
 
     def _likely_rows(self, read: Sequence[ShortEvidence]) -> list[Row]:
         def rank(row: Row) -> tuple[bool, int]:

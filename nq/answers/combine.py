@@ -86,6 +86,7 @@ class Combiner(Part, abc.ABC):
             id=members[0].id,
             page_checksum=members[0].page_checksum,
             is_trained_on=any(member.is_trained_on for member in members) or msgspec.UNSET,
+            is_retrieved=members[0].is_retrieved,
             question=members[0].question,
             read=read_by_any(members),
             longs=longs,

@@ -223,7 +223,7 @@ class YesNoQuestions(Rule):
     READS_ALL_EVIDENCE = True
 
     def apply(self, choice: Choice) -> Choice:
-        if choice.yes_no != "NONE" or not _asks_yes_or_no(choice.question):
+        if choice.yes_no != "NONE" or not asks_yes_or_no(choice.question):
             return choice
         span = _terms(choice.short_evidence.text) if choice.short_evidence else ()
         is_option = bool(_options(choice.question).intersection(span))
@@ -233,7 +233,7 @@ class YesNoQuestions(Rule):
 READ_TEXT = (CheckedSpans, YesNoQuestions)  # the only shipped parts that read evidence's text
 
 
-def _asks_yes_or_no(question: str) -> bool:
+def asks_yes_or_no(question: str) -> bool:
     plain = _plain(question)
     if REQUEST.match(plain):
         return bool(REQUEST_IF.match(plain))

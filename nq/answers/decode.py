@@ -40,6 +40,8 @@ class Decoder(Part, abc.ABC):
     spans_per_candidate: Count = 2  # and how many more inside each listed candidate.
     # For a SQuAD reader: in a user's table of figures, a cell's headings count with its spans.
     matches_headings: bool = new_setting(False, Phase.PREDICTION)
+    # In a collection, a passage loses this times how far it trails the best in retrieval.
+    retrieval_weight: NonNegative = new_setting(0.0, Phase.PREDICTION)
 
     NEEDS_TYPES: ClassVar[bool] = False
     NEEDS_SPANS: ClassVar[bool] = False  # to rate long answers; otherwise mining computes none
@@ -63,7 +65,11 @@ class Decoder(Part, abc.ABC):
             room = self.room_for_spans(scores.table)
             possible = PossibleSpans(scores, room, self.spans_inside_candidates)
             listing = Listing(scores, possible, self.rate_spans(scores, possible))
-            longs = listing.longs(self.rate_longs(scores), self.max_candidates)
+            rated = self.rate_longs(scores)
+            if self.retrieval_weight and (behind := page.example.retrieval_scores):
+                change = self.retrieval_weight * np.take(behind, scores.table.pairs.candidates)
+                rated = rated._replace(ranks=rated.ranks + change, scores=rated.scores + change)
+            longs = listing.longs(rated, self.max_candidates)
             listed = [long.candidate.index for long in longs]
             shorts = listing.shorts(self.max_spans, listed, self.spans_per_candidate)
         read = index_ranges(page.offered)

@@ -93,6 +93,7 @@ class Evidence(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     id: str | msgspec.UnsetType = msgspec.UNSET  # the user's own, of which that is a hash
     page_checksum: str | msgspec.UnsetType = msgspec.UNSET  # with it, since documents get edited
     is_trained_on: bool | msgspec.UnsetType = msgspec.UNSET  # this question, or a twin of it
+    is_retrieved: bool | msgspec.UnsetType = msgspec.UNSET  # Its passages are from a collection.
     question: str  # empty, as are `id` and the spans' texts, in a model folder
     read: tuple[Span, ...]  # ranges of the indices of the candidates that the model read
     longs: tuple[LongEvidence, ...]  # best first
@@ -205,7 +206,9 @@ def of_several_spans(
 
 def question_fields(example: Example) -> dict[str, Any]:
     """The fields of Evidence that say which question it is for."""
-    fields = {"example_id": str(example.example_id), "question": example.question}
+    fields: dict[str, Any] = {"example_id": str(example.example_id), "question": example.question}
+    if example.retrieval_scores is not None:
+        fields["is_retrieved"] = True
     if own := own_text(example.example_id):
         fields |= {"id": own, "page_checksum": page_checksum(example.words)}
     return fields

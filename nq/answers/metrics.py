@@ -37,6 +37,10 @@ class Label(NamedTuple):
         return bool(self.shorts) or self.yes_no != "NONE"
 
 
+# There is an answer, but in none of the retrieved passages, so that whatever is given is wrong.
+LOST = Label(AnswerSpan(None), (AnswerSpan(None),))
+
+
 class LikeliestFirst(tuple[AnswerSpan, ...]):
     """nq's own spans. Its submission holds the first, so Kaggle's rule judges that alone."""
 

@@ -11,15 +11,17 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from nq.answers import output_files
-from nq.answers.decide import Decider
+from nq.answers.confidence import asks_yes_or_no
+from nq.answers.decide import VETOED, Decider
 from nq.answers.evidence import Answer, Evidence, encode, without_text
 from nq.answers.output_files import AS_TEXT, EVIDENCE, FORMAT_VERSION, PREDICTIONS, SUBMISSION
 from nq.data.documents.document import Document
-from nq.data.documents.passages import passage
+from nq.data.documents.passages import nearest_sentence, passage
 from nq.data.example import Span, answered_page, hull, own_text, page_checksum
 from nq.data.readers import spreadsheets
 from nq.data.readers.labelling import PageReader
 from nq.data.readers.reading import Source, own_questions_of
+from nq.data.retrieval.excerpts import Excerpt, Page
 from nq.system import checksums, files, stored
 from nq.system.errors import NqError, located, printable
 from nq.system.overwriting import Results
@@ -187,15 +189,31 @@ def text_answers(source: Source, answers: Mapping[int, Answer]) -> Iterator[Text
     for question in own_questions_of(source):
         if answer := answers.get(question.id):
             with located(f"{question.where}: question {question.id.text}"):
-                document = pages.read(question.page).document
-                if not _is_for(document, answer, page_checksums[question.id]):
-                    raise NqError("its page has changed since it was answered; predict again")
-                yield text_answer(
-                    question.id.text, question.text, question.source, document, answer
-                )
+                page, name = pages.read(question.page), question.source
+                if not _is_for(document := page.document, answer, page_checksums[question.id]):
+                    what = "passages have" if page.excerpt else "page has"
+                    raise NqError(f"its {what} changed since it was answered; predict again")
+                if page.excerpt:
+                    (_, document, name), answer = on_its_page(page.excerpt, answer)
+                row = text_answer(question.id.text, question.text, name, document, answer)
+                yield row._replace(source="") if page.excerpt and not row.passage else row
             left -= 1
             if not left:
                 return
+
+
+def on_its_page(excerpt: Excerpt, answer: Answer) -> tuple[Page, Answer]:
+    """The answer's page, and the answer in that page's own positions."""
+    if not (first := answer.long or next(iter(answer.shorts), None)):
+        return Page(None, excerpt.document), answer
+    page = excerpt.page_at(first)
+    if answer.shorts and answer.short_score >= 0 and excerpt.page_at(answer.shorts[0]) != page:
+        page = excerpt.page_at(answer.shorts[0])  # A model may choose the two apart.
+        answer = msgspec.structs.replace(answer, long=None)
+    kept = (span for span in answer.shorts if excerpt.page_at(span) == page)
+    shorts = tuple(map(excerpt.on_page, filter(excerpt.is_unbroken, kept)))
+    long = excerpt.on_page(answer.long) if answer.long else None
+    return page, msgspec.structs.replace(answer, long=long, shorts=shorts)
 
 
 def _is_for(document: Document, answer: Answer, checksum: str | None) -> bool:
@@ -216,6 +234,14 @@ def short_text(document: Document, answer: Answer) -> str:
     return answer.cut_from(text).replace("\n", " ")
 
 
+def deciding_words(question: str, document: Document, answer: Answer) -> list[Span]:
+    """For a yes/no question, the sentence or row of the long answer that it is about."""
+    is_open = answer.short_score <= VETOED / 2 or not answer.shorts
+    if answer.long and (answer.yes_no != "NONE" or (is_open and asks_yes_or_no(question))):
+        return nearest_sentence(document, answer.long, question, answer.shorts)
+    return []
+
+
 def text_answer(
     id: str, question: str, source: str, document: Document, answer: Answer
 ) -> TextAnswer:
@@ -231,7 +257,9 @@ def text_answer(
         id,
         question,
         text if is_given else "",
-        passage(document, long, answer.shorts) if long else "",
+        passage(document, long, deciding_words(question, document, answer) or answer.shorts)
+        if long
+        else "",
         source,
         float(f"{answer.short_score:.4g}"),  # A tiny score must keep its sign.
         answer.short_probability and round(answer.short_probability, 3),

@@ -1,6 +1,7 @@
 """What an answer in a user's own document must be, whichever model found it.
 
 A figure in a cell has its signs, struck-out words are left out, and a mark alone is no answer.
+Nor is the count of a list that is asked for.
 NQ's pages are left as they are, since its annotators chose their spans by other rules.
 """
 
@@ -19,11 +20,21 @@ from nq.answers.evidence import (
     candidate_of,
     span_text,
 )
+from nq.data.documents.bm25 import terms_of
 from nq.data.documents.grid import with_signs
+from nq.data.documents.outline import announces
 from nq.data.example import Example, Span
 from nq.data.words import TAG
 
 _LED = ("<Ul>", "<Ol>", "<Dl>")
+_COUNT = re.compile(
+    r"(?:the )?(?:[2-9]|1[0-2]|two|three|four|five|six|seven|eight|nine|ten|several)\b"
+)
+_FOR_A_LIST = re.compile(
+    r"(?:what|which)\b.*\b(?:are|were)\b|(?:what|which) [\w ]*?\w\ws\b|(?:list|name)\b"
+)
+_KINDS = {term for word in ("kinds", "types", "sorts", "ways") for term in terms_of(word)}
+_FOR_A_NUMBER = re.compile(r"\b(?:how|number|count|total|most|limits?|quotas?|maximum|minimum)\b")
 
 
 def with_whole_answers(evidence: Evidence, example: Example) -> Evidence:
@@ -32,7 +43,10 @@ def with_whole_answers(evidence: Evidence, example: Example) -> Evidence:
     for short in evidence.shorts:
         passage = short.within[-1:]
         spans = tuple(filter(None, (_whole(example, span, short) for span in short.spans)))
-        if not spans and short.text.strip() == ":" and passage not in answered:
+        if is_count := _counts_what_is_asked(example, short):
+            spans = ()
+            is_count = bool(passage) and announces(example.words, passage[0].span.end)
+        if not spans and (is_count or short.text.strip() == ":") and passage not in answered:
             unanswered.add(passage)  # It points at what follows, and its other spans are no better.
         if spans and passage not in unanswered:
             answered.add(passage)
@@ -53,6 +67,22 @@ def rank_together(first: LongEvidence, second: LongEvidence) -> bool:
     lead, led = sorted((first.candidate, second.candidate), key=lambda candidate: candidate.span)
     is_pair = lead.tag == "<P>" and led.tag in _LED and lead.span.end == led.span.start
     return is_pair and first.score == second.score
+
+
+def _counts_what_is_asked(example: Example, short: ShortEvidence) -> bool:
+    """As "three" does in "There are three kinds of sail", for "What kinds of sail are there?"."""
+    question = example.question
+    if not (count := _COUNT.match(short.text.lower())) or _FOR_A_NUMBER.search(question):
+        return False
+    (start, end), size = short.spans[0], len(count[0].split())
+    after = list(example.words[start + size : start + size + 3])
+    asked = {term for word in question.split() for term in terms_of(word)} | _KINDS
+    counted = [
+        place
+        for place, word in enumerate(itertools.takewhile(str.isalpha, after), start + size + 1)
+        if word.endswith("s") and asked.intersection(terms_of(word))
+    ]
+    return bool(_FOR_A_LIST.match(question) and counted) and end <= counted[0]
 
 
 def _whole(example: Example, span: Span, short: ShortEvidence) -> Span | None:
@@ -79,10 +109,9 @@ def _with_lists(
     """A list ranks with the paragraph that announces it, as "Each walker must bring:" does."""
     for long in longs:
         end = long.candidate.span.end
-        around = list(example.words[end - 2 : end + 1])
         if (long.candidate,) in answered:
             yield long
-        if around[:2] == [":", "</P>"] and around[-1] in _LED:
+        if announces(example.words, end) and "".join(example.words[end : end + 1]) in _LED:
             for index in np.flatnonzero(example.candidates.starts == end).tolist():
                 yield msgspec.structs.replace(long, candidate=candidate_of(example, index))
         yield long

@@ -5,13 +5,16 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+from nq.answers.decide import Decider
 from nq.answers.evidence import Answer, Evidence
-from nq.asking.pages import DocumentCache, Excerpt, Library, Page
+from nq.answers.outputs import on_its_page
+from nq.asking.pages import AskedPages, DocumentOrPath, as_sources
 from nq.asking.reply import Reply, answers_after
 from nq.config.resolve import GinFiles, GinParams, gin_arguments
-from nq.data.documents.document import Document
+from nq.data.documents.document import spaced_question
 from nq.data.example import Example, Written
-from nq.data.readers.question_lists import QuestionList, question_texts
+from nq.data.readers.question_lists import Question, QuestionList, listed_questions
+from nq.data.retrieval.excerpts import Excerpt, Page
 from nq.data.windowing.windowing import CANNOT_READ
 from nq.devices.connection import Device, DeviceRequest, connect
 from nq.inference.collector import Collector
@@ -19,16 +22,14 @@ from nq.inference.model_folder import ModelFolder
 from nq.inference.predicting import InMemory
 from nq.pipeline.run import open_checkpoint, open_model
 from nq.recipes.checkpoint import Checkpoint, check_one_model
-from nq.recipes.recipe import Ensemble, Recipe
+from nq.recipes.recipe import Ensemble
 from nq.system import runtime
 from nq.system.errors import NqError
 
 __all__ = ["Answerer", "DocumentOrPath", "Reply"]
 
-# A page, a folder of pages or a glob; or what was read from a page
-DocumentOrPath = Document | str | os.PathLike
 _AT_ONCE = 8  # questions
-_FROM_A_FOLDER = 24  # candidates, for a model that would read all of a page's
+_UNSURE = 3  # passages, at most
 
 
 class Answerer:
@@ -49,8 +50,7 @@ class Answerer:
         self._device = device if isinstance(device, Device) else connect(device or DeviceRequest())
         self._settings = gin_arguments(gin_files, gin_params)
         self._predictors: dict = {}
-        self._documents = DocumentCache()
-        self._library: Library | None = None
+        self._pages: AskedPages | None = None
         self._models: dict[bool, ModelFolder] = {}  # for short contexts, and for whole pages
         if checkpoint is None:
             path = os.fspath(model_dir) if model_dir else None
@@ -77,11 +77,13 @@ class Answerer:
     ) -> list[Reply]:
         """One reply a question, from whichever page answers it best.
 
-        `questions` is a list, a file, or rows with a `question`. The last call's pages stay
-        read and indexed, until one of their files changes.
+        `questions` is a list, a file, or rows with a `question`. A page is read again only
+        when its file changes.
         """
-        pages = self._documents.pages([page] if isinstance(page, DocumentOrPath) else page)
-        return list(self.replies(question_texts(questions), pages, top_k))
+        sources = as_sources(page)
+        if not self._pages or self._pages.given != sources:
+            self._pages = AskedPages(sources)
+        return list(self.replies(listed_questions(questions), self._pages.refresh(), top_k))
 
     def answers(self, examples: Sequence[Example]) -> list[Answer]:
         return self._model_for(examples).decider.decide(self.evidence(examples))
@@ -90,29 +92,28 @@ class Answerer:
         """The examples need distinct ids."""
         return self._collect(self._model_for(examples), examples)
 
-    def replies(self, questions: Sequence[str], pages: list[Page], top_k: int) -> Iterator[Reply]:
+    def replies(
+        self, questions: Sequence[Question], pages: AskedPages, top_k: int
+    ) -> Iterator[Reply]:
         if top_k < 1:
             raise NqError(f"top_k is {top_k}, but must be 1 or more")
-        asked = list(map(pages[0].document.example, questions, itertools.count()))
-        if not all(example.question for example in asked):
+        if not all(spaced_question(question.text) for question in questions):
             raise NqError("a question is empty")
-        if len(pages) == 1 and pages[0].document.is_context:
-            words = pages[0].document.written_words()
-            asked = [
-                dataclasses.replace(example, written=Written(question.strip(), words))
-                for example, question in zip(asked, questions, strict=True)
-            ]
-        for start in range(0, len(asked), _AT_ONCE):
-            excerpts = [
-                self._excerpt(example, pages) for example in asked[start : start + _AT_ONCE]
-            ]
-            examples = [excerpt.example for excerpt in excerpts]
-            answers = self.answers(examples)
+        for start in range(0, len(questions), _AT_ONCE):
+            asked = questions[start : start + _AT_ONCE]
+            read = [pages.only or pages.collection.excerpt(question.text) for question in asked]
+            examples = list(map(_example, asked, read, itertools.count(start)))
+            evidence, decider = self.evidence(examples), self._model_for(examples).decider
+            answers = decider.decide(evidence)
             others = self._others(examples, answers, top_k)
-            replies = map(_reply, questions[start:], excerpts, answers, others)
-            for reply, example in zip(replies, examples, strict=True):
-                can_read = all(model.can_read(example) for model in self._predictors.values())
-                yield reply if can_read else dataclasses.replace(reply, reason=CANNOT_READ)
+            for number, (question, best) in enumerate(zip(asked, answers, strict=True)):
+                unsure = _unsure(best, evidence[number], decider)
+                reply = _reply(question, read[number], best, others[number], unsure)
+                if not all(model.can_read(examples[number]) for model in self._predictors.values()):
+                    reply = dataclasses.replace(reply, reason=CANNOT_READ, unsure=())
+                elif not len(examples[number].candidates):
+                    reply = dataclasses.replace(reply, reason="no passage has any of its words")
+                yield reply
 
     def _model(self, has_contexts: bool) -> ModelFolder:
         if has_contexts not in self._models:
@@ -129,14 +130,6 @@ class Answerer:
             raise NqError.at(folder.path, problem)
         store = InMemory(examples, self._device, self._predictors)
         return list(Collector(store).evidence(folder))
-
-    def _excerpt(self, asked: Example, pages: list[Page]) -> Excerpt:
-        if len(pages) == 1:
-            return Excerpt(asked, pages)
-        if not self._library or self._library.pages != pages:
-            self._library = Library(pages)
-        limits = _limits(self._model(has_contexts=False))
-        return self._library.excerpt(asked, min(limits, default=_FROM_A_FOLDER))
 
     def _others(
         self, examples: list[Example], answers: list[Answer], top_k: int
@@ -155,23 +148,41 @@ class Answerer:
         return found
 
 
-def _reply(question: str, excerpt: Excerpt, best: Answer, others: list[Answer]) -> Reply:
+def _example(question: Question, read: Page | Excerpt, number: int) -> Example:
+    if isinstance(read, Excerpt):
+        return read.example(question.text, number)
+    example = read.document.example(question.text, number)
+    if not read.document.is_context:
+        return example
+    written = Written(question.text.strip(), read.document.written_words())
+    return dataclasses.replace(example, written=written)
+
+
+def _unsure(best: Answer, evidence: Evidence, decider: Decider) -> list[Answer]:
+    """If the answer is withheld, the best in each of the first passages."""
+    if not best.long or max(best.long_score, best.short_score) >= 0:
+        return []
+    by_passage = {best.long: best}
+    for answer in answers_after(best, evidence, decider):
+        by_passage.setdefault(answer.long or best.long, answer)
+    return list(by_passage.values())[:_UNSURE]
+
+
+def _reply(
+    question: Question,
+    read: Page | Excerpt,
+    best: Answer,
+    others: list[Answer],
+    unsure: list[Answer],
+) -> Reply:
     def made(make: Callable[..., Reply], answer: Answer) -> Reply:
-        page, answer = excerpt.located(answer)
-        reply = make(question, page.document, answer)
-        is_known = reply.short_answer or reply.long_answer or len(excerpt.pages) == 1
-        return dataclasses.replace(reply, source=page.source if is_known else None)
+        page, answer = on_its_page(read, answer) if isinstance(read, Excerpt) else (read, answer)
+        reply = make(question.text, page.document, answer)
+        is_known = reply.short_answer or reply.long_answer or page is read
+        return dataclasses.replace(reply, source=page.source if is_known else None, id=question.id)
 
-    alternatives = tuple(made(Reply.guess, other) for other in others)
-    return dataclasses.replace(made(Reply.of, best), alternatives=alternatives)
-
-
-def _limits(folder: ModelFolder) -> Iterator[int]:
-    """How many candidates each of its models reads, if not all."""
-    if isinstance(folder.config, Recipe) and (count := folder.config.segmenter.nearest_count):
-        yield count
-    for member in folder.members.values():
-        yield from _limits(member)
+    alternatives, guesses = (tuple(made(Reply.guess, a) for a in own) for own in (others, unsure))
+    return dataclasses.replace(made(Reply.of, best), alternatives=alternatives, unsure=guesses)
 
 
 def _widened(folder: ModelFolder, count: int) -> ModelFolder:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 import msgspec
 
+from nq.answers.confidence import asks_yes_or_no
 from nq.answers.decide import VETOED, Decider
 from nq.answers.evidence import Answer, Evidence
+from nq.answers.outputs import deciding_words
 from nq.data.documents.document import Document
 from nq.data.documents.passages import passage
 from nq.data.example import hull
@@ -36,6 +38,9 @@ class Reply:
     alternatives: tuple["Reply", ...] = ()  # the next best, whatever their scores
     page_number: int | None = None  # in a PDF, from 1
     reason: str | None = None  # why the answer is missing or unsafe, if nq knows
+    id: str | None = None  # the question's, if its file or row has one
+    lacks_verdict: bool = False  # It asks for a yes or a no, and only `passage` marks what decides.
+    unsure: tuple["Reply", ...] = ()  # the best passages, if the answer is withheld
 
     @classmethod
     def of(cls, question: str, document: Document, answer: Answer) -> "Reply":
@@ -59,6 +64,7 @@ class Reply:
         start, end = (span and document.offsets(span)) or (None, None)
         if shorts and answer.cut and start is not None and end is not None:
             start, end = start + answer.cut[0], end - answer.cut[1]
+        deciding = deciding_words(question, document, answer)
         return cls(
             question=question,
             short_answer=short or None,
@@ -67,13 +73,16 @@ class Reply:
             short_score=answer.short_score,
             long_score=answer.long_score,
             # A span that is not given still shows which row was read.
-            passage=passage(document, long, answer.shorts, shorts) if long else None,
+            passage=passage(document, long, deciding or answer.shorts, deciding or shorts)
+            if long
+            else None,
             heading=document.heading(span.start) if span else None,
             probability=answer.short_probability if short else answer.long_probability,
             start=start,
             end=end,
             long_probability=answer.long_probability,
             page_number=document.page_number(span.start) if span else None,
+            lacks_verdict=bool(long and not short) and asks_yes_or_no(question),
         )
 
     def __str__(self) -> str:
@@ -89,8 +98,9 @@ class Reply:
             lines.append(
                 f"No answer (the best passage has probability {self.long_probability:.2f})."
             )
-        for other in self.alternatives:
-            lines += ["Next best:", textwrap.indent("\n".join(other._answer_lines()), "  ")]
+        label = "Unsure, so check it:" if self.unsure else "Next best:"
+        for other in self.alternatives or self.unsure:
+            lines += [label, textwrap.indent("\n".join(other._answer_lines()), "  ")]
         return printable("\n".join(lines))
 
     def _answer_lines(self) -> list[str]:
@@ -101,6 +111,8 @@ class Reply:
             ),
             self._answer_line("Long answer", long, self.long_score, self.long_probability),
         ]
+        if self.lacks_verdict:
+            lines[0] = "Yes or no: nq gives no verdict. Read the marked words."
         page = f"page {self.page_number}" if self.page_number else None
         where = [self.source, page, self.heading and f'under "{self.heading}"']
         if any(where):

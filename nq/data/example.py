@@ -152,6 +152,9 @@ class Example:
     first_twin: int | None = None  # the id of an earlier example with the same `key`
     written: Written | None = None  # Whatever changes `question` or `words` must drop it.
     is_from_document: bool = False  # It was asked of a Document, and may have no id of the user's.
+    # [candidates], if they were retrieved from a collection: how far each trails the best, up to 0
+    retrieval_scores: Sequence[float] | None = None
+    is_answer_lost: bool = False  # The question has an answer, but no retrieved passage does.
 
     @property
     def is_own(self) -> bool:

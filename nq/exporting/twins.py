@@ -76,7 +76,9 @@ _KNOWN_SETTINGS = (
     *("header", "hidden", "labelling", "kept_back", "predict_nearest", "predict_max_length"),
     *("inside_words", "bert_joint", "overlap", "whole_words", "top_positions", "top_counts_cls"),
     *("empty_keeps_span", "stray_means_none", "lowest_null", "is_fitted", "always_given"),
-    *("header_rows", "matches_headings"),  # A SavedModel takes every page for one of NQ's.
+    # A SavedModel takes every page for one of NQ's.
+    *("header_rows", "matches_headings", "retrieval_weight"),
+    *("collection_long_weights", "collection_short_weights"),
 )
 
 

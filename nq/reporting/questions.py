@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from nq.answers import metrics
 from nq.answers.decide import VETOED
 from nq.answers.evidence import Answer, Evidence
-from nq.answers.metrics import AnswerSpan, Label, Outcomes
+from nq.answers.metrics import LOST, AnswerSpan, Label, Outcomes
 from nq.answers.scoring import evaluation
 from nq.data.documents.outline import CELLS, ITEMS
 from nq.data.example import Candidates, Example, Span, shown_id
+from nq.data.retrieval.excerpts import Excerpt
 from nq.data.words import TAG
 from nq.reporting.excerpts import excerpt, spelling
 from nq.system.console import rounded_score
@@ -19,6 +20,7 @@ from nq.system.errors import NqError
 VERDICTS = {
     "right": "Both answers are right, or the long one is and no short one is due.",
     "rightly blank": "There is no answer, and none was given.",
+    "lost in retrieval": "None of the passages that were retrieved has the answer.",
     "lost at the cut": "The gold candidate was never read: a cascade or a limit left it out.",
     "missed": "There is a long answer, but none was given.",
     "spurious": "There is no answer, but one was given.",
@@ -49,6 +51,7 @@ class OwnWording(NamedTuple):
     question: str
     answers: Sequence[str]
     shown: Sequence[str]
+    excerpt: Excerpt | None = None
 
 
 class Attempt(NamedTuple):
@@ -74,7 +77,7 @@ def describe(
     if own:  # Of the many places that a text may have, the likeliest and those that a run chose.
         chosen = (*gold_longs[:1], *(answer.long for answer in answers))
         gold_longs = [span for span in gold_longs if span in chosen]
-    kind = _kind(page, gold_longs)
+    kind = "not retrieved" if LOST in labels else _kind(page, gold_longs)
     if own and page and gold_longs:  # A table shows the row in it, and either is right.
         kind = _kind(page, _around(page, gold_longs[0]))
         gold_longs = [
@@ -103,6 +106,10 @@ def describe(
     }
     if page:
         question["excerpts"] = _excerpts(page, gold_longs, gold_spans, answers, spelled)
+    if own and own.excerpt:
+        for shown in question["excerpts"]:
+            start = int(shown["words"].partition(":")[0])
+            shown["page"] = own.excerpt.page_at(Span(start, start + 1)).name
     return question
 
 
@@ -112,6 +119,8 @@ def verdict(
     """`long` and `short` are one question's outcomes, as given."""
     if not labels:
         return "gold not in page"
+    if LOST in labels:
+        return "lost in retrieval"
     if not long.has_gold and (long.answered or (short.answered and not short.correct)):
         return "spurious"
     if long.has_gold and not long.correct:

@@ -84,8 +84,8 @@ def report_contents(source: Source, evidence_paths: Sequence[str]) -> dict[str, 
     def question(key: int, page: Example | None = None) -> dict[str, Any]:
         own = None
         if page and key in texts:
-            shown = pages.read(asked[key].page).document.shown
-            own = OwnWording(asked[key].text, tuple(map(str, texts[key])), shown)
+            read, answers = pages.read(asked[key].page), tuple(map(str, texts[key]))
+            own = OwnWording(asked[key].text, answers, read.document.shown, read.excerpt)
         return describe(key, gold.get(key, ()), [run.attempt(key) for run in runs], page, own)
 
     described = {}

@@ -73,5 +73,4 @@ def after_flush(when: float) -> None:
 
 def _local(*names: str) -> str:
     """Like Drive's cache, these notes end with the runtime."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(cache, "nq", "drive", *names)
+    return files.cache_folder("drive", *names)

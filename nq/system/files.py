@@ -55,6 +55,12 @@ def with_home(path: str) -> str:
     return path if os.path.exists(path) else os.path.expanduser(path)
 
 
+def cache_folder(*names: str) -> str:
+    return os.path.join(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nq", *names
+    )
+
+
 def gfile() -> Any:
     runtime.prepare_tensorflow()
     import tensorflow as tf

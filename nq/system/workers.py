@@ -12,6 +12,7 @@ from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import loky
+from tqdm import tqdm
 
 from nq.system import runtime
 from nq.system.errors import MachineError
@@ -35,14 +36,17 @@ _worker_function: Callable  # set in each worker, so that it is pickled once and
 
 
 def map_in_processes(
-    function: Callable[[T], R], tasks: Iterable[T], num_workers: int | None
+    function: Callable[[T], R], tasks: Iterable[T], num_workers: int | None, is_long: bool = False
 ) -> Generator[R, None, None]:
-    """Yields `function(task)` in order. `num_workers=None` takes all cores, up to 32."""
+    """Yields `function(task)` in order. `num_workers=None` takes all cores, up to 32.
+
+    Workers start once the job has proved long, or at once if it `is_long`.
+    """
     num_workers = num_workers or min(loky.cpu_count(), _MOST_WORKERS)
     tasks = iter(tasks)
     spent = 0.0
     for index, task in enumerate(tasks):
-        if num_workers > 1 and spent >= SECONDS_BEFORE_WORKERS:
+        if num_workers > 1 and (is_long or spent >= SECONDS_BEFORE_WORKERS):
             tasks = itertools.chain([task], tasks)
             break
         started = time.perf_counter()
@@ -106,6 +110,7 @@ def _start_worker(function: Callable, parent: int) -> None:
     global _worker_function
     _worker_function = function
     runtime.quieten_tensorflow()
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
 

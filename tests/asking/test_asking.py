@@ -1,4 +1,4 @@
-"""Folders of pages, files of questions, and what a reply shows."""
+"""Files of questions, and what a reply shows."""
 
 import gzip
 import itertools
@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 from nq.answers.confidence import FEATURES, Calibration
-from nq.answers.decide import Decider
+from nq.answers.decide import VETOED, Decider
 from nq.answers.evidence import Answer
 from nq.asking.answerer import Reply
-from nq.asking.pages import DocumentCache, Library, Page
 from nq.asking.reply import answers_after
 from nq.data.documents.document import Document
-from nq.data.documents.saved_page import from_html, from_text, read_page
+from nq.data.documents.saved_page import from_html, read_page
 from nq.data.example import Candidates, Span
-from nq.data.readers.question_lists import read_questions
+from nq.data.readers.question_lists import listed_questions, read_questions
 from nq.data.words import TAG
 from nq.system.errors import NqError
 from tests.builders import ROOT, evidence, long_evidence, short_evidence
@@ -157,72 +156,6 @@ def test_a_score_just_under_the_threshold_is_not_printed_as_zero():
     assert "(score -0.04): none" in str(Reply.of("", MILL, answer_at(MILL, "1931", -0.04)))
 
 
-def test_an_excerpt_keeps_headings_and_leads_back_to_its_page():
-    notes = from_text("Larch is a tree.\n\nSo is the elm.")
-    library = Library([Page("notes/on_trees.txt", notes), Page("mill.html", MILL)])
-    excerpt = library.excerpt(MILL.example("larch"), 3)
-    words, candidates = excerpt.example.words, excerpt.example.candidates
-    assert " ".join(word for word in words if not TAG.fullmatch(word)) == (
-        "on trees Larch is a tree . Far Mill Repairs Year Part Material Cost"
-        " 1990 Sails Larch £ 31,000"
-    )
-    assert [excerpt.example.tag(one) for one in range(3)] == ["<P>", "<Table>", "<Tr>"]
-    short = Span(place := words.index("Sails") + 3, place + 1)
-    answer = Answer(long=candidates.span(1), long_score=1.0, shorts=(short,), short_score=1.0)
-    assert excerpt.located(answer) == (library.pages[1], answer_at(MILL, "Larch"))
-
-
-def test_an_excerpt_keeps_the_term_of_a_definition():
-    terms = from_html("<h1>Words</h1><dl><dt>Cap<dd>The roof<dt>Sweep<dd>A sail</dl>")
-    words = Library([Page(None, terms)]).excerpt(terms.example("sail"), 2).example.words
-    assert " ".join(words) == "<H1> Words </H1> <Dl> <Dt> Sweep </Dt> <Dd> A sail </Dd> </Dl>"
-
-
-@pytest.fixture
-def folder(tmp_path):
-    for name in ("a.html", "deep/b.MD", ".git/c.txt", "a_files/frame.html", "photo.png"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text("Some text.")
-    (tmp_path / "deep/d.txt.gz").write_bytes(gzip.compress(b"More text."))
-    (tmp_path / "empty.txt").write_text("")
-    return tmp_path
-
-
-def test_which_files_are_pages(folder, capsys):
-    def found(*patterns):
-        pages = DocumentCache().pages([f"{folder}/{pattern}" for pattern in patterns])
-        return [page.source.removeprefix(f"{folder}/") for page in pages]
-
-    assert found("", "deep/../a.html") == ["a.html", "deep/b.MD", "deep/d.txt.gz"]
-    err = capsys.readouterr().err
-    assert "1 file(s) are not named as" in err and "empty.txt: holds no paragraph" in err
-    assert (found("*"), found("**/*.gz"), found("*.png")) == (
-        ["a.html"],
-        ["deep/d.txt.gz"],
-        ["photo.png"],
-    )
-    for pattern, cause in (
-        ("*.pdf", "matches no file"),
-        ("b", "no such"),
-        ("empty.txt", "holds no"),
-    ):
-        with pytest.raises(NqError, match=cause):
-            found(pattern)
-
-
-def test_a_page_is_read_again_only_when_it_changes_and_a_bad_one_is_named(folder, capsys):
-    shelf = DocumentCache()
-    first = shelf.pages([folder])
-    (folder / "a.html").write_text("Other text.")
-    second = shelf.pages([folder])
-    assert second[1:] == first[1:] and str(second[0].document) == "Other text."
-    (folder / "deep/d.txt.gz").write_bytes(gzip.compress(b"More text.")[:-9])
-    with pytest.raises(NqError, match=r"d\.txt\.gz.*--skip_bad_records"):
-        shelf.pages([folder])
-    assert len(DocumentCache(skips_bad_pages=True).pages([folder])) == 2
-    assert "skipped" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -235,7 +168,7 @@ def test_a_page_is_read_again_only_when_it_changes_and_a_bad_one_is_named(folder
 )
 def test_a_file_of_questions(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)
-    assert read_questions(str(tmp_path / name)) == ["When, and why?", "Café?"]
+    assert [text for text, _ in read_questions(str(tmp_path / name))] == ["When, and why?", "Café?"]
 
 
 @pytest.mark.parametrize(
@@ -266,3 +199,41 @@ def test_runners_up_say_something_new_and_share_what_probability_is_left():
     assert [one.shorts[0] for one in answers] == [(1, 3), (15, 16), (5, 6)]
     probabilities = [one.short_probability for one in answers]
     assert sum(probabilities) < 1 and all(a > b for a, b in itertools.pairwise(probabilities))
+
+
+def test_questions_keep_their_ids(tmp_path):
+    (tmp_path / "q.csv").write_text("ID,question\n007,When?\n,Why?\n")
+    (tmp_path / "q.jsonl").write_text('{"id": "007", "question": "When?"}\n{"question": "Why?"}')
+    rows = [{"id": "007", "question": "When?"}, {"id": float("nan"), "question": "Why?"}]
+    for given in (tmp_path / "q.csv", tmp_path / "q.jsonl", rows):
+        assert listed_questions(given) == [("When?", "007"), ("Why?", None)]
+
+
+@pytest.mark.parametrize(
+    ("html", "question", "marked"),
+    [
+        (
+            "<p>It opens at 9 a.m. daily. Dogs, e.g. guide dogs, may enter. Tea is sold.",
+            "Can I bring a dog?",
+            "daily. [[Dogs, e.g. guide dogs, may enter.]] Tea",
+        ),
+        (
+            "<ul><li>Tea is sold<li>No dogs<li>Parking is free</ul>",
+            "Is parking free?",
+            "[[Parking is free]]",
+        ),
+        (
+            "<table><tr><th>Part<th>Wood<tr><td>Cap<td>Oak<tr><td>Sails<td>Larch</table>",
+            "Are the sails of wood?",
+            "[[Sails]] | [[Larch]]",
+        ),
+    ],
+)
+def test_a_yes_no_question_gets_the_deciding_words_and_no_verdict(html, question, marked):
+    document = from_html(html)
+    answer = Answer(long=document.candidates.span(0), long_score=1, short_score=VETOED)
+    reply = Reply.of(question, document, answer)
+    assert marked in reply.passage and reply.passage.count("[[") == marked.count("[[")
+    assert (reply.short_answer, reply.lacks_verdict) == (None, True) and "no verdict" in str(reply)
+    other = Reply.of(f"Why, {question.split(maxsplit=1)[1]}", document, answer)
+    assert "[[" not in other.passage and not other.lacks_verdict

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -27,7 +28,9 @@ from nq.answers.scoring.predictions import (
     read_gold,
     read_positions_or_texts,
 )
+from nq.answers.scoring.retrieval_scores import retrieval_figures, retrieval_tables
 from nq.answers.scoring.stored_answers import as_answered
+from nq.answers.scoring.text_files import read_gold_by_id
 from nq.answers.scoring.text_scores import (
     GoldTexts,
     TextScores,
@@ -36,7 +39,7 @@ from nq.answers.scoring.text_scores import (
     text_table,
 )
 from nq.data.example import Annotation, Example, OwnId
-from nq.data.readers.reading import Source, read_examples
+from nq.data.readers.reading import Source, own_questions_of, read_examples
 from nq.system import console
 from nq.system.errors import NqError, located
 
@@ -52,7 +55,7 @@ Figures = dict[str, float]
 
 def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
     """Of the first file, and how it differs from any second one."""
-    gold_texts = read_gold_texts(source)
+    gold_texts = read_gold_texts(source) or _gold_by_id(source)
     read = {path: read_positions_or_texts(path, gold_texts) for path in paths}
     placed = {path: file for path, file in read.items() if isinstance(file, Predictions)}
     texts = {path: file.by_id for path, file in read.items() if not isinstance(file, Predictions)}
@@ -72,16 +75,31 @@ def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
             )
         return evaluate(gold, *(placed[path] for path in paths)) | trained_on(gold)
     figures: Figures = {}
+    if placed and not (source.own_paths and all(own.page for own in own_questions_of(source))):
+        raise NqError.at(
+            next(iter(placed)),
+            f"holds answers by position, but {source} has questions with no page",
+            "score answers.json, or give the same --collection as to nq.predict",
+        )
+    gold = {}
     if not texts:
         with contextlib.suppress(NoGold):  # Answers that are in no page still count as text.
-            figures = evaluate(read_gold(source), *(placed[path] for path in paths))
+            gold = read_gold(source)
+            figures = evaluate(gold, *(placed[path] for path in paths))
     for path, answers in texts.items():
         check_overlap(path, answers, gold_texts, "count as wrong")
     for path, predictions in placed.items():
         with located(path):
             texts[path] = _as_texts(source, answers_of(predictions))
+    if len(placed) == len(paths):
+        figures |= retrieval_figures(source, gold, gold_texts, answers_of(placed[paths[0]]))
     scores = (TextScores.of(gold_texts, texts[path]) for path in paths)
     return figures | text_figures(*scores) | trained_on(gold_texts)
+
+
+def _gold_by_id(source: Source) -> dict[int, tuple[str, ...]]:
+    found = (item for path in source.paths for item in read_gold_by_id(path).items())
+    return dict(itertools.islice(found, source.max_examples))
 
 
 def evaluate(gold: Gold, predictions: Predictions, other: Predictions | None = None) -> Figures:
@@ -100,6 +118,8 @@ def tables(figures: Mapping[str, float]) -> str:
         parts.append(_position_tables(figures))
     if "questions" in figures:
         parts.append(text_table(figures))
+    if "collection-questions" in figures:
+        parts.append(retrieval_tables(figures))
     return "\n\n".join(parts)
 
 
@@ -221,7 +241,7 @@ def answers_of(predictions: Predictions) -> dict[int, Answer]:
     return {
         key: Answer(
             long=given.label.long and given.label.long.words,
-            long_score=-1,
+            long_score=0 if given.long_score >= predictions.threshold else -1,
             shorts=tuple(place.words for place in given.label.shorts if place.words),
             cut=given.cut,
             yes_no=given.label.yes_no,

@@ -13,6 +13,7 @@ import msgspec
 from nq.answers import output_files
 from nq.answers.evidence import Cut
 from nq.answers.metrics import (
+    LOST,
     AnswerOutcomes,
     AnswerSpan,
     Gold,
@@ -23,17 +24,15 @@ from nq.answers.metrics import (
 )
 from nq.answers.output_files import FORMAT_VERSION, OutputFile
 from nq.answers.outputs import CSV_HEADER
+from nq.answers.scoring.text_files import read_text_answers
 from nq.data.documents import opening
 from nq.data.example import OwnId, own_text, shown_id
-from nq.data.readers import containers, formats, questions, spreadsheets
+from nq.data.readers import containers, formats, spreadsheets
 from nq.data.readers.reading import Source, raw_records
 from nq.system import console
 from nq.system.errors import NqError, located
 
 _LARGEST = sys.float_info.max  # A score can become a threshold, and JSON has no infinity.
-
-_COLUMNS = ("id", "answer")
-_BY_ID = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
 
 
 class SpanAsTime(NqError):
@@ -60,7 +59,7 @@ def read_gold(source: Source) -> dict[int, tuple[Label, ...]]:
             if not record.annotations:
                 raise NqError("the record has no annotations, so it cannot serve as gold")
             example_id = record.page_id
-            labels = tuple(map(to_label, record.annotations))
+            labels = (LOST,) if record.is_answer_lost else tuple(map(to_label, record.annotations))
             earlier = gold.setdefault(example_id, labels)
             if earlier is not labels and _in_words(earlier) != _in_words(labels):
                 name = shown_id(example_id)
@@ -141,7 +140,7 @@ def read_predictions(path: str, own_ids: Collection[int] = ()) -> Predictions:
 def read_positions_or_texts(path: str, own_ids: Collection[int]) -> Predictions | TextPredictions:
     """As `read_predictions`, but the file may also hold answers as text."""
     content = opening.read_whole(path)
-    if (answers := _text_answers(path, content)) is None:
+    if (answers := read_text_answers(path, content)) is None:
         return _by_position(path, _submitted_text(path, content), own_ids)
     _, trained_on = _listed_ids(_checked(path, answers), own_ids)
     return TextPredictions(answers, trained_on)
@@ -345,28 +344,6 @@ def parse_cell(value: str, kind: str) -> Label:
     spans = (formats.SpanRecord(int(match[1]), int(match[2])).words for match in matches if match)
     places = tuple(AnswerSpan(span) for span in spans if span)
     return Label(shorts=places) if kind == "short" else Label(next(iter(places), None))
-
-
-def _text_answers(path: str, content: bytes) -> dict[int, str] | None:
-    """None for a file of another kind."""
-    if opening.rough_text(content).lstrip().startswith("{"):
-        try:
-            by_id = _BY_ID.decode(opening.decode_text(content, path))
-        except (msgspec.DecodeError, RecursionError):
-            return None
-        return {OwnId(key): questions.field_text(answer, key) for key, answer in by_id.items()}
-    tables = spreadsheets.find_tables(path, content, lambda names: set(_COLUMNS) <= set(names))
-    answers: dict[int, str] = {}
-    for table in tables:
-        for line, row in table.rows(_COLUMNS, containers.refuse):
-            key = spreadsheets.unescape_formula(row["id"].strip())
-            answer = spreadsheets.unescape_formula(row["answer"])
-            with located(f"{table.name}:{line}"):
-                if not key:
-                    raise NqError("has no id")
-                if answers.setdefault(OwnId(key), answer) != answer:
-                    raise NqError(f"the id {key} occurs earlier with a different answer")
-    return answers if tables else None
 
 
 def _some(ids: list[int]) -> str:

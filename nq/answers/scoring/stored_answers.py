@@ -60,7 +60,7 @@ def _are_of(source: Source, checksums: Mapping[int, str | None]) -> bool:
     """Whether the source's pages, as it reads them, have those checksums that are known."""
     pages = PageReader(source.read_as)
     for question in own_questions_of(source) if any(checksums.values()) else ():
-        if stored := checksums.get(question.id):
+        if (stored := checksums.get(question.id)) and question.page and not question.is_open:
             with located(f"{question.where}: question {question.id.text}"):
                 if stored != page_checksum(pages.read(question.page).document.words):
                     return False

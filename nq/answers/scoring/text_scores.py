@@ -11,7 +11,7 @@ import numpy as np
 
 from nq.answers.scoring import intervals
 from nq.data.readers.finding import shortest_number
-from nq.data.readers.questions import NO_ANSWER, Context
+from nq.data.readers.questions import NO_ANSWER, Context, Retrieved, Searched
 from nq.data.readers.reading import Source, own_questions_of
 from nq.system import console
 
@@ -38,7 +38,12 @@ def read_gold_texts(source: Source) -> dict[int, tuple[str, ...]]:
         if question.answers is None:
             source.reject(question.where, NO_ANSWER)
         else:
-            kind = str if isinstance(question.page, Context) else _Cell
+            # The field's scripts score these, and know nothing of spreadsheets.
+            is_open = (
+                isinstance(question.page, Searched | None) and ".json" in question.path.lower()
+            )
+            is_plain = is_open or isinstance(question.page, Context | Retrieved)
+            kind = str if is_plain else _Cell
             gold[question.id] = tuple(
                 kind(answer.text) for answer in question.answers if answer.is_scored
             )

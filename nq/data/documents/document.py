@@ -73,10 +73,7 @@ class Document:
 
     def example(self, question: str, example_id: int = 0) -> Example:
         """NQ's questions have no capitals and no question mark. A cased model gets the capitals."""
-        if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
-            raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
-        spaced = _space_words(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
-        written = " ".join(spaced.split()).rstrip("?\uff1f ")
+        written = spaced_question(question)
         cased = written if written != (plain := written.lower()) else None
         words, candidates = self.words, self.candidates
         return Example(
@@ -188,6 +185,14 @@ class Document:
                     columns = min(_MOST_COLUMNS, column_span(tag[3] or ""))
                 depth = max(0, depth + (-1 if tag[1] else 1))
         return shown
+
+
+def spaced_question(question: str) -> str:
+    """With a page's word boundaries, and no question mark."""
+    if _SURROGATE.search(question):  # as Python passes on the bytes of another encoding
+        raise NqError(f"the question '{question}' is not UTF-8; set the terminal to UTF-8")
+    spaced = _space_words(_CONTROLS.sub("", unicodedata.normalize("NFC", question)))
+    return " ".join(spaced.split()).rstrip("?\uff1f ")
 
 
 def find_words(text: str) -> Iterator[Any]:

@@ -355,6 +355,11 @@ class Element:
                 yield Element(self.outline, wrapper, span, depth=self.depth)
 
 
+def announces(words: Sequence[str], end: int) -> bool:
+    """Whether the candidate that ends there is a paragraph such as "Each walker must bring:"."""
+    return list(words[max(0, end - 2) : end]) == [":", "</P>"]
+
+
 def column_span(attributes: str) -> int:
     return max(1, int(match[1])) if (match := COLSPAN.search(attributes)) else 1
 

@@ -1,18 +1,25 @@
 """A long answer as plain text: tables in columns, and big ones cut to the rows that matter."""
 
+import collections
 import itertools
-from collections.abc import Callable, Collection, Sequence
+import math
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from wcwidth import wcswidth
 
+from nq.data.documents.bm25 import terms_of
 from nq.data.documents.document import Document
 from nq.data.documents.outline import UNITS, Cell, Element, Room, Row, Table
-from nq.data.example import Span
+from nq.data.example import Span, hull
+from nq.data.words import TAG
 
 _ROOM = Room(whole=6, opening=3, opening_before_a_mark=0)
 _LONGEST_ROW = 200  # words. Of a longer one, a big list or table in it may be shown alone.
 _WIDEST = 100  # characters. A terminal would wrap a longer line, and lose the columns.
 _BETWEEN = " | "
+_OPENS = re.compile(r" [^a-z]")  # the first word of a sentence, as it is shown
+_READ = 0.5  # for a sentence that has the reader's span; a term gives 0.7 or more
 
 
 def passage(
@@ -36,6 +43,47 @@ def passage(
         if element.name == "Table" and element.span == long:
             return _cut_text(document, element, set(element.parts), marked)
     return document.text(long, marked)
+
+
+def nearest_sentence(
+    document: Document, long: Span, question: str, read: Sequence[Span]
+) -> list[Span]:
+    """The sentence, item or row with most of a question's rarer terms. `read` breaks a tie."""
+    words, sentences = document.words, list(_sentences(document, long))
+    asked = {term for word in question.split() for term in terms_of(word)}
+    shared = [
+        asked.intersection(term for word in words[start:end] for term in terms_of(word))
+        for start, end in sentences
+    ]
+    counts = collections.Counter(term for terms in shared for term in terms)
+
+    def fit(number: int) -> float:
+        rarities = (math.log(1 + len(sentences) / counts[term]) for term in shared[number])
+        return math.fsum(rarities) + _READ * any(map(sentences[number].overlaps, read))
+
+    best = max(range(len(sentences)), key=fit, default=None)
+    return [] if best is None or not (fit(best) or len(sentences) == 1) else [sentences[best]]
+
+
+def _sentences(document: Document, long: Span) -> Iterator[Span]:
+    """Without the tags around them. A row is one, unless it heads others."""
+    words, rows, own, place = document.words, document.outline.rows, [], long.start
+    while place < long.end:
+        row = rows.get(place)
+        if row and row.span.end - place <= _LONGEST_ROW:
+            filled = [cell.text for cell in row.cells if cell.is_filled]
+            if filled and not row.is_heading:
+                yield hull(filled)
+            place = row.span.end
+            continue
+        if not (is_tag := TAG.fullmatch(words[place])):
+            own.append(place)
+        following = "".join(document.shown[place + 1 : place + 2])
+        is_stop = words[place] in ".?!" and len(words[place - 1]) > 1 and _OPENS.match(following)
+        if own and (is_tag or is_stop):
+            yield Span(own[0], own[-1] + 1)
+            own = []
+        place += 1
 
 
 def _cut_text(

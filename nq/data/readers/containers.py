@@ -34,6 +34,8 @@ _PARQUET = b"PAR1"
 _JSON = re.compile(rb'[\[\s]*\{\s*"')
 # An array, or an object whose first line leaves it open.
 _NOT_JSON_LINES = re.compile(rb"\[|\{(?:[^\n]{0,1000}[,{\[])?[ \t\r]*\n")
+# Pyserini's retrieved passages: one object, with a record under each question's id
+_KEYED = re.compile(rb'\s*\{(?=\s*"[^"\\]*"\s*:\s*\{\s*"question"\s*:\s*")')
 # A whole string, a brace, or the opening quote of a string that the block cuts off.
 _JSON_LANDMARK = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[{}"]')
 
@@ -99,6 +101,9 @@ def _split(
     check_is_data(name, opening)
     if opening.startswith(_PARQUET):
         records = _parquet_rows(name, stream)
+    elif (keyed := _KEYED.match(unmarked)) and b'"contexts"' in unmarked:
+        stream.read(len(first_bytes) - len(unmarked) + keyed.end())
+        records = _split_objects(name, stream, is_keyed=True)
     elif _NOT_JSON_LINES.match(opening):
         stream.read(len(first_bytes) - len(unmarked))
         records = _split_objects(name, stream)
@@ -119,11 +124,17 @@ def _split_lines(
             yield number, record
 
 
-def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
-    """Finds the outermost objects by their braces, holding one at a time."""
+def _split_objects(
+    name: str, stream: io.BufferedReader, is_keyed: bool = False
+) -> Iterator[tuple[int, bytes]]:
+    """Finds the outermost objects by their braces, holding one at a time.
+
+    If `is_keyed`, they are the values of an object that is open already, and each gets its key
+    as its `id`.
+    """
     buffer = bytearray()
     line, depth, scanned, is_in_string = 1, 0, 0, False
-    open_arrays = 0
+    open_arrays, key = int(is_keyed), b""
     # A cut-off string is scanned again, so reads grow with it, to keep the time linear.
     while block := stream.read(max(BLOCK, len(buffer) - scanned)):
         buffer += block
@@ -138,7 +149,13 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
             scanned = match.end()
             if depth == 0:
                 line += buffer.count(b"\n", 0, match.start())
-                if landmark != ord("{") or buffer[: match.start()].strip(b"[], \t\r\n"):
+                if is_keyed and landmark != ord("{"):
+                    key, open_arrays = bytes(match[0]), int(landmark is None)
+                    del match, buffer[:scanned]
+                    scanned = 0
+                    continue
+                between = buffer[: match.start()].replace(b":", b"", is_keyed)
+                if landmark != ord("{") or between.strip(b"[], \t\r\n"):
                     raise NqError.at(f"{name}:{line}", "broken JSON: expected an object")
                 open_arrays += _opened(buffer[: match.start()])
                 del buffer[: match.start()]
@@ -147,7 +164,7 @@ def _split_objects(name: str, stream: io.BufferedReader) -> Iterator[tuple[int, 
             if depth > 1000:
                 raise NqError.at(f"{name}:{line}", limits.TOO_DEEP)
             if depth == 0:
-                yield line, bytes(buffer[:scanned])
+                yield line, (b'{"id":%b,' % key if is_keyed else b"{") + buffer[1:scanned]
                 line += buffer.count(b"\n", 0, scanned)
                 del buffer[:scanned]
                 scanned = 0

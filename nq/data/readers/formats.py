@@ -70,6 +70,7 @@ class LabelsRecord(msgspec.Struct):
     example_id: int | str | float
     annotations: list[AnswerRecord] | None = None
     own_id: str | None = None  # the text that `example_id` is a hash of
+    is_answer_lost: bool = False
 
     @property
     def page_id(self) -> int:
@@ -80,6 +81,7 @@ class _PageRecord(LabelsRecord, kw_only=True):
     question_text: str
     written_question: str | None = None
     written: Written | None = None
+    retrieval_scores: list[float] | None = None
     long_answer_candidates: list[_Candidate]
     document_text: str | None = None  # Kaggle's format
     document_tokens: list[_Token] | None = None  # the original
@@ -110,6 +112,8 @@ def parse_example(text: bytes) -> Example:
     limits.check_candidates(candidates)
     if record.written and len(record.written.words) != len(words):
         raise NqError("`written` does not have an entry for each word")
+    if record.retrieval_scores is not None and len(record.retrieval_scores) != len(candidates):
+        raise NqError("`retrieval_scores` does not have an entry for each candidate")
     annotations = tuple(parse_annotation(answer) for answer in record.annotations or ())
     for annotation in annotations:
         for span in filter(None, (annotation.long, *annotation.shorts)):
@@ -122,6 +126,8 @@ def parse_example(text: bytes) -> Example:
         annotations or None,
         written_question=record.written_question,
         written=record.written,
+        retrieval_scores=record.retrieval_scores,
+        is_answer_lost=record.is_answer_lost,
     )
 
 
@@ -192,6 +198,10 @@ def to_kaggle_json(example: Example) -> bytes:
         record["written_question"] = example.written_question
     if example.written:
         record["written"] = example.written
+    if example.retrieval_scores is not None:
+        record["retrieval_scores"] = example.retrieval_scores
+    if example.is_answer_lost:
+        record["is_answer_lost"] = True
     # With an own id, an empty list says that the answer is not in the page.
     if example.annotations or (own and example.annotations is not None):
         record["annotations"] = [

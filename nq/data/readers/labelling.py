@@ -8,9 +8,10 @@ import collections
 import dataclasses
 import functools
 import hashlib
+import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cachetools
@@ -24,12 +25,18 @@ from nq.data.documents.grid import with_signs
 from nq.data.example import Annotation, Candidates, Example, Span, Written
 from nq.data.readers.finding import Finder, as_shown, true_start
 from nq.data.readers.questions import (
+    NO_PAGE,
     Context,
     GivenAnswer,
+    GivenPage,
     OwnQuestion,
     PlainText,
+    Retrieved,
     SavedFile,
+    Searched,
 )
+from nq.data.retrieval.collection import Collection
+from nq.data.retrieval.excerpts import Excerpt, Page
 from nq.data.words import WORD
 from nq.migrate import Release
 from nq.system import checksums, files
@@ -46,6 +53,7 @@ _REPORTED = {
     "loose": "found loosely",
     "ambiguous": "ambiguous (found in several places, of which the question chose one)",
     "absent": "absent",
+    "lost": "in no passage that was retrieved",
     "yes or no": "yes or no",
     "none": "blank",
 }
@@ -59,6 +67,7 @@ class SearchablePage:
     starts: list[int] = dataclasses.field(default_factory=list)
     ends: list[int] = dataclasses.field(default_factory=list)
     indices: list[int] = dataclasses.field(default_factory=list)
+    excerpt: Excerpt | None = None  # if the document is passages of a collection
 
     @functools.cached_property
     def finder(self) -> Finder:
@@ -84,19 +93,46 @@ class PageReader:
     def __init__(self, read_as: Release | None = None) -> None:
         self._read_as = read_as
         self._fingerprints: dict[str, str] = {}
+        self._collections: dict[tuple[str, ...], Collection | NqError] = {}
+
+    def collection(self, page: Searched) -> Collection:
+        if page.patterns not in self._collections:
+            try:
+                opened = _collection(os.getcwd(), page.patterns, page.skips_bad_pages).refresh()
+            except NqError as error:
+                self._collections[page.patterns] = error
+            else:
+                self._collections[page.patterns] = opened
+        if isinstance(found := self._collections[page.patterns], NqError):
+            raise found
+        return found
+
+    def answer_pages(self, question: OwnQuestion) -> set[str]:
+        """By their names in its collection."""
+        if isinstance(question.page, Searched):
+            return set(map(self.collection(question.page).name_of, question.answer_pages))
+        return set(question.answer_pages)
 
     def fingerprint(self, file: SavedFile) -> str:
         if file.path not in self._fingerprints:
             if not files.exists(file.path) or files.is_folder(file.path):
                 raise NqError(
-                    f"its document {file.path} is not a file",
+                    f"its document {file.path} is not a file or a folder",
                     "a path starts at the folder of the questions (for rows in memory, at the"
                     " working folder), and a text itself goes under `context`",
                 )
             self._fingerprints[file.path] = checksums.content_fingerprint([file.path])
         return self._fingerprints[file.path]
 
-    def read(self, page: SavedFile | PlainText | Context) -> SearchablePage:
+    def read(self, page: GivenPage | None) -> SearchablePage:
+        if not page:
+            raise NqError(NO_PAGE, "give one, or the pages to search as --collection")
+        if isinstance(page, Searched | Retrieved):
+            if isinstance(page, Searched):
+                excerpt = self.collection(page).excerpt(page.question)
+            else:
+                excerpt = Excerpt.of_passages(page.passages)
+            return SearchablePage(excerpt.document, excerpt=excerpt)
         if isinstance(page, SavedFile):
             return _read_file(page.path, self.fingerprint(page), self._read_as)
         if isinstance(page, PlainText):
@@ -113,9 +149,13 @@ class Labeller:
     def example(self, question: OwnQuestion) -> Example:
         """Its annotations are () if none of its answers is in the page, and None if it has none."""
         with located(f"question {question.id.text}"):
+            if not question.text and not question.page:
+                raise NqError("has no question")
             page = self._pages.read(question.page)
             annotations = None if question.answers is None else self._annotations(question, page)
-        example = page.document.example(question.text, question.id)
+        example = (page.excerpt or page.document).example(question.text, question.id)
+        if question.answers and annotations == (Annotation(),):
+            example = dataclasses.replace(example, is_answer_lost=True)
         if page.written:
             example = dataclasses.replace(example, written=Written(question.text, page.written))
         if self._read_as:
@@ -126,7 +166,9 @@ class Labeller:
         counts = self._counts
         if any(counts[name] for name in _REPORTED if name != "none"):
             yield "answers: " + "; ".join(
-                f"{counts[name]:,} {_REPORTED[name]}" for name in _REPORTED
+                f"{counts[name]:,} {_REPORTED[name]}"
+                for name in _REPORTED
+                if counts[name] or name != "lost"
             )
         if counts["mended"]:
             yield f"{counts['mended']:,} answer offset(s) missed their text, and were mended"
@@ -140,18 +182,30 @@ class Labeller:
             return (Annotation(),)
         found: list[Annotation] = []
         absent = []
+        excerpt = page.excerpt
+        named = self._pages.answer_pages(question) if excerpt else set()
+
+        def may_answer(span: Span) -> bool:
+            return not (excerpt and named) or excerpt.page_at(span).name in named
+
         for answer in question.answers:
             if not answer.is_sought:
                 continue
             if answer.start is not None and isinstance(question.page, Context):
                 found.append(self._at_offset(question, page, answer))
             elif answer.yes_no:
-                self._counts["yes or no"] += 1
-                passage = page.finder.passage(question.text)
-                found += [
-                    Annotation(long, (), answer.yes_no) for long in page.candidates_around(passage)
-                ]
-            elif places := page.finder.places(answer.text, question.text):
+                longs = page.candidates_around(page.finder.passage(question.text))
+                if named:  # Any passage of the right page may be the one that decides it.
+                    candidates = page.document.candidates
+                    every = [*longs, *map(candidates.span, range(len(candidates)))]
+                    longs = list(filter(may_answer, dict.fromkeys(every)))
+                self._counts["yes or no"] += bool(longs)
+                found += [Annotation(long, (), answer.yes_no) for long in longs]
+            elif places := [
+                place
+                for place in page.finder.places(answer.text, question.text)
+                if may_answer(place.span)
+            ]:
                 if answer.start is not None and isinstance(question.page, PlainText):
                     word = _word_at(question.page.text, true_start(question.page.text, answer))
                     places = [min(places, key=lambda place: abs(place.span.start - word))]
@@ -167,6 +221,11 @@ class Labeller:
                 ]
             else:
                 absent.append(answer.text)
+        if excerpt and found:
+            return tuple(found)
+        if excerpt and not _lack_all([own for own in excerpt.pages if own.name in named], absent):
+            self._counts["lost"] += 1
+            return (Annotation(),)
         for text in absent:
             self._counts["absent"] += 1
             fault = "only in a heading of" if page.finder.is_in_heading(text) else "absent from"
@@ -188,6 +247,19 @@ class Labeller:
         self._counts["cut"] += len(spans) > 1
         short = max(spans, key=lambda span: span.end - span.start)
         return Annotation(page.candidates_around(short)[0], (short,))
+
+
+def _lack_all(pages: list[Page], answers: list[str]) -> bool:
+    """Whether answers are in someone's own words, so that no passage of these pages has them."""
+    finders = (Finder(page.document) for page in pages)
+    return bool(pages) and not any(own.places(text, "") for own in finders for text in answers)
+
+
+@functools.lru_cache(maxsize=4)
+def _collection(
+    working_folder: str, patterns: tuple[str, ...], skips_bad_pages: bool
+) -> Collection:
+    return Collection(patterns, skips_bad_pages)
 
 
 @cachetools.cached(
@@ -286,6 +358,8 @@ def hash_questions(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionF
             has_flat = True
             answers = question.answers and [answer.text for answer in question.answers]
             content = [question.id.text, question.text, answers, _content(page, pages)]
+            if question.is_open:
+                content.append(list(question.answer_pages))
             digest.update(msgspec.json.encode(content))
     except MachineError:
         raise
@@ -296,15 +370,22 @@ def hash_questions(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionF
     return QuestionFileHash(flat, is_all_flat, has_wrong_offsets, has_other_positions)
 
 
-def _content(page: SavedFile | PlainText, pages: PageReader) -> list[str]:
-    if isinstance(page, PlainText):
+def _content(page: GivenPage | None, pages: PageReader) -> Sequence[Any]:
+    if isinstance(page, PlainText | Context):
         return [page.text]
+    if page is None:
+        return []
+    if isinstance(page, Retrieved):
+        return page.passages
+    name = page.name if isinstance(page, SavedFile) else ""
     try:
-        return [page.name, pages.fingerprint(page)]
+        if isinstance(page, Searched):
+            return [pages.collection(page).fingerprint]
+        return [name, pages.fingerprint(page)]
     except MachineError:
         raise
     except NqError:
-        return [page.name, "missing"]
+        return [name, "missing"]
 
 
 def _has_wrong_offset(question: OwnQuestion, context: Context) -> bool:

@@ -11,7 +11,13 @@ import msgspec
 
 from nq.data.readers.containers import RawRecord, read_records
 from nq.data.readers.formats import decoding_json
-from nq.data.readers.questions import LEVELS, OwnQuestion, QuestionRows, nested_questions
+from nq.data.readers.questions import (
+    LEVELS,
+    PASSAGE_FIELDS,
+    OwnQuestion,
+    QuestionRows,
+    nested_questions,
+)
 from nq.data.readers.spreadsheets import Reject
 from nq.system.errors import MachineError, NqError, located
 
@@ -100,16 +106,8 @@ def kind_of(record: RawRecord) -> Kind | None:
     if types.get("question") == b"{" and {"document", "context"} & types.keys():
         raise NqError.at(record.where, "holds columns, not rows", 'give pandas orient="records"')
     if types.get("question") == b'"':
-        if types.get("text") == b'"':  # Label Studio's name for the context
-            return "own"
-        if types.get("answer", types.get("answers")) == b"[":
-            raise NqError.at(
-                record.where,
-                "is NQ-open, or like it: it has no pages to find the answers in",
-                "give each question a `document` or a `context`, or use NQ's own files",
-            )
-        raise NqError.at(record.where, "has a question, but neither a `document` nor a `context`")
-    return None
+        return "own"
+    return "own" if "id" in types and {"answer", "answers"} & types.keys() else None
 
 
 def _questions(record: RawRecord, rows: QuestionRows, reject: Reject) -> Iterator[OwnQuestion]:
@@ -132,10 +130,15 @@ def _questions(record: RawRecord, rows: QuestionRows, reject: Reject) -> Iterato
         elif isinstance(entry, NqError):
             reject(record.where, entry)
         else:
+            # Retrieved passages are too many to hold until the file ends.
+            is_alone = any(isinstance(entry.get(name), list) for name in PASSAGE_FIELDS)
+            own = QuestionRows(os.path.dirname(record.path)) if is_alone else rows
             try:
-                rows.add(entry, record.path, record.line)
+                own.add(entry, record.path, record.line)
             except NqError as error:
                 reject(record.where, error)
+            if is_alone:
+                yield from own.questions()
 
 
 def _is_mrqa_header(fields: dict[str, Any]) -> bool:

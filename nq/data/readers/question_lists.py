@@ -7,7 +7,7 @@ from a list, a table's column, JSON Lines or a text file.
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -21,7 +21,7 @@ from nq.data.documents.opening import (
 from nq.data.readers import containers, spreadsheets
 from nq.data.readers.containers import RawRecord
 from nq.data.readers.own_questions import kind_of
-from nq.data.readers.questions import ANSWER_COLUMNS, COLUMNS, by_column
+from nq.data.readers.questions import ANSWER_COLUMNS, COLUMNS, by_column, given_id
 from nq.system import console, files
 from nq.system.errors import NqError, located
 
@@ -38,8 +38,15 @@ Rows = Iterable[Mapping[str, Any]] | DataFrame
 QuestionList = str | os.PathLike | Iterable[str] | Rows
 
 
+class Question(NamedTuple):
+    text: str
+    id: str | None = None
+
+
 class _QuestionRecord(msgspec.Struct):
     question: str
+    id: str | int | float | None = None
+    qid: str | int | float | None = None
 
 
 def as_items(name: str, given: Any) -> list[Any]:
@@ -58,49 +65,63 @@ def as_file(name: str, rows: list[Any]) -> str:
     return files.InMemory(f"<{name}>", b"".join(_json_lines(name, rows)))
 
 
-def question_texts(given: QuestionList) -> list[str]:
+def listed_questions(given: QuestionList) -> list[Question]:
     """From a file, a list of texts, or the `question` of each row."""
     if isinstance(given, str | os.PathLike):
         return read_questions(files.with_home(os.fspath(given)))
-    texts = []
+    questions = []
     for number, item in enumerate(as_items("questions", given), 1):
-        if isinstance(item, Mapping):
-            item = by_column(item).get("question")
+        name = None
+        if isinstance(item, Question):
+            item, name = item
+        elif isinstance(item, Mapping):
+            row = by_column(item)
+            with located(f"<questions>:{number}"):
+                ids = {key: _json_cell(key, row.get(key)) for key in ("id", "qid")}
+                name = given_id(msgspec.json.decode(msgspec.json.encode(ids))) or None
+            item = row.get("question")
         if isinstance(item, list | tuple):
             raise NqError.at(
                 f"<questions>:{number}", "is a list", "for several questions, call ask_all"
             )
         if not isinstance(item, str):
             raise NqError.at(f"<questions>:{number}", "needs a `question` as text")
-        texts.append(item)
-    return texts
+        questions.append(Question(item, name))
+    return questions
 
 
-def read_questions(path: str) -> list[str]:
+def read_questions(path: str) -> list[Question]:
     found = _file_questions(path, read_whole(path))
-    if not (questions := [" ".join(asked.split()) for asked in found if asked.strip()]):
+    if not (
+        questions := [
+            Question(" ".join(text.split()), name or None) for text, name in found if text.strip()
+        ]
+    ):
         raise NqError.at(path, "holds no question")
     return questions
 
 
-def _file_questions(path: str, content: bytes) -> Iterator[str]:
+def _file_questions(path: str, content: bytes) -> Iterator[tuple[str, str]]:
+    """Each one's text and id."""
     is_workbook = binary_format(content)
     text = "" if is_workbook else _text(path, content)
     if text.lstrip()[:1] in ("{", "[") or re.search(r"\.(nd)?jsonl?(\.\w+)?$", path.lower()):
         for record in containers.read_records(path):
             try:
-                yield msgspec.json.decode(record.text, type=_QuestionRecord).question
+                asked = msgspec.json.decode(record.text, type=_QuestionRecord)
+                yield asked.question, given_id(msgspec.structs.asdict(asked))
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise NqError.at(record.where, f"needs a `question` as text: {error}") from None
     elif tables := spreadsheets.find_tables(path, content, lambda names: "question" in names):
         if any({"document", "context"} & {*table.names} for table in tables):
             console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
         for table in tables:
-            yield from (row["question"] for _, row in table.rows(["question"], containers.refuse))
+            for _, row in table.rows(["question", "id"], containers.refuse):
+                yield row["question"], given_id(row)
     elif is_workbook or spreadsheets.has_table_suffix(path):
         raise NqError.at(f"{path}:1", "needs a header with the column question")
     else:
-        yield from map(without_byte_order_mark, _LINE_END.split(text))
+        yield from ((without_byte_order_mark(line), "") for line in _LINE_END.split(text))
 
 
 def _text(path: str, content: bytes) -> str:

@@ -15,15 +15,18 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from nq.data.example import OwnId
+from nq.data.retrieval.page_files import Passage, passage_of
 from nq.system import files
 from nq.system.errors import NqError, printable
 
-COLUMNS = ("id", "question", "document", "context", "answer")  # of a table of questions
+COLUMNS = ("id", "question", "document", "context", "answer", "page")  # of a table of questions
 # A row's first of each is read. Hugging Face flattens its columns to the names with a dot.
 ANSWER_COLUMNS = ("answer", "answers", "answer_text", "answers.text")
 START_COLUMNS = ("answer_start", "answer start", "answers.answer_start")
 LEVELS = ("data", "paragraphs", "qas")  # of SQuAD's nesting
 NO_ANSWER = "has no `answer`, so it cannot be trained on or scored; a column needs that very name"
+NO_PAGE = "has neither a document nor a context"
+PASSAGE_FIELDS = ("ctxs", "contexts")  # DPR's and FiD's name, and Pyserini's
 
 _YES_NO: dict[str, Literal["YES", "NO"]] = {"yes": "YES", "no": "NO"}
 _TRUTH_VALUES = {"true": "yes", "false": "no"}
@@ -72,14 +75,39 @@ class Context:
 
 
 @dataclasses.dataclass(frozen=True)
+class Searched:
+    """The passages that nq retrieves for a question."""
+
+    patterns: tuple[str, ...]  # of the collection
+    question: str
+    skips_bad_pages: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Retrieved:
+    """The passages that another retriever found, best first."""
+
+    passages: tuple[Passage, ...]
+
+
+GivenPage = SavedFile | PlainText | Context | Searched | Retrieved
+
+
+@dataclasses.dataclass(frozen=True)
 class OwnQuestion:
     path: str
     line: int
     id: OwnId
     text: str
-    page: SavedFile | PlainText | Context
+    page: GivenPage | None  # None serves only to score answers as text.
     answers: tuple[GivenAnswer, ...] | None  # None if the file does not say; () if there is none
     was_misread: bool = False  # Earlier releases took its list for a text, or ignored its offsets.
+    answer_pages: tuple[str, ...] = ()  # those of its collection that answer it, if they are named
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is asked of a collection."""
+        return isinstance(self.page, Searched | Retrieved)
 
     @property
     def where(self) -> str:
@@ -89,6 +117,8 @@ class OwnQuestion:
     def source(self) -> str:
         if isinstance(self.page, SavedFile):
             return self.page.name
+        if self.is_open:
+            return " and ".join(self.answer_pages) or "its passages"
         return (isinstance(self.page, Context) and self.page.title) or self.path
 
 
@@ -117,9 +147,9 @@ class QuestionRows:
         page = self._page(row, as_given)
         answers = as_given and self._in_full(row, given, as_given)
         was_misread = answers != as_given
-        name = row.get("qid") if row.get("id") is None else row["id"]
-        about = page.name if isinstance(page, SavedFile) else page.text if page else ""
-        key = _own_id(name.strip() if isinstance(name, str) else name, text, about)
+        about = page.name if isinstance(page, SavedFile) else getattr(page, "text", "")
+        key = own_id(given_id(row), text, about)
+        named = _answer_pages(row.get("page"))
         earlier = self._questions.get(key)
         if answers and not _ASKS_FOR_A_VALUE.search(earlier.text if earlier else text):
             answers = tuple(map(_as_yes_or_no, answers))
@@ -129,13 +159,14 @@ class QuestionRows:
                 raise NqError(
                     f"the id {key.text} has another question or document at {earlier.where}"
                 )
+            named = tuple(dict.fromkeys(earlier.answer_pages + named))
+            earlier = dataclasses.replace(earlier, answer_pages=named)
             self._questions[key] = _with_answers(earlier, answers, was_misread)
-        elif not text:
+        elif not text and (page or "question" in row or not given_id(row)):
             raise NqError("has no question")
-        elif not page:
-            raise NqError("has neither a document nor a context")
         else:
-            self._questions[key] = OwnQuestion(path, line, key, text, page, answers, was_misread)
+            question = OwnQuestion(path, line, key, text, page, answers, was_misread, named)
+            self._questions[key] = question
 
     def _in_full(
         self, row: dict[str, Any], given: list[Any], as_given: tuple[GivenAnswer, ...]
@@ -156,7 +187,7 @@ class QuestionRows:
 
     def _page(
         self, row: dict[str, Any], answers: tuple[GivenAnswer, ...] | None
-    ) -> SavedFile | PlainText | Context | None:
+    ) -> GivenPage | None:
         name = field_text(row.get("document"), "document").strip()
         text = _context(row)
         has_offsets = any(answer.start is not None for answer in answers or ())
@@ -167,7 +198,7 @@ class QuestionRows:
         if name:
             return self._file(name)
         if not text.strip():
-            return None
+            return _retrieved(row)
         # By the file's form and not by its labels, so that a page is the same without them.
         if has_offsets or {"answers", "title", "qid"} & row.keys():
             title = field_text(row.get("title"), "title")
@@ -184,6 +215,27 @@ class QuestionRows:
             name = posixpath.normpath(name.replace("\\", "/"))  # as Windows spells a path
         path = name if files.is_remote(name) else os.path.join(self._folder, name)
         return SavedFile(name, path)
+
+
+def given_id(row: Mapping[str, Any]) -> str:
+    return field_text(row.get("qid") if row.get("id") is None else row["id"], "id").strip()
+
+
+def _answer_pages(value: Any) -> tuple[str, ...]:
+    """Beside a `document` that is one file, the column may hold anything."""
+    given = (item for item in (value if isinstance(value, list) else [value]))
+    names = (
+        field_text(item, "page").strip() for item in given if not isinstance(item, list | dict)
+    )
+    return tuple(name.replace("\\", "/").removeprefix("./") for name in names if name)
+
+
+def _retrieved(row: dict[str, Any]) -> Retrieved | None:
+    for name in PASSAGE_FIELDS:
+        if isinstance(listed := row.get(name), list):
+            items = ({"text": item} if isinstance(item, str) else item for item in listed)
+            return Retrieved(tuple(map(passage_of, items)))
+    return None
 
 
 def _context(row: dict[str, Any]) -> str:
@@ -303,7 +355,7 @@ def _nested_question(entry: Any, context: str, title: str, path: str, line: int)
     if record.detected_answers:
         answers = _with_detected(answers or (), record.detected_answers, context)
     page = Context(context, title, has_markers=record.qid is not None and record.id is None)
-    name = _own_id(record.qid if record.id is None else record.id, record.question, context)
+    name = own_id(record.qid if record.id is None else record.id, record.question, context)
     return OwnQuestion(path, line, name, record.question, page, answers)
 
 
@@ -335,7 +387,7 @@ def field_text(value: Any, name: str) -> str:
     return "" if value is None else str(value)
 
 
-def _own_id(value: Any, question: str, page: str) -> OwnId:
+def own_id(value: Any, question: str, page: str) -> OwnId:
     """A missing id is made from the content, so that a row's place in its file does not count."""
     if not (text := field_text(value, "id")).strip():
         content = " ".join(unicodedata.normalize("NFC", f"{question}\0{page}").split())

@@ -14,7 +14,8 @@ from nq.data.example import Example, shown_id
 from nq.data.readers import formats, own_questions
 from nq.data.readers.containers import RawRecord, read_records, refuse
 from nq.data.readers.labelling import Labeller, PageReader, QuestionFileHash, hash_questions
-from nq.data.readers.questions import NO_ANSWER, OwnQuestion, SavedFile
+from nq.data.readers.questions import NO_ANSWER, OwnQuestion, SavedFile, Searched
+from nq.data.retrieval.page_files import is_collection
 from nq.data.words import Words
 from nq.migrate import Release
 from nq.system import checksums, console, files, workers
@@ -44,6 +45,10 @@ class Source:
     # and did not look for repeated ones; 0.1.0 also numbered a SQuAD file's words in another way.
     read_as: Release | None = None
     finds_twins: bool = False  # Gives each example its `first_twin`.
+    collection: tuple[str, ...] = ()  # folders, globs or files, which own questions are asked of
+    _are_collections: dict[str, bool] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @classmethod
     def of(cls, patterns: str | Iterable[str], **options: Any) -> "Source":
@@ -85,8 +90,25 @@ class Source:
         questions = own_questions.questions_in(
             self.own_paths, lambda where, problem: bad.append(where)
         )
-        found = hash_questions(questions, are_all)
+        found = hash_questions(map(self.with_collection, questions), are_all)
         return found._replace(is_all_flat=False) if bad else found
+
+    def with_collection(self, question: OwnQuestion) -> OwnQuestion:
+        """Where a collection is given, a `document` is the page in it that answers."""
+        page, named = question.page, question.answer_pages
+        if isinstance(page, SavedFile) and self._is_collection(page.path):
+            patterns: tuple[str, ...] = (page.path,)
+        elif self.collection and question.text and isinstance(page, SavedFile | None):
+            patterns, named = self.collection, (files.absolute(page.path),) if page else named
+        else:
+            return question
+        searched = Searched(patterns, question.text, self.skip_bad_records)
+        return dataclasses.replace(question, page=searched, answer_pages=named)
+
+    def _is_collection(self, path: str) -> bool:
+        if path not in self._are_collections:
+            self._are_collections[path] = is_collection(path)
+        return self._are_collections[path]
 
     def labelled(self) -> "Source":
         """The same files, where a page with no annotations is a bad record."""
@@ -172,6 +194,8 @@ def has_only_contexts(source: Source) -> bool:
         return False
     pages = PageReader()
     for question in itertools.islice(own_questions_of(source), source.max_examples):
+        if question.is_open:
+            return False
         with contextlib.suppress(NqError):  # Reading the source reports it.
             if isinstance(question.page, SavedFile) and not pages.read(question.page).written:
                 return False
@@ -189,7 +213,7 @@ def raw_records(source: Source, description: str) -> Generator[RawRecord, None, 
             try:
                 if source.needs_labels and entry.answers is None:
                     raise NqError(NO_ANSWER)
-                example = labeller.example(entry)
+                example = labeller.example(source.with_collection(entry))
             except MachineError:
                 raise
             except NqError as error:
@@ -212,7 +236,7 @@ def own_questions_of(source: Source) -> Iterator[OwnQuestion]:
     for question in own_questions.questions_in(source.own_paths, source.reject):
         if question.id not in seen:
             seen.add(question.id)
-            yield question
+            yield source.with_collection(question)
 
 
 def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuestion, None, None]:
@@ -305,6 +329,8 @@ def _content_hash(example: Example) -> bytes:
     digest = hashlib.sha1(example.words.joined(), usedforsecurity=False)
     digest.update(repr((example.example_id, example.question, example.annotations)).encode())
     digest.update((example.written_question or "").encode())
+    if example.retrieval_scores:
+        digest.update(repr(example.retrieval_scores).encode())
     if example.written:
         digest.update("".join([example.written.question, *example.written.words]).encode())
     for column in (

@@ -62,7 +62,7 @@ class Table(NamedTuple):
 def is_table(name: str, first_bytes: bytes) -> bool:
     """Whether it is a CSV of questions. A table with other columns is refused."""
     opening = rough_text(first_bytes)
-    if _text_tables(name, opening, _names_questions):
+    if any(_text_tables(name, opening, fits) for fits in (_names_questions, _names_no_page)):
         return True
     _refuse_other_columns(_text_tables(name, opening, _names_any_column))
     if has_table_suffix(name) and opening.lstrip()[:1] not in "<{[":
@@ -78,7 +78,8 @@ def question_records(name: str, content: bytes, reject: Reject) -> Iterator[tupl
             f"is over the limit of {limits.RECORD_BYTES >> 20} MiB for a table",
             "split it, or use JSON Lines",
         )
-    if not (tables := find_tables(name, content, _names_questions)):
+    tables = find_tables(name, content, _names_questions)
+    if not (tables := tables or find_tables(name, content, _names_no_page)):
         if not binary_format(content):
             raise NqError.at(f"{name}:1", "mixes encodings", "save it as UTF-8")
         _refuse_other_columns(find_tables(name, content, _names_any_column))
@@ -117,8 +118,14 @@ def _names_questions(names: Sequence[str]) -> bool:
     return "question" in names and ("document" in names or "context" in names)
 
 
+def _names_no_page(names: Sequence[str]) -> bool:
+    """Questions for a collection, or only the answers to score by."""
+    has_answers = "id" in names and any(map(names.__contains__, ANSWER_COLUMNS))
+    return "question" in names or (has_answers and not {"document", "context"} & {*names})
+
+
 def _names_any_column(names: Sequence[str]) -> bool:
-    return bool({*COLUMNS[1:]} & {*names})
+    return bool({*COLUMNS}.intersection(names) - {"id", "page"})
 
 
 def _refuse_other_columns(tables: list[Table]) -> None:

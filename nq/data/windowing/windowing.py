@@ -192,6 +192,9 @@ class Windowing:
         is_offered = marked.shown & self.segmenter.offers(candidates, training) & (opens <= closes)
         offered = np.flatnonzero(is_offered)
         count = None if training else self.segmenter.nearest_count
+        if count and example.retrieval_scores and only is None:  # The retriever's order holds.
+            scores = np.array(example.retrieval_scores)[offered]
+            offered = np.sort(offered[np.argsort(-scores, kind="stable")[:count]])
         if only is not None:
             # A model that is not offered a nested candidate reads the one around it.
             around = ([c for c in candidates.around(span) if is_offered[c]] for span in only)

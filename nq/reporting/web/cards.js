@@ -20,9 +20,10 @@ function drawn(node) {
   return element;
 }
 
-const place = ({ words, kind = "other" }) => (kind === "other" ? `words ${words}` : `${kind} at ${words}`);
+const place = ({ words, kind = "other", page }) =>
+  page ? `${kind === "other" ? "passage" : kind} of ${page}` : kind === "other" ? `words ${words}` : `${kind} at ${words}`;
 
-function passage({ roles, words, kind, nodes }, names) {
+function passage({ roles, words, kind, page, nodes }, names) {
   const whose = roles.map(([owner, role]) => {
     const name = ["gold", ...names][owner];
     const text = { long: name, withheld: `${name} (withheld)`, around: `around ${names[1] ? `${name}'s` : "the predicted"} short answer` }[role];
@@ -36,7 +37,7 @@ function passage({ roles, words, kind, nodes }, names) {
   }
   const classes = [roles[0][0] ? "" : "is-gold", roles.some(([, role]) => role === "long") ? "" : "is-withheld"];
   return make("blockquote", { class: classes.join(" ").trim() },
-    make("div", { class: "whose" }, joined(whose, ", "), dim(` \u00b7 ${place({ words, kind })}`)),
+    make("div", { class: "whose" }, joined(whose, ", "), dim(` \u00b7 ${place({ words, kind, page })}`)),
     body,
     body.querySelector(".missing")
       ? make("p", { class: "note" }, "A hatched row has fewer cells than its header, so its cells may belong in other columns. NQ has a cell that spans rows only in the first of them.")
@@ -69,7 +70,7 @@ function card(question, data, address) {
   const names = runNames(data);
   const shorts = question.shorts.map((text, number) => shortAnswer(text, question.spans[number]));
   const long = (words) => place(question.excerpts.find((excerpt) => excerpt.words === words) ?? { words });
-  const noLong = question.kind === "not in page" ? "none; the answer is not in the page" : "none";
+  const noLong = { "not in page": "none; the answer is not in the page", "not retrieved": "not retrieved" }[question.kind] ?? "none";
   return make("article", { "data-id": question.id, tabindex: -1 },
     make("h3", {}, make("a", { href: address }, question.question || "(no text)")), " ", make("span", { class: "dim searched" }, question.id),
     make("div", { class: "answers of-gold" },

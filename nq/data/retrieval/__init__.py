@@ -1,0 +1,1 @@
+"""A collection of pages: its files, its index, and the passages that a question retrieves."""
