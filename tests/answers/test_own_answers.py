@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from nq.answers.cells import with_cells
+from nq.answers.confidence import YesNoQuestions
+from nq.answers.decide import Decider
 from nq.answers.evidence import Evidence, LongEvidence, ShortEvidence, candidate_of, span_text
 from nq.answers.whole_answers import rank_together, with_whole_answers
 from nq.data.documents.saved_page import from_html
@@ -157,3 +159,54 @@ def test_a_label_without_its_signs_counts_the_whole_figure_as_right(tmp_path):
     (example,) = read_examples(Source.of(str(tmp_path / "q.csv")))
     labels = {"".join(example.words[slice(*label.shorts[0])]) for label in example.annotations}
     assert labels == {"348", "$(348)"}
+
+
+PLANS = from_html(
+    "<h1>Far Mill</h1><table><tr><th>Service<th>Summer<th>Winter<th>Price"
+    "<tr><td>Guided tour<td>Yes<td>No (closed)<td>Five"
+    "<tr><td>Guided tour for schools<td>\u2713<td>\u2713<td>Three</table>"
+    "<table><tr><td>Wheelchair access<td>Yes<tr><td>Free parking<td>No</table>"
+)
+
+
+@pytest.mark.parametrize(
+    ("question", "by_reader", "verdict"),
+    [
+        ("Is there a guided tour in winter?", "Five", "NO"),
+        ("Does Far Mill offer guided tours in summer?", "Three", "YES"),
+        ("Is there a guided tour for schools in winter?", "Five", "YES"),
+        ("Is parking free?", "Wheelchair", "NO"),
+        ("Is there a guided tour?", "Five", "NONE"),
+        ("Is there a guided tour in spring?", "Five", "NONE"),
+        ("Is there a guided tour in French in summer?", "Five", "NONE"),
+        ("Is there no guided tour in winter?", "Five", "NONE"),
+        ("Is there a guided tour in summer and winter?", "Five", "NONE"),
+        ("Is there parking?", "Wheelchair", "NONE"),
+        ("What is a guided tour in summer?", "Five", "NONE"),
+    ],
+)
+def test_a_cell_that_says_yes_or_no_is_the_answer(question, by_reader, verdict):
+    evidence = with_whole_answers(
+        with_cells(*(found := read(PLANS, question, by_reader))), found[1]
+    )
+    (answer,) = Decider(link="long_around_short", rules=(YesNoQuestions(),)).decide([evidence])
+    assert answer.yes_no == verdict and (verdict == "NONE" or answer.short_score > 0)
+
+
+SAILS = from_html("<p>The mill has had three kinds of sail:<ul><li>Common<li>Spring<li>Patent</ul>")
+
+
+@pytest.mark.parametrize(
+    ("question", "by_reader", "is_for_list"),
+    [
+        ("What kinds of sail has the mill had?", "three", True),
+        ("Which sails has the mill had?", "three kinds", True),
+        ("What are the kinds of sail?", "three", True),
+        ("How many kinds of sail has it had?", "three", False),
+        ("What is the number of kinds of sail?", "three", False),
+    ],
+)
+def test_a_question_for_a_list_gets_the_list_and_not_its_count(question, by_reader, is_for_list):
+    evidence = with_whole_answers(*read(SAILS, question, by_reader, "mill"))
+    assert texts(SAILS, evidence) == ([] if is_for_list else [by_reader, "mill"])
+    assert evidence.longs[0].candidate.tag == ("<Ul>" if is_for_list else "<P>")
