@@ -1,9 +1,11 @@
 """Questions over a collection, and over retrieved passages, through the commands."""
 
+import dataclasses
 import json
 
 import pytest
 
+import nq
 from nq import api
 from nq.answers import outputs
 from nq.answers.decide import Decider
@@ -19,7 +21,7 @@ from nq.data.example import Span
 from nq.data.readers.reading import Source, read_examples
 from nq.reporting.report import report_contents
 from nq.system.errors import NqError
-from tests.builders import command, own_data
+from tests.builders import command, own_data, untrained_folder
 from tests.tiny_checkpoints import write_ranker
 
 PAGES = {
@@ -247,3 +249,21 @@ def test_a_run_trains_on_a_collection_and_is_tuned_and_reported(root, tiny, caps
     held_out = report_contents(Source.of(result.dev), [result.dev_evidence])["questions"]
     assert "lost in retrieval" in {question["runs"][0]["verdict"] for question in held_out}
     assert all(found.is_retrieved for found in EvidenceFile(result.test.evidence))
+
+
+@pytest.mark.long
+@pytest.mark.eager
+def test_a_model_reads_the_retrievers_first_passages_and_can_weigh_their_scores(root, tiny):
+    rows = [{"question": "Was Near Mill built?", "document": "pages"}]
+    (example,) = read_examples(Source.of(saved(root / "q.csv", rows)))
+    params = ["Recipe.segmenter=@CandidateWindows()", "CandidateWindows.predict_nearest=2"]
+    params += ["Recipe.head=@CandidateHead()", "Recipe.decoder=@BestWindow()"]
+    folder = untrained_folder(root / "model", [tiny], params)
+    example = dataclasses.replace(example, retrieval_scores=[-9.0, -3.0, 0.0])
+
+    def scores(weight):
+        answerer = nq.Answerer(folder, gin_params=[f"BestWindow.retrieval_weight={weight}"])
+        return {long.candidate.index: long.score for long in answerer.evidence([example])[0].longs}
+
+    plain = scores(0.0)
+    assert scores(2.0) == pytest.approx({1: plain[1] - 6, 2: plain[2]}, abs=1e-4)

@@ -15,6 +15,7 @@ from pathlib import Path
 from absl import app, flags, logging
 
 from benchmarks import (
+    collection,
     commands,
     data,
     documents,
@@ -38,6 +39,7 @@ BENCHMARKS: dict[str, Callable] = {
     "checks": data.checks,
     "documents": documents.reading,
     "formats": formats.reading,
+    "collection": collection.costs,
     "finding": documents.finding,
     "step": models.training_step,
     "packed_prediction": packing.prediction,

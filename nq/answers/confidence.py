@@ -15,7 +15,7 @@ from nq.answers.evidence import Evidence, ShortEvidence
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
 from nq.answers.whole_answers import rank_together
 from nq.answers.window_scores import sigmoid
-from nq.config.parts import NonNegative, configurable
+from nq.config.parts import NonNegative, Phase, configurable, new_setting
 from nq.data.documents.bm25 import terms_of
 from nq.data.example import hull
 from nq.system.errors import NqError
@@ -59,19 +59,24 @@ class Calibration(Rule):
 
     long_weights: tuple[float, ...] | None = None  # one a feature, then the intercept
     short_weights: tuple[float, ...] | None = None
+    # For passages from a collection, which are all near the question. None: as for a page.
+    collection_long_weights: tuple[float, ...] | None = new_setting(None, Phase.PREDICTION)
+    collection_short_weights: tuple[float, ...] | None = new_setting(None, Phase.PREDICTION)
 
     READS_ALL_EVIDENCE = True
 
     def check(self) -> None:
-        sizes = {weights and len(weights) for weights in (self.long_weights, self.short_weights)}
-        if sizes not in ({None}, {FEATURES + 1}):
-            raise NqError(f"Calibration needs no weights, or {FEATURES + 1} long and as many short")
+        for pair in (self._weights(is_retrieved=False), self._weights(is_retrieved=True)):
+            if {weights and len(weights) for weights in pair} not in ({None}, {FEATURES + 1}):
+                raise NqError(
+                    f"Calibration needs no weights, or {FEATURES + 1} long and as many short"
+                )
 
     def apply(self, choice: Choice) -> Choice:
         if not (self.long_weights and self.short_weights and choice.long):
             return choice
         features = np.append(_features(choice), 1)
-        long, short = (float(features @ w) for w in (self.long_weights, self.short_weights))
+        long, short = (float(features @ w) for w in self._weights(choice.is_retrieved))
         if not (choice.shorts or choice.yes_no != "NONE"):
             short = choice.short_score
         if _has_short(choice):
@@ -85,7 +90,35 @@ class Calibration(Rule):
         )
 
     def fit(self, choices: Sequence[Choice], gold: Labels) -> "Calibration":
-        """If too few answers are right or wrong to tell them apart, it stays as it is."""
+        """Weights stay as they are if too few answers are right or wrong to tell them apart."""
+        page, collection = (
+            self._fitted(
+                [choice for choice in choices if choice.is_retrieved == kind],
+                [
+                    own
+                    for choice, own in zip(choices, gold, strict=True)
+                    if choice.is_retrieved == kind
+                ],
+            )
+            for kind in (False, True)
+        )
+        if not (page or self.long_weights):  # Any weights are better than scores on another scale.
+            page = collection
+        weights = dict(zip(("long_weights", "short_weights"), page, strict=False))
+        weights |= zip(
+            ("collection_long_weights", "collection_short_weights"), collection, strict=False
+        )
+        return dataclasses.replace(self, **weights) if weights else self
+
+    def _weights(self, is_retrieved: bool) -> tuple:
+        own = (self.collection_long_weights, self.collection_short_weights)
+        return own if is_retrieved and any(own) else (self.long_weights, self.short_weights)
+
+    @staticmethod
+    def _fitted(choices: Sequence[Choice], gold: Labels) -> tuple[tuple[float, ...], ...]:
+        """The long and the short weights, or neither."""
+        if not choices:
+            return ()
         features, judged = np.array(list(map(_features, choices))), judge_choices(choices, gold)
         given = (judged.long.answered, np.array(list(map(_has_short, choices))))
         kinds = [
@@ -94,9 +127,8 @@ class Calibration(Rule):
         ]
         counts = [min(is_right.sum(), np.sum(~is_right)) for _, is_right in kinds if len(is_right)]
         if min(counts, default=0) < _FEWEST:
-            return self
-        long, short = itertools.starmap(_regression, kinds)
-        return dataclasses.replace(self, long_weights=long, short_weights=short)
+            return ()
+        return tuple(itertools.starmap(_regression, kinds))
 
     @property
     def gives_probabilities(self) -> bool:

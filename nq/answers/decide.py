@@ -11,7 +11,7 @@ from nq.answers.evidence import Answer, Evidence, LongEvidence, ShortEvidence
 from nq.answers.metrics import AnswerOutcomes, Metric, Outcomes, judge_answers
 from nq.answers.rules import Choice, Labels, Rule, judge_choices
 from nq.answers.window_scores import IMPOSSIBLE, long_log_odds, short_log_odds
-from nq.config.parts import Part, configurable, is_user_defined
+from nq.config.parts import Part, Phase, configurable, is_user_defined, new_setting
 from nq.system.errors import NqError
 
 KINDS = ("long", "short")
@@ -69,6 +69,8 @@ class Thresholds(Part):
     # Either of these keeps a short answer from being given without a long one.
     short_needs_long: bool = False
     short_brings_long: bool = False
+    # In a collection, the long answer's threshold is lower by this much.
+    collection_allowance: float = new_setting(0.0, Phase.PREDICTION)
 
     NEEDS_TYPES: ClassVar[bool] = False
 
@@ -121,7 +123,10 @@ class Thresholds(Part):
 
     def _scores(self, choices: Sequence[Choice], kind: str) -> dict[str, np.ndarray]:
         """The scores that an answer must pass, by the name of each one's threshold."""
-        return {kind: np.fromiter(map(operator.attrgetter(f"{kind}_score"), choices), float)}
+        scores = np.fromiter(map(operator.attrgetter(f"{kind}_score"), choices), float)
+        if self.collection_allowance and kind == "long":
+            scores += [self.collection_allowance * choice.is_retrieved for choice in choices]
+        return {kind: scores}
 
     def _search(
         self, curve: _F1Curve, scores: dict[str, np.ndarray], allowed: np.ndarray
@@ -236,6 +241,8 @@ class Decider(Part):
         choice = self.choice_of(long, short)
         if self.link == "only_around_short" and not long:  # Google's files score the blank too.
             choice = dataclasses.replace(choice, long_score=choice.short_score)
+        if evidence.is_retrieved:
+            choice = dataclasses.replace(choice, is_retrieved=True)
         if not self.reads_all_evidence:
             return choice
         return dataclasses.replace(

@@ -38,6 +38,7 @@ class Choice:
     listed_shorts: tuple[ShortEvidence, ...] = ()
     question: str = ""
     probabilities: tuple[float | None, float | None] = (None, None)  # long and short
+    is_retrieved: bool = False  # Its passages are from a collection.
 
     def answer(self, long_score: float, short_score: float) -> Answer:
         shorts, listed = self.shorts if self.yes_no == "NONE" else (), self.short_evidence

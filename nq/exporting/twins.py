@@ -78,7 +78,7 @@ _KNOWN_SETTINGS = (
     *("empty_keeps_span", "stray_means_none", "lowest_null", "is_fitted", "always_given"),
     # A SavedModel takes every page for one of NQ's.
     *("header_rows", "matches_headings", "retrieval_weight"),
-    *("collection_long_weights", "collection_short_weights"),
+    *("collection_long_weights", "collection_short_weights", "collection_allowance"),
 )
 
 

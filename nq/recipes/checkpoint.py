@@ -19,7 +19,8 @@ from nq.system.errors import NqError, located
 READER, BEHIND_RANKER = "recipes/reader.gin", "recipes/zero_shot_any_reader.gin"
 _FITTED = (
     *("Calibration.long_weights", "Calibration.short_weights"),
-    *("Thresholds.long", "Thresholds.short"),
+    *("Calibration.collection_long_weights", "Calibration.collection_short_weights"),
+    *("Thresholds.long", "Thresholds.short", "Thresholds.collection_allowance"),
 )
 # A layer that only one published system's head has, whose weights those are, and its recipe
 _SYSTEMS = {

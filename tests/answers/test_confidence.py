@@ -6,6 +6,7 @@ import pytest
 
 from nq.answers.confidence import FEATURES, Calibration, CheckedSpans, YesNoQuestions
 from nq.answers.decide import Decider, Thresholds
+from nq.answers.metrics import LOST
 from nq.system.errors import NqError
 from tests.builders import evidence, label, long_evidence, short_evidence
 
@@ -99,3 +100,23 @@ def test_a_blank_has_no_probability_and_weights_come_in_pairs():
     assert blank.long_probability is None and blank.long_score < 0
     with pytest.raises(NqError, match="Calibration needs no weights, or"):
         Calibration(long_weights=(0.0,) * (FEATURES + 1))
+
+
+def test_a_collection_has_probabilities_and_a_threshold_of_its_own():
+    """The same evidence is right three times in four on a page, and once in four in a collection."""
+    found = evidence([long_evidence(0, 2)], [short_evidence(1, 2, 2)])
+    retrieved = msgspec.structs.replace(found, is_retrieved=True)
+    right = [label(found.longs[0].candidate.span, [(1, 2)])]
+    gold = [right] * 30 + [[label()]] * 10 + [right] * 10 + [[LOST]] * 30
+    choices = list(map(Decider(rules=(Calibration(),)).choose, [found] * 40 + [retrieved] * 40))
+    rules = (Calibration().fit(choices, gold),)
+    page, collection = Decider(rules=rules).decide([found, retrieved])
+    assert page.long_probability == pytest.approx(0.75, abs=0.02)
+    assert collection.long_probability == pytest.approx(0.25, abs=0.02)
+    allowing = Decider(rules=rules, thresholds=Thresholds(collection_allowance=2.0))
+    scores = [answer.long_score for answer in allowing.decide([found, retrieved])]
+    assert scores == pytest.approx([page.long_score, collection.long_score + 2])
+    assert rules[0].fit(choices[40:], gold[:40]).long_weights == rules[0].long_weights
+    assert (
+        Calibration().fit(choices[40:], gold[40:]).long_weights == rules[0].collection_long_weights
+    )

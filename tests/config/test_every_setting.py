@@ -147,6 +147,8 @@ def use_each_part(base):
         Decider(rules=rules, thresholds=kind()).fit(evidence, gold).decide(evidence)
     right = [[label(one.longs[0].candidate.span, one.shorts[0].spans)] for one in evidence]
     Decider(rules=(Calibration(),)).fit(evidence * 2, right + [[label()]] * 3).decide(evidence)
+    retrieved = msgspec.structs.replace(evidence[0], is_retrieved=True)
+    assert Decider(thresholds=Thresholds(collection_allowance=1.0)).decide([retrieved])
     members = [[one] * 2 for one in with_answers(evidence, Decider())]
     for kind in concrete(Combiner):
         Blend(combiner=kind()).fit(members, gold)

@@ -230,6 +230,8 @@ def as_words(
     for page in read_examples(pages):
         labels = page.annotations if page.label.has_short else None
         gold[page.example_id] = [text(page, label) for label in labels or ()]
+        if page.is_answer_lost:  # A blank is not right.
+            gold[page.example_id] = ["\0"]
         for own, by_id in zip(texts, runs, strict=True):
             answer = by_id[page.example_id]
             own[page.example_id] = text(page, answer) if answer.short_score >= 0 else ""

@@ -101,6 +101,8 @@ class Collection:
         matches = self.matches(question)
         scores = [round(float(match.features @ WEIGHTS), 6) for match in matches]
         ranked = sorted(zip(scores, matches, strict=True), key=lambda pair: -pair[0])
+        if self._passages == self.page_count:  # With no pages to weigh, a ranker does best alone.
+            ranked = [(0.0, match) for _, match in ranked]
         page = functools.cache(self._page)  # The same object, even if the cache drops it meanwhile.
         hits = (Hit(page(match.page), match.candidate, score) for score, match in ranked)
         return Excerpt.of(hits, CANDIDATES)

@@ -23,7 +23,7 @@ from nq.system import console, files
 from nq.system.errors import MachineError, NqError, printable
 
 VARIABLE = "NQ_INDEX_DIR"
-_FILES, _CHECKSUM = "files.msgpack", "checksum"
+_FILES, _CHECKSUM, _LOCK = "files.msgpack", "checksum", "lock"
 _UNUSED_DAYS = 30
 
 
@@ -64,19 +64,17 @@ class Index:
         self.searcher = None
         with self._opened() as index:
             if stale := self._stale(stamps):
-                reads = itertools.chain(
-                    read_files({key: listed[key] for key in stale if key in listed}),
-                    (
-                        Read(key, IndexedPage.of(key, key, documents[key]))
-                        for key in stale
-                        if key in documents
-                    ),
+                reads = read_files({key: listed[key] for key in stale if key in listed})
+                given = (
+                    Read(key, IndexedPage.of(key, key, documents[key]))
+                    for key in stale
+                    if key in documents
                 )
-                with self._writing(index) as writer:
-                    for key in stale:
-                        if self.entries.pop(key, None):
-                            writer.delete_documents_by_term("file", short_hash(os.fsencode(key)))
-                    self._add(writer, reads, stamps)
+                with self._writing(index) as writer, contextlib.closing(reads):
+                    for key in filter(self.entries.__contains__, stale):
+                        writer.delete_documents_by_term("file", short_hash(os.fsencode(key)))
+                        del self.entries[key]
+                    self._add(writer, itertools.chain(reads, given), stamps)
             index.reload()
             self.searcher = index.searcher()
         return True
@@ -122,9 +120,9 @@ class Index:
                 if self._folder:
                     stack.enter_context(_locked(self._folder))
                     self._load(Path(self._folder))
-            except OSError as error:
+            except (OSError, ValueError) as error:  # The second is Tantivy's.
                 console.notice(
-                    f"no index can be kept in {self._folder} ({error.strerror}), so the pages are"
+                    f"no index can be kept in {self._folder} ({error}), so the pages are"
                     f" read each time; {VARIABLE} can name another folder"
                 )
                 self._folder, self._index, self.entries = None, None, {}
@@ -141,7 +139,8 @@ class Index:
             if noted.startswith(_code_version()):
                 console.notice(f"the index in {folder} is damaged or unfinished, and is made again")
             for path in folder.iterdir():
-                files.remove(str(path))
+                if path.name != _LOCK:
+                    files.remove(str(path))
             (folder / _FILES).touch()
             _remove_unused(folder.parent)
         self._index = _tantivy_index(str(folder))
@@ -149,21 +148,21 @@ class Index:
     @contextlib.contextmanager
     def _writing(self, index: tantivy.Index) -> Iterator[tantivy.IndexWriter]:
         """What was read before a bad page, or before Ctrl-C, is kept."""
+        writer = index.writer(64_000_000, 1)  # One thread keeps the pages' order.
         try:
-            writer = index.writer(64_000_000, 1)  # One thread keeps the pages' order.
+            yield writer
+        finally:
             try:
-                yield writer
-            finally:
                 writer.commit()
                 writer.wait_merging_threads()
-                if self._folder:
-                    folder = Path(self._folder)
-                    by_bytes = {os.fsencode(key): entry for key, entry in self.entries.items()}
-                    (folder / _FILES).write_bytes(msgspec.msgpack.encode(by_bytes))
-                    (folder / _CHECKSUM).write_bytes(_checksum(folder))
-        except ValueError as error:  # as Tantivy reports a full disk
-            cure = f"{VARIABLE} can name another folder"
-            raise MachineError.at(self._folder, f"cannot be written: {error}", cure) from None
+            except ValueError as error:  # as Tantivy reports a full disk
+                cure = f"{VARIABLE} can name another folder"
+                raise MachineError.at(self._folder, f"cannot be written: {error}", cure) from None
+            if self._folder:
+                folder = Path(self._folder)
+                by_bytes = {os.fsencode(key): entry for key, entry in self.entries.items()}
+                (folder / _FILES).write_bytes(msgspec.msgpack.encode(by_bytes))
+                (folder / _CHECKSUM).write_bytes(_checksum(folder))
 
 
 def _with_skip_hint(error: NqError) -> NqError:
@@ -195,16 +194,13 @@ def _locked(folder: str) -> Iterator[None]:
     os.makedirs(folder, 0o700, exist_ok=True)
     os.chmod(folder, 0o700)
     os.utime(folder)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with open(os.path.join(folder, _LOCK), "wb") as lock:  # NFS locks only what is open to write.
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             console.notice("waiting for another process that is indexing these pages")
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _remove_unused(root: Path) -> None:

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -74,7 +74,7 @@ def short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def read_files(wanted: Mapping[str, PageFile]) -> Iterator[Read]:
+def read_files(wanted: Mapping[str, PageFile]) -> Generator[Read, None, None]:
     tasks = _tasks(wanted)
     first = list(itertools.islice(tasks, _WORTH_WORKERS))
     is_large = len(first) == _WORTH_WORKERS

@@ -1,5 +1,6 @@
 """Which files a collection has, and the pages in each."""
 
+import contextlib
 import csv
 import glob
 import io
@@ -90,7 +91,9 @@ def is_collection(pattern: str) -> bool:
 def holds_passages(path: str) -> bool:
     if not (_PASSAGES_NAME.search(path) and files.exists(path)):
         return False
-    first = next(filter(str.strip, _lines(path)), "")
+    first = ""
+    with contextlib.suppress(NqError):  # Reading it as a page decodes it, or says what is wrong.
+        first = next(filter(str.strip, _lines(path)), "")
     try:
         fields = msgspec.json.decode(first, type=dict).keys()
     except (msgspec.DecodeError, RecursionError):

@@ -167,7 +167,7 @@ def test_an_index_with_a_history_retrieves_as_a_new_one(tmp_path, monkeypatch):
     }
     opened(write(tmp_path, pages | {"gone.md": "The river.\n\n" * 500}))
     (tmp_path / "gone.md").unlink()
-    old = opened(write(tmp_path, {"3.md": pages["3.md"]})).excerpt("river mill turns")
+    old = opened(write(tmp_path, {"3.md": "Owls.\n\nFoxes."})).excerpt("river mill turns")
     monkeypatch.setenv("NQ_INDEX_DIR", "off")
     new = opened(tmp_path).excerpt("river mill turns")
     assert (old.document.words, old.scores) == (new.document.words, new.scores)
