@@ -2,10 +2,12 @@
 
 python tools/make_collections.py pages QUESTIONS.csv FOLDER OUT.csv [COUNT]
 python tools/make_collections.py passages PAGES.jsonl OUT.jsonl [COUNT]
+python tools/make_collections.py retrieved OUT.jsonl RETRIEVED.json
 
 `pages` asks each question of the whole folder, and every third again of a copy that lacks the
 pages which answer it. `passages` pools the passages of NQ-format pages as OUT.corpus.jsonl, in
-BEIR's format, and writes their questions in NQ-open's.
+BEIR's format, and writes their questions in NQ-open's. `retrieved` gives each of those its 20
+best passages by plain BM25, in DPR's format.
 """
 
 import collections
@@ -16,8 +18,10 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+from nq.data.documents.bm25 import LexicalIndex
 from nq.data.readers.reading import Source, read_examples
 from nq.data.words import TAG
 
@@ -63,11 +67,22 @@ def passages(path: str, output: str, count: str | None = None) -> None:
         name.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
+def retrieved(questions: str, output: str) -> None:
+    paths = (Path(questions), Path(questions).with_suffix(".corpus.jsonl"))
+    asked, corpus = (list(map(json.loads, path.read_text().splitlines())) for path in paths)
+    index = LexicalIndex(passage["text"].split() for passage in corpus)
+    for row in asked:
+        found = (corpus[number] for number in index.nearest(row["question"], 20))
+        row["answers"] = row.pop("answer")
+        row["ctxs"] = [{"id": own["_id"], "title": "", "text": own["text"]} for own in found]
+    Path(output).write_text(json.dumps(asked, indent=4))
+
+
 def _text(words: list[str], start: int, end: int) -> str:
     plain = " ".join(itertools.filterfalse(TAG.fullmatch, words[start:end]))
     return plain.replace("``", '"').replace("''", '"')
 
 
 if __name__ == "__main__":
-    make = pages if sys.argv[1] == "pages" else passages
-    make(*sys.argv[2:])
+    makers: dict[str, Callable] = {make.__name__: make for make in (pages, passages, retrieved)}
+    makers[sys.argv[1]](*sys.argv[2:])

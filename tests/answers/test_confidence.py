@@ -103,15 +103,16 @@ def test_a_blank_has_no_probability_and_weights_come_in_pairs():
 
 
 def test_a_collection_has_probabilities_and_a_threshold_of_its_own():
-    """The same evidence is right three times in four on a page, and once in four in a collection."""
     found = evidence([long_evidence(0, 2)], [short_evidence(1, 2, 2)])
     retrieved = msgspec.structs.replace(found, is_retrieved=True)
     right = [label(found.longs[0].candidate.span, [(1, 2)])]
     gold = [right] * 30 + [[label()]] * 10 + [right] * 10 + [[LOST]] * 30
-    choices = list(map(Decider(rules=(Calibration(),)).choose, [found] * 40 + [retrieved] * 40))
+    weak = evidence([long_evidence(0, -9)], [short_evidence(1, 2, -9)])
+    given = [found] * 35 + [weak] * 5 + [retrieved] * 40
+    choices = list(map(Decider(rules=(Calibration(),)).choose, given))
     rules = (Calibration().fit(choices, gold),)
     page, collection = Decider(rules=rules).decide([found, retrieved])
-    assert page.long_probability == pytest.approx(0.75, abs=0.02)
+    assert page.long_probability == pytest.approx(30 / 35, abs=0.03)
     assert collection.long_probability == pytest.approx(0.25, abs=0.02)
     allowing = Decider(rules=rules, thresholds=Thresholds(collection_allowance=2.0))
     scores = [answer.long_score for answer in allowing.decide([found, retrieved])]

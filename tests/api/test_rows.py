@@ -77,7 +77,7 @@ def test_nq_records_may_be_dicts_too(pages, monkeypatch):
     [
         (lambda frame: frame[:0], "<train>: holds no question"),
         (lambda frame: frame.assign(question=["a", None, "c"]), "<train>:2: has no question"),
-        (lambda frame: frame[["question", "answer"]], "<train>:1: .*neither a `document` nor"),
+        (lambda frame: frame[["question", "answer"]], "<train>:1: .*neither a document nor"),
         (lambda frame: frame.rename(columns={"question": "q"}), "<train>:1: needs .*question.* q,"),
         (lambda frame: frame.assign(document="gone.html")[:1], "<train>:1: .*gone.html is not a"),
         (lambda frame: frame[["question", "answer", "answer"]], "two columns named answer"),

@@ -143,7 +143,7 @@ def test_a_folder_a_file_of_questions_and_the_next_best(public, tmp_path, capsys
     for one in (owl, *owl["alternatives"]):
         assert texts[one["source"]][one["start"] : one["end"]] == one["short_answer"]
     assert cap["short_answer"] is None and cap["source"].endswith("mill.html")
-    assert cap["passage"].startswith("Year | Part ") and len(cap["long_answer"].splitlines()) == 9
+    assert "[[1984]] | [[Cap]]" in cap["passage"] and len(cap["long_answer"].splitlines()) == 9
 
 
 def test_top_k_leaves_the_best_answer_and_a_folder_is_indexed_once(public, tmp_path):
@@ -155,7 +155,7 @@ def test_top_k_leaves_the_best_answer_and_a_folder_is_indexed_once(public, tmp_p
     pages, indexes = [MILL, from_text("An owl.")], []
     for question in ("Who?", "What?"):
         answerer.ask(question, pages)
-        indexes.append(answerer._library)
+        indexes.append(answerer._pages.collection._index.searcher)
     assert indexes[0] and indexes[0] is indexes[1]
 
 

@@ -107,7 +107,8 @@ def kind_of(record: RawRecord) -> Kind | None:
         raise NqError.at(record.where, "holds columns, not rows", 'give pandas orient="records"')
     if types.get("question") == b'"':
         return "own"
-    return "own" if "id" in types and {"answer", "answers"} & types.keys() else None
+    is_gold = "id" in types and {"answer", "answers"} & types.keys() and not has_page
+    return "own" if is_gold else None
 
 
 def _questions(record: RawRecord, rows: QuestionRows, reject: Reject) -> Iterator[OwnQuestion]:

@@ -152,8 +152,6 @@ def test_an_answer_across_a_blank_line_keeps_its_longest_part(source, capsys):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"question": "when", "answer": ["1850"]}, "is NQ-open, .* no pages"),
-        ({"question": "when", "answer": "1850"}, "neither a `document` nor a `context`"),
         ({"question": {"0": "when"}, "context": {"0": "a"}}, 'give pandas orient="records"'),
         ({"example_id": 1, "document_plaintext": "a", "annotations": []}, "is TyDi QA"),
     ],

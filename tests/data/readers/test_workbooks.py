@@ -92,7 +92,8 @@ def test_an_error_names_the_sheet_and_row(rows, message):
 
 
 def test_bare_questions_come_from_a_column():
-    assert read_questions(write(Asked=[["Question"], ["When?"], [], ["Who?"]])) == ["When?", "Who?"]
+    path = write(Asked=[["Question", "ID"], ["When?", 7], [], ["Who?"]])
+    assert read_questions(path) == [("When?", "7"), ("Who?", None)]
     with pytest.raises(NqError, match="needs a header with the column question"):
         read_questions(write(Asked=[["When?"]]))
 
