@@ -153,7 +153,7 @@ PYSERINI = ASKED | {"contexts": [{"docid": n, "text": f'"{t}"\n{x}'} for n, t, x
         json.dumps([DPR | {"id": 0}, DPR | {"id": 1}], indent=4),
         "\n".join(json.dumps(DPR | {"id": key}) for key in "01"),
         json.dumps({"0": PYSERINI, "1": PYSERINI}, indent=4),
-        json.dumps({"0": PYSERINI, "1": PYSERINI}),
+        json.dumps({"0": PYSERINI, "1": PYSERINI}, sort_keys=True),
     ],
     ids=["DPR", "FiD", "Pyserini", "on one line"],
 )
@@ -267,3 +267,17 @@ def test_a_model_reads_the_retrievers_first_passages_and_can_weigh_their_scores(
 
     plain = scores(0.0)
     assert scores(2.0) == pytest.approx({1: plain[1] - 6, 2: plain[2]}, abs=1e-4)
+
+
+def test_a_repeated_question_with_other_passages_counts_again(tmp_path):
+    path = saved(tmp_path / "r.jsonl", [DPR, DPR | {"ctxs": DPR["ctxs"][:1]}])
+    assert [found.is_answer_lost for found in read_examples(Source.of(path))] == [False, True]
+
+
+def test_a_blank_document_is_a_bad_row_and_an_answer_may_go_by_its_question(root):
+    rows = [{"question": "When?", "document": name, "answer": "night"} for name in ("owl.md", "")]
+    gold = saved(root / "pages/q.csv", [rows[0], rows[1] | {"question": "Why?"}])
+    given = saved(root / "a.jsonl", [{"id": None, "question": "When?", "short_answer": "night"}])
+    with pytest.raises(NqError, match=r"q\.csv:3: has neither"):
+        api.evaluate(gold, given)
+    assert api.evaluate(gold, given, skip_bad_records=True)["exact-match"] == 1

@@ -48,6 +48,7 @@ _VERDICTS: dict[str, YesNo] = {
     **dict.fromkeys(("no", "\u2717", "\u2718", "\u274c"), "NO"),
 }
 _NEGATION = re.compile(r"\b(not|no|never|without|cannot|lacks?|only|or)\b|n['\u2019]t\b")
+_EXACT = re.compile(r"[+#]|\b(to|from|into)\b")
 _PLAIN_WORDS = "can could i we you my any there come get use offer support available allow possible"
 _ASIDE = re.compile(r"\([^()]*\)")  # a unit or a note's mark, which questions leave out
 _YEAR = re.compile(r"\b(?:19|20)\d\d\b")
@@ -170,20 +171,26 @@ class _Table:
             said = _ASIDE.sub("", text := self._text(cell.text)).strip() or text
             if not (verdict := _VERDICTS.get(said.strip("(). \ufe0f").lower())):
                 continue
-            own = self._match(self._text(row.cells[0].text))
-            above = [self._match(self._text(span)) for span in row.column_headings(cell)]
-            groups = " ".join(self._text(group.span) for group in row.open_groups)
-            shared = own.shared.union(
-                self._match(groups).shared, *(match.shared for match in above)
-            )
-            is_column_named = any(match.shared for match in above) or not row.header
-            is_row_named = len(own.shared) > own.unasked
-            if is_row_named and is_column_named and self._asked <= shared | self._terms_around:
-                yield (
-                    len(shared) - own.unasked - sum(match.unasked for match in above),
-                    verdict,
-                    cell,
-                )
+            label, above = self._text(row.cells[0].text), row.column_headings(cell)
+            headings = [label, *map(self._text, above)]
+            if not self._is_named(label) or (
+                row.header and not (above and self._is_named(headings[-1]))
+            ):
+                continue
+            headings += [self._text(group.span) for group in row.open_groups]
+            shared = frozenset().union(*(self._match(heading).shared for heading in headings))
+            is_negated = _NEGATION.search(" ".join(headings).lower())
+            if not is_negated and self._asked <= shared | self._terms_around:
+                yield len(shared), verdict, cell
+
+    def _is_named(self, heading: str) -> bool:
+        """Whether the question has all of it. "C" is not "C++", nor "PDF to Word" "Word to PDF"."""
+        match, question = self._match(heading), self._example.question
+        own, asked = (text.lower().replace(" ", "") for text in (heading, question))
+        is_exact = own in asked and own + "+" not in asked and own + "#" not in asked
+        needs_exact = _EXACT.search(heading.lower()) or re.search(f"{re.escape(own)}[+#]", asked)
+        is_whole = bool(match.shared) and not match.unasked
+        return is_whole and (is_exact or not needs_exact)
 
     @functools.cached_property
     def _terms_around(self) -> frozenset[str]:

@@ -31,7 +31,7 @@ _COUNT = re.compile(
     r"(?:the )?(?:[2-9]|1[0-2]|two|three|four|five|six|seven|eight|nine|ten|several)\b"
 )
 _FOR_A_LIST = re.compile(
-    r"(?:what|which)\b.*\b(?:are|were)\b|(?:what|which) [\w ]*?\w\ws\b|(?:list|name)\b"
+    r"(?:what|which)\b.*\b(?:are|were)\b|(?:what|which) (?!is |was )[\w ]*?\w\ws\b|(?:list|name)\b"
 )
 _KINDS = {term for word in ("kinds", "types", "sorts", "ways") for term in terms_of(word)}
 _FOR_A_NUMBER = re.compile(r"\b(?:how|number|count|total|most|limits?|quotas?|maximum|minimum)\b")
@@ -70,7 +70,7 @@ def rank_together(first: LongEvidence, second: LongEvidence) -> bool:
 
 
 def _counts_what_is_asked(example: Example, short: ShortEvidence) -> bool:
-    """As "three" does in "There are three kinds of sail", for "What kinds of sail are there?"."""
+    """As "three" does in "There are three kinds of sail:", for "What kinds of sail are there?"."""
     question = example.question
     if not (count := _COUNT.match(short.text.lower())) or _FOR_A_NUMBER.search(question):
         return False
@@ -82,7 +82,10 @@ def _counts_what_is_asked(example: Example, short: ShortEvidence) -> bool:
         for place, word in enumerate(itertools.takewhile(str.isalpha, after), start + size + 1)
         if word.endswith("s") and asked.intersection(terms_of(word))
     ]
-    return bool(_FOR_A_LIST.match(question) and counted) and end <= counted[0]
+    stop = short.within[-1].span.end if short.within else end
+    sentence = itertools.takewhile(".".__ne__, example.words[end:stop])
+    is_listed = ":" in sentence or announces(example.words, stop)
+    return bool(is_listed and _FOR_A_LIST.match(question) and counted) and end <= counted[0]
 
 
 def _whole(example: Example, span: Span, short: ShortEvidence) -> Span | None:

@@ -210,3 +210,35 @@ def test_a_question_for_a_list_gets_the_list_and_not_its_count(question, by_read
     evidence = with_whole_answers(*read(SAILS, question, by_reader, "mill"))
     assert texts(SAILS, evidence) == ([] if is_for_list else [by_reader, "mill"])
     assert evidence.longs[0].candidate.tag == ("<Ul>" if is_for_list else "<P>")
+
+
+@pytest.mark.parametrize(
+    ("rows", "question"),
+    [
+        ("<th>Plan<th>Pro<th>Pro Plus<tr><td>Audit log<td>Extra<td>Yes", "Has Pro an audit log?"),
+        ("<td>Tour<td>Some<tr><td>Tour for schools<td>Yes", "Is there a tour?"),
+        ("<th>Dish<th>Gluten-free<tr><td>Risotto<td>Yes", "Does risotto have gluten?"),
+        ("<th>Land<th>Visa not required<tr><td>Peru<td>Yes", "Is a visa required for Peru?"),
+        ("<td>C<td>Yes<tr><td>Go<td>No", "Is C++ supported?"),
+        ("<td>PDF to Word<td>Yes<tr><td>Scans<td>No", "Is Word to PDF supported?"),
+    ],
+)
+def test_a_cell_about_something_else_gives_no_verdict(rows, question):
+    evidence = with_cells(*read(from_html(f"<table><tr>{rows}</table>"), question, "Yes"))
+    assert {short.yes_no for short in evidence.shorts} == {"NONE"}
+
+
+@pytest.mark.parametrize(
+    ("text", "question", "answer"),
+    [
+        (
+            "The notice is three months, as follows:",
+            "What is the notice in months?",
+            "three months",
+        ),
+        ("The van takes 12 volt batteries.", "What batteries does the van take?", "12 volt"),
+    ],
+)
+def test_a_number_that_counts_no_list_stays(text, question, answer):
+    document = from_html(f"<p>{text}")
+    assert texts(document, with_whole_answers(*read(document, question, answer))) == [answer]

@@ -39,6 +39,7 @@ from nq.answers.scoring.text_scores import (
     text_table,
 )
 from nq.data.example import Annotation, Example, OwnId
+from nq.data.readers.questions import own_id
 from nq.data.readers.reading import Source, own_questions_of, read_examples
 from nq.system import console
 from nq.system.errors import NqError, located
@@ -87,6 +88,10 @@ def evaluate_files(source: Source, paths: Sequence[str]) -> Figures:
             gold = read_gold(source)
             figures = evaluate(gold, *(placed[path] for path in paths))
     for path, answers in texts.items():
+        for asked in own_questions_of(source) if answers.keys() - gold_texts.keys() else ():
+            by_text = own_id(None, asked.text, "")  # An answer with no id goes by its question.
+            if by_text in answers and not (asked.id in answers or by_text in gold_texts):
+                answers[asked.id] = answers.pop(by_text)
         check_overlap(path, answers, gold_texts, "count as wrong")
     for path, predictions in placed.items():
         with located(path):

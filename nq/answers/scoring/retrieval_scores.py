@@ -49,7 +49,11 @@ def retrieval_figures(
             passages = [passage.text for passage in question.page.passages]
         else:
             passages = [hit.text for hit in excerpt.hits]
-        first_hits.append(_first_hit(passages, texts[key]))
+        if named and all(given.yes_no for given in question.answers or ()):
+            ranks = (rank for rank, hit in enumerate(excerpt.hits, 1) if hit.page.name in named)
+            first_hits.append(next(ranks, 0))
+        else:
+            first_hits.append(_first_hit(passages, texts[key]))
         most_passages = max(most_passages, len(passages))
         is_on_page = bool(answer.long and excerpt.page_at(answer.long).name in named)
         if named:

@@ -20,7 +20,7 @@ _Value = str | int | float | bool | None
 _BY_ID = msgspec.json.Decoder(dict[str, _Value])
 _GOLD_BY_ID = msgspec.json.Decoder(dict[str, _Value | list[_Value]])
 _OPENS_BY_ID = re.compile(
-    r'\s*\{\s*"(?!example_id"|document_|question|id")[^"]*"\s*:\s*\[?\s*["\]\d]'
+    r'\s*\{\s*"(?!(example_id|document_\w+|question_text|id)")[^"]*"\s*:\s*\[?\s*[^{\s]'
 )
 
 
@@ -28,7 +28,7 @@ def read_text_answers(path: str, content: bytes) -> dict[int, str] | None:
     """A table, JSON Lines, or SQuAD's one object. None for a file of another kind."""
     if opening.rough_text(content).lstrip().startswith("{"):
         text = opening.decode_text(content, path)
-        if not _answer_field(_fields(text.lstrip().partition("\n")[0])):
+        if not _answer_field(_fields(io.StringIO(text.lstrip(), newline=None).readline())):
             try:
                 by_id = _BY_ID.decode(text)
             except (msgspec.DecodeError, RecursionError):

@@ -35,7 +35,7 @@ _JSON = re.compile(rb'[\[\s]*\{\s*"')
 # An array, or an object whose first line leaves it open.
 _NOT_JSON_LINES = re.compile(rb"\[|\{(?:[^\n]{0,1000}[,{\[])?[ \t\r]*\n")
 # Pyserini's retrieved passages: one object, with a record under each question's id
-_KEYED = re.compile(rb'\s*\{(?=\s*"[^"\\]*"\s*:\s*\{\s*"question"\s*:\s*")')
+_KEYED = re.compile(rb'\s*\{(?=\s*"[^"\\]*"\s*:\s*\{\s*"(?:question|answers|contexts)")')
 # A whole string, a brace, or the opening quote of a string that the block cuts off.
 _JSON_LANDMARK = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[{}"]')
 

@@ -47,6 +47,7 @@ _MARKED_BREAK = re.compile(r"\[(PAR|DOC)\]")
 _MARKER = re.compile(r"\[(TLE|SEP)\]|</?(P|Table|T[rdh]|[UOD]l|Li|D[dt]|H\d)( colspan=\"\d+\")?>")
 _CACHED_WORDS = 3_000_000
 
+_GIVE_PAGES = "give one, or the pages to search as --collection"
 _MOST_PLACES = 50  # of one answer, that count as right
 _REPORTED = {
     "exact": "found exactly",
@@ -126,7 +127,7 @@ class PageReader:
 
     def read(self, page: GivenPage | None) -> SearchablePage:
         if not page:
-            raise NqError(NO_PAGE, "give one, or the pages to search as --collection")
+            raise NqError(NO_PAGE, _GIVE_PAGES)
         if isinstance(page, Searched | Retrieved):
             if isinstance(page, Searched):
                 excerpt = self.collection(page).excerpt(page.question)
@@ -148,9 +149,9 @@ class Labeller:
 
     def example(self, question: OwnQuestion) -> Example:
         """Its annotations are () if none of its answers is in the page, and None if it has none."""
+        if not question.page:
+            raise NqError(NO_PAGE, _GIVE_PAGES) if question.text else NqError("has no question")
         with located(f"question {question.id.text}"):
-            if not question.text and not question.page:
-                raise NqError("has no question")
             page = self._pages.read(question.page)
             annotations = None if question.answers is None else self._annotations(question, page)
         example = (page.excerpt or page.document).example(question.text, question.id)

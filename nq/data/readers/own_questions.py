@@ -131,15 +131,13 @@ def _questions(record: RawRecord, rows: QuestionRows, reject: Reject) -> Iterato
         elif isinstance(entry, NqError):
             reject(record.where, entry)
         else:
-            # Retrieved passages are too many to hold until the file ends.
-            is_alone = any(isinstance(entry.get(name), list) for name in PASSAGE_FIELDS)
-            own = QuestionRows(os.path.dirname(record.path)) if is_alone else rows
             try:
-                own.add(entry, record.path, record.line)
+                if any(isinstance(entry.get(name), list) for name in PASSAGE_FIELDS):
+                    yield rows.alone(entry, record.path, record.line)
+                else:
+                    rows.add(entry, record.path, record.line)
             except NqError as error:
                 reject(record.where, error)
-            if is_alone:
-                yield from own.questions()
 
 
 def _is_mrqa_header(fields: dict[str, Any]) -> bool:

@@ -4,6 +4,7 @@ Rows from Python, as dicts or a DataFrame, become a file in memory. Bare questio
 from a list, a table's column, JSON Lines or a text file.
 """
 
+import numbers
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +22,7 @@ from nq.data.documents.opening import (
 from nq.data.readers import containers, spreadsheets
 from nq.data.readers.containers import RawRecord
 from nq.data.readers.own_questions import kind_of
-from nq.data.readers.questions import ANSWER_COLUMNS, COLUMNS, by_column, given_id
+from nq.data.readers.questions import ANSWER_COLUMNS, COLUMNS, by_column, field_text
 from nq.system import console, files
 from nq.system.errors import NqError, located
 
@@ -45,8 +46,8 @@ class Question(NamedTuple):
 
 class _QuestionRecord(msgspec.Struct):
     question: str
-    id: str | int | float | None = None
-    qid: str | int | float | None = None
+    id: Any = None
+    qid: Any = None
 
 
 def as_items(name: str, given: Any) -> list[Any]:
@@ -76,9 +77,7 @@ def listed_questions(given: QuestionList) -> list[Question]:
             item, name = item
         elif isinstance(item, Mapping):
             row = by_column(item)
-            with located(f"<questions>:{number}"):
-                ids = {key: _json_cell(key, row.get(key)) for key in ("id", "qid")}
-                name = given_id(msgspec.json.decode(msgspec.json.encode(ids))) or None
+            name = _plain_id(row.get("id"), row.get("qid")) or None
             item = row.get("question")
         if isinstance(item, list | tuple):
             raise NqError.at(
@@ -109,7 +108,7 @@ def _file_questions(path: str, content: bytes) -> Iterator[tuple[str, str]]:
         for record in containers.read_records(path):
             try:
                 asked = msgspec.json.decode(record.text, type=_QuestionRecord)
-                yield asked.question, given_id(msgspec.structs.asdict(asked))
+                yield asked.question, _plain_id(asked.id, asked.qid)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise NqError.at(record.where, f"needs a `question` as text: {error}") from None
     elif tables := spreadsheets.find_tables(path, content, lambda names: "question" in names):
@@ -117,11 +116,17 @@ def _file_questions(path: str, content: bytes) -> Iterator[tuple[str, str]]:
             console.notice(f"{path} names pages, but --page is asked; nq.predict would read those")
         for table in tables:
             for _, row in table.rows(["question", "id"], containers.refuse):
-                yield row["question"], given_id(row)
+                yield row["question"], _plain_id(row.get("id"))
     elif is_workbook or spreadsheets.has_table_suffix(path):
         raise NqError.at(f"{path}:1", "needs a header with the column question")
     else:
         yield from ((without_byte_order_mark(line), "") for line in _LINE_END.split(text))
+
+
+def _plain_id(*values: Any) -> str:
+    """The first that is a text or a number. Asking needs none, so any other is passed over."""
+    plain = (value for value in values if isinstance(value, str | numbers.Real) and value == value)
+    return field_text(next(plain, None), "id").strip()
 
 
 def _text(path: str, content: bytes) -> str:

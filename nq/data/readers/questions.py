@@ -1,6 +1,7 @@
 """People's own questions as their files give them: SQuAD's and MRQA's nested records, or rows."""
 
 import ast
+import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -103,6 +104,7 @@ class OwnQuestion:
     answers: tuple[GivenAnswer, ...] | None  # None if the file does not say; () if there is none
     was_misread: bool = False  # Earlier releases took its list for a text, or ignored its offsets.
     answer_pages: tuple[str, ...] = ()  # those of its collection that answer it, if they are named
+    has_blank_page: bool = False  # Its file has a column for one.
 
     @property
     def is_open(self) -> bool:
@@ -130,6 +132,7 @@ class QuestionRows:
         self._questions: dict[int, OwnQuestion] = {}
         self._texts: dict[str, str] = {}  # Many questions repeat one context.
         self._has_saved_lists = False
+        self._times_alone = collections.Counter[int]()
 
     def questions(self) -> Collection[OwnQuestion]:
         """Among lists, "[]" is an empty one. Elsewhere it is an answer, as about a program."""
@@ -165,8 +168,20 @@ class QuestionRows:
         elif not text and (page or "question" in row or not given_id(row)):
             raise NqError("has no question")
         else:
-            question = OwnQuestion(path, line, key, text, page, answers, was_misread, named)
+            is_blank = not page and bool({"document", "context"} & row.keys())
+            question = OwnQuestion(
+                path, line, key, text, page, answers, was_misread, named, is_blank
+            )
             self._questions[key] = question
+
+    def alone(self, record: dict[str, Any], path: str, line: int) -> OwnQuestion:
+        """For a row with retrieved passages, which are too many to keep. A repeat counts again."""
+        (own := QuestionRows(self._folder)).add(record, path, line)
+        (question,) = own.questions()
+        self._times_alone[question.id] += 1
+        if (times := self._times_alone[question.id]) == 1 or given_id(by_column(record)):
+            return question
+        return dataclasses.replace(question, id=OwnId(f"{question.id.text}-{times}"))
 
     def _in_full(
         self, row: dict[str, Any], given: list[Any], as_given: tuple[GivenAnswer, ...]

@@ -14,7 +14,7 @@ from nq.data.example import Example, shown_id
 from nq.data.readers import formats, own_questions
 from nq.data.readers.containers import RawRecord, read_records, refuse
 from nq.data.readers.labelling import Labeller, PageReader, QuestionFileHash, hash_questions
-from nq.data.readers.questions import NO_ANSWER, OwnQuestion, SavedFile, Searched
+from nq.data.readers.questions import NO_ANSWER, NO_PAGE, OwnQuestion, SavedFile, Searched
 from nq.data.retrieval.page_files import is_collection
 from nq.data.words import Words
 from nq.migrate import Release
@@ -236,7 +236,10 @@ def own_questions_of(source: Source) -> Iterator[OwnQuestion]:
     for question in own_questions.questions_in(source.own_paths, source.reject):
         if question.id not in seen:
             seen.add(question.id)
-            yield source.with_collection(question)
+            if (asked := source.with_collection(question)).page or not asked.has_blank_page:
+                yield asked
+            else:
+                source.reject(asked.where, NO_PAGE)
 
 
 def _entries(source: Source, description: str) -> Generator[RawRecord | OwnQuestion, None, None]:

@@ -74,9 +74,10 @@ def passage_of(fields: object) -> Passage:
     title, text = record.title or "", record.contents if record.text is None else record.text
     if text is None:
         raise NqError("a passage has no `text`", "Pyserini writes it with --store-raw")
-    if (record.docid is not None or record.contents) and not title and "\n" in text:
-        title, text = text.split("\n", 1)  # as Pyserini joins them
-        title = quoted[1] if (quoted := _QUOTED.fullmatch(title)) else title
+    first, _, rest = text.partition("\n")
+    quoted = _QUOTED.fullmatch(first)
+    if not title and rest.strip() and (record.docid is not None or (record.contents and quoted)):
+        title, text = quoted[1] if quoted else first, rest  # as Pyserini joins them
     names = (name for name in (record.id, record.beir_id, record.docid) if name is not None)
     return Passage(str(next(names, title)), title, text)
 
@@ -97,7 +98,7 @@ def holds_passages(path: str) -> bool:
     try:
         fields = msgspec.json.decode(first, type=dict).keys()
     except (msgspec.DecodeError, RecursionError):
-        return set(_header(first)) == _COLUMNS
+        return _COLUMNS.issubset(_header(first))
     return any(wanted <= fields for wanted in _FIELDS)
 
 
@@ -110,10 +111,10 @@ def read_passages(path: str) -> Iterator[Passage | NqError]:
                 continue
             if names:
                 cells = _cells(line)
-                if len(cells) != len(names):
+                if len(cells) < len(names) or any(cells[len(names) :]):
                     raise NqError(f"has {len(cells)} cells, but the header has {len(names)}")
-                yield passage_of(dict(zip(names, cells, strict=True)))
-            elif set(_header(line)) == _COLUMNS:
+                yield passage_of(dict(zip(names, cells, strict=False)))
+            elif _COLUMNS.issubset(_header(line)):
                 names = _header(line)
             else:
                 yield passage_of(msgspec.json.decode(line))
@@ -122,7 +123,7 @@ def read_passages(path: str) -> Iterator[Passage | NqError]:
 
 
 def _header(line: str) -> list[str]:
-    return [name.strip('"\ufeff \r\n') for name in line[:100].rstrip().lower().split("\t")]
+    return [name.strip('"\ufeff \r\n') for name in line[:300].rstrip().lower().split("\t")]
 
 
 def _cells(line: str) -> list[str]:
@@ -153,18 +154,20 @@ def _lines(path: str) -> Iterator[str]:
 def page_files(patterns: Sequence[str], notice: Callable[[str], None]) -> dict[str, PageFile]:
     """By their absolute paths, so that a file counts once, however it is spelled."""
     found: dict[str, PageFile] = {}
-    for pattern in patterns:
-        root = pattern
-        if not files.is_folder(root):
-            root = os.path.dirname(root)
-            while glob.has_magic(root) and not files.is_folder(root):
-                root = os.path.dirname(root)
-        # Among several, a folder's own name tells its pages from the others'.
-        folder = os.path.basename(files.absolute(root).rstrip("/")) if patterns[1:] else ""
+    roots = list(map(_root, patterns))
+    folders = [os.path.join(files.absolute(root), "") for root in roots]
+    shared = os.path.commonprefix(folders).rfind("/") + 1  # noqa: RUF071, since some are URLs
+    for pattern, root, folder in zip(patterns, roots, folders, strict=True):
         for path in _paths(pattern, notice):
-            name = os.path.join(folder, path[len(root) :].lstrip("/"))
+            name = folder[shared:] + path[len(root) :].lstrip("/")
             found.setdefault(files.absolute(path), PageFile(path, name, path == pattern))
     return found
+
+
+def _root(pattern: str) -> str:
+    """The folder that all its files are in."""
+    root = pattern if files.is_folder(pattern) else os.path.dirname(pattern)
+    return _root(root) if glob.has_magic(root) and not files.is_folder(root) else root
 
 
 def _paths(pattern: str, notice: Callable[[str], None]) -> list[str]:

@@ -242,7 +242,7 @@ DPR = 'id\ttext\ttitle\n1\tOwls hunt.\tOwl\n7\t"""Far"" is a mill, 21 m\u00b2 wi
     [
         ("p.tsv", DPR),
         ("p.tsv", "\ufeff" + DPR.replace("\n", "\r\n")),
-        ("p.tsv", f"id\ttext\ttitle\n7\t{TEXT}\tFar Mill\n"),
+        ("p.tsv", f"id\ttext\ttitle\turl\n7\t{TEXT}\tFar Mill\t/mill\t\n"),
         ("p.tsv.gz", DPR),
         ("p.jsonl", json.dumps({"_id": "7", "title": "Far Mill", "text": TEXT, "metadata": {}})),
         ("p.jsonl", json.dumps({"id": 7, "contents": f'"Far Mill"\n{TEXT}'})),
@@ -268,3 +268,16 @@ def test_a_bad_passage_is_named_or_skipped(name, content, message, tmp_path):
     with pytest.raises(NqError, match=message):
         opened(tmp_path / name)
     assert opened(tmp_path / name, skips_bad_pages=True).page_count in (1, 2)
+
+
+def test_folders_of_one_name_are_told_apart(tmp_path):
+    write(tmp_path, {"x/docs/a.md": "Tea.", "y/docs/a.md": "Tea."})
+    found = opened(tmp_path / "x/docs", tmp_path / "y/*/*.md")
+    assert [page.name for page in found.pages()] == ["x/docs/a.md", "y/docs/a.md"]
+    with pytest.raises(NqError, match=r"may be x/docs/a\.md or y/docs/a\.md"):
+        found.name_of("docs/a.md")
+
+
+def test_a_first_line_that_is_no_title_stays_text(tmp_path):
+    write(tmp_path, {"p.jsonl": json.dumps({"id": 1, "contents": "Built in 1850.\nIt is red."})})
+    assert best(opened(tmp_path / "p.jsonl"), "red") == ("1", "Built in 1850. It is red.")
