@@ -1,7 +1,7 @@
 """What an answer in a user's own document must be, whichever model found it.
 
 A figure in a cell has its signs, struck-out words are left out, and a mark alone is no answer.
-Nor is the count of a list that is asked for.
+Nor is the count of a list that is asked for, or an item's number as a quantity.
 NQ's pages are left as they are, since its annotators chose their spans by other rules.
 """
 
@@ -34,6 +34,7 @@ _FOR_A_LIST = re.compile(
     r"(?:what|which)\b.*\b(?:are|were)\b|(?:what|which) (?!is |was )[\w ]*?\w\ws\b|(?:list|name)\b"
 )
 _KINDS = {term for word in ("kinds", "types", "sorts", "ways") for term in terms_of(word)}
+_FOR_A_PLACE = re.compile(r"\b(?:steps?|items?|rank\w*|positions?|places?|tracks?|chapters?)\b")
 _FOR_A_NUMBER = re.compile(r"\b(?:how|number|count|total|most|limits?|quotas?|maximum|minimum)\b")
 
 
@@ -43,6 +44,8 @@ def with_whole_answers(evidence: Evidence, example: Example) -> Evidence:
     for short in evidence.shorts:
         passage = short.within[-1:]
         spans = tuple(filter(None, (_whole(example, span, short) for span in short.spans)))
+        if _numbers_an_item(example, short):
+            spans = ()
         if is_count := _counts_what_is_asked(example, short):
             spans = ()
             is_count = bool(passage) and announces(example.words, passage[0].span.end)
@@ -67,6 +70,20 @@ def rank_together(first: LongEvidence, second: LongEvidence) -> bool:
     lead, led = sorted((first.candidate, second.candidate), key=lambda candidate: candidate.span)
     is_pair = lead.tag == "<P>" and led.tag in _LED and lead.span.end == led.span.start
     return is_pair and first.score == second.score
+
+
+def _numbers_an_item(example: Example, short: ShortEvidence) -> bool:
+    """The 9 of "9. Choose a subnet" says which step it is, but is no quantity."""
+    start, end = short.spans[0]
+    before = list(example.words[max(0, start - 2) : start])
+    is_first = before[-1:] == ["<Li>"] or before == ["<Li>", "<P>"]
+    is_number = re.fullmatch(r"\d+ \.", " ".join(example.words[start : start + 2]))
+    is_alone = is_first and is_number and end <= start + 2
+    return bool(
+        is_alone
+        and _FOR_A_NUMBER.search(example.question)
+        and not _FOR_A_PLACE.search(example.question)
+    )
 
 
 def _counts_what_is_asked(example: Example, short: ShortEvidence) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -111,6 +112,7 @@ def _start_worker(function: Callable, parent: int) -> None:
     _worker_function = function
     runtime.quieten_tensorflow()
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
+    gc.set_threshold(20_000)  # Pages are many small objects, and few of them form cycles.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
 

@@ -242,3 +242,14 @@ def test_a_cell_about_something_else_gives_no_verdict(rows, question):
 def test_a_number_that_counts_no_list_stays(text, question, answer):
     document = from_html(f"<p>{text}")
     assert texts(document, with_whole_answers(*read(document, question, answer))) == [answer]
+
+
+@pytest.mark.parametrize(
+    ("question", "is_kept"),
+    [("How many sails are set?", False), ("What is the step's number?", True)],
+)
+def test_the_number_of_an_item_is_no_quantity(question, is_kept):
+    steps = from_html("<ol><li>Turn the cap<li>Set four sails</ol>")
+    assert texts(steps, with_whole_answers(*read(steps, question, "2", "four"))) == [
+        "2"
+    ] * is_kept + ["four"]
