@@ -1,7 +1,6 @@
-"""Measures nq.ask: its time on a spreadsheet's questions, on a folder, and its calibration.
+"""Measures nq.ask: its time on a spreadsheet's questions, and its calibration.
 
 python tools/measure_asking.py time test.csv --every=8
-python tools/measure_asking.py folder test.csv --folder=pages --matching=prose
 python tools/measure_asking.py calibration dev.jsonl --evidence=runs/zero/evidence.jsonl
 """
 
@@ -23,8 +22,7 @@ from nq.system import files
 
 GIN_FILES = flags.DEFINE_multi_string("gin_file", [], "As for nq.ask.")
 EVERY = flags.DEFINE_integer("every", 1, "Take every so many of the questions.")
-MATCHING = flags.DEFINE_string("matching", "", "Only questions whose document's path holds this.")
-FOLDER = flags.DEFINE_string("folder", None, "All the pages.")
+COLLECTION = flags.DEFINE_multi_string("collection", [], "As for nq.predict.")
 EVIDENCE = flags.DEFINE_string("evidence", None, "What nq.predict wrote.")
 _BINS = 10
 
@@ -39,27 +37,13 @@ def seconds(path: str) -> Iterator[str]:
     yield f"{(time.perf_counter() - started) / len(rows):.2f} s a question, over {len(rows)}"
 
 
-def folder(path: str) -> Iterator[str]:
-    """Forced to answer."""
-    always = ["Thresholds.long=-99.0"]
-    answerer, rows = nq.Answerer(gin_files=GIN_FILES.value, gin_params=always), _rows(path)
-    started = time.perf_counter()
-    answerer.ask(rows[-1][0], FOLDER.value)
-    yield f"{time.perf_counter() - started:.0f} s to read and index it, with a first question"
-    started, right = time.perf_counter(), 0
-    for question, page in rows:
-        source = answerer.ask(question, FOLDER.value).source
-        if source and os.path.samefile(source, page):
-            right += 1
-        else:
-            yield f"  {question} {page}, but {source}"
-    yield f"{(time.perf_counter() - started) / len(rows):.2f} s a question, over {len(rows)}"
-    yield f"the right page for {right / len(rows):.1%}"
-
-
 def calibration(path: str) -> Iterator[str]:
     """The mean gap between probability and share right, in equal bins, weighted by their sizes."""
-    gold, evidence = read_gold(Source.of(path)), EvidenceFile(EVIDENCE.value).by_id()
+    gold, evidence = (
+        read_gold(Source.of(path, collection=tuple(COLLECTION.value))),
+        EvidenceFile(EVIDENCE.value).by_id(),
+    )
+    evidence = {key: found for key, found in evidence.items() if key in gold}
     answers = [question.answer for question in evidence.values() if question.answer]
     judged = judge_answers([gold[key] for key in evidence], answers)
     for kind, outcomes in judged._asdict().items():
@@ -72,13 +56,13 @@ def calibration(path: str) -> Iterator[str]:
 
 def _rows(path: str) -> list[tuple[str, str]]:
     table = csv.DictReader(io.StringIO(files.read_text(path), newline=""))
-    rows = [row for row in table if MATCHING.value in row["document"]]
+    rows = list(table)
     root = os.path.dirname(path)
     return [(row["question"], os.path.join(root, row["document"])) for row in rows[:: EVERY.value]]
 
 
 def main(arguments: list[str]) -> None:
-    measures = {"time": seconds, "folder": folder, "calibration": calibration}
+    measures = {"time": seconds, "calibration": calibration}
     if len(arguments) != 3 or arguments[1] not in measures:
         raise app.UsageError(f"give one of {', '.join(measures)}, and a file of questions")
     logging.set_verbosity(logging.WARNING)
