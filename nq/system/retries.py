@@ -45,7 +45,18 @@ def retry(
 
     For long work that resumes, the count of failures starts again whenever `position` moves.
     """
+    try:
+        return action()  # Setting up the retries costs more than reading a small file.
+    except BaseException as error:
+        if not when(error):
+            raise
+        first = [error]
     import tenacity
+
+    def attempt() -> R:
+        if first:
+            raise first.pop()
+        return action()
 
     failures: list[object] = []  # the position at each failure since it last moved
 
@@ -73,7 +84,7 @@ def retry(
         stop=lambda _: len(failures) > len(_WAITS),
         before_sleep=announce,
         retry_error_callback=give_up,
-    )(action)
+    )(attempt)
 
 
 def retried(verb: str) -> Callable[[F], F]:

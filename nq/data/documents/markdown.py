@@ -14,6 +14,7 @@ from nq.data.documents.html import from_html
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.rules_block import StateBlock
+    from markdown_it.rules_inline import StateInline
     from markdown_it.token import Token
 
 _FRONT_MATTER = re.compile(
@@ -48,6 +49,7 @@ _START_TAG = re.compile(r"<([a-z][\w-]*)", re.IGNORECASE)
 _MARKDOWN_END_TAG = re.compile(r"</([a-z][\w-]*)", re.IGNORECASE)
 _NEED_NO_END = {"br", "col", "hr", "img", "source", "wbr"}
 _MAY_LACK_END = {"dd", "dt", "li", "p", "td", "th", "tr"}
+_PLAIN_TEXT = re.compile(r"(?:[^\n\\`*_~\[\]!<&$]+|\\[!-/:-@\[\]-`{-~]){1,1000}")
 # The parser leaves these as they are, but is slow to find that out.
 _NORMAL_URL = re.compile(r"(?:https?://[a-z.-]{1,63}/|(?!//))[\w./#-]*", re.ASCII)
 
@@ -100,12 +102,23 @@ def _parser(is_mdx: bool, nesting: int) -> "MarkdownIt":
     )
     if is_mdx:  # There, indentation means nothing.
         parser.disable("code")
+    parser.inline.ruler.at("text", _plain_text)
     normalized = parser.normalizeLink
     parser.normalizeLink = (  # type: ignore[method-assign]
         lambda url: url if _NORMAL_URL.fullmatch(url) else normalized(url)
     )
     parser.parse("text")  # Its first use compiles the rules, which two threads must not do at once.
     return parser
+
+
+def _plain_text(state: "StateInline", is_probe: bool) -> bool:
+    """The parser's own rule stops at each escape, and at signs that no other rule here reads."""
+    if not (match := _PLAIN_TEXT.match(state.src, state.pos, state.posMax)):
+        return False
+    if not is_probe:
+        state.pending += match[0].replace("\\", "")
+    state.pos = match.end()
+    return True
 
 
 def _unquoted(text: str) -> str:
