@@ -58,7 +58,7 @@ setup(
         "sentencepiece>=0.2",
         "setuptools<82",  # TensorBoard imports pkg_resources, which 82 dropped.
         "tabulate>=0.9",
-        "tantivy>=0.27",
+        "tantivy>=0.26",  # The last for Python 3.10.
         "tenacity>=8.3",
         "tensorboard>=2.19,<2.21",
         "tokenizers>=0.20,<1",  # 1.0 has another interface.
