@@ -16,7 +16,7 @@ import msgspec
 
 from nq.answers.confidence import asks_yes_or_no
 from nq.answers.evidence import Evidence, ShortEvidence, candidate_of, round_score, span_text
-from nq.data.documents.bm25 import STOP_WORDS, terms_of
+from nq.data.documents.bm25 import STOP_WORDS, terms_in
 from nq.data.documents.outline import Cell, Outline, Row
 from nq.data.example import Example, Span, YesNo
 from nq.data.words import TAG
@@ -297,7 +297,7 @@ def _terms(text: str) -> frozenset[str]:
     text = text.lower()
     for pattern, word in _SYNONYMS.items():
         text = pattern.sub(word, text)
-    return frozenset(term for word in text.split() for term in terms_of(word))
+    return frozenset(terms_in(text))
 
 
 @functools.lru_cache(1 << 12)

@@ -16,7 +16,7 @@ from nq.answers.rules import Choice, Labels, Rule, judge_choices
 from nq.answers.whole_answers import rank_together
 from nq.answers.window_scores import sigmoid
 from nq.config.parts import NonNegative, Phase, configurable, new_setting
-from nq.data.documents.bm25 import terms_of
+from nq.data.documents.bm25 import terms_in
 from nq.data.example import hull
 from nq.system.errors import NqError
 
@@ -238,14 +238,14 @@ class CheckedSpans(RankedSpans):
                 return values
             return values[:, [rankers.index(True)] * len(rankers)]  # as if all were the ranker
         question = opinions.members[0].question
-        asked, options = set(_terms(question)), _options(question)
+        asked, options = set(terms_in(question)), _options(question)
 
         def change(terms: list[str]) -> float:
             if options.intersection(terms):
                 return self.option_bonus
             return -self.echo_penalty * sum(term in asked for term in terms) / max(1, len(terms))
 
-        return values + np.array([change(_terms(short.text)) for short in opinions.answers])
+        return values + np.array([change(terms_in(short.text)) for short in opinions.answers])
 
 
 @configurable
@@ -257,7 +257,7 @@ class YesNoQuestions(Rule):
     def apply(self, choice: Choice) -> Choice:
         if choice.yes_no != "NONE" or not asks_yes_or_no(choice.question):
             return choice
-        span = _terms(choice.short_evidence.text) if choice.short_evidence else ()
+        span = terms_in(choice.short_evidence.text) if choice.short_evidence else ()
         is_option = bool(_options(choice.question).intersection(span))
         return choice if is_option else dataclasses.replace(choice, is_short_vetoed=True)
 
@@ -282,8 +282,4 @@ def _options(question: str) -> set[str]:
     before, word, after = _plain(question).rpartition(" or ")
     if not word or NO_OPTION.match(after):
         return set()
-    return {*_terms(before)[-1:], *_terms(after)[:1]}
-
-
-def _terms(text: str) -> list[str]:
-    return [term for word in text.split() for term in terms_of(word)]
+    return {*terms_in(before)[-1:], *terms_in(after)[:1]}

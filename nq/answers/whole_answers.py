@@ -20,7 +20,7 @@ from nq.answers.evidence import (
     candidate_of,
     span_text,
 )
-from nq.data.documents.bm25 import terms_of
+from nq.data.documents.bm25 import terms_in, terms_of
 from nq.data.documents.grid import with_signs
 from nq.data.documents.outline import announces
 from nq.data.example import Example, Span
@@ -33,7 +33,7 @@ _COUNT = re.compile(
 _FOR_A_LIST = re.compile(
     r"(?:what|which)\b.*\b(?:are|were)\b|(?:what|which) (?!is |was )[\w ]*?\w\ws\b|(?:list|name)\b"
 )
-_KINDS = {term for word in ("kinds", "types", "sorts", "ways") for term in terms_of(word)}
+_KINDS = set(terms_in("kinds types sorts ways"))
 _FOR_A_PLACE = re.compile(r"\b(?:steps?|items?|rank\w*|positions?|places?|tracks?|chapters?)\b")
 _FOR_A_NUMBER = re.compile(r"\b(?:how|number|count|total|most|limits?|quotas?|maximum|minimum)\b")
 
@@ -93,7 +93,7 @@ def _counts_what_is_asked(example: Example, short: ShortEvidence) -> bool:
         return False
     (start, end), size = short.spans[0], len(count[0].split())
     after = list(example.words[start + size : start + size + 3])
-    asked = {term for word in question.split() for term in terms_of(word)} | _KINDS
+    asked = _KINDS.union(terms_in(question))
     counted = [
         place
         for place, word in enumerate(itertools.takewhile(str.isalpha, after), start + size + 1)

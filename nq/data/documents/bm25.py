@@ -49,7 +49,7 @@ class LexicalIndex:
 
         If one has an id of the question's, those that have only others of its shape are left out.
         """
-        terms = dict.fromkeys(term for word in question.split() for term in terms_of(word))
+        terms = dict.fromkeys(terms_in(question))
         if not (self._index and terms):
             return np.arange(min(count, self._count))
         scores = self._index.get_scores(list(terms)).round(DECIMALS)
@@ -65,6 +65,10 @@ class LexicalIndex:
 def terms_of(word: str) -> tuple[str, ...]:
     plain = (term for term in _BETWEEN.split(word.lower()) if term and term not in STOP_WORDS)
     return tuple(_ENDING.sub(r"\1", term) for term in plain)
+
+
+def terms_in(text: str) -> list[str]:
+    return [term for word in text.split() for term in terms_of(word)]
 
 
 def has_id(question: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from wcwidth import wcswidth
 
-from nq.data.documents.bm25 import terms_of
+from nq.data.documents.bm25 import terms_in
 from nq.data.documents.document import Document
 from nq.data.documents.outline import UNITS, Cell, Element, Room, Row, Table
 from nq.data.example import Span, hull
@@ -50,11 +50,8 @@ def nearest_sentence(
 ) -> list[Span]:
     """The sentence, item or row with most of a question's rarer terms. `read` breaks a tie."""
     words, sentences = document.words, list(_sentences(document, long))
-    asked = {term for word in question.split() for term in terms_of(word)}
-    shared = [
-        asked.intersection(term for word in words[start:end] for term in terms_of(word))
-        for start, end in sentences
-    ]
+    asked = set(terms_in(question))
+    shared = [asked.intersection(terms_in(" ".join(words[start:end]))) for start, end in sentences]
     counts = collections.Counter(term for terms in shared for term in terms)
 
     def fit(number: int) -> float:

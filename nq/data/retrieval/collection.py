@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import tantivy
 
-from nq.data.documents.bm25 import terms_of
+from nq.data.documents.bm25 import terms_in
 from nq.data.documents.document import Document, spaced_question
 from nq.data.retrieval.excerpts import Excerpt, Hit, Page
 from nq.data.retrieval.index import Index, folder_for, schema
@@ -109,11 +109,7 @@ class Collection:
 
     def matches(self, question: str) -> list[Match]:
         """The passages that are best by BM25, with what their pages share with the question."""
-        terms = list(
-            dict.fromkeys(
-                term for word in spaced_question(question).split() for term in terms_of(word)
-            )
-        )
+        terms = list(dict.fromkeys(terms_in(spaced_question(question))))
         queries = [_term("terms", term) for term in terms]
         query = tantivy.Query.boolean_query([(tantivy.Occur.Should, own) for own in queries])
         if not (found := self._search(query, _PROPOSED)):

@@ -32,13 +32,9 @@ class PageFile(NamedTuple):
     @property
     def stamp(self) -> str:
         """Changes when the file does."""
-        if files.is_remote(self.path):
-            return checksums.content_fingerprint([self.path])
-        try:
-            found = os.stat(self.path)
-        except OSError:
-            return ""  # Reading it says why.
-        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+        if not files.exists(self.path):
+            return ""  # Reading it says so.
+        return checksums.local_stamp([self.path]) or checksums.content_fingerprint([self.path])
 
 
 class Passage(NamedTuple):
