@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import pytest
 
@@ -281,3 +282,10 @@ def test_a_blank_document_is_a_bad_row_and_an_answer_may_go_by_its_question(root
     with pytest.raises(NqError, match=r"q\.csv:3: has neither"):
         api.evaluate(gold, given)
     assert api.evaluate(gold, given, skip_bad_records=True)["exact-match"] == 1
+
+
+def test_stored_work_outlives_a_move_of_the_questions_and_their_collection(root, tmp_path_factory):
+    saved(root / "q.csv", [ROWS[0] | {"document": "pages/mills/near.md"}])
+    moved = shutil.copytree(root, tmp_path_factory.mktemp("moved"), dirs_exist_ok=True)
+    first, second = (Source.of(f"{at}/q.csv", collection=(f"{at}/pages",)) for at in (root, moved))
+    assert first.fingerprint == second.fingerprint

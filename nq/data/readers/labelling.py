@@ -360,7 +360,7 @@ def hash_questions(questions: Iterable[OwnQuestion], are_all: bool) -> QuestionF
             answers = question.answers and [answer.text for answer in question.answers]
             content = [question.id.text, question.text, answers, _content(page, pages)]
             if question.is_open:
-                content.append(list(question.answer_pages))
+                content.append(_page_names(question, pages))
             digest.update(msgspec.json.encode(content))
     except MachineError:
         raise
@@ -387,6 +387,16 @@ def _content(page: GivenPage | None, pages: PageReader) -> Sequence[Any]:
         raise
     except NqError:
         return [name, "missing"]
+
+
+def _page_names(question: OwnQuestion, pages: PageReader) -> list[str]:
+    """Within the collection, so that moving it keeps stored work."""
+    try:
+        return sorted(pages.answer_pages(question))
+    except MachineError:
+        raise
+    except NqError:
+        return list(question.answer_pages)
 
 
 def _has_wrong_offset(question: OwnQuestion, context: Context) -> bool:
