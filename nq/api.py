@@ -448,7 +448,11 @@ def predict(
         opened = Checkpoint.open(_path(checkpoint), *settings)
         model = open_checkpoint(opened, *settings, has_only_contexts(source))
     folder = _path(output_dir)
-    return PredictResult(folder, source, predicting.predict(model, source, folder, connected))
+    return PredictResult(
+        folder,
+        source,
+        predicting.predict(model.for_answering(connected), source, folder, connected),
+    )
 
 
 def ask(

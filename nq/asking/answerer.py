@@ -129,7 +129,7 @@ class Answerer:
             problem = "its thresholds are quantiles of a file of questions, which one page lacks"
             raise NqError.at(folder.path, problem)
         store = InMemory(examples, self._device, self._predictors)
-        return list(Collector(store).evidence(folder))
+        return list(Collector(store).evidence(folder.for_answering(self._device)))
 
     def _others(
         self, examples: list[Example], answers: list[Answer], top_k: int

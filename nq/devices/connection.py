@@ -127,6 +127,18 @@ class Device:
         return f"{self.kind} x {self.replicas}{workers}"
 
 
+class _DefaultStrategy:
+    """TensorFlow's, which it imports at its first use. That takes longer than an answer in int8."""
+
+    num_replicas_in_sync = 1
+
+    def __getattr__(self, name: str) -> Any:
+        import tensorflow as tf
+
+        runtime.freeze_imports()
+        return getattr(tf.distribute.get_strategy(), name)
+
+
 @functools.cache
 def connect(request: DeviceRequest) -> Device:
     """A TPU, or else all GPUs, or else the CPU. Call it before anything imports TensorFlow."""
@@ -152,7 +164,11 @@ def connect(request: DeviceRequest) -> Device:
             print(f"WARNING: NOT USING A TPU: {problem}", file=sys.stderr, flush=True)
     if not device:
         runtime.leave_local_tpu_alone()
-        device = _gpus_or_cpu(request.cpu_devices)
+        is_plain = request.cpu_devices == 1 and _cluster()[0] == 1
+        if is_plain and "tensorflow" not in sys.modules and not runtime.may_have_gpu():
+            device = _cpu(_DefaultStrategy())
+        else:
+            device = _gpus_or_cpu(request.cpu_devices)
     if device.kind == "CPU":
         gpu.explain_missing(request.require_gpu)
     elif request.cpu_devices > 1:
@@ -260,6 +276,10 @@ def _gpus_or_cpu(cpu_devices: int) -> Device:
         return Device(
             strategy, "GPU", memory, gpu.defaults(min(capabilities)), is_chief, num_workers
         )
+    return _cpu(strategy, is_chief, num_workers)
+
+
+def _cpu(strategy: Any, is_chief: bool = True, num_workers: int = 1) -> Device:
     runtime.keep_freed_memory()
     # XLA's CPU code for bfloat16 is slower than oneDNN's.
     defaults = Hardware(

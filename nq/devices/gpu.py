@@ -77,14 +77,14 @@ def available_memory(counts_use: bool) -> int:
 
 def explain_missing(is_required: bool) -> None:
     """For work that is about to run on the CPU."""
-    import tensorflow as tf
-
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if is_hidden:
         cause = "CUDA_VISIBLE_DEVICES hides every card"
     elif not runtime.has_nvidia_card():
         cause = "this machine has no NVIDIA card; in Colab or Kaggle, choose a GPU runtime"
     else:
+        import tensorflow as tf
+
         cure = "check the driver with nvidia-smi, and install CUDA with `pip install '.[gpu]'`"
         if not tf.test.is_built_with_cuda():
             cure = "this build has no CUDA; in a new environment, run `pip install '.[gpu]'`"

@@ -17,7 +17,8 @@ FLOAT16_ADVICE = (
 class Hardware(Part):
     """A setting that is None takes the device's default."""
 
-    precision: Literal["float32", "bfloat16", "float16"] | None = None
+    # int8 is for prediction on a CPU. With it, all other work takes the device's default.
+    precision: Literal["float32", "bfloat16", "float16", "int8"] | None = None
     xla: bool | None = None  # A TPU always compiles.
     steps_per_call: Count | None = None
     predict_batch_size: Count | None = None  # for each device
@@ -35,5 +36,5 @@ class Hardware(Part):
         return (*(length for length in halved if length >= _SHORTEST), max_length)
 
     def over(self, defaults: "Hardware") -> "Hardware":
-        chosen = {name: value for name, value in self.settings() if value is not None}
+        chosen = {name: value for name, value in self.settings() if value not in (None, "int8")}
         return dataclasses.replace(defaults, **chosen)

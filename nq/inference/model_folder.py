@@ -16,6 +16,7 @@ from nq.config import code, describe, resolve
 from nq.config.parts import Part, Phase
 from nq.data.windowing.tokenizers import Vocabulary
 from nq.data.windowing.windowing import QuestionForm
+from nq.devices.connection import Device
 from nq.inference import folder_files
 from nq.inference.folder_files import (
     CONFIG,
@@ -29,7 +30,7 @@ from nq.inference.folder_files import (
 )
 from nq.recipes.loading import check_thresholds, report_unused
 from nq.recipes.recipe import Ensemble, Recipe
-from nq.system import checksums, console, files, stored
+from nq.system import checksums, console, files, hub, stored
 from nq.system.errors import Damaged, MachineError, NqError
 
 FORMAT_VERSION = 1
@@ -58,6 +59,7 @@ class ModelInfo(msgspec.Struct, kw_only=True):
     training_fingerprint: str | None = None  # of all that its weights depend on
     checksums: dict[str, str] = {}  # by file name; nq 0.1.0 wrote none
     question_form: QuestionForm = "unrecorded"
+    is_checked_in_int8: bool = False  # whether these weights were found to score the same in it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +93,27 @@ class ModelFolder:
         """Changes whenever its predictions would."""
         members = [member.fingerprint for member in self.members.values()]
         settings = describe.bindings(self.config, Phase.PREDICTION)
-        return describe.fingerprint(self.info.weights_fingerprint, settings, members)
+        rounding = ["int8"] if self.in_int8 else []
+        return describe.fingerprint(self.info.weights_fingerprint, settings, members, *rounding)
+
+    @property
+    def in_int8(self) -> bool:
+        return isinstance(self.config, Recipe) and self.config.hardware.precision == "int8"
+
+    def for_answering(self, device: Device) -> "ModelFolder":
+        """On a CPU, int8 is the default for checked weights. A run's stages do without this."""
+        members = {name: member.for_answering(device) for name, member in self.members.items()}
+        config, hardware = self.config, getattr(self.config, "hardware", None)
+        is_unset = hardware and not (hardware.precision or hardware.xla)
+        if device.kind == "CPU" and self.info.is_checked_in_int8 and is_unset:
+            hardware = dataclasses.replace(self.recipe.hardware, precision="int8")
+            config = dataclasses.replace(self.recipe, hardware=hardware)
+        return dataclasses.replace(self, config=config, members=members)
+
+    def hash_of_weights(self) -> str:
+        """After `check_files`. Unlike `weights_fingerprint`, it does not take the folder's word."""
+        checked = None if checksums.are_skipped() else self.info.checksums.get(WEIGHTS)
+        return checked or checksums.of_file(self.file(WEIGHTS))
 
     @property
     def own_code(self) -> dict[str, str]:
@@ -173,6 +195,9 @@ class PublicWeights(ModelFolder):
 
     def vocabulary(self) -> Vocabulary:
         return self.recipe.vocabulary()
+
+    def hash_of_weights(self) -> str:
+        return " ".join(hub.revision_of(*own.weight_files()) for own in self.recipe.checkpoints)
 
     def check_files(self) -> None:
         """Its checkpoint is checked as it is loaded."""

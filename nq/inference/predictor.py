@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import loky
 import numpy as np
@@ -19,21 +19,25 @@ from nq.data.windowing.windowing import CANNOT_READ, QuestionForm
 from nq.devices import connection
 from nq.devices.connection import Device
 from nq.inference.collector import Shortlist
-from nq.inference.forward import Forward
+from nq.inference.int8 import Int8Forward, Int8Model
 from nq.inference.model_folder import WEIGHTS, ModelFolder, PublicWeights
 from nq.inference.page_work import Decoding, DecodingTask, PageInputs, Windower
-from nq.modeling import weights
-from nq.modeling.model import QAModel
 from nq.recipes.recipe import Recipe
-from nq.system import console, workers
+from nq.system import console, runtime, workers
 from nq.system.errors import error_at_end
+
+if TYPE_CHECKING:  # They import TensorFlow, which a model in int8 does without.
+    from nq.inference.forward import Forward
+    from nq.modeling.model import QAModel
 
 _POSITIONS_PER_TASK = 1 << 16  # that a worker is given to decode: a few pages
 
 
 def new_model(
     recipe: Recipe, vocabulary_size: int, device: Device, frozen: bool = False
-) -> QAModel:
+) -> "QAModel":
+    from nq.modeling.model import QAModel
+
     precision = recipe.hardware.over(device.defaults).precision
     assert precision
     device.check_hardware(recipe.hardware)
@@ -51,8 +55,10 @@ def new_model(
         )
 
 
-def load_model(folder: ModelFolder, device: Device) -> QAModel:
+def load_model(folder: ModelFolder, device: Device) -> "QAModel":
     """For prediction only."""
+    from nq.modeling import weights
+
     folder.check_files()
     model = new_model(folder.recipe, folder.vocabulary().size, device, frozen=True)
     if isinstance(folder, PublicWeights):
@@ -67,7 +73,7 @@ class Predictor:
         self,
         recipe: Recipe,
         vocabulary: Vocabulary,
-        model: QAModel,
+        model: "QAModel | Int8Model",
         device: Device,
         question_form: QuestionForm = "written",
         trained_questions: bytes = b"",
@@ -77,16 +83,32 @@ class Predictor:
         self._windowing = recipe.windowing(vocabulary, question_form)
         # On a CPU, the model needs most of the cores itself.
         self._num_workers = max(1, loky.cpu_count() // 4) if device.kind == "CPU" else None
-        hardware = recipe.hardware.over(device.defaults)
+        forward: Callable[..., Forward | Int8Forward]
+        if isinstance(model, Int8Model):
+            forward = functools.partial(Int8Forward, model)
+        else:
+            from nq.inference.forward import Forward
+
+            hardware = recipe.hardware.over(device.defaults)
+            forward = functools.partial(Forward, model, device, hardware, recipe.prediction_length)
         # One for each set of outputs, so that mining computes no spans on the device either.
-        self._forward = functools.cache(
-            functools.partial(Forward, model, device, hardware, recipe.prediction_length)
-        )
+        self._forward = functools.cache(forward)
 
     @classmethod
     def load(cls, folder: ModelFolder, device: Device) -> "Predictor":
         question_form, trained = folder.info.question_form, folder.trained_questions()
-        vocabulary, model = folder.vocabulary(), load_model(folder, device)
+        vocabulary = folder.vocabulary()
+        model: QAModel | Int8Model
+        if device.kind == "CPU" and folder.in_int8:
+            defaults = dataclasses.replace(device.defaults, precision="float32")
+            exact = dataclasses.replace(device, defaults=defaults)
+            model = Int8Model(folder, lambda: load_model(folder, exact))
+            connection.release_memory(device)
+            runtime.return_freed_memory()
+        else:
+            if folder.in_int8:
+                console.notice(f"Hardware.precision='int8' has no effect on a {device.kind}")
+            model = load_model(folder, device)
         return cls(folder.recipe, vocabulary, model, device, question_form, trained)
 
     def evidence(
@@ -186,7 +208,7 @@ class Predictor:
 
 
 def _chunks(
-    pages: Iterable[PageInputs], waiting: collections.deque, forward: Forward
+    pages: Iterable[PageInputs], waiting: collections.deque, forward: "Forward | Int8Forward"
 ) -> Iterator[list[tuple[np.ndarray, np.ndarray]]]:
     """The windows, as many at a time as fill the model's calls. Each page joins `waiting`."""
     chunk, filled = [], 0.0

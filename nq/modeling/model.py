@@ -16,7 +16,7 @@ from nq.modeling.encoders import Encoder, Partner, Ranker
 from nq.modeling.families.base import ENCODER_WEIGHTS
 from nq.modeling.heads.answer_types import Relevance
 from nq.modeling.heads.base import Head
-from nq.modeling.heads.logits import DROPOUT_SEED, Features, Logits
+from nq.modeling.heads.logits import DROPOUT_SEED, Features, Logits, has_role
 from nq.modeling.operations import is_compiled
 from nq.modeling.transformer import Transformer, Weight, dense_weights
 from nq.system.errors import NqError
@@ -95,7 +95,7 @@ class QAModel(tf_keras.Model):
             packed = packing.Packed.of(offsets, lengths, rows, ids.shape[1])
             ids, roles = packed.pack(ids), packed.pack(roles)
             positions, may_attend = packed.positions, packed.may_attend()
-        segments = tf.cast(tf.bitwise.bitwise_and(roles, Role.SECOND_SEGMENT) > 0, tf.int32)
+        segments = tf.cast(has_role({"roles": roles}, Role.SECOND_SEGMENT), tf.int32)
         inputs = (ids, segments, positions, may_attend)
         hidden = _encode(self.encoder, *inputs, seed)  # [batch, length, width]
         if self.partner and self.second_encoder:

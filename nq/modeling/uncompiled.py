@@ -127,7 +127,9 @@ def _bias(dense: tf_keras.layers.Layer, dtype: tf.DType) -> tf.Tensor:
 
 
 def _by_position(outputs: tf.Tensor, values: tf.Tensor, dense: tf_keras.layers.Layer) -> tf.Tensor:
-    return tf.reshape(outputs, [tf.shape(values)[0], tf.shape(values)[1], *dense.bias.shape])
+    # LiteRT's fast kernels take only a constant shape, which one row has.
+    rows = [1, -1] if values.shape[0] == 1 else [tf.shape(values)[0], tf.shape(values)[1]]
+    return tf.reshape(outputs, [*rows, *dense.bias.shape])
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import importlib.machinery
+import importlib.util
 import logging
 import os
 import platform
@@ -20,6 +21,7 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE, _NVIDIA = "0x1ae0", "0x10de"
 _V2_SUBSYSTEM = "0x004e"  # A v2 has the device id of a v3, and half its memory.
 _PLUGIN_PATH = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # also Jetson, WSL and AMD
 # Google also makes network cards and disks, so the vendor alone says nothing.
 _TPU_GENERATIONS = {
     "0x0027": "v3",
@@ -44,6 +46,13 @@ def local_tpu_generation() -> str | None:
 
 def has_nvidia_card() -> bool:
     return any(_pci_value(device / "class").startswith("0x03") for device in _devices_of(_NVIDIA))
+
+
+def may_have_gpu() -> bool:
+    """False only where TensorFlow need not be asked. A sandbox or WSL lists no card."""
+    has_driver = any(map(os.path.exists, _GPU_DRIVERS))
+    has_plugin = _PLUGIN_PATH in os.environ or importlib.util.find_spec("tensorflow-plugins")
+    return has_nvidia_card() or has_driver or bool(has_plugin)
 
 
 def leave_local_tpu_alone() -> None:
@@ -116,12 +125,12 @@ def allow_freezing() -> None:
 def freeze_imports() -> None:
     """Spares the garbage collector TensorFlow's objects, which take it 0.4 s a pass.
 
-    Call it before any gin file is read.
+    Call it before any model is made.
     """
     global _may_freeze
-    if _may_freeze:
+    if _may_freeze and "tensorflow" in sys.modules:
         gc.freeze()
-    _may_freeze = False
+        _may_freeze = False
 
 
 def keep_freed_memory() -> None:

@@ -18,6 +18,8 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+import regex
+
 from nq.config.parts import Part, configurable, new_setting
 from nq.system import checksums
 from nq.system.errors import NqError
@@ -27,7 +29,15 @@ from nq.system.runtime import on_this_host
 Split = Callable[[list[str]], list[list[int]]]
 
 UNKNOWN = "[UNK]"
-_CONTROL = r"[^\P{C}\t\n\r]|\x{fffd}"  # in RE2's syntax
+_CONTROL = r"[^\P{Cc}\t\n\r]|[\p{Cf}\p{Co}" "\ufffd]"
+_MARK = r"\p{Mn}"
+# Punctuation and Chinese characters stand alone.
+_ALONE = (
+    r"\p{P}!-/:-@\[-`{-~\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
+    r"\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
+)
+_PART = regex.compile(rf"[{_ALONE}]|[^{_ALONE}\p{{White_Space}}]+")
+_MOST_BYTES = 100  # in a part that has pieces
 
 
 class Tokenizer(Part, abc.ABC):
@@ -233,7 +243,7 @@ class WordPiece(Tokenizer):
         import tensorflow as tf
         import tensorflow_text
 
-        strips_accents = self.lower_case and not self.keep_accents
+        strips_accents = self._strips_accents
         tokenizer = tensorflow_text.FastWordpieceTokenizer(
             self.pieces(files), token_out_type=tf.int32
         )
@@ -243,16 +253,45 @@ class WordPiece(Tokenizer):
                 if self.lower_case and self.keep_accents:
                     words = tf.strings.lower(words, "utf-8")
                 return tensorflow_text.FastBertNormalizer(strips_accents).normalize(words)
+            words = tf.strings.regex_replace(words, _CONTROL, "")
             if self.lower_case:
                 words = tf.strings.lower(words, "utf-8")
             if strips_accents:
                 words = tensorflow_text.normalize_utf8(words, "NFD")
-            marks = r"|\p{Mn}" if strips_accents else ""
-            return tf.strings.regex_replace(words, _CONTROL + marks, "")
+                words = tf.strings.regex_replace(words, _MARK, "")
+            return words
 
         return lambda words: tokenizer.tokenize(normalized(words))
 
     def splitter(self, files: Mapping[str, bytes]) -> Split:
+        """Gives the pieces of `tensor_splitter`, but without the seconds that its import takes."""
+        if self.folds:
+            return self._through_tensorflow(files)
+        model = self.for_text(files).model
+        controls, marks, unknown = (
+            *map(regex.compile, (_CONTROL, _MARK)),
+            model.token_to_id(UNKNOWN),
+        )
+
+        def split(word: str) -> list[int]:
+            is_plain = word.isascii() and word.isalnum()  # as most are
+            word = word if is_plain else controls.sub("", word)
+            word = word.lower() if self.lower_case else word
+            if self._strips_accents and not is_plain:
+                word = marks.sub("", unicodedata.normalize("NFD", word))
+            ids = []
+            for part in [word] if is_plain else _PART.findall(word):
+                is_long = len(part.encode()) > _MOST_BYTES
+                ids += [unknown] if is_long else [piece.id for piece in model.tokenize(part)]
+            return ids
+
+        return lambda words: list(map(split, words))
+
+    @property
+    def _strips_accents(self) -> bool:
+        return self.lower_case and not self.keep_accents
+
+    def _through_tensorflow(self, files: Mapping[str, bytes]) -> Split:
         import tensorflow as tf
 
         with on_this_host():
@@ -281,7 +320,7 @@ class WordPiece(Tokenizer):
         ids = {piece: index for index, piece in enumerate(self.pieces(files))}
         tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=UNKNOWN))
         tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(
-            strip_accents=self.lower_case and not self.keep_accents, lowercase=self.lower_case
+            strip_accents=self._strips_accents, lowercase=self.lower_case
         )
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
         return tokenizer

@@ -26,7 +26,8 @@ def dropout(values: Tensor, rate: float, features: Features, site: int = 0) -> T
 
 
 def has_role(features: Features, role: int) -> Tensor:
-    return tf.bitwise.bitwise_and(features["roles"], role) > 0  # [batch, length]
+    """[batch, length]. LiteRT has no bitwise and, but xor is the sum unless a bit is shared."""
+    return tf.bitwise.bitwise_xor(features["roles"], role) < features["roles"] + role
 
 
 def masked(logits: Tensor, features: Features, role: int) -> Tensor:

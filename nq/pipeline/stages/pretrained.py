@@ -20,6 +20,13 @@ from nq.recipes.recipe import Recipe
 from nq.system import console, hub
 from nq.system.stored import Stamp
 
+# With these, scores in int8 are within 0.01 of those in float32: see docs/results.md.
+_CHECKED_IN_INT8 = (
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad",
+    "deepset/tinyroberta-squad2",
+)
+
 
 @configurable
 class Pretrained(ModelStage):
@@ -106,7 +113,14 @@ class Pretrained(ModelStage):
         )
         text = [form] if form != "unrecorded" and _depends_on_form(recipe) else []
         fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens, *text)
-        info = ModelInfo(weights_fingerprint=fingerprint, pretrained=origin, question_form=form)
+        encoder, *others = recipe.checkpoints
+        is_whole = not (others or encoder.revision or encoder.first_layers)
+        info = ModelInfo(
+            weights_fingerprint=fingerprint,
+            pretrained=origin,
+            question_form=form,
+            is_checked_in_int8=is_whole and encoder.weights in _CHECKED_IN_INT8,
+        )
         return PublicWeights(self.name, info, recipe)
 
 
