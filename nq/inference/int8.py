@@ -89,12 +89,13 @@ def _converted(folder: ModelFolder, load: Callable[[], Any]) -> IO[bytes]:
     model = load()
     from nq.modeling import litert
 
-    content = litert.convert(model)
+    content = litert.convert(model, folder.vocabulary(), folder.recipe.prediction_length)
     content += isal_zlib.crc32(content).to_bytes(4, "little")
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)  # The weights may be private.
         own = f"{path}.{os.getpid()}"  # Another process may be writing the same model.
-        files.write_bytes(own, content)
+        with files.writing(own) as written:
+            written.write(content)
         os.replace(own, path)
         for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MODELS_KEPT]:
             old.unlink()
@@ -127,6 +128,7 @@ def _key(folder: ModelFolder) -> str:
         folder.hash_of_weights(),
         describe.bindings(recipe, Phase.PREDICTION, layers),
         recipe.added_tokens,
+        recipe.prediction_length,
         folder.own_code,
         runtime.VERSION,
         checksums.of_text(map(Path.read_bytes, sorted(Path(*modeling.__path__).rglob("*.py")))),

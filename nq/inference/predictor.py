@@ -68,6 +68,17 @@ def load_model(folder: ModelFolder, device: Device) -> "QAModel":
     return model
 
 
+def _forward(
+    recipe: Recipe, model: "QAModel | Int8Model", device: Device, names: frozenset[str] | None
+) -> "Forward | Int8Forward":
+    if isinstance(model, Int8Model):
+        return Int8Forward(model, names)
+    from nq.inference.forward import Forward
+
+    hardware = recipe.hardware.over(device.defaults)
+    return Forward(model, device, hardware, recipe.prediction_length, names)
+
+
 class Predictor:
     def __init__(
         self,
@@ -83,16 +94,8 @@ class Predictor:
         self._windowing = recipe.windowing(vocabulary, question_form)
         # On a CPU, the model needs most of the cores itself.
         self._num_workers = max(1, loky.cpu_count() // 4) if device.kind == "CPU" else None
-        forward: Callable[..., Forward | Int8Forward]
-        if isinstance(model, Int8Model):
-            forward = functools.partial(Int8Forward, model)
-        else:
-            from nq.inference.forward import Forward
-
-            hardware = recipe.hardware.over(device.defaults)
-            forward = functools.partial(Forward, model, device, hardware, recipe.prediction_length)
         # One for each set of outputs, so that mining computes no spans on the device either.
-        self._forward = functools.cache(forward)
+        self._forward = functools.cache(functools.partial(_forward, recipe, model, device))
 
     @classmethod
     def load(cls, folder: ModelFolder, device: Device) -> "Predictor":

@@ -4,25 +4,31 @@ The converter gets the graph without the large weights, and they are put into it
 BERT-large whole, it takes a minute and 9 GB, and rounds the head and the embeddings too.
 """
 
+import collections
 import contextlib
-from unittest import mock
+import functools
 
 import numpy as np
 import tensorflow as tf
+import tf_keras
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.tools import flatbuffer_utils
 
+from nq.data.windowing.tokenizers import Vocabulary
+from nq.data.windowing.windows import Role
 from nq.modeling.model import QAModel
 from nq.modeling.transformer import Weight
 from nq.system import runtime
 from nq.system.errors import NqError
 
 _ALIGNMENT = 64
+_PROBE_LENGTH = 128
 
 
-def convert(model: QAModel) -> bytearray:
-    """It reads one window, as `input_ids` and `roles` of [1, length]."""
+def convert(model: QAModel, vocabulary: Vocabulary, max_length: int) -> bytearray:
+    """The result reads `input_ids` and `roles` of [1, length]. `model` is of no use afterwards."""
+    _smooth(model, _probe(vocabulary, min(max_length, _PROBE_LENGTH)))
     matrices = {
         f"matrix_{number}": weight
         for number, weight in enumerate(model.encoder_weights())
@@ -63,33 +69,65 @@ def convert(model: QAModel) -> bytearray:
     return content
 
 
+def _smooth(model: QAModel, probe: dict[str, np.ndarray]) -> None:
+    """Shrinks each dense layer's large inputs, and grows their weights (arXiv 2211.10438).
+
+    A few outputs of a layer norm are large on any text, and would leave the rest only a few of
+    int8's steps. This halves the error of BERT-large's logits.
+    """
+    peaks: dict[tf_keras.layers.Layer, np.ndarray] = {}
+
+    def measure(dense: tf_keras.layers.Layer, values: tf.Tensor) -> tf.Tensor:
+        # A block's other two layers have inputs that depend on the text.
+        if values.shape.rank == 3 and values.shape[2] <= dense.bias.shape.num_elements():
+            peaks[dense] = np.maximum(peaks.get(dense, 0.01), np.abs(values).max(axis=(0, 1)))
+        return values
+
+    for layer in model.submodules:
+        vars(layer)["on_input"] = functools.partial(measure, layer)
+    model(probe)
+    for layer in model.submodules:
+        del vars(layer)["on_input"]
+    for dense, peak in peaks.items():
+        kernel = dense.kernel.numpy().reshape(len(peak), -1)  # [inputs, units]
+        scales = np.sqrt(peak / np.abs(kernel).max(axis=1).clip(min=1e-5))
+        dense.kernel.assign((kernel * scales[:, None]).reshape(dense.kernel.shape))
+        vars(dense)["on_input"] = functools.partial(tf.multiply, 1 / scales)
+
+
+def _probe(vocabulary: Vocabulary, length: int) -> dict[str, np.ndarray]:
+    """A window of random pieces."""
+    kind, size, middle = vocabulary.tokenizer, vocabulary.size, length // 8
+    ids = np.random.default_rng(0).integers(size // 30, size // 4 + 1, [1, length], np.int32)
+    edges = (kind.OPENING[0], kind.SEPARATOR[0], kind.CLOSING[0])
+    ids[0, [0, middle, -1]] = vocabulary.special_ids(edges)
+    roles = np.full_like(ids, Role.REAL)
+    roles[:, middle + 1 :] |= Role.SECOND_SEGMENT
+    return {"input_ids": ids, "roles": roles}
+
+
 def _without_matrices(model: QAModel, matrices: dict[str, Weight]) -> bytes:
     """The converted graph, in which each of `matrices` is one more input."""
-    owners = {
-        id(value): (layer, name)
-        for layer in model.submodules
-        for name, value in vars(layer).items()
-        if isinstance(value, tf.Variable)
-    }
+    owners = collections.defaultdict(list)
+    for layer in model.submodules:
+        for name, value in vars(layer).items():
+            owners[id(value)].append((layer, name))
 
     @tf.function(autograph=False)
     def read(input_ids: tf.Tensor, roles: tf.Tensor, **given: tf.Tensor) -> dict[str, tf.Tensor]:
-        with contextlib.ExitStack() as patches:
-            for key, weight in matrices.items():
-                value = tf.transpose(given[key]) if weight.is_transposed else given[key]
-                if id(weight.variable) in owners:
-                    layer, name = owners[id(weight.variable)]
-                    replacement = {name: tf.reshape(value, weight.variable.shape)}
-                    patches.enter_context(mock.patch.dict(vars(layer), replacement))
-            return model({"input_ids": input_ids, "roles": roles})
+        for key, weight in matrices.items():
+            value = tf.transpose(given[key]) if weight.is_transposed else given[key]
+            for layer, name in owners[id(weight.variable)]:
+                vars(layer)[name] = tf.reshape(value, weight.variable.shape)
+        return model({"input_ids": input_ids, "roles": roles})
 
     window = tf.TensorSpec([1, None], tf.int32)
     specs = {key: tf.TensorSpec(weight.shape) for key, weight in matrices.items()}
     traced, holder = read.get_concrete_function(window, window, **specs), tf.Module()
     holder.rest = list(traced.variables)
-    with runtime.quiet_unless_it_fails():
-        with contextlib.suppress(ConverterError):  # Its message is the whole graph.
-            return tf.lite.TFLiteConverter.from_concrete_functions([traced], holder).convert()
+    # The converter's own message is the whole graph.
+    with runtime.quiet_unless_it_fails(), contextlib.suppress(ConverterError):
+        return tf.lite.TFLiteConverter.from_concrete_functions([traced], holder).convert()
     raise NqError(
         "the model has an operation that LiteRT lacks, so it cannot run in int8",
         "set Hardware.precision='float32'",

@@ -118,6 +118,8 @@ def _swap_heads(values: tf.Tensor) -> tf.Tensor:
 
 def _product(values: tf.Tensor, dense: tf_keras.layers.Layer) -> tf.Tensor:
     """[positions, units]"""
+    if hasattr(dense, "on_input"):  # See litert.py.
+        values = dense.on_input(values)
     kernel = tf.reshape(tf.cast(dense.kernel, values.dtype), [-1, dense.bias.shape.num_elements()])
     return tf.reshape(values, [-1, kernel.shape[0]]) @ kernel
 

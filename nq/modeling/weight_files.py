@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (It lets NumPy read bfloat16.)
 import numpy as np
 import safetensors.numpy
 
@@ -74,6 +73,8 @@ def read_arrays(paths: Sequence[str]) -> Arrays:
 
 @retried("read")
 def read_safetensors(path: str) -> Arrays:
+    import ml_dtypes  # noqa: F401  (It lets NumPy read bfloat16, and takes 0.7 s.)
+
     try:
         if files.is_remote(path) or not files.exists(path):
             return safetensors.numpy.load(files.read_bytes(path))

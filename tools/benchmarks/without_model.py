@@ -14,13 +14,12 @@ import numpy as np
 def _replace_model() -> None:
     import tensorflow as tf
 
-    from nq.inference import predictor
-    from nq.inference.forward import Forward
+    from nq.inference import forward
 
     rng = np.random.default_rng(0)
     logits: dict[int, dict[str, tf.Tensor]] = {}  # by the length of a row
 
-    class RandomLogits(Forward):
+    class RandomLogits(forward.Forward):
         def step(self, length: int) -> Callable:
             if length not in logits:  # The shapes are static, so one batch serves for all.
                 outputs = super().step(length).get_concrete_function().structured_outputs  # type: ignore[attr-defined]
@@ -30,7 +29,7 @@ def _replace_model() -> None:
                 }
             return lambda *_: logits[length]
 
-    vars(predictor)["Forward"] = RandomLogits
+    vars(forward)["Forward"] = RandomLogits
 
 
 def _time(command: str, runs: list[list[str]]) -> list[tuple[float, float]]:
