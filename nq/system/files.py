@@ -184,14 +184,17 @@ class _Unnamed(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        def read() -> bytes:
+        def read() -> int:
             self._file.seek(self._position)  # A failed read may have moved it.
-            return self._file.read(len(buffer))
+            if hasattr(self._file, "readinto"):  # GFile has none.
+                return self._file.readinto(buffer)
+            data = self._file.read(len(buffer))
+            buffer[: len(data)] = data
+            return len(data)
 
-        data = retries.retry(read, self._path, "read")
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+        count = retries.retry(read, self._path, "read")
+        self._position += count
+        return count
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (0, self._position, self._length)[whence]

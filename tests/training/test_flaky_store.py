@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from nq.data.records import tfrecords
 from nq.inference import journal
 from nq.modeling import weights
 from nq.pipeline import dev
@@ -142,8 +143,7 @@ def test_only_failures_with_no_progress_between_them_count_together():
 def test_failed_writes_of_records_and_evidence_change_nothing(
     tiny, pages, finished_run, records, tmp_path, monkeypatch
 ):
-    unknown = tf.errors.UnknownError(None, None, "Input/output error")
-    fail(monkeypatch, tf.io.TFRecordWriter, "write", unknown, [False] * 5 + [True])
+    fail(monkeypatch, tfrecords, "_masked_crc", IO_ERROR, [False] * 5 + [True])
     command("create_tfrecords", input=pages["train"], gin_file=tiny, output_dir=tmp_path)
     for shard in records.glob("*.tfrecord"):
         assert (tmp_path / shard.name).read_bytes() == shard.read_bytes()

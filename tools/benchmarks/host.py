@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks.harness import NEW_WORDS, repeated, seconds, write_pages
 from nq.data.example import Example
 from nq.data.readers.reading import Source
-from nq.data.records import viewer, writer
+from nq.data.records import viewer
 from nq.data.records.manifest import read_manifest
-from nq.pipeline.records import create_records, record_maker
+from nq.pipeline.records import create_records
 from nq.pipeline.run import load_run
 from nq.recipes.recipe import Recipe
 from nq.system import workers
@@ -47,11 +47,7 @@ def _records(recipe: Recipe, pages: Sequence[Example], folder: Path) -> str:
     windows = viewer.read_windows(made, read_manifest(made), 1)
     lengths = [len(window["roles"]) for window in windows]
     size = sum(path.stat().st_size for path in Path(made).glob("*.tfrecord")) / 2 / len(lengths)
-    recorded = map(record_maker(recipe), pages)
-    records = [record.serialized for page in recorded for record in page.records]
-    share = sum(len(writer.compress(record)) for record in records) / sum(map(len, records))
     return (
         f"{whole:.2f} ms a page on one core, and {serial:.2f} in the main process with workers;"
-        f" {sum(lengths) / len(lengths):.0f} pieces and {size:,.0f} bytes a window,"
-        f" {share:.0%} of that in the shuffle file"
+        f" {sum(lengths) / len(lengths):.0f} pieces and {size:,.0f} bytes a window"
     )

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 import re
 from collections.abc import Callable, Generator, Iterator
 from typing import IO, NamedTuple
@@ -21,7 +22,8 @@ from nq.data.documents.opening import (
 from nq.data.readers import spreadsheets
 from nq.data.readers.spreadsheets import Reject
 from nq.system import files
-from nq.system.errors import NqError
+from nq.system.errors import MachineError, NqError
+from nq.system.retries import retried
 
 _NOT_DATA = {  # the problem and its cure, by how the file opens
     b"version https://git-lfs": ("is a Git LFS pointer, not the data", "run `git lfs pull`"),
@@ -30,6 +32,7 @@ _NOT_DATA = {  # the problem and its cure, by how the file opens
     codecs.BOM_UTF16_LE: ("is UTF-16 text", "save it as UTF-8"),
     codecs.BOM_UTF16_BE: ("is UTF-16 text", "save it as UTF-8"),
 }
+_OPENING = 256  # bytes, which a file that is not compressed shares with its content
 _PARQUET = b"PAR1"
 _JSON = re.compile(rb'[\[\s]*\{\s*"')
 # An array, or an object whose first line leaves it open.
@@ -47,14 +50,48 @@ _UNREAD = (
 )
 
 
+class _Origin(NamedTuple):
+    real_path: str
+    inode: int
+
+
 class RawRecord(NamedTuple):
     path: str
     line: int  # in Parquet or a workbook, the row
     text: bytes
+    origin: _Origin | None = None  # if `text` stands in a local file as it is, at `offset`
+    offset: int | None = None
 
     @property
     def where(self) -> str:
         return f"{self.path}:{self.line}"
+
+
+class RecordBatch:
+    """Records for a worker. It reads those with an origin itself, to spare the main process."""
+
+    def __init__(self, records: list[RawRecord]) -> None:
+        self._records, self._sizes = records, [len(record.text) for record in records]
+
+    def __getstate__(self) -> dict:
+        light = [record._replace(text=b"") if record.origin else record for record in self._records]
+        return vars(self) | {"_records": light}
+
+    def __iter__(self) -> Iterator[RawRecord]:
+        for record, size in zip(self._records, self._sizes, strict=True):
+            is_whole = len(record.text) == size
+            yield (
+                record if is_whole else record._replace(text=_read_again(record.path, record, size))
+            )
+
+
+@retried("read")
+def _read_again(path: str, record: RawRecord, size: int) -> bytes:
+    assert record.origin and record.offset is not None
+    with open(record.origin.real_path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_ino != record.origin.inode:
+            raise MachineError.at(path, "was replaced as it was read", "run the same command again")
+        return os.pread(file.fileno(), size, record.offset)
 
 
 def refuse(where: str, problem: NqError | str) -> None:
@@ -68,16 +105,25 @@ def read_records(
 ) -> Generator[RawRecord, None, None]:
     """Yields the objects of JSON Lines, a JSON array or pretty-printed JSON, or a table's rows."""
     with files.reading(path) as file:
-        name, line = path, 0
+        name, line, opening = path, 0, file.read(_OPENING)
+        file.seek(0)
         try:
             # A plain name, or the records of a file in memory would each carry all its bytes.
             for name, stream in archive_members(str(path), file):
-                line = 0
-                for part, line, text in _split(name, stream, reject):
+                line, origin = 0, _origin(path) if stream.peek(1)[:_OPENING] == opening else None
+                for part, line, text, *offset in _split(name, stream, reject):
                     on_progress(file.tell())
-                    yield RawRecord(part, line, text)
+                    yield RawRecord(part, line, text, origin if offset else None, *offset)
         except DAMAGE_ERRORS as error:
             raise read_error(error, path, f"{name}:{line + 1}") from None
+
+
+def _origin(path: str) -> _Origin | None:
+    """None unless another process would find the same file, and is sure to know it again."""
+    if isinstance(path, files.InMemory) or files.is_remote(path) or files.is_on_drive(path):
+        return None
+    real = os.path.realpath(path)
+    return _Origin(real, os.stat(real).st_ino) if os.path.isfile(real) else None
 
 
 def check_is_data(name: str, opening: bytes) -> None:
@@ -86,10 +132,9 @@ def check_is_data(name: str, opening: bytes) -> None:
             raise NqError.at(f"{name}:1", problem, cure)
 
 
-def _split(
-    name: str, stream: io.BufferedReader, reject: Reject
-) -> Iterator[tuple[str, int, bytes]]:
-    """Each record after its file or sheet, and its line."""
+def _split(name: str, stream: io.BufferedReader, reject: Reject) -> Iterator[tuple]:
+    """Each record after its file or sheet, and its line. In JSON Lines, its offset follows."""
+    records: Iterator[tuple]
     first_bytes = stream.peek(1)
     unmarked = without_byte_order_mark(first_bytes)
     opening = unmarked.lstrip()
@@ -109,19 +154,21 @@ def _split(
         records = _split_objects(name, stream)
     else:
         records = _split_lines(name, stream, reject)
-    return ((name, line, text) for line, text in records)
+    return ((name, *record) for record in records)
 
 
 def _split_lines(
     name: str, stream: io.BufferedReader, reject: Reject
-) -> Iterator[tuple[int, bytes]]:
+) -> Iterator[tuple[int, bytes, int]]:
+    end = 0
     for number, text in enumerate(iter(lambda: stream.readline(limits.RECORD_BYTES + 1), b""), 1):
+        end += len(text)
         if len(text) > limits.RECORD_BYTES:
             reject(f"{name}:{number}", limits.TOO_LARGE)
             while text and not text.endswith(b"\n"):
-                text = stream.readline(BLOCK)
+                end += len(text := stream.readline(BLOCK))
         elif (record := without_byte_order_mark(text)) and not record.isspace():
-            yield number, record
+            yield number, record, end - len(record)
 
 
 def _split_objects(

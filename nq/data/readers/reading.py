@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nq.data.example import Example, shown_id
 from nq.data.readers import formats, own_questions
-from nq.data.readers.containers import RawRecord, read_records, refuse
+from nq.data.readers.containers import RawRecord, RecordBatch, read_records, refuse
 from nq.data.readers.labelling import Labeller, PageReader, QuestionFileHash, hash_questions
 from nq.data.readers.questions import NO_ANSWER, NO_PAGE, OwnQuestion, SavedFile, Searched
 from nq.data.retrieval.page_files import is_collection
@@ -283,7 +283,7 @@ class _Outcome(NamedTuple):
 
 def _in_tasks(
     records: Iterable[RawRecord], on_record: Callable[[RawRecord], object]
-) -> Iterator[list[RawRecord]]:
+) -> Iterator[RecordBatch]:
     task: list[RawRecord] = []
     size = 0
     for record in records:
@@ -291,10 +291,10 @@ def _in_tasks(
         on_record(record)
         size += max(len(record.text), _TASK_BYTES // 64)
         if size >= _TASK_BYTES:
-            yield task
+            yield RecordBatch(task)
             task, size = [], 0
     if task:
-        yield task
+        yield RecordBatch(task)
 
 
 def _process(
@@ -302,7 +302,7 @@ def _process(
     at_once: Callable[[list[Example]], list] | None,
     needs_labels: bool,
     needs_keys: bool,
-    records: list[RawRecord],
+    records: Iterable[RawRecord],
 ) -> list[_Outcome]:
     outcomes, examples = [], {}
     for index, record in enumerate(records):

@@ -9,6 +9,7 @@ import numpy as np
 
 from nq.data.example import AnswerType, Example
 from nq.data.readers import formats
+from nq.data.records import tfrecords
 from nq.data.records.answer_labels import AnswerLabels
 from nq.data.records.augment import Augmenter
 from nq.data.records.labels import Labeller, PageGold, Targets, WindowGold, why_unreachable
@@ -199,16 +200,5 @@ def _id_hash(example_id: int) -> int:
 
 def serialize(window: Window, targets: Targets) -> bytes:
     """A tf.train.Example of int64 lists, without padding."""
-    from tensorflow.core.example import example_pb2
-
-    record = example_pb2.Example()
-    features = {
-        "example_id": [window.page.example.example_id],
-        "input_ids": window.input_ids().tolist(),
-        "roles": window.roles.tolist(),
-        **targets.features,
-    }
-    stored = record.features.feature
-    for name, values in features.items():
-        stored[name].int64_list.value.extend(values)
-    return record.SerializeToString(deterministic=True)
+    own = {"example_id": [window.page.example.example_id], **targets.features}
+    return tfrecords.example({"input_ids": window.input_ids(), "roles": window.roles}, own)

@@ -8,25 +8,26 @@ import dataclasses
 import functools
 import itertools
 import json
+import math
 import os
 import re
 import sqlite3
 import time
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from isal import isal_zlib
 
 from nq.config import describe
-from nq.data.example import AnswerType
+from nq.data.example import AnswerType, Example
 from nq.data.readers.input_log import PageLog, clear_logs
 from nq.data.readers.reading import Source, map_examples
 from nq.data.records import manifest as manifests
+from nq.data.records import tfrecords
 from nq.data.records.manifest import Epoch, Manifest, Shard
-from nq.data.records.page_records import PageRecords, RecordMaker
-from nq.system import checksums, console, files, overwriting
+from nq.data.records.page_records import RecordMaker
+from nq.system import checksums, console, files, overwriting, retries, workers
 from nq.system.errors import MachineError, NqError, error_at_end, resumable
-from nq.system.retries import retried
 from nq.system.stored import Stamp
 
 WINDOWS_PER_SHARD = 32_768
@@ -139,7 +140,8 @@ def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
     while True:
         boosted = dataclasses.replace(maker, boost=shuffle.boost)
         done = shuffle.counts["examples"]
-        results = map_examples(source, boosted, "Records", done, boosted.records_of_pages)
+        at_once = functools.partial(_as_rows, boosted)
+        results = map_examples(source, functools.partial(_alone, boosted), "Records", done, at_once)
         with error_at_end(results) as pages:
             for page in pages:
                 shuffle.add(page)
@@ -151,6 +153,38 @@ def _fill(shuffle: DiskShuffle, source: Source, maker: RecordMaker) -> None:
         if shortfall <= 1 or not maker.sampler.can_boost(shuffle.boost):
             return
         shuffle.restart(shuffle.boost * shortfall * 1.5)
+
+
+class PageRows(NamedTuple):
+    """A page as the shuffle stores it. Workers make it, and plain values cost least to receive."""
+
+    counted: list[str]
+    unreachable: list[str]
+    held_out: bytes | None  # compressed
+    key: bytes | None
+    rows: list[tuple]
+    crc: int
+
+
+def _as_rows(maker: RecordMaker, examples: Sequence[Example]) -> list[PageRows]:
+    pages = []
+    for page in maker.records_of_pages(examples):
+        counted = {
+            "examples": True,
+            "held_out" if page.held_out else page.page_type.name: True,
+            "cut questions": page.is_question_cut,
+            "with capitals": page.has_capitals,
+        }
+        names = [name for name, is_so in counted.items() if is_so]
+        rows = [(epoch, int(label), *rest) for epoch, label, *rest in page.records]
+        held_out = page.held_out and compress(page.held_out)
+        crc = sum(map(_crc, rows)) + (_crc((held_out,)) if held_out else 0)
+        pages.append(PageRows(names, page.unreachable, held_out, page.key, rows, crc))
+    return pages
+
+
+def _alone(maker: RecordMaker, example: Example) -> PageRows:
+    return _as_rows(maker, [example])[0]
 
 
 def _quota(maker: RecordMaker, labels: Mapping[AnswerType, int]) -> int:
@@ -183,7 +217,7 @@ def _write_files(
     settings: Mapping[str, str],
 ) -> Manifest:
     """Writes all of the folder but its manifest."""
-    epochs = [_write_epoch(shuffle, maker, epoch, folder, job) for epoch in range(maker.epochs)]
+    epochs = _write_epochs(shuffle, maker, folder, job, source.num_workers)
     questions_file = f"{job[:8]}-questions.bin"
     files.write_bytes(os.path.join(folder, questions_file), shuffle.question_keys())
     form = maker.windowing.question_form
@@ -209,27 +243,43 @@ def _write_files(
     return manifest
 
 
-def _write_epoch(
-    shuffle: DiskShuffle, maker: RecordMaker, epoch: int, folder: str, job: str
-) -> Epoch:
-    labels = _kept_windows(shuffle, maker, epoch)
-    records, total = shuffle.shuffled(epoch, labels[AnswerType.NONE]), sum(labels.values())
-    shards = []
-    for index, first in enumerate(range(0, total, WINDOWS_PER_SHARD)):
-        name = f"{job[:8]}-epoch{epoch:02d}-{index:05d}.tfrecord"
-        path = os.path.join(folder, name)
-        _write_shard(path, list(itertools.islice(records, WINDOWS_PER_SHARD)))
-        shards.append(Shard(name, min(WINDOWS_PER_SHARD, total - first), files.size(path)))
-    return Epoch(shards, {label.name.lower(): count for label, count in labels.items()})
+def _write_epochs(
+    shuffle: DiskShuffle, maker: RecordMaker, folder: str, job: str, num_workers: int | None
+) -> list[Epoch]:
+    """This process puts the rows in order, and workers copy them into the shards."""
+    kept = [_kept_windows(shuffle, maker, epoch) for epoch in range(maker.epochs)]
+
+    def tasks() -> Iterator[tuple[int, str, list[int]]]:
+        for epoch, labels in enumerate(kept):
+            rows = shuffle.shuffled(epoch, labels[AnswerType.NONE])
+            for index in range(math.ceil(sum(labels.values()) / WINDOWS_PER_SHARD)):
+                chunk = list(itertools.islice(rows, WINDOWS_PER_SHARD))
+                yield epoch, f"{job[:8]}-epoch{epoch:02d}-{index:05d}.tfrecord", chunk
+
+    epochs = [Epoch([], {label.name.lower(): n for label, n in own.items()}) for own in kept]
+    write = functools.partial(_write_shard, folder, shuffle.path)
+    for epoch, shard in workers.map_in_processes(write, tasks(), num_workers):
+        epochs[epoch].shards.append(shard)
+    return epochs
 
 
-@retried("written")
-def _write_shard(path: str, records: list[bytes]) -> None:
-    import tensorflow as tf
+def _write_shard(
+    folder: str, shuffle_path: str, task: tuple[int, str, list[int]]
+) -> tuple[int, Shard]:
+    epoch, name, rows = task
+    path, fetch = os.path.join(folder, name), "SELECT serialized FROM records WHERE rowid = ?"
 
-    with files.staging(path) as local, tf.io.TFRecordWriter(local) as writer:
-        for record in records:
-            writer.write(record)
+    def write() -> None:
+        with (
+            contextlib.closing(sqlite3.connect(shuffle_path)) as shuffle,
+            files.writing(path) as file,
+        ):
+            shuffle.execute("BEGIN")  # Otherwise each row would lock the file anew.
+            found = (shuffle.execute(fetch, [row]).fetchone()[0] for row in rows)
+            tfrecords.write(file, map(_decompress, found))
+
+    retries.retry(write, path, "written")
+    return epoch, Shard(name, len(rows), files.size(path))
 
 
 def _write_pieces(maker: RecordMaker, folder: str, job: str) -> str:
@@ -253,7 +303,7 @@ class DiskShuffle:
     """Records in a SQLite file, which sorts them on disk and outlasts a kill."""
 
     def __init__(self, path: str, fingerprint: str, shuffle_buffer: int | None) -> None:
-        self._shuffle_buffer = shuffle_buffer
+        self.path, self._shuffle_buffer = path, shuffle_buffer
         self._database = sqlite3.connect(path)
         # The columns keep their released names: `place` is the shuffle key, `luck` the sample key.
         self._database.executescript("""
@@ -262,7 +312,6 @@ class DiskShuffle:
             CREATE TABLE IF NOT EXISTS held_out (page);
             CREATE TABLE IF NOT EXISTS questions (key);
             CREATE TABLE IF NOT EXISTS records (epoch, label, place, luck, serialized);
-            CREATE INDEX IF NOT EXISTS by_epoch ON records (epoch, label, luck, place);
         """)
         self._fingerprint = fingerprint
         self._committed = time.monotonic()
@@ -278,45 +327,43 @@ class DiskShuffle:
             self.restart(boost=1.0)
 
     def restart(self, boost: float) -> None:
+        self._database.execute("DROP INDEX IF EXISTS by_epoch")
         for table in ("records", "held_out", "questions"):
             self._database.execute(f"DELETE FROM {table}")
         self.boost, self._crc = boost, 0
         self.counts, self.unreachable = collections.Counter(), collections.Counter()
         self.commit()
 
-    def add(self, page: PageRecords) -> None:
-        self.counts["examples"] += 1
-        self.counts["held_out" if page.held_out else page.page_type.name] += 1
-        self.counts["cut questions"] += page.is_question_cut
-        self.counts["with capitals"] += page.has_capitals
-        self.unreachable.update(page.unreachable)
+    def add(self, page: PageRows) -> None:
+        for name in page.counted:
+            self.counts[name] += 1
+        for reason in page.unreachable:
+            self.unreachable[reason] += 1
         if page.held_out:
-            self._insert("INSERT INTO held_out VALUES (?)", (compress(page.held_out),))
+            self._database.execute("INSERT INTO held_out VALUES (?)", (page.held_out,))
         if page.key:
             self._database.execute("INSERT INTO questions VALUES (?)", (page.key,))
-        for record in page.records:
-            place = record.shuffle_key
-            if self._shuffle_buffer:  # A window stays near its place in page order.
-                place = self.counts[f"epoch {record.epoch}"] + place * self._shuffle_buffer
-                self.counts[f"epoch {record.epoch}"] += 1
-            row = (
-                record.epoch,
-                int(record.label),
-                place,
-                record.sample_key,
-                compress(record.serialized),
-            )
-            self._insert("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
+        rows, crc = page.rows, page.crc
+        if self._shuffle_buffer:
+            rows = list(map(self._near_page_order, rows))
+            crc += sum(map(_crc, rows)) - sum(map(_crc, page.rows))
+        self._database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", rows)
+        if self._crc is not None:
+            self._crc += crc
         if time.monotonic() - self._committed >= COMMIT_SECONDS:
             self.commit()
 
     def labels(self, epoch: int) -> dict[AnswerType, int]:
+        """Call it after the last page: an index that is kept up as rows come costs far more."""
+        self._database.execute(
+            "CREATE INDEX IF NOT EXISTS by_epoch ON records (epoch, label, luck, place)"
+        )
         query = "SELECT label, count(*) FROM records WHERE epoch = ? GROUP BY label"
         found = dict(self._database.execute(query, [epoch]))
         return {label: found.get(label, 0) for label in AnswerType}
 
-    def shuffled(self, epoch: int, empty_windows: int) -> Iterator[bytes]:
-        """An epoch's windows with answers and a random sample of its empty ones, shuffled."""
+    def shuffled(self, epoch: int, empty_windows: int) -> Iterator[int]:
+        """The rows of an epoch's windows with answers and of a random sample of its empty ones."""
         query = """
             SELECT rowid, place FROM records WHERE epoch = ?1 AND label > 0
             UNION ALL SELECT * FROM (
@@ -324,9 +371,7 @@ class DiskShuffle:
                 ORDER BY luck LIMIT ?2
             ) ORDER BY place
         """
-        fetch = "SELECT serialized FROM records WHERE rowid = ?"
-        for row, _ in self._database.execute(query, [epoch, empty_windows]):
-            yield _decompress(self._database.execute(fetch, [row]).fetchone()[0])
+        return (row for row, _ in self._database.execute(query, [epoch, empty_windows]))
 
     def held_out_pages(self) -> Iterator[bytes]:
         for (page,) in self._database.execute("SELECT page FROM held_out"):
@@ -351,10 +396,10 @@ class DiskShuffle:
     def close(self) -> None:
         self._database.close()
 
-    def _insert(self, statement: str, row: tuple) -> None:
-        self._database.execute(statement, row)
-        if self._crc is not None:
-            self._crc += _crc(row)
+    def _near_page_order(self, row: tuple) -> tuple:
+        epoch, label, place, *rest = row
+        self.counts[f"epoch {epoch}"] += 1
+        return epoch, label, self.counts[f"epoch {epoch}"] - 1 + place * self._shuffle_buffer, *rest
 
 
 @contextlib.contextmanager
@@ -449,7 +494,7 @@ def _write_state(database: sqlite3.Connection, state: dict) -> None:
 
 
 def _crc(row: tuple) -> int:
-    return zlib.crc32(row[-1], zlib.crc32(repr(row[:-1]).encode()))
+    return isal_zlib.crc32(row[-1], isal_zlib.crc32(repr(row[:-1]).encode()))
 
 
 def compress(content: bytes) -> bytes:
@@ -457,5 +502,5 @@ def compress(content: bytes) -> bytes:
 
 
 def _decompress(stored: bytes) -> bytes:
-    """nq 0.1.0 did not compress. Neither a record nor a page starts as zlib's output does."""
+    """nq 0.2.0 compressed records too, and 0.1.0 no page. Neither starts as zlib's output does."""
     return isal_zlib.decompress(stored) if stored.startswith(b"x") else stored

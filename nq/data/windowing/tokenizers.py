@@ -267,23 +267,19 @@ class WordPiece(Tokenizer):
         """Gives the pieces of `tensor_splitter`, but without the seconds that its import takes."""
         if self.folds:
             return self._through_tensorflow(files)
-        model = self.for_text(files).model
-        controls, marks, unknown = (
-            *map(regex.compile, (_CONTROL, _MARK)),
-            model.token_to_id(UNKNOWN),
-        )
+        tokenize = self.for_text(files).model.tokenize
+        controls, marks = map(regex.compile, (_CONTROL, _MARK))
 
         def split(word: str) -> list[int]:
-            is_plain = word.isascii() and word.isalnum()  # as most are
-            word = word if is_plain else controls.sub("", word)
+            if word.isascii() and word.isalnum():  # as most are
+                return [piece.id for piece in tokenize(word.lower() if self.lower_case else word)]
+            word = controls.sub("", word)
             word = word.lower() if self.lower_case else word
-            if self._strips_accents and not is_plain:
+            if self._strips_accents:
                 word = marks.sub("", unicodedata.normalize("NFD", word))
-            ids = []
-            for part in [word] if is_plain else _PART.findall(word):
-                is_long = len(part.encode()) > _MOST_BYTES
-                ids += [unknown] if is_long else [piece.id for piece in model.tokenize(part)]
-            return ids
+            parts = _PART.findall(word)
+            parts = [UNKNOWN if len(part.encode()) > _MOST_BYTES else part for part in parts]
+            return [piece.id for part in parts for piece in tokenize(part)]
 
         return lambda words: list(map(split, words))
 

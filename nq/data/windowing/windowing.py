@@ -187,10 +187,10 @@ class Windowing:
         question_ids = question[-most:] if self.markup.keeps_question_end else question[:most]
         whole_words = training or self.whole_words
         candidates, visible = example.candidates, example.visible
-        opens = np.searchsorted(words, candidates.starts)
-        closes = np.searchsorted(words, candidates.ends) - 1
+        opens = words.searchsorted(candidates.starts)
+        closes = words.searchsorted(candidates.ends) - 1
         is_offered = marked.shown & self.segmenter.offers(candidates, training) & (opens <= closes)
-        offered = np.flatnonzero(is_offered)
+        (offered,) = is_offered.nonzero()
         count = None if training else self.segmenter.nearest_count
         if count and example.retrieval_scores and only is None:  # The retriever's order holds.
             scores = np.array(example.retrieval_scores)[offered]
@@ -264,21 +264,26 @@ class PageText:
     _indexes: dict[bytes, LexicalIndex] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
+    def _tokens(self) -> np.ndarray:
+        """[pieces]: each one's token. To repeat once and then take is faster."""
+        return np.arange(len(self.counts)).repeat(self.counts)
+
+    @functools.cached_property
     def words(self) -> np.ndarray:
         """[pieces]"""
-        return np.repeat(self.marked.words, self.counts)
+        return self.marked.words.take(self._tokens)
 
     @functools.cached_property
     def is_tag(self) -> np.ndarray:
         """[pieces]"""
-        return np.repeat(self.token_is_tag, self.counts)
+        return self.token_is_tag.take(self._tokens)
 
     @functools.cached_property
     def is_added(self) -> np.ndarray | bool:
         """[pieces]: those that the markup added, such as a repeated heading's."""
         if not isinstance(self.marked, Headed) or self.marked.is_added is None:
             return False
-        return np.repeat(self.marked.is_added, self.counts)
+        return self.marked.is_added.take(self._tokens)
 
     @functools.cached_property
     def leads(self) -> np.ndarray | None:

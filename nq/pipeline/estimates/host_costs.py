@@ -30,7 +30,6 @@ CORES = 12  # The smallest v5e host has 24 threads.
 _TIMED_LENGTH = 512  # A longer window counts as several.
 # Bytes
 _PER_PIECE, _PER_WINDOW = 2.93, 150
-_SHUFFLED_SHARE = 0.7  # of a record's size, when it is compressed in the shuffle file
 
 
 class Counts(NamedTuple):
@@ -176,7 +175,7 @@ def records(
     if not counts.trained:
         return 0.0, DiskNeed("", 0)
     shards = epochs * windows * (_PER_WINDOW + _PER_PIECE * counts.lengths.mean())
-    shuffle = _SHUFFLED_SHARE * shards * counts.drawn / counts.trained
+    shuffle = shards * counts.drawn / counts.trained
     per_page = _RECORDS_PER_PAGE[recipe.segmenter.ONE_CANDIDATE_A_WINDOW].seconds(cores)
     # Reading a page is taken to cost as much as one epoch of it.
     return pages * per_page * (1 + epochs) / 3, DiskNeed("", shards, shuffle)
