@@ -2,8 +2,9 @@
 
 python tools/benchmark.py --pages=train.jsonl records windows
 
-Run it on a quiet machine. `windows`, `cpu` and `long_forward` need NQ_TORCH_PYTHON, a Python with
-torch and transformers; `step` needs the TPU compiler, and `report` needs chromium.
+Run it on a quiet machine. `windows`, `cpu`, `cold_start` and `long_forward` need NQ_TORCH_PYTHON, a
+Python with torch, transformers 4, onnx and onnxruntime; `step` needs the TPU compiler, and `report`
+needs chromium.
 """
 
 import os
@@ -17,6 +18,7 @@ from absl import app, flags, logging
 from benchmarks import (
     collection,
     commands,
+    cpu,
     data,
     documents,
     fast_paths,
@@ -44,7 +46,10 @@ BENCHMARKS: dict[str, Callable] = {
     "step": models.training_step,
     "packed_prediction": packing.prediction,
     "packed_training": packing.training,
-    "cpu": models.cpu_prediction,
+    "cpu": cpu.models,
+    "question": cpu.question,
+    "cold_start": cpu.cold_start,
+    "trained": cpu.trained,
     "long_forward": long_windows.forward,
     "long_memory": long_windows.training_memory,
     "encoders": long_windows.encoders,

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.harness import NEW_WORDS, ask_peer, repeated, seconds, write_pages
@@ -25,9 +26,9 @@ _PAGES = 2000
 def records(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     recipe, folders = load_run().training_stage().recipe, itertools.count()
 
-    def make(path: str, num_workers: int = 1) -> float:
+    def make(path: str, num_workers: int = 1, clock: Callable = time.perf_counter) -> float:
         source, folder = Source.of(path, num_workers=num_workers), f"{scratch}/{next(folders)}"
-        return seconds(lambda: create_records(recipe, source, folder))
+        return seconds(lambda: create_records(recipe, source, folder), clock)
 
     one_page = write_pages(scratch / "one", repeated([p for p in pages if p.label.long], 1))
     start_up = min(make(one_page) for _ in range(3))
@@ -40,13 +41,17 @@ def records(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
         path = write_pages(scratch / "pages", repeated(pages, count, new_words))
         ours = make(path) - start_up
         peer = min(seconds(functools.partial(_parse, path)) for _ in range(3))
-        yield f"{name}: {count / ours:,.0f} pages/s, {ours / peer:.1f} times json.loads' time"
+        yield f"{name}: {count / ours:,.0f} pages/s, {ours / peer:.1f} times json.loads (target 10)"
 
     # Workers take seconds to start, so the rate is that of the pages which a longer file adds.
     workers.SECONDS_BEFORE_WORKERS = 0
     longer = write_pages(scratch / "longer", repeated(pages, 5 * _PAGES, NEW_WORDS))
     rate = 4 * _PAGES / (make(longer, 2) - make(path, 2))
     yield f"two workers: {rate:,.0f} pages/s, {rate * ours / _PAGES:.2f} times one"
+    longer = write_pages(scratch / "longer", repeated(pages, 10 * _PAGES, NEW_WORDS))
+    path = write_pages(scratch / "pages", repeated(pages, _PAGES, NEW_WORDS))
+    own = (make(longer, 2, time.process_time) - make(path, 2, time.process_time)) / (9 * _PAGES)
+    yield f"the main process: {1000 * own:.3f} ms a page (target 0.15)"
 
 
 def windows(pages: Sequence[Example], scratch: Path) -> Iterator[str]:

@@ -53,8 +53,12 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_c
 
 
 def run_command(name: str, *flags: str, fails: bool = False) -> tuple[float, int]:
+    return run_program([sys.executable, "-m", f"nq.{name}", *flags], fails)
+
+
+def run_program(program: list[str], fails: bool = False) -> tuple[float, int]:
     """Seconds, and the peak memory of its largest process in MiB."""
-    started, program = time.perf_counter(), [sys.executable, "-m", f"nq.{name}", *flags]
+    started = time.perf_counter()
     quiet = subprocess.DEVNULL
     with subprocess.Popen(program, stdout=quiet, stderr=quiet, cwd=ROOT) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -63,9 +67,13 @@ def run_command(name: str, *flags: str, fails: bool = False) -> tuple[float, int
     return time.perf_counter() - started, usage.ru_maxrss >> 10
 
 
-def ask_peer(name: str, **task: object) -> dict[str, float]:
-    """Seconds, for each of the peer's settings."""
+def peer_program(name: str) -> list[str]:
     if not (python := os.environ.get("NQ_TORCH_PYTHON")):
         raise SystemExit("Set NQ_TORCH_PYTHON to a Python that has torch and transformers.")
-    program = [python, "-I", str(Path(__file__).with_name("peers.py")), name]
-    return json.loads(subprocess.check_output(program, input=json.dumps(task), text=True))
+    return [python, "-I", str(Path(__file__).with_name("peers.py")), name]
+
+
+def ask_peer(name: str, **task: object) -> dict[str, float]:
+    """Seconds, for each of the peer's settings."""
+    output = subprocess.check_output(peer_program(name), input=json.dumps(task), text=True)
+    return json.loads(output.splitlines()[-1])

@@ -1,11 +1,11 @@
-"""The TPU step by the compiler's estimate, and prediction on the CPU."""
+"""The TPU step by the compiler's estimate, and what a cascade saves."""
 
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.harness import ask_peer, seconds, windows_of
+from benchmarks.harness import seconds, windows_of
 from nq.asking.answerer import Answerer
 from nq.data.example import Example, Span
 from nq.devices.connection import DeviceRequest, connect
@@ -26,15 +26,6 @@ def training_step(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
     took = preflight.training_cost(recipe, None, plan).seconds(_TPU)
     share = per_window * plan.micro_batch / took / _TPU.generation.flops
     yield f"{took * 1000:.1f} ms, {share:.1%} of a v5e's peak"
-
-
-def cpu_prediction(pages: Sequence[Example], scratch: Path) -> Iterator[str]:
-    recipe = load_run().training_stage().recipe
-    ours = reading_seconds(recipe, pages)
-    windows = [window.input_ids().tolist() for window in windows_of(recipe, pages)]
-    ((peer, theirs),) = ask_peer("model", weights=recipe.encoder.weights, windows=windows).items()
-    yield f"{ours / len(windows):.2f} s a window over {len(windows)}, with windowing and decoding"
-    yield f"{peer}: {theirs / len(windows):.2f} s a window; {theirs / ours:.2f} times ours"
 
 
 def zero_shot(pages: Sequence[Example], scratch: Path) -> Iterator[str]:

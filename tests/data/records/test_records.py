@@ -1,11 +1,17 @@
+import codecs
+import gzip
 import json
 import os
+import pickle
+import shutil
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
+from nq.data.documents import limits
 from nq.data.readers import reading
+from nq.data.readers.containers import RecordBatch, read_records
 from nq.data.readers.reading import Source, read_examples
 from nq.data.records import writer
 from nq.data.records.manifest import read_manifest
@@ -86,6 +92,7 @@ def test_epochs_are_fresh_except_as_published(make, pages):
 
 @pytest.mark.long
 def test_the_records_depend_on_the_seed_but_not_on_the_workers(make, monkeypatch):
+    monkeypatch.setattr(writer, "WINDOWS_PER_SHARD", 40)
     alone = contents(make("alone", "EmptyShare.share=0.2", num_workers=1))
     assert epochs_of(make("other", "EmptyShare.share=0.2", "SEED=1")) != epochs_of(
         make("alone", "EmptyShare.share=0.2")
@@ -93,6 +100,22 @@ def test_the_records_depend_on_the_seed_but_not_on_the_workers(make, monkeypatch
     monkeypatch.setattr(workers, "SECONDS_BEFORE_WORKERS", 0)
     monkeypatch.setattr(reading, "_TASK_BYTES", 3000)
     assert contents(make("workers", "EmptyShare.share=0.2", num_workers=2)) == alone
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_worker_reads_its_own_records_from_a_plain_file(pack, pages, tmp_path, monkeypatch):
+    lines = Path(pages["dev"]).read_bytes().splitlines()
+    monkeypatch.setattr(limits, "RECORD_BYTES", 20_000)
+    between = b"\r\n\n" + b"x" * 50_000 + b"\n" + codecs.BOM_UTF8
+    (path := tmp_path / "pages").write_bytes(pack(codecs.BOM_UTF8 + between.join(lines)))
+    records = list(read_records(str(path), reject=lambda *_: None))
+    sent = pickle.dumps(RecordBatch(records))
+    assert [record.text.strip() for record in pickle.loads(sent)] == lines
+    assert (lines[0] in sent) == (pack is gzip.compress)
+    if pack is bytes:
+        os.replace(shutil.copy(path, tmp_path / "new"), path)
+        with pytest.raises(NqError, match="pages: was replaced as it was read"):
+            list(pickle.loads(sent))
 
 
 def test_held_out_pages_are_kept_apart_whatever_the_seed(make):
