@@ -172,7 +172,7 @@ def test_a_repeated_run_removes_what_kills_left_and_nothing_else(
 
 def test_work_on_more_epochs_is_no_leftover(work, lines):
     work("create_tfrecords", lines)
-    with interrupted_at(writer, "_write_epoch", 1):
+    with interrupted_at(writer, "_write_epochs", 1):
         work("create_tfrecords", lines, gin_param="EPOCHS=5")
     assert "up to date" in work("create_tfrecords", lines)[0]
     assert "Resuming after 30" in work("create_tfrecords", lines, gin_param="EPOCHS=5")[0]

@@ -267,6 +267,8 @@ class WordPiece(Tokenizer):
         """Gives the pieces of `tensor_splitter`, but without the seconds that its import takes."""
         if self.folds:
             return self._through_tensorflow(files)
+        if len(set(pieces := self.pieces(files))) < len(pieces):  # The graph would refuse it too.
+            raise ValueError("it lists a piece twice")
         tokenize = self.for_text(files).model.tokenize
         controls, marks = map(regex.compile, (_CONTROL, _MARK))
 
