@@ -1,4 +1,4 @@
-"""The settings for how a model uses its device. None of them changes a result, beyond rounding."""
+"""The settings for how a model uses its device. Only int8 changes a result beyond rounding."""
 
 import dataclasses
 from typing import Literal
@@ -28,6 +28,10 @@ class Hardware(Part):
     length_buckets: Count | None = new_setting(None, Phase.NONE)
     # Training keeps only each block's input, and computes the rest again for the gradient.
     gradient_checkpointing: bool | None = new_setting(None, Phase.NONE)
+
+    @property
+    def in_int8(self) -> bool:
+        return self.precision == "int8"
 
     def lengths(self, max_length: int) -> tuple[int, ...]:
         """The lengths that a row of the encoder can have, from the shortest."""

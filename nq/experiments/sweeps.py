@@ -205,17 +205,21 @@ class Trials:
 
     def _most_epochs(self, trial: Trial) -> int:
         try:
-            return max(
-                stage.recipe.training.epochs for stage in self.resolved(trial).training_stages
-            )
+            stages = self.resolved(trial).training_stages
+            return max((stage.recipe.training.epochs for stage in stages), default=0)
         except NqError:  # The trial will fail, and say why.
             return 0
 
     def _fingerprint(self, trial: Trial) -> str:
         try:
-            return describe.fingerprint(
-                describe.bindings(self.resolved(trial), Phase.PREDICTION), self.inputs_fingerprint
-            )
+            run = self.resolved(trial)
+            in_int8 = [
+                stage.name
+                for stage in run.stages
+                if any(recipe.hardware.in_int8 for recipe in stage.recipes(run))
+            ]
+            settings = describe.bindings(run, Phase.PREDICTION)
+            return describe.fingerprint(settings, self.inputs_fingerprint, *in_int8)
         except NqError as error:
             return describe.fingerprint(str(error))
 

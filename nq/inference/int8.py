@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Collection, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ from nq.config.parts import Phase
 from nq.inference.model_folder import ModelFolder
 from nq.system import checksums, console, files, runtime
 
-_MODELS_KEPT = 8
+_MODELS_KEPT, _DAY = 8, 86_400
 _POSITIONS_PER_CHUNK = 1 << 14
 _NARROW = 384  # Up to this width, a window on each core is faster than all cores on one window.
 _MOST_THREADS, _MOST_WINDOWS = 8, 16  # for one window; and at once, each with a copy of the weights
@@ -97,10 +98,12 @@ def _converted(folder: ModelFolder, load: Callable[[], Any]) -> IO[bytes]:
         with files.writing(own) as written:
             written.write(content)
         os.replace(own, path)
-        for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MODELS_KEPT]:
-            old.unlink()
     except OSError as error:
         console.notice(f"{path.parent}: {error.strerror}, so the next command converts it again")
+    with contextlib.suppress(OSError):  # Another process may be deleting them too.
+        for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MODELS_KEPT]:
+            if time.time() - old.stat().st_mtime > _DAY:  # An ensemble may have more members.
+                old.unlink()
     if not (file := _open_whole(path)):
         file = tempfile.TemporaryFile()  # noqa: SIM115
         file.write(content)

@@ -98,7 +98,7 @@ class ModelFolder:
 
     @property
     def in_int8(self) -> bool:
-        return isinstance(self.config, Recipe) and self.config.hardware.precision == "int8"
+        return isinstance(self.config, Recipe) and self.config.hardware.in_int8
 
     def for_answering(self, device: Device) -> "ModelFolder":
         """On a CPU, int8 is the default for checked weights. A run's stages do without this."""
@@ -197,7 +197,12 @@ class PublicWeights(ModelFolder):
         return self.recipe.vocabulary()
 
     def hash_of_weights(self) -> str:
-        return " ".join(hub.revision_of(*own.weight_files()) for own in self.recipe.checkpoints)
+        return " ".join(
+            checksums.content_fingerprint(encoder.weight_files())
+            if hub.is_local(encoder.weights)
+            else hub.revision_of(*encoder.weight_files())
+            for encoder in self.recipe.checkpoints
+        )
 
     def check_files(self) -> None:
         """Its checkpoint is checked as it is loaded."""

@@ -98,7 +98,7 @@ def refit(model_dir: str, recipe: Recipe, dev: Dev | None, device: Device) -> No
     stamp = thresholds_stamp(dataclasses.replace(folder, config=recipe))
     stored_inputs = describe.bindings(unfitted, Phase.PREDICTION)
     wanted = describe.bindings(recipe, Phase.PREDICTION)
-    if folder.in_int8 or recipe.hardware.precision == "int8":  # It changes more than rounding does.
+    if folder.in_int8 or recipe.hardware.in_int8:
         stored_inputs["Hardware.precision"] = repr(folder.recipe.hardware.precision)
         wanted["Hardware.precision"] = repr(recipe.hardware.precision)
     if dev:

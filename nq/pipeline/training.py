@@ -67,6 +67,8 @@ def train_model(job: TrainingJob, device: Device) -> ModelFolder:
                 when=lambda error: device.num_workers == 1 and isinstance(error, RecordsUnreadable),
                 position=lambda: files.names_in(job.state("checkpoints")),
             )
+            if job.recipe.hardware.in_int8:
+                refit(job.model_dir, job.recipe, job.dev, device)
         connection.release_memory(device)
         return model_folder.open_model_folder(job.model_dir)
 
@@ -194,11 +196,15 @@ def _write_model(
         training_fingerprint=job.fingerprint,
         question_form=job.manifest.question_form,
     )
-    folder = ModelFolder(job.model_dir, info, job.recipe)
+    recipe = job.recipe
+    if recipe.hardware.in_int8:  # The evidence is not, so `refit` follows.
+        hardware = dataclasses.replace(recipe.hardware, precision=None)
+        recipe = dataclasses.replace(recipe, hardware=hardware)
+    folder = ModelFolder(job.model_dir, info, recipe)
     staged = model_writing.begin_update(job.model_dir)
     if job.dev:
         folder = job.dev.fit(folder, dev_evidence, staged)
-    model_writing.write_model_folder(folder, job.recipe, staged)
+    model_writing.write_model_folder(folder, recipe, staged)
     thresholds_stamp(folder).confirm()
     remove_checkpoints(job.model_dir)
 

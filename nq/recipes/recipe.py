@@ -89,6 +89,8 @@ class Recipe(Part):
                     f"MAX_LENGTH = {self.max_length} is more than {encoder.weights} takes;"
                     f" set it to {encoder.max_positions - encoder.first_position}, and STRIDE below"
                 )
+            if self.hardware.in_int8 and not encoder.model_family.RUNS_IN_INT8:
+                raise NqError(f"{encoder.weights} cannot run in int8", "unset Hardware.precision")
         strides = self.segmenter.strides()
         self._check_room("MAX_LENGTH", self.max_length, strides)
         predicted = {name: stride for name, stride in strides.items() if name != "STRIDE"}

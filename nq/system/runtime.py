@@ -10,6 +10,7 @@ import os
 import platform
 import sys
 import tempfile
+import threading
 import types
 import warnings
 from collections.abc import Iterator, Sequence
@@ -34,6 +35,7 @@ _TPU_GENERATIONS = {
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _may_freeze = False
+_quieting = threading.RLock()  # Or one thread could restore the other's temporary file.
 
 
 def local_tpu_generation() -> str | None:
@@ -104,7 +106,7 @@ def quieten_tensorflow() -> None:
 def quiet_unless_it_fails() -> Iterator[None]:
     """Holds back standard error, also that of C++."""
     sys.stderr.flush()
-    with tempfile.TemporaryFile() as log, open(os.dup(2), "wb") as real:
+    with _quieting, tempfile.TemporaryFile() as log, open(os.dup(2), "wb") as real:
         os.dup2(log.fileno(), 2)
         try:
             yield

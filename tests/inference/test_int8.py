@@ -9,15 +9,18 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorflow as tf
 
 from nq.answers.evidence import EvidenceFile
+from nq.config.parts import configurable
 from nq.data.readers import synthetic
 from nq.devices.connection import DeviceRequest, connect
 from nq.inference import int8, journal
 from nq.inference.model_folder import open_model_folder
 from nq.inference.predictor import Predictor, load_model
 from nq.modeling import litert
-from nq.pipeline.run import open_model
+from nq.modeling.heads.opening_tag import OpeningTagHead
+from nq.pipeline.run import load_run, open_model
 from nq.pipeline.stages import pretrained
 from nq.system.errors import NqError
 from tests.builders import PYTHONPATH, ROOT, command, interrupted_at, untrained_folder
@@ -57,7 +60,7 @@ def conversions(converted, monkeypatch):
 def public(checkpoints, tmp_path, monkeypatch):
     """The default recipe, with a checkpoint that counts as checked."""
     folder = write_ranker(tmp_path / "bert", checkpoints["bert"])
-    monkeypatch.setattr(pretrained, "_CHECKED_IN_INT8", (str(folder),))
+    monkeypatch.setattr(pretrained, "_is_checked_in_int8", lambda recipe: True)
     return ["encoders/from_checkpoint.gin"], [f"checkpoint_encoder.weights='{folder}'"]
 
 
@@ -174,6 +177,7 @@ def test_the_cache_goes_by_weights_and_layers_and_keeps_the_last_used(
     model_dir, tiny, conversions, cache, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(int8, "_MODELS_KEPT", 2)
+    monkeypatch.setattr(int8, "_DAY", 0)
     first = forward_of(model_dir, INT8)
     forward_of(shutil.copytree(model_dir, tmp_path / "copy"), INT8, "Thresholds.long=1.0")
     assert len(conversions) == 1
@@ -192,14 +196,28 @@ def test_the_cache_goes_by_weights_and_layers_and_keeps_the_last_used(
     forward_of(other.parent, INT8)
     forward_of(model_dir, INT8)
     assert len(conversions) == 3 and len(list(cache.iterdir())) == 2
+    monkeypatch.setattr(int8, "_DAY", 1000)
+    forward_of(model_dir, INT8, "OpeningTagHead.top_positions=5")
+    assert len(conversions) == 4 and len(list(cache.iterdir())) == 3
     shutil.rmtree(cache)
     assert first._model._new_runner()
 
 
+def test_modernbert_is_refused_before_it_is_trained(checkpoints):
+    with pytest.raises(NqError, match="modernbert cannot run in int8"):
+        load_run([str(checkpoints["modernbert"] / "tiny.gin")], [INT8])
+
+
+@configurable
+class GammaHead(OpeningTagHead):
+    def call(self, layers, hidden, features):
+        return super().call(layers, tf.math.lgamma(hidden**2 + 1), features)
+
+
 @pytest.mark.long
-def test_a_model_that_cannot_be_converted_is_refused_in_one_line(checkpoints, tmp_path, capfd):
-    path = untrained_folder(tmp_path / "model", [str(checkpoints["modernbert"] / "tiny.gin")])
-    folder = open_model_folder(str(path), gin_params=[INT8])
+def test_a_model_that_cannot_be_converted_is_refused_in_one_line(tiny, tmp_path, capfd):
+    path = untrained_folder(tmp_path / "model", [tiny], ["Recipe.head=@GammaHead()"])
+    folder = open_model_folder(str(path), gin_params=[INT8], allow_imports=True)
     with pytest.raises(NqError, match=r"cannot run in int8; set Hardware\.precision='float32'$"):
         Predictor.load(folder, connect(DeviceRequest()))
     assert not capfd.readouterr().err
@@ -215,12 +233,32 @@ def test_int8_is_the_default_only_for_checked_weights_on_a_cpu(public, model_dir
 
     assert in_int8() == {True}
     assert in_int8(EXACT) == in_int8("Hardware.xla=True") == {False}
-    assert in_int8("Encoder.first_layers=1") == {False}
     assert in_int8(device=dataclasses.replace(cpu, kind="GPU")) == {False}
     unset = open_model_folder(str(model_dir), gin_params=["Hardware.precision=None"])
     assert not unset.for_answering(cpu).in_int8
-    monkeypatch.setattr(pretrained, "_CHECKED_IN_INT8", ())
+    monkeypatch.undo()
     assert in_int8() == {False} and in_int8(INT8) == {True}
+
+
+def test_only_the_published_weights_count_as_checked(tmp_path, monkeypatch):
+    def is_checked(*params):
+        recipe = load_run(["recipes/zero_shot_small.gin"], params).stage("reader").recipe
+        return pretrained._is_checked_in_int8(recipe)
+
+    monkeypatch.chdir(tmp_path)
+    assert is_checked() and not is_checked("Encoder.first_layers=1")
+    assert not is_checked("Encoder.revision='other'")
+    os.makedirs("deepset/tinyroberta-squad2")
+    assert not is_checked()
+
+
+def test_a_local_checkpoint_goes_by_its_content(checkpoints, tmp_path):
+    folder = write_ranker(tmp_path / "snapshots/latest", checkpoints["bert"])
+    params = [f"checkpoint_encoder.weights='{folder}'"]
+    model = open_model(None, ["encoders/from_checkpoint.gin"], params).members["reader"]
+    before = int8._key(model)
+    shutil.copy(checkpoints["bert"] / "model.safetensors", folder)
+    assert int8._key(model) != before
 
 
 @pytest.mark.long
@@ -253,11 +291,26 @@ def test_float32_does_not_resume_from_answers_in_int8(model_dir, conversions, pa
 
 
 @pytest.mark.long
-def test_training_with_int8_set_is_in_the_usual_precision(records, tiny, tmp_path, capsys):
-    params = [INT8, "MAX_STEPS=2"]
-    command("train", records_dir=records, model_dir=tmp_path / "m", gin_file=tiny, gin_param=params)
+def test_training_is_in_the_usual_precision_and_dev_in_int8(records, tiny, pages, tmp_path, capsys):
+    model, flags = tmp_path / "model", {"gin_file": tiny, "gin_param": [INT8, "MAX_STEPS=2"]}
+    command("train", records_dir=records, model_dir=model, dev=pages["dev"], **flags)
     assert f"steps in {connect(DeviceRequest()).defaults.precision}" in capsys.readouterr().out
-    assert open_model_folder(str(tmp_path / "m")).in_int8
+    assert open_model_folder(str(model)).in_int8
+    command("predict", model_dir=model, input=pages["dev"], output_dir=tmp_path / "out")
+    stored, new = (
+        [question.longs[0].score for question in EvidenceFile(f"{folder}/evidence.jsonl")]
+        for folder in (model / "dev", tmp_path / "out")
+    )
+    assert stored == new
+
+
+def test_scores_that_were_mined_in_int8_do_not_serve_float32(
+    model_dir, conversions, pages, tmp_path, capsys
+):
+    flags = {"model_dir": model_dir, "input": pages["dev"], "output_dir": tmp_path / "mined"}
+    for precision, is_reused in ((INT8, False), (INT8, True), (EXACT, False)):
+        command("mine", gin_param=precision, **flags)
+        assert ("are up to date" in capsys.readouterr().out) == is_reused
 
 
 @pytest.mark.long

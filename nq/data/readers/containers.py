@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import IO, NamedTuple
 
 import msgspec
+from isal import isal_zlib
 
 from nq.data.documents import limits
 from nq.data.documents.opening import (
@@ -22,8 +23,7 @@ from nq.data.documents.opening import (
 from nq.data.readers import spreadsheets
 from nq.data.readers.spreadsheets import Reject
 from nq.system import files
-from nq.system.errors import MachineError, NqError
-from nq.system.retries import retried
+from nq.system.errors import NqError
 
 _NOT_DATA = {  # the problem and its cure, by how the file opens
     b"version https://git-lfs": ("is a Git LFS pointer, not the data", "run `git lfs pull`"),
@@ -50,17 +50,11 @@ _UNREAD = (
 )
 
 
-class _Origin(NamedTuple):
-    real_path: str
-    inode: int
-
-
 class RawRecord(NamedTuple):
     path: str
     line: int  # in Parquet or a workbook, the row
     text: bytes
-    origin: _Origin | None = None  # if `text` stands in a local file as it is, at `offset`
-    offset: int | None = None
+    offset: int | None = None  # if `text` stands in a local file as it is
 
     @property
     def where(self) -> str:
@@ -68,30 +62,34 @@ class RawRecord(NamedTuple):
 
 
 class RecordBatch:
-    """Records for a worker. It reads those with an origin itself, to spare the main process."""
+    """Records for a worker. It reads those with an offset itself, to spare the main process."""
 
     def __init__(self, records: list[RawRecord]) -> None:
-        self._records, self._sizes = records, [len(record.text) for record in records]
+        self.records = records
+        self._left_out: dict[int, tuple[int, int]] = {}  # each such text's size and CRC
 
     def __getstate__(self) -> dict:
-        light = [record._replace(text=b"") if record.origin else record for record in self._records]
-        return vars(self) | {"_records": light}
+        light, left_out = self.records.copy(), {}
+        for index, (path, line, text, offset) in enumerate(self.records):
+            if offset is not None:
+                light[index] = RawRecord(path, line, b"", offset)
+                left_out[index] = len(text), isal_zlib.crc32(text)
+        return {"records": light, "_left_out": left_out}
 
-    def __iter__(self) -> Iterator[RawRecord]:
-        for record, size in zip(self._records, self._sizes, strict=True):
-            is_whole = len(record.text) == size
-            yield (
-                record if is_whole else record._replace(text=_read_again(record.path, record, size))
-            )
-
-
-@retried("read")
-def _read_again(path: str, record: RawRecord, size: int) -> bytes:
-    assert record.origin and record.offset is not None
-    with open(record.origin.real_path, "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_ino != record.origin.inode:
-            raise MachineError.at(path, "was replaced as it was read", "run the same command again")
-        return os.pread(file.fileno(), size, record.offset)
+    def read(self) -> list[RawRecord] | None:
+        """None if the file has been moved or changed since the main process read it."""
+        records = self.records.copy()
+        for index, (size, crc) in self._left_out.items():
+            path, line, _, offset = records[index]
+            try:
+                with open(path, "rb", buffering=0) as file:
+                    text = os.pread(file.fileno(), size, offset or 0)
+            except OSError:
+                return None
+            if isal_zlib.crc32(text) != crc:
+                return None
+            records[index] = RawRecord(path, line, text, offset)
+        return records
 
 
 def refuse(where: str, problem: NqError | str) -> None:
@@ -107,23 +105,16 @@ def read_records(
     with files.reading(path) as file:
         name, line, opening = path, 0, file.read(_OPENING)
         file.seek(0)
+        is_local = not (isinstance(path, files.InMemory) or files.is_remote(path))
         try:
             # A plain name, or the records of a file in memory would each carry all its bytes.
             for name, stream in archive_members(str(path), file):
-                line, origin = 0, _origin(path) if stream.peek(1)[:_OPENING] == opening else None
+                line, is_plain = 0, is_local and stream.peek(1)[:_OPENING] == opening
                 for part, line, text, *offset in _split(name, stream, reject):
                     on_progress(file.tell())
-                    yield RawRecord(part, line, text, origin if offset else None, *offset)
+                    yield RawRecord(part, line, text, offset[0] if is_plain and offset else None)
         except DAMAGE_ERRORS as error:
             raise read_error(error, path, f"{name}:{line + 1}") from None
-
-
-def _origin(path: str) -> _Origin | None:
-    """None unless another process would find the same file, and is sure to know it again."""
-    if isinstance(path, files.InMemory) or files.is_remote(path) or files.is_on_drive(path):
-        return None
-    real = os.path.realpath(path)
-    return _Origin(real, os.stat(real).st_ino) if os.path.isfile(real) else None
 
 
 def check_is_data(name: str, opening: bytes) -> None:

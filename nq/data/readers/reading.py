@@ -146,20 +146,19 @@ def map_examples(
         error_at_end(raw) as records,
     ):
         while len(seen) < skip and (record := next(records, None)):
-            (outcome,) = _process(lambda example: None, None, *needs, [record])
+            (outcome,) = _process(lambda example: None, None, *needs, RecordBatch([record]))
             if seen.add(outcome):
                 seen.first_twin(outcome)
         limit = source.max_examples and max(0, source.max_examples - len(seen))
         # A pass takes only as many records as are still wanted, so none beyond them is parsed.
         while limit != 0:
             before = seen.records
-            sent: collections.deque[RawRecord] = collections.deque()
+            sent: collections.deque[RecordBatch] = collections.deque()
             tasks = _in_tasks(itertools.islice(records, limit), sent.append)
             work = functools.partial(_process, function, at_once, *needs)
             done = workers.map_in_processes(work, tasks, source.num_workers)
             with contextlib.closing(done):
-                for outcome in itertools.chain.from_iterable(done):
-                    record = sent.popleft()
+                for record, outcome in _with_records(done, sent, work):
                     if not seen.add(outcome):
                         continue
                     if (twin := seen.first_twin(outcome)) is None:
@@ -282,19 +281,30 @@ class _Outcome(NamedTuple):
 
 
 def _in_tasks(
-    records: Iterable[RawRecord], on_record: Callable[[RawRecord], object]
+    records: Iterable[RawRecord], on_task: Callable[[RecordBatch], object]
 ) -> Iterator[RecordBatch]:
-    task: list[RawRecord] = []
-    size = 0
+    task, size = RecordBatch([]), 0
     for record in records:
-        task.append(record)
-        on_record(record)
+        if not size:
+            on_task(task)
+        task.records.append(record)
         size += max(len(record.text), _TASK_BYTES // 64)
         if size >= _TASK_BYTES:
-            yield RecordBatch(task)
-            task, size = [], 0
-    if task:
-        yield RecordBatch(task)
+            yield task
+            task, size = RecordBatch([]), 0
+    if size:
+        yield task
+
+
+def _with_records(
+    done: Iterable[list[_Outcome]],
+    sent: collections.deque[RecordBatch],
+    work: Callable[[RecordBatch], list[_Outcome]],
+) -> Iterator[tuple[RawRecord, _Outcome]]:
+    """A task that its worker could not read is done here."""
+    for outcomes in done:
+        task = sent.popleft()
+        yield from zip(task.records, outcomes or work(task), strict=True)
 
 
 def _process(
@@ -302,10 +312,10 @@ def _process(
     at_once: Callable[[list[Example]], list] | None,
     needs_labels: bool,
     needs_keys: bool,
-    records: Iterable[RawRecord],
+    task: RecordBatch,
 ) -> list[_Outcome]:
     outcomes, examples = [], {}
-    for index, record in enumerate(records):
+    for index, record in enumerate(task.read() or ()):
         try:
             example = formats.parse_example(record.text)
             if needs_labels and example.annotations is None:
@@ -317,7 +327,7 @@ def _process(
             outcomes.append(_Outcome(record.where, example.example_id, content, key=key))
             examples[index] = example
     results = {}
-    if at_once:
+    if at_once and examples:
         with contextlib.suppress(NqError):  # One at a time, they show which is at fault.
             results = dict(zip(examples, at_once(list(examples.values())), strict=True))
     for index, example in examples.items():

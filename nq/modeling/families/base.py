@@ -39,6 +39,7 @@ class Family(Part, abc.ABC):
     FIRST_POSITION: ClassVar[int] = 0
     HAS_POSITIONS: ClassVar[bool] = True  # position embeddings
     HAS_SEGMENTS: ClassVar[bool] = True  # token type embeddings
+    RUNS_IN_INT8: ClassVar[bool] = True  # False if LiteRT lacks one of its operations
     SHARES_LAYERS: ClassVar[bool] = False
     PROJECTS_EMBEDDINGS: ClassVar[bool] = False  # from Encoder.embedding_size to hidden_size
 

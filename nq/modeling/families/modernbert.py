@@ -67,6 +67,7 @@ class ModernBertFamily(Family):
     }
     HAS_POSITIONS = False
     HAS_SEGMENTS = False
+    RUNS_IN_INT8 = False
 
     @property
     def PAD_ID(self) -> int:  # type: ignore[override]

@@ -86,6 +86,8 @@ def mine(folder: ModelFolder, source: Source, output_dir: str, device: Device) -
     own = stored_config(folder.path, folder.info, folder.is_trusted)
     if isinstance(own, Recipe) and own.question_length != folder.recipe.question_length:
         model += (folder.recipe.question_length,)
+    if folder.in_int8:
+        model += ("int8",)
     stamp = Stamp(output_dir, "scores", folder.own_code)
     with (
         device.exclusive(output_dir),

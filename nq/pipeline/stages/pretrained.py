@@ -113,15 +113,19 @@ class Pretrained(ModelStage):
         )
         text = [form] if form != "unrecorded" and _depends_on_form(recipe) else []
         fingerprint = describe.fingerprint(origin, layers, recipe.added_tokens, *text)
-        encoder, *others = recipe.checkpoints
-        is_whole = not (others or encoder.revision or encoder.first_layers)
         info = ModelInfo(
             weights_fingerprint=fingerprint,
             pretrained=origin,
             question_form=form,
-            is_checked_in_int8=is_whole and encoder.weights in _CHECKED_IN_INT8,
+            is_checked_in_int8=_is_checked_in_int8(recipe),
         )
         return PublicWeights(self.name, info, recipe)
+
+
+def _is_checked_in_int8(recipe: Recipe) -> bool:
+    encoder, *others = recipe.checkpoints
+    is_changed = others or encoder.revision or encoder.first_layers
+    return encoder.weights in _CHECKED_IN_INT8 and not (is_changed or hub.is_local(encoder.weights))
 
 
 def _depends_on_form(recipe: Recipe) -> bool:

@@ -110,12 +110,27 @@ def test_a_worker_reads_its_own_records_from_a_plain_file(pack, pages, tmp_path,
     (path := tmp_path / "pages").write_bytes(pack(codecs.BOM_UTF8 + between.join(lines)))
     records = list(read_records(str(path), reject=lambda *_: None))
     sent = pickle.dumps(RecordBatch(records))
-    assert [record.text.strip() for record in pickle.loads(sent)] == lines
+    assert [record.text.strip() for record in pickle.loads(sent).read()] == lines
     assert (lines[0] in sent) == (pack is gzip.compress)
-    if pack is bytes:
-        os.replace(shutil.copy(path, tmp_path / "new"), path)
-        with pytest.raises(NqError, match="pages: was replaced as it was read"):
-            list(pickle.loads(sent))
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_an_input_that_moves_as_it_is_read_is_read_whole(is_replaced, pages, tmp_path, monkeypatch):
+    path = Path(shutil.copy(pages["train"], tmp_path / "pages"))
+
+    def as_a_worker(function, tasks, _):
+        for number, task in enumerate(tasks):
+            if number == 2:
+                moved = path.rename(tmp_path / "moved")
+                if is_replaced:
+                    path.write_bytes(moved.read_bytes().replace(b"a", b"o"))
+            yield function(pickle.loads(pickle.dumps(task)))
+
+    wanted = [page.question for page in read_examples(Source.of(str(path)))]
+    monkeypatch.setattr(reading, "_TASK_BYTES", 3000)
+    monkeypatch.setattr(workers, "map_in_processes", as_a_worker)
+    assert [page.question for page in read_examples(Source.of(str(path)))] == wanted
+    assert (tmp_path / "moved").exists()
 
 
 def test_held_out_pages_are_kept_apart_whatever_the_seed(make):
