@@ -23,7 +23,7 @@ from nq.system.errors import MachineError, NqError, error_at_end, located, print
 
 R = TypeVar("R")
 
-_TASK_BYTES = 1 << 20
+_TASK_BYTES = 4 << 20
 
 
 @dataclasses.dataclass(frozen=True)
