@@ -221,6 +221,15 @@ def test_on_squad_both_commands_rank_by_nq_evaluates_exact_match(sweep, tiny, tm
     assert "test token F1" in text and f"| {float(rows[0]['exact-match']):.3f} (" in text
 
 
+def test_a_trial_in_int8_is_another_than_in_float32(tiny, tmp_path):
+    def fingerprint(precision):
+        params = ["Sweep.parameters={'MAX_STEPS': [8]}", f"Hardware.precision={precision!r}"]
+        runner = Trials(str(tmp_path), [tiny], params, [], {}, "", dev=None, trains_on_own=False)
+        return runner._fingerprint(read_sweep(read_settings([tiny], params)).trials()[0])
+
+    assert fingerprint("int8") != fingerprint("float32") == fingerprint("bfloat16")
+
+
 @pytest.mark.long
 def test_held_out_own_questions_are_ranked_as_text_and_scores_outlast_the_models(sweep, tmp_path):
     flags = {"train": squad_file(tmp_path / "train.json", 40), "holdout": 0.3}

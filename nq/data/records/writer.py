@@ -33,6 +33,7 @@ from nq.system.stored import Stamp
 WINDOWS_PER_SHARD = 32_768
 COMMIT_SECONDS = 5.0
 SHUFFLE_FILE = "records"
+MOST_PLAIN_BYTES = 4096
 _BEGUN, FINISHED = "unfinished records", "records"  # the names of their stamps
 _LOG = "records"
 _MOST_EPOCHS = 1000
@@ -160,7 +161,7 @@ class PageRows(NamedTuple):
 
     counted: list[str]
     unreachable: list[str]
-    held_out: bytes | None  # compressed
+    held_out: bytes | None
     key: bytes | None
     rows: list[tuple]
     crc: int
@@ -176,7 +177,10 @@ def _as_rows(maker: RecordMaker, examples: Sequence[Example]) -> list[PageRows]:
             "with capitals": page.has_capitals,
         }
         names = [name for name, is_so in counted.items() if is_so]
-        rows = [(epoch, int(label), *rest) for epoch, label, *rest in page.records]
+        rows = [
+            (epoch, int(label), place, luck, compress(serialized))
+            for epoch, label, place, luck, serialized in page.records
+        ]
         held_out = page.held_out and compress(page.held_out)
         crc = sum(map(_crc, rows)) + (_crc((held_out,)) if held_out else 0)
         pages.append(PageRows(names, page.unreachable, held_out, page.key, rows, crc))
@@ -498,9 +502,10 @@ def _crc(row: tuple) -> int:
 
 
 def compress(content: bytes) -> bytes:
-    return isal_zlib.compress(content, 1)  # zlib's format, several times as fast
+    """In zlib's format, unless it is so short that to start the compressor would cost too much."""
+    return isal_zlib.compress(content, 1) if len(content) > MOST_PLAIN_BYTES else content
 
 
 def _decompress(stored: bytes) -> bytes:
-    """nq 0.2.0 compressed records too, and 0.1.0 no page. Neither starts as zlib's output does."""
+    """Neither a record nor a page starts as zlib's output does."""
     return isal_zlib.decompress(stored) if stored.startswith(b"x") else stored

@@ -20,7 +20,7 @@ class PieceCache:
 
     A dictionary holds every token's row. In front of it is a hash table of recent words, which
     NumPy searches for a whole page at once, so that Python looks up only the rare ones. The table
-    makes windowing 1.6 times as fast, and records 1.2 times (the `word_table` benchmark).
+    makes windowing 1.4 times as fast, and records 1.3 times (the `word_table` benchmark).
     """
 
     def __init__(self, vocabulary: Vocabulary, markup: Markup) -> None:

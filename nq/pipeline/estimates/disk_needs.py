@@ -62,7 +62,7 @@ def sampled_for_records(maker: RecordMaker, source: Source, folder: str) -> list
     kept = answers + empty[:quota]
     held_out = [page.held_out for page in sample if page.held_out]
     shards = maker.epochs * sum(len(record) + _FRAMING for record in kept) + sum(map(len, held_out))
-    shuffled = maker.epochs * sum(len(record) + _ROW for record in answers + empty)
+    shuffled = maker.epochs * sum(len(writer.compress(record)) + _ROW for record in answers + empty)
     shuffled += sum(len(writer.compress(page)) for page in held_out)
     scale = count / max(1, len(sample))
     begun = disk.used_bytes(files.partial_path(scratch, writer.SHUFFLE_FILE))

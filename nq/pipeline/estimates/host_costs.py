@@ -12,6 +12,7 @@ from nq.config import describe
 from nq.config.parts import Phase
 from nq.data.example import Annotation, Candidates, Example, Span
 from nq.data.records.page_records import RecordMaker
+from nq.data.records.writer import MOST_PLAIN_BYTES
 from nq.data.windowing.tokenizers import Split, Tokenizer, Vocabulary
 from nq.recipes.recipe import Recipe
 from nq.system.disk import DiskNeed
@@ -30,6 +31,7 @@ CORES = 12  # The smallest v5e host has 24 threads.
 _TIMED_LENGTH = 512  # A longer window counts as several.
 # Bytes
 _PER_PIECE, _PER_WINDOW = 2.93, 150
+_COMPRESSED_SHARE = 0.7  # of a long record's size, in the shuffle file
 
 
 class Counts(NamedTuple):
@@ -154,7 +156,7 @@ class _Work(NamedTuple):
 
 
 # For windows that slide, and for those of one candidate each
-_RECORDS_PER_PAGE = {False: _Work(4.6, 0.64), True: _Work(4.0, 0.32)}  # for two epochs
+_RECORDS_PER_PAGE = {False: _Work(2.0, 0.13), True: _Work(3.0, 0.11)}  # for two epochs
 _PREDICTION_PER_WINDOW = {False: _Work(0.2, 0.063), True: _Work(0.14, 0.028)}
 _MINING_PER_WINDOW = _Work(0.037, 0.013)  # of one candidate
 # For a head with its own `read_long`, which is called for each window
@@ -174,8 +176,9 @@ def records(
     counts = count_windows(recipe)
     if not counts.trained:
         return 0.0, DiskNeed("", 0)
-    shards = epochs * windows * (_PER_WINDOW + _PER_PIECE * counts.lengths.mean())
-    shuffle = shards * counts.drawn / counts.trained
+    size = _PER_WINDOW + _PER_PIECE * counts.lengths.mean()
+    shards, share = epochs * windows * size, _COMPRESSED_SHARE if size > MOST_PLAIN_BYTES else 1
+    shuffle = share * shards * counts.drawn / counts.trained
     per_page = _RECORDS_PER_PAGE[recipe.segmenter.ONE_CANDIDATE_A_WINDOW].seconds(cores)
     # Reading a page is taken to cost as much as one epoch of it.
     return pages * per_page * (1 + epochs) / 3, DiskNeed("", shards, shuffle)

@@ -133,6 +133,12 @@ def test_an_input_that_moves_as_it_is_read_is_read_whole(is_replaced, pages, tmp
     assert (tmp_path / "moved").exists()
 
 
+def test_records_that_the_shuffle_compresses_come_out_the_same(make, monkeypatch):
+    plain = contents(make("plain", holdout=0.3))
+    monkeypatch.setattr(writer, "MOST_PLAIN_BYTES", 0)
+    assert contents(make("compressed", holdout=0.3)) == plain
+
+
 def test_held_out_pages_are_kept_apart_whatever_the_seed(make):
     folder, other = make("records", holdout=0.3), make("other", "SEED=5", holdout=0.3)
     held_out = ids_in(folder / "held-out.jsonl")
