@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from nq.devices import connection, gpu
+from nq.system import runtime
 from nq.system.errors import NqError
 from tests.builders import ROOT
 
@@ -87,6 +88,14 @@ def test_a_busy_card_that_is_hidden_does_not_count(connect, monkeypatch, visible
     assert connect(T4, A100, used=[15000, 0]).memory == 40 * GIB
 
 
+def test_a_driver_without_a_listed_card_may_still_be_a_gpu(monkeypatch, tmp_path):
+    monkeypatch.setattr(runtime, "PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(runtime, "_GPU_DRIVERS", [tmp_path / "nvidiactl"])
+    assert not runtime.may_have_gpu()
+    (tmp_path / "nvidiactl").touch()
+    assert runtime.may_have_gpu()
+
+
 # TensorFlow reads the variable when it first runs.
 AT_IMPORT = """
 import os, runpy, sys
@@ -98,7 +107,8 @@ sys.addaudithook(watch)
 def command(name, *arguments):
     sys.argv[1:] = arguments
     runpy.run_module(name, run_name="__main__")
-import nq
+import nq.system.runtime
+nq.system.runtime.may_have_gpu = lambda: True
 """
 
 
@@ -106,7 +116,7 @@ import nq
 @pytest.mark.parametrize(
     ("call", "grows"),
     [
-        ("nq.api.create_tfrecords('{pages}', '{out}', gin_file='{tiny}')", "true"),
+        ("nq.api.create_tfrecords('{pages}', 'ram://out', gin_file='{tiny}')", "true"),
         ("nq.api.predict('{pages}', '{out}')", "true"),
         ("nq.Answerer()", "true"),
         ("command('nq.view_records', '--records_dir=ram://none')", "true"),
