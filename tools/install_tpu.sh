@@ -32,8 +32,10 @@ cp -r --no-preserve=mode "$root"/{setup.py,pyproject.toml,README.md,LICENSE,nq,g
 uv pip uninstall --python "$python" tensorflow tensorflow-cpu tensorflow-tpu tf-nightly
 echo 'tensorflow; sys_platform == "never"' >"$scratch/overrides.txt"
 # 2.19.1 is the last version that can drive a TPU. It names its own libtpu.
+# Later sentencepiece needs a newer protobuf than it allows.
 uv pip install --python "$python" --overrides "$scratch/overrides.txt" "$scratch/nq" uv \
-  tensorflow-tpu==2.19.1 tensorflow-text==2.19.0 tf-keras==2.19.0 tf-models-official==2.19.1
+  tensorflow-tpu==2.19.1 tensorflow-text==2.19.0 tf-keras==2.19.0 tf-models-official==2.19.1 \
+  sentencepiece==0.2.1
 
 # The chip is left alone here: only one process at a time can hold it.
 cd /

@@ -86,7 +86,7 @@ def test_a_fault_harms_nothing_leaves_no_worker_and_loses_no_work(
     name, faults, tiny, finished_run, pages, tmp_path, capsys
 ):
     flags = {"model_dir": finished_run / "model"} if name == "predict" else {"gin_file": tiny}
-    out, many = tmp_path / "out", synthetic.generate(200 * len(faults), seed=9)
+    out, many = tmp_path / "out", synthetic.generate(300 * len(faults) - 100, seed=9)
     command(name, input=pages["test"], output_dir=out, **flags)
     earlier = contents(out)
     flags["input"] = write_pages(tmp_path / "pages", many)

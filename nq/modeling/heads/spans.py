@@ -150,8 +150,8 @@ class CrossSpans(StartEnd):
 
         near = tf.concat(two_blocks(lasts), axis=2)  # [batch, blocks, 2 x width, rank]
         cross = tf.matmul(two_blocks(firsts)[0], near, transpose_b=True) * self.rank**-0.5
-        may_end = tf.concat(two_blocks(ends[..., None]), axis=2)
-        may_end = tf.reshape(may_end, [batch, blocks, 1, 2 * width])
+        may_end = tf.concat(two_blocks(tf.cast(ends[..., None], tf.int32)), axis=2)  # for LiteRT
+        may_end = tf.reshape(may_end, [batch, blocks, 1, 2 * width]) > 0
         cross = tf.reshape(tf.where(may_end, cross, IMPOSSIBLE), [batch, blocks, 2 * width * width])
         # Rows one longer than a block's follow its diagonal.
         cross = tf.pad(cross, [[0, 0], [0, 0], [0, width]])
