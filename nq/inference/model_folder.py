@@ -103,11 +103,10 @@ class ModelFolder:
     def for_answering(self, device: Device) -> "ModelFolder":
         """On a CPU, int8 is the default for checked weights. A run's stages do without this."""
         members = {name: member.for_answering(device) for name, member in self.members.items()}
-        config, hardware = self.config, getattr(self.config, "hardware", None)
-        is_unset = hardware and not (hardware.precision or hardware.xla)
-        if device.kind == "CPU" and self.info.is_checked_in_int8 and is_unset:
-            hardware = dataclasses.replace(self.recipe.hardware, precision="int8")
-            config = dataclasses.replace(self.recipe, hardware=hardware)
+        config = self.config
+        if isinstance(config, Recipe) and self.info.is_checked_in_int8 and device.kind == "CPU":
+            is_chosen = config.hardware.precision or config.hardware.xla
+            config = config if is_chosen else config.with_precision("int8")
         return dataclasses.replace(self, config=config, members=members)
 
     def hash_of_weights(self) -> str:

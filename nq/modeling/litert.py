@@ -46,9 +46,7 @@ def convert(model: QAModel, vocabulary: Vocabulary, max_length: int) -> bytearra
     }
     stored = []
     for given in [given for given in signature.inputs if given.name.decode() in matrices]:
-        weight, tensor = matrices[given.name.decode()], graph.tensors[given.tensorIndex]
-        array = weight.variable.numpy()
-        array = array.reshape(weight.shape[::-1]).T if weight.is_transposed else array
+        array, tensor = matrices[given.name.decode()].array(), graph.tensors[given.tensorIndex]
         if given.tensorIndex not in read_as_floats:
             array = _quantized(array, tensor)
         tensor.buffer = len(lite.buffers)
@@ -73,7 +71,7 @@ def _smooth(model: QAModel, probe: dict[str, np.ndarray]) -> None:
     """Shrinks each dense layer's large inputs, and grows their weights (arXiv 2211.10438).
 
     A few outputs of a layer norm are large on any text, and would leave the rest only a few of
-    int8's steps. This halves the error of BERT-large's logits.
+    int8's steps. This takes about 40% off the error of BERT-large's logits.
     """
     peaks: dict[tf_keras.layers.Layer, np.ndarray] = {}
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 import tf_keras
 from official.nlp.modeling import layers
@@ -21,6 +22,11 @@ class Weight(NamedTuple):
     variable: tf.Variable
     shape: tuple[int, ...]
     is_transposed: bool = False
+
+    def array(self) -> np.ndarray:
+        """Its value, in `shape`."""
+        value = self.variable.numpy()
+        return value.reshape(self.shape[::-1]).T if self.is_transposed else value
 
 
 class Transformer(tf_keras.layers.Layer):

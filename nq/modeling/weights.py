@@ -95,10 +95,7 @@ def save(model: QAModel, path: str) -> None:
     with files.writing(path) as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for weight in map(named.__getitem__, header):
-            array = weight.variable.numpy().astype("<f4", copy=False)
-            if weight.is_transposed:
-                array = array.reshape(weight.shape[::-1]).T
-            file.write(array.tobytes())
+            file.write(weight.array().astype("<f4", copy=False).tobytes())
 
 
 def write(path: str, arrays: Mapping[str, np.ndarray]) -> None:

@@ -196,10 +196,8 @@ def _write_model(
         training_fingerprint=job.fingerprint,
         question_form=job.manifest.question_form,
     )
-    recipe = job.recipe
-    if recipe.hardware.in_int8:  # The evidence is not, so `refit` follows.
-        hardware = dataclasses.replace(recipe.hardware, precision=None)
-        recipe = dataclasses.replace(recipe, hardware=hardware)
+    # The evidence is not in int8, so `refit` sets that afterwards.
+    recipe = job.recipe.with_precision(None) if job.recipe.hardware.in_int8 else job.recipe
     folder = ModelFolder(job.model_dir, info, recipe)
     staged = model_writing.begin_update(job.model_dir)
     if job.dev:

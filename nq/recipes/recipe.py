@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from typing import Literal
 
 from nq.answers import confidence  # noqa: F401  (for gin)
 from nq.answers.blend import Blend
@@ -126,6 +127,10 @@ class Recipe(Part):
         if self.partner and self.partner.join != "weights":
             return self.encoder, self.partner.encoder
         return (self.encoder,)
+
+    def with_precision(self, precision: Literal["int8"] | None) -> "Recipe":
+        hardware = dataclasses.replace(self.hardware, precision=precision)
+        return dataclasses.replace(self, hardware=hardware)
 
     def architecture(self) -> list[dict]:
         """What must be the same in a model that it starts from."""

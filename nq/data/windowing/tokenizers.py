@@ -207,7 +207,7 @@ def _any_of(folder: str, names: Sequence[str]) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _cached_splitter(tokenizer: Tokenizer, files: tuple[tuple[str, bytes], ...]) -> Split:
-    return tokenizer.splitter(dict(files))  # It takes a second, and each stage of a run needs it.
+    return tokenizer.splitter(dict(files))  # It may take a second, and each stage needs it.
 
 
 def _wordpiece_files(content: bytes) -> dict[str, bytes]:
